@@ -1,0 +1,192 @@
+// The number of points in the slice x = t of a polytope is, between the t of two neighbouring vertices, a polynomial
+// in t on each residue class of some period (Ehrhart; Clauss and Loechner). So a few slices give the sum of them all.
+#include "solbound/affine/count.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <utility>
+
+namespace solbound {
+namespace {
+
+constexpr Int step_limit = 200'000;
+constexpr Int few_slices = 12;
+constexpr Wide coefficient_limit = Wide{1} << 62;
+
+/// Coefficients, then the constant.
+using Row = std::vector<Wide>;
+
+Wide magnitude(Wide value) { return value < 0 ? -value : value; }
+
+Wide common_factor(const Row& row, std::size_t columns) {
+  Wide factor = 0;
+  for (std::size_t k = 0; k < columns && factor != 1; ++k) {
+    for (Wide other = magnitude(row[k]); other != 0;) factor = std::exchange(other, factor % other);
+  }
+  return factor;
+}
+
+/// How to sum along one variable: where the polynomial changes, and its period.
+struct Slicing {
+  int variable = 0;
+  Wide period = 1;
+  std::vector<Int> starts;
+  Wide slices = 0;
+};
+
+/// Finds the edges of a polytope, by making one row tight for each variable but the first.
+class EdgeWalk {
+ public:
+  EdgeWalk(Slicing& slicing, Range range) : slicing_(slicing), range_(range) {}
+
+  /// False when the edges are too many or their numbers too large.
+  bool walk(const std::vector<Row>& rows, std::size_t column, Wide period) {
+    if (--steps_ < 0 || period > coefficient_limit) return false;
+    if (column == 0) return record(rows, period);
+    for (const Row& pivot : rows) {
+      if (pivot[column] == 0) continue;
+      std::vector<Row> remaining;
+      for (const Row& row : rows) {
+        if (&row == &pivot) continue;
+        remaining.push_back(eliminate(row, pivot, column));
+        if (std::ranges::any_of(remaining.back(), [](Wide v) { return magnitude(v) > coefficient_limit; })) return false;
+      }
+      const Wide denominator = magnitude(pivot[column]) / common_factor(pivot, column + 1);
+      if (!walk(remaining, column - 1, period * denominator)) return false;
+    }
+    return true;
+  }
+
+ private:
+  static Row eliminate(Row row, const Row& pivot, std::size_t column) {
+    if (row[column] == 0) return row;
+    const Wide weight = pivot[column] > 0 ? row[column] : -row[column];
+    for (std::size_t k = 0; k < row.size(); ++k) row[k] = (row[k] * magnitude(pivot[column])) - (pivot[k] * weight);
+    if (const Wide factor = common_factor(row, row.size()); factor > 1) {
+      for (Wide& value : row) value /= factor;
+    }
+    return row;
+  }
+
+  bool record(const std::vector<Row>& rows, Wide period) {
+    Wide first = range_.low;
+    Wide last = range_.high;
+    for (const Row& row : rows) {
+      if (row[0] == 0 && row.back() < 0) return true;
+      if (row[0] > 0) first = std::max(first, ceil_div(-row.back(), row[0]));
+      if (row[0] < 0) last = std::min(last, floor_div(row.back(), -row[0]));
+    }
+    if (first > last) return true;
+    slicing_.starts.push_back(narrow(first));
+    slicing_.starts.push_back(narrow(last + 1));
+    slicing_.period *= period / std::gcd(narrow(slicing_.period), narrow(period));
+    return slicing_.period <= coefficient_limit;
+  }
+
+  Slicing& slicing_;
+  Range range_;
+  int steps_ = 20'000;
+};
+
+std::vector<Row> rows_of(const System& system, const std::vector<int>& order) {
+  Indices guards = system.guards;
+  for (const int variable : part(order, 1)) {
+    guards.push_back(Index::variable(variable) - system.box[variable].low);
+    guards.push_back(system.box[variable].high - Index::variable(variable));
+  }
+  std::vector<Row> rows;
+  for (const Index& guard : guards) {
+    Row& row = rows.emplace_back();
+    for (const int variable : order) row.push_back(guard.coefficient(variable));
+    row.push_back(guard.constant());
+  }
+  return rows;
+}
+
+Slicing choose_slicing(const System& system, VariableMask group) {
+  std::vector<int> order;
+  for (VariableMask rest = group; rest != 0; rest &= rest - 1) order.push_back(std::countr_zero(rest));
+  std::ranges::sort(order, {}, [&](int variable) { return system.box[variable].size(); });
+  const Range shortest = system.box[order[0]];
+  Slicing best{order[0], shortest.size(), {shortest.low, shortest.high + 1}, shortest.size()};
+  for (std::size_t k = 0; k < order.size() && best.slices > few_slices * length(order); ++k) {
+    std::swap(order[0], order[k]);
+    Slicing slicing{order[0], 1, {}, 0};
+    if (!EdgeWalk(slicing, system.box[order[0]]).walk(rows_of(system, order), order.size() - 1, 1)) continue;
+    std::ranges::sort(slicing.starts);
+    for (std::size_t end = 1; end < slicing.starts.size(); ++end) {
+      slicing.slices += std::min<Wide>(slicing.starts[end] - slicing.starts[end - 1], slicing.period * length(order));
+    }
+    if (slicing.slices < best.slices) best = std::move(slicing);
+  }
+  return best;
+}
+
+/// The sum of `terms` values of the polynomial that starts with `samples`, by Newton's forward differences.
+Wide extrapolated_sum(std::vector<Wide> samples, Wide terms) {
+  Wide sum = 0;
+  Wide binomial = 1;
+  for (int order = 0; std::ranges::any_of(samples, [](Wide value) { return value != 0; }); ++order) {
+    binomial = checked_mul(binomial, terms - order) / (order + 1);
+    sum = checked_add(sum, checked_mul(samples[0], binomial));
+    for (std::size_t k = 1; k < samples.size(); ++k) samples[k - 1] = samples[k] - samples[k - 1];
+    samples.pop_back();
+  }
+  return sum;
+}
+
+class Counter {
+ public:
+  bool exact() const { return steps_ >= 0; }
+
+  Wide count(System system) {
+    if (--steps_ < 0 || !system.normalise()) return 0;
+    system.lift_divisions(0);
+    do {
+      if (!system.normalise()) return 0;
+    } while (system.solve_equation(0));
+    Wide product = 1;
+    VariableMask guarded = 0;
+    for (const VariableMask group : system.groups()) {
+      guarded |= group;
+      product = checked_mul(product, sum_slices(system.restricted_to(group), group));
+    }
+    return checked_mul(product, volume(system.restricted_to(~guarded).box));
+  }
+
+ private:
+  Wide sum_slices(System system, VariableMask group) {
+    const Slicing slicing = choose_slicing(system, group);
+    Wide total = 0;
+    for (std::size_t k = 1; k < slicing.starts.size(); ++k) {
+      const Int end = slicing.starts[k];
+      const Wide residues_end = std::min<Wide>(end, slicing.starts[k - 1] + slicing.period);
+      for (Int first = slicing.starts[k - 1]; first < residues_end; ++first) {
+        const Wide terms = ceil_div<Wide>(end - first, slicing.period);
+        std::vector<Wide> samples;
+        for (int n = 0; n < std::min<Wide>(terms, std::popcount(group)); ++n) {
+          const Int at = narrow(first + (n * slicing.period));
+          system.box[slicing.variable] = {at, at};
+          samples.push_back(count(system));
+        }
+        // Extrapolating from samples that are too low could overshoot.
+        if (!exact()) return total + samples[0];
+        total = checked_add(total, extrapolated_sum(std::move(samples), terms));
+      }
+    }
+    return total;
+  }
+
+  Int steps_ = step_limit;
+};
+
+}  // namespace
+
+PointCount count_points(const System& system) {
+  Counter counter;
+  const Wide points = counter.count(system);
+  return {points, counter.exact()};
+}
+
+}  // namespace solbound

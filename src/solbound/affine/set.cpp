@@ -1,0 +1,281 @@
+#include "solbound/affine/set.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "solbound/affine/count.h"
+#include "solbound/affine/project.h"
+#include "solbound/support/hash.h"
+
+namespace solbound {
+namespace {
+
+constexpr std::size_t piece_limit = 2048;
+
+bool overlap(const Box& a, const Box& b) {
+  for (std::size_t k = 0; k < a.size(); ++k) {
+    if (a[k].high < b[k].low || b[k].high < a[k].low) return false;
+  }
+  return true;
+}
+
+Box hull(Box a, const Box& b) {
+  for (std::size_t k = 0; k < a.size(); ++k) a[k] = {std::min(a[k].low, b[k].low), std::max(a[k].high, b[k].high)};
+  return a;
+}
+
+System intersection(System a, const System& b) {
+  for (std::size_t k = 0; k < a.box.size(); ++k) {
+    a.box[k] = {std::max(a.box[k].low, b.box[k].low), std::min(a.box[k].high, b.box[k].high)};
+  }
+  a.guards = join(std::move(a.guards), b.guards);
+  return a;
+}
+
+/// Whether two boxes are equal but for one coordinate, along which they touch.
+bool adjacent(const Box& a, const Box& b) {
+  int differing = 0;
+  for (std::size_t k = 0; k < a.size(); ++k) {
+    if (a[k] == b[k]) continue;
+    if (++differing > 1 || (a[k].high + 1 != b[k].low && b[k].high + 1 != a[k].low)) return false;
+  }
+  return differing == 1;
+}
+
+/// The conditions for `map` to land in `system`.
+Indices conditions(const System& system, const Indices& map) {
+  Indices guards;
+  for (std::size_t k = 0; k < map.size(); ++k) {
+    guards.push_back(map[k] - system.box[k].low);
+    guards.push_back(system.box[k].high - map[k]);
+  }
+  return join(std::move(guards), substitute(system.guards, map));
+}
+
+/// Whether an index takes every value of its range in the box.
+bool is_dense(const Index& index, const Box& box) {
+  std::vector<std::pair<Int, Wide>> steps;
+  for (const Index::Term& term : index.terms()) {
+    if (term.atom) return false;
+    steps.emplace_back(std::abs(term.coefficient), box[term.variable].size());
+  }
+  std::ranges::sort(steps);
+  Wide covered = 1;
+  for (const auto& [step, extent] : steps) {
+    if (step > covered) return false;
+    covered += step * (extent - 1);
+  }
+  return true;
+}
+
+/// The image of one group of variables, on the coordinates that depend on it. The others keep their whole range.
+Projection project_group(const System& group, const Indices& map, const std::vector<int>& coordinates, const Box& ranges) {
+  System lifted{ranges, {}};
+  Indices renamed(group.box.size());
+  for (int variable = 0; variable < length(group.box); ++variable) {
+    const Range range = group.box[variable];
+    renamed[variable] = range.size() == 1 ? Index(range.low) : Index::variable(lifted.add_variable(range));
+  }
+  lifted.guards = substitute(group.guards, renamed);
+  for (const int coordinate : coordinates) {
+    const Index difference = Index::variable(coordinate) - map[coordinate].substitute(renamed);
+    lifted.guards.push_back(difference);
+    lifted.guards.push_back(-difference);
+  }
+  return project(std::move(lifted), length(ranges));
+}
+
+}  // namespace
+
+Set::Set(Box box, Indices guards) { add(System{std::move(box), std::move(guards)}); }
+
+void Set::add(System system) {
+  if (!system.normalise()) return;
+  Piece piece{{system.box, {}}, 1};
+  VariableMask guarded = 0;
+  for (const VariableMask group : system.groups()) {
+    const System factor = system.restricted_to(group);
+    const PointCount count = count_points(factor);
+    exact_ = exact_ && count.exact;
+    if (count.points == 0) return;
+    if (count.points == volume(factor.box)) continue;
+    guarded |= group;
+    piece.size = checked_mul(piece.size, count.points);
+    piece.system.guards = join(std::move(piece.system.guards), factor.guards);
+  }
+  piece.size = checked_mul(piece.size, volume(guarded == 0 ? system.box : system.restricted_to(~guarded).box));
+  add(std::move(piece));
+}
+
+void Set::add(Piece piece) {
+  for (auto other = pieces_.begin(); other != pieces_.end(); ++other) {
+    if (!adjacent(other->system.box, piece.system.box) || other->system.guards != piece.system.guards) continue;
+    piece.system.box = hull(piece.system.box, other->system.box);
+    piece.size += other->size;
+    size_ -= other->size;
+    pieces_.erase(other);
+    add(std::move(piece));
+    return;
+  }
+  if (pieces_.size() == piece_limit) {
+    exact_ = false;
+    return;
+  }
+  size_ = checked_add(size_, piece.size);
+  pieces_.push_back(std::move(piece));
+}
+
+void Set::add_difference(const Piece& piece, const System& removed) {
+  Set common;
+  if (overlap(piece.system.box, removed.box)) common.add(intersection(piece.system, removed));
+  if (common.exact_ && common.empty()) {
+    add(piece);
+    return;
+  }
+  if (common.exact_ && common.size_ == piece.size) return;
+  System inside = piece.system;
+  for (const Index& condition : conditions(removed, variables_from(0, length(removed.box)))) {
+    if (range_of(condition, inside.box).low >= 0) continue;
+    add(System{inside.box, join(inside.guards, {-condition - 1})});
+    inside.guards.push_back(condition);
+    if (!inside.normalise()) return;
+  }
+}
+
+void Set::merge_into_hull() {
+  if (pieces_.size() < 2) return;
+  Box box = pieces_[0].system.box;
+  for (const Piece& piece : pieces_) box = hull(std::move(box), piece.system.box);
+  if (volume(box) == size_) pieces_ = {Piece{{std::move(box), {}}, size_}};
+}
+
+bool Set::contains(std::span<const Int> point) const {
+  return std::ranges::any_of(pieces_, [&](const Piece& piece) {
+    for (std::size_t k = 0; k < point.size(); ++k) {
+      if (point[k] < piece.system.box[k].low || point[k] > piece.system.box[k].high) return false;
+    }
+    return std::ranges::all_of(piece.system.guards, [&](const Index& guard) { return guard.evaluate(point) >= 0; });
+  });
+}
+
+std::size_t Set::hash() const {
+  std::size_t seed = pieces_.size();
+  for (const Piece& piece : pieces_) {
+    for (const Range& range : piece.system.box) seed = mix(mix(seed, range.low), range.high);
+    for (const Index& guard : piece.system.guards) seed = mix(seed, guard.hash());
+  }
+  return seed;
+}
+
+Set Set::where(const Indices& guards) const {
+  Set result;
+  result.exact_ = exact_;
+  for (const Piece& piece : pieces_) result.add(System{piece.system.box, join(piece.system.guards, guards)});
+  return result;
+}
+
+Set Set::preimage(const Indices& map, const Set& target) const {
+  Set result;
+  result.exact_ = exact_ && target.exact_;
+  for (const Piece& goal : target.pieces_) {
+    const Indices guards = conditions(goal.system, map);
+    for (const Piece& piece : pieces_) result.add(System{piece.system.box, join(piece.system.guards, guards)});
+  }
+  if (result.size_ == size_ && result.exact_) return *this;
+  result.merge_into_hull();
+  return result;
+}
+
+Set Set::image_of(const System& domain, const Indices& written_map) {
+  Indices map;
+  Box ranges;
+  std::vector<VariableMask> links;
+  for (const Index& index : written_map) {
+    map.push_back(simplify(index, domain.box));
+    ranges.push_back(range_of(map.back(), domain.box));
+    links.push_back(map.back().variables());
+  }
+  Set result(ranges);
+  for (const VariableMask group : domain.groups(links)) {
+    std::vector<int> coordinates;
+    for (int k = 0; k < length(map); ++k) {
+      if ((links[k] & group) != 0) coordinates.push_back(k);
+    }
+    if (coordinates.empty()) continue;
+    const System factor = domain.restricted_to(group);
+    if (coordinates.size() == 1 && factor.guards.empty() && is_dense(map[coordinates[0]], domain.box)) continue;
+    Projection projection = project_group(factor, map, coordinates, ranges);
+    Set allowed;
+    allowed.exact_ = projection.exact;
+    for (System& system : projection.systems) allowed = allowed | Set(std::move(system.box), std::move(system.guards));
+    result = result & allowed;
+  }
+  return result;
+}
+
+Set Set::image(const Indices& map) const {
+  Set result;
+  result.exact_ = exact_;
+  for (const Piece& piece : pieces_) result = result | image_of(piece.system, map);
+  return result;
+}
+
+Set Set::extended(const Box& box) const {
+  Set result;
+  result.exact_ = exact_;
+  for (const Piece& piece : pieces_) result.add(System{join(piece.system.box, box), piece.system.guards});
+  return result;
+}
+
+Set Set::closed_downward(int coordinate) const {
+  if (empty()) return *this;
+  const int rank = length(pieces_[0].system.box);
+  Int highest = 0;
+  for (const Piece& piece : pieces_) highest = std::max(highest, piece.system.box[coordinate].high);
+  const Index lower = Index::variable(rank);
+  return extended({{0, highest}})
+      .where({Index::variable(coordinate) - lower})
+      .image(with(variables_from(0, rank), coordinate, lower));
+}
+
+Set operator|(const Set& a, const Set& b) {
+  const Set extra = b - a;
+  const bool is_superset = extra.exact_ && a.size_ + extra.size_ == b.size_;
+  Set result = is_superset && (!extra.empty() || b.pieces_.size() < a.pieces_.size()) ? b : a;
+  if (!is_superset) {
+    for (const Set::Piece& piece : extra.pieces_) result.add(piece);
+    result.merge_into_hull();
+  }
+  result.exact_ = result.exact_ && extra.exact_;
+  return result;
+}
+
+Set operator&(const Set& a, const Set& b) {
+  Set result;
+  result.exact_ = a.exact_ && b.exact_;
+  for (const Set::Piece& left : a.pieces_) {
+    for (const Set::Piece& right : b.pieces_) {
+      if (overlap(left.system.box, right.system.box)) result.add(intersection(left.system, right.system));
+    }
+  }
+  result.merge_into_hull();
+  return result;
+}
+
+Set operator-(const Set& a, const Set& b) {
+  Set result = a;
+  for (const Set::Piece& removed : b.pieces_) {
+    const auto is_hit = [&](const Set::Piece& piece) { return overlap(piece.system.box, removed.system.box); };
+    if (std::ranges::none_of(result.pieces_, is_hit)) continue;
+    Set rest;
+    rest.exact_ = result.exact_;
+    for (const Set::Piece& piece : result.pieces_) rest.add_difference(piece, removed.system);
+    result = std::move(rest);
+  }
+  result.exact_ = result.exact_ && b.exact_;
+  result.merge_into_hull();
+  return result;
+}
+
+}  // namespace solbound

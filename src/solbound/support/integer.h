@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "solbound/support/error.h"
+
+namespace solbound {
+
+using Int = std::int64_t;
+/// For intermediate counts. Whatever is reported goes through `narrow`.
+__extension__ using Wide = __int128;
+using Shape = std::vector<Int>;
+
+[[noreturn]] inline void throw_overflow() {
+  throw InputError("a count does not fit in 64 bits (the limit is 9223372036854775807); use smaller sizes");
+}
+
+template <class T>
+T checked_add(T a, T b) {
+  T sum;
+  if (__builtin_add_overflow(a, b, &sum)) throw_overflow();
+  return sum;
+}
+
+template <class T>
+T checked_mul(T a, T b) {
+  T product;
+  if (__builtin_mul_overflow(a, b, &product)) throw_overflow();
+  return product;
+}
+
+inline Int narrow(Wide value) {
+  if (value > std::numeric_limits<Int>::max() || value < -std::numeric_limits<Int>::max()) throw_overflow();
+  return static_cast<Int>(value);
+}
+
+template <class T>
+T floor_div(T a, T b) {
+  const T quotient = a / b;
+  return (a % b != 0 && (a < 0) != (b < 0)) ? quotient - 1 : quotient;
+}
+
+template <class T>
+T ceil_div(T a, T b) {
+  return -floor_div<T>(-a, b);
+}
+
+inline Int floor_mod(Int a, Int b) {
+  const Int remainder = a % b;
+  return (remainder != 0 && (remainder < 0) != (b < 0)) ? remainder + b : remainder;
+}
+
+inline Int volume(const Shape& shape) {
+  Int product = 1;
+  for (const Int extent : shape) product = checked_mul(product, extent);
+  return product;
+}
+
+/// Row-major strides.
+inline Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t k = shape.size(); k > 1; --k) strides[k - 2] = checked_mul(strides[k - 1], shape[k - 1]);
+  return strides;
+}
+
+/// The size of a container as an `int`, which is what ranks, axes and tensors are numbered with.
+template <class Container>
+int length(const Container& container) {
+  return static_cast<int>(container.size());
+}
+
+template <class T>
+std::vector<T> join(std::vector<T> head, const std::vector<T>& tail) {
+  head.insert(head.end(), tail.begin(), tail.end());
+  return head;
+}
+
+/// Items `first` up to `last`, or up to the end.
+template <class T>
+std::vector<T> part(const std::vector<T>& items, int first, int last = -1) {
+  return {items.begin() + first, last < 0 ? items.end() : items.begin() + last};
+}
+
+/// A copy with one item replaced.
+template <class T, class U>
+std::vector<T> with(std::vector<T> items, int position, const U& item) {
+  items[position] = item;
+  return items;
+}
+
+}  // namespace solbound
