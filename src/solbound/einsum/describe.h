@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "solbound/einsum/workload.h"
+
+namespace solbound {
+
+/// The einsum graph as text for people: what is read, each node with its needed iterations, and what is written.
+std::string describe_graph(const Workload& workload);
+
+}  // namespace solbound

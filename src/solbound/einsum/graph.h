@@ -1,0 +1,55 @@
+#pragma once
+
+#include <vector>
+
+#include "solbound/einsum/known.h"
+#include "solbound/einsum/work.h"
+
+namespace solbound {
+
+/// One node of the einsum graph: a form applied to tensors, over the iterations that a result needs.
+struct Einsum {
+  int statement;
+  Form* form;
+  /// By slot. Repeats are merged, and a product that is only summed is replaced by its factors.
+  std::vector<TensorId> tensors;
+  /// For a contraction, the type that decides its rate.
+  DType product_type = DType::F32;
+  const Effect* effect = nullptr;
+  /// Without the products that an earlier node forms too.
+  Work work;
+};
+
+/// Consecutive statements that are analysed together, because they share a loop or a target.
+struct Block {
+  int first_statement;
+  int end_statement;
+  int first_einsum = 0;
+  int end_einsum = 0;
+};
+
+/// Elements that must be in memory when the program ends.
+struct Kept {
+  TensorId tensor;
+  Region region;
+};
+
+struct EinsumGraph {
+  /// In program order. After `lift`, only those that a result needs.
+  std::vector<Einsum> einsums;
+  std::vector<Block> blocks;
+  /// By tensor: the earliest tensor with the same values.
+  std::vector<TensorId> original;
+  /// By tensor: the elements that its statements write. Unknown rows are stood in for.
+  std::vector<Region> written;
+  /// By tensor: the elements that a result needs.
+  std::vector<Region> demand;
+  std::vector<Kept> kept;
+
+  /// The fused cost.
+  Cost cost;
+  Macs nominal_macs;
+  bool has_indirection = false;
+};
+
+}  // namespace solbound

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "solbound/einsum/form.h"
+
+namespace solbound {
+
+/// A part of a tensor whose values need no data: a constant, or an index of the element's coordinates.
+struct Known {
+  Region region;
+  Scalar value;
+};
+
+/// What is known of one tensor. Null means nothing.
+using Facts = const std::vector<Known>*;
+
+/// A statement once the known values of its operands are put in.
+struct Cases {
+  /// The parts that still compute. Sums of structural zeros are gone.
+  std::vector<Form*> forms;
+  /// The parts of the target that turned out to be known.
+  std::vector<Known> known;
+  /// The elements whose value the statement can change.
+  Region changed = nullptr;
+  bool is_direct = true;
+};
+
+/// Follows constants through a program: padding, masks and index ranges become guards on their consumers.
+class KnownValues {
+ public:
+  explicit KnownValues(Pool& pool) : pool_(pool) {}
+
+  /// `types` and `facts` are by slot.
+  const Cases& specialise(const Nest* nest, const Form::Types& types, const std::vector<Facts>& facts, bool is_contraction);
+  const Cases& of_call(const Call& call, const Form::Types& types);
+
+  /// The facts of a tensor that holds one value everywhere.
+  Facts uniform(const TensorType* type, double value);
+  /// What is still known once a statement has written into a tensor of which `before` was known.
+  Facts after(Facts before, const Cases& cases);
+
+  /// False if a statement had too many cases to follow, so that some zeros were taken as data.
+  bool complete() const { return complete_; }
+
+ private:
+  Facts intern(std::vector<Known> known);
+
+  Pool& pool_;
+  std::deque<Form> forms_;
+  Memo<Cases> cases_;
+  Memo<std::vector<Known>> facts_;
+  Memo<Facts> transitions_;
+  bool complete_ = true;
+};
+
+}  // namespace solbound

@@ -1,0 +1,91 @@
+#include "solbound/einsum/parts.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+namespace solbound {
+namespace {
+
+/// Past this many versions, a read is put down to the oldest one reached.
+constexpr int version_limit = 64;
+
+class Boundaries {
+ public:
+  explicit Boundaries(const Workload& workload) : workload_(workload), program_(workload.program()), graph_(workload.graph()) {
+    for (const Kernel& kernel : program_.kernels) parts_.kernels.push_back({"", kernel.site ? module(kernel.site->module) : none});
+  }
+
+  Parts run() {
+    for (const Einsum& einsum : graph_.einsums) {
+      const int kernel = program_.statements[einsum.statement].kernel;
+      if (program_.kernels[kernel].kind == KernelKind::Constant) continue;
+      for (Part* part : enclosing(kernel)) part->fused.work += einsum.work;
+      for (const int slot : einsum.form->operands()) read(kernel, einsum.tensors[slot], einsum.effect->reads[slot]);
+    }
+    for (const auto& [tensor, region] : graph_.kept) cross(workload_.usage()[tensor].last_writer, none, graph_.original[tensor], region);
+    for (const auto& [crossing, region] : crossings_) {
+      const auto& [total, tensor] = crossing;
+      *total += program_.type(tensor).bytes(size(region));
+    }
+    return std::move(parts_);
+  }
+
+ private:
+  int module(const std::string& path) {
+    if (path.empty()) return none;
+    if (const auto found = modules_.find(path); found != modules_.end()) return found->second;
+    const std::size_t dot = path.rfind('.');
+    const int parent = dot == std::string::npos ? none : module(path.substr(0, dot));
+    parts_.modules.push_back({path, parent});
+    return modules_[path] = length(parts_.modules) - 1;
+  }
+
+  /// A kernel, then its modules from the inside out.
+  std::vector<Part*> enclosing(int kernel) {
+    std::vector<Part*> chain;
+    if (kernel == none) return chain;
+    chain.push_back(&parts_.kernels[kernel]);
+    while (chain.back()->parent != none) chain.push_back(&parts_.modules[chain.back()->parent]);
+    return chain;
+  }
+
+  void read(int kernel, TensorId tensor, Region region) {
+    for (int step = 0; region != nullptr; ++step) {
+      const TensorId base = step < version_limit ? program_.tensors[tensor].updates : none;
+      const int writer = workload_.usage()[tensor].last_writer;
+      if (writer != none && program_.kernels[writer].kind == KernelKind::Constant) return;
+      cross(writer, kernel, tensor, base == none ? region : pool_.intersect(region, graph_.written[tensor]));
+      if (base == none) return;
+      region = pool_.subtract(region, graph_.written[tensor]);
+      tensor = graph_.original[base];
+    }
+  }
+
+  void cross(int writer, int reader, TensorId tensor, Region region) {
+    if (writer == reader) return;
+    std::vector<Part*> leaving = enclosing(writer);
+    std::vector<Part*> entering = enclosing(reader);
+    for (; !leaving.empty() && !entering.empty() && leaving.back() == entering.back(); entering.pop_back()) leaving.pop_back();
+    const auto add = [&](Bytes& total) {
+      Region& crossed = crossings_[{&total, tensor}];
+      crossed = pool_.unite(crossed, region);
+    };
+    for (Part* part : leaving) add(part->fused.written);
+    for (Part* part : entering) add(part->fused.read);
+  }
+
+  const Workload& workload_;
+  const Program& program_;
+  const EinsumGraph& graph_;
+  Pool pool_;
+  Parts parts_;
+  std::map<std::string, int> modules_;
+  std::map<std::pair<Bytes*, TensorId>, Region> crossings_;
+};
+
+}  // namespace
+
+Parts find_parts(const Workload& workload) { return Boundaries(workload).run(); }
+
+}  // namespace solbound

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "solbound/einsum/workload.h"
+
+namespace solbound {
+
+/// A kernel or a module, and what it would cost as one fused kernel: the work that the results need of it, and the
+/// needed elements that cross its boundary.
+struct Part {
+  /// Of a module, its path.
+  std::string path;
+  /// The enclosing module, or `none` at the top.
+  int parent = none;
+  Cost fused;
+};
+
+struct Parts {
+  std::vector<Part> kernels;
+  /// Parents come before their children.
+  std::vector<Part> modules;
+};
+
+Parts find_parts(const Workload& workload);
+
+}  // namespace solbound

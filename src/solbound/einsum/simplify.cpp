@@ -1,0 +1,250 @@
+#include "solbound/einsum/simplify.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "solbound/einsum/footprint.h"
+
+namespace solbound {
+namespace {
+
+constexpr int inlining_limit = 4;
+
+NestTraits find_traits(Pool& pool, const Nest& nest, const TensorType& type) {
+  NestTraits traits;
+  const Box box = nest.box();
+  const Set domain = nest.domain();
+  const Indices all_axes = variables_from(0, length(box));
+  traits.defines_whole = nest.combine == Combine::Assign && nest.guards.empty() && nest.axes_of(AxisKind::Sequential) == 0 &&
+                         nest.target == Scalar::load(0, all_axes) && box == box_of(type.shape());
+  if (traits.defines_whole && nest.body.is_direct()) {
+    const auto simplified = [&](const Scalar& load) { return load.map_indices([&](const Index& index) { return simplify(index, box); }).operands(); };
+    traits.is_plain_copy = simplified(nest.body) == simplified(nest.target);
+    traits.replicates = domain.image(nest.body.direct_subscripts()).size() < domain.size();
+  }
+  const Scalar& body = nest.body;
+  traits.is_symmetric = is_commutative(body.op()) && body[0].is_direct() && body[0].slot() == 1 && body[1] == Scalar::load(2, body[0].operands()) && nest.target.is_direct();
+  traits.product = contracted_factors(nest);
+  if (traits.product) traits.nominal_points = nest.rectangle().size();
+  traits.written = pool.intern(footprint(domain, nest.target, type.shape()));
+  return traits;
+}
+
+class Simplifier {
+ public:
+  Simplifier(Context& context, const Program& program, const std::vector<Precision>& precisions)
+      : context_(context), pool_(context.pool), program_(program), precisions_(precisions), tensors_(program.tensors.size()) {
+    graph_.original.resize(tensors_.size());
+    std::iota(graph_.original.begin(), graph_.original.end(), 0);
+    graph_.written.resize(tensors_.size());
+    graph_.einsums.reserve(program.statements.size());
+    for (TensorId id = 0; id < length(tensors_); ++id) tensors_[id].type = pool_.intern(program.tensors[id].type);
+    for (int k = 0; k < length(program.statements); ++k) {
+      const Statement& statement = program.statements[k];
+      for (int slot = 0; slot < statement.outputs(); ++slot) {
+        TensorState& target = tensors_[statement.tensors[slot]];
+        if (target.first_writer == none) target.first_writer = k;
+        target.last_writer = k;
+      }
+    }
+  }
+
+  EinsumGraph run() {
+    std::vector<Applied> applied;
+    for (int first = 0; first < length(program_.statements);) {
+      Block block{first, block_end(first), length(graph_.einsums)};
+      applied.clear();
+      for (int k = first; k < block.end_statement; ++k) applied.push_back(apply(k));
+      if (!merge_copy(block, applied[0]) && !merge_repeat(block, applied)) {
+        for (int k = first; k < block.end_statement; ++k) emit(k, std::move(applied[k - first]));
+        block.end_einsum = length(graph_.einsums);
+        graph_.blocks.push_back(block);
+      }
+      first = block.end_statement;
+    }
+    return std::move(graph_);
+  }
+
+ private:
+  /// A statement on merged tensors.
+  struct Applied {
+    const Nest* nest = nullptr;
+    const NestTraits* traits = nullptr;
+    std::vector<TensorId> tensors;
+  };
+
+  struct TensorState {
+    const TensorType* type = nullptr;
+    int first_writer = none;
+    int last_writer = none;
+    /// For readers so far. Until the last writer, this leaves out the elements that nothing has written yet.
+    Facts facts = nullptr;
+    Facts facts_with_unwritten = nullptr;
+    /// The nest that defines the whole tensor, and the node that it became.
+    const Nest* definition = nullptr;
+    int definition_einsum = none;
+    bool replicates = false;
+  };
+
+  int outermost_loop(int position) const {
+    int loop = position < length(program_.statements) ? program_.statements[position].loop : none;
+    while (loop != none && program_.loops[loop].parent != none) loop = program_.loops[loop].parent;
+    return loop;
+  }
+
+  int block_end(int first) const {
+    int end = first + 1;
+    for (int k = first; k < end; ++k) {
+      const Statement& statement = program_.statements[k];
+      if (statement.nest) end = std::max(end, tensors_[statement.tensors[0]].last_writer + 1);
+      if (statement.loop != none && outermost_loop(k) == outermost_loop(k + 1)) end = std::max(end, k + 2);
+    }
+    return end;
+  }
+
+  const NestTraits* traits(const Nest* nest, TensorId target) {
+    const TensorType* type = tensors_[target].type;
+    return &context_.traits.get(Key() << nest << type, [&] { return find_traits(pool_, *nest, *type); });
+  }
+
+  Applied apply(int position) {
+    const Statement& statement = program_.statements[position];
+    Applied applied{.tensors = statement.tensors};
+    for (TensorId& tensor : applied.tensors) tensor = graph_.original[tensor];
+    if (statement.call) {
+      if (statement.call->builtin == Builtin::Empty) return applied;
+      for (int slot = 0; slot < statement.outputs(); ++slot) graph_.written[applied.tensors[slot]] = pool_.whole(tensors_[applied.tensors[slot]].type);
+      return applied;
+    }
+    const TensorId target = applied.tensors[0];
+    applied.nest = pool_.intern(statement.nest);
+    applied.traits = traits(applied.nest, target);
+    graph_.written[target] = pool_.unite(graph_.written[target], applied.traits->written);
+    if (applied.traits->is_symmetric && applied.tensors[2] < applied.tensors[1]) std::swap(applied.tensors[1], applied.tensors[2]);
+    if (!applied.traits->product && applied.nest->combine == Combine::Sum) find_product(position, applied);
+    if (applied.traits->product && program_.kernels[statement.kernel].kind != KernelKind::Constant) {
+      graph_.nominal_macs += Macs{narrow(applied.traits->nominal_points)};
+    }
+    return applied;
+  }
+
+  void inline_slot(Applied& applied, int slot) {
+    const TensorState& source = tensors_[applied.tensors[slot]];
+    const int first_slot = length(applied.tensors);
+    applied.nest = context_.inlined.get(Key() << applied.nest << slot << source.definition << first_slot, [&] {
+      return pool_.intern(inline_definition(*applied.nest, slot, *source.definition, first_slot));
+    });
+    applied.tensors = join(std::move(applied.tensors), part(graph_.einsums[source.definition_einsum].tensors, 1));
+  }
+
+  /// A norm sums its operand and also uses it, which is no multiply-then-sum.
+  bool is_read_again_in_kernel(int position) const {
+    const Statement& statement = program_.statements[position];
+    for (int k = position + 1; k < length(program_.statements) && program_.statements[k].kernel == statement.kernel; ++k) {
+      const std::vector<TensorId>& later = program_.statements[k].tensors;
+      if (std::ranges::find_first_of(later.begin() + 1, later.end(), statement.tensors.begin() + 1, statement.tensors.end()) != later.end()) return true;
+    }
+    return false;
+  }
+
+  /// Looks through casts and scales for the product that a sum adds up.
+  void find_product(int position, Applied& applied) {
+    Applied trial = applied;
+    for (int step = 0; step < inlining_limit; ++step) {
+      std::vector<Scalar> varying = factors(trial.nest->body);
+      std::erase_if(varying, [&](const Scalar& factor) { return (factor.variables() & trial.nest->reduction_axes()) == 0; });
+      if (varying.size() != 1 || !varying[0].is_direct()) return;
+      const Nest* definition = tensors_[trial.tensors[varying[0].slot()]].definition;
+      if (definition == nullptr || (definition->body.op() != Op::Load && definition->body.op() != Op::Mul && definition->body.op() != Op::Div)) return;
+      inline_slot(trial, varying[0].slot());
+      trial.traits = traits(trial.nest, trial.tensors[0]);
+      if (!trial.traits->product) continue;
+      if (!is_read_again_in_kernel(position)) applied = std::move(trial);
+      return;
+    }
+  }
+
+  bool merge_copy(const Block& block, const Applied& applied) {
+    if (block.end_statement != block.first_statement + 1 || applied.nest == nullptr || !applied.traits->is_plain_copy) return false;
+    if (tensors_[applied.tensors[0]].type != tensors_[applied.tensors[1]].type) return false;
+    graph_.original[applied.tensors[0]] = applied.tensors[1];
+    return true;
+  }
+
+  bool merge_repeat(const Block& block, const std::vector<Applied>& applied) {
+    Key key;
+    for (int k = block.first_statement; k < block.end_statement; ++k) {
+      const Statement& statement = program_.statements[k];
+      if (statement.call && statement.call->builtin <= Builtin::Empty) return false;
+      const Applied& each = applied[k - block.first_statement];
+      key << each.nest << (statement.call ? static_cast<Int>(statement.call->builtin) : none);
+      for (const TensorId tensor : each.tensors) {
+        if (tensors_[tensor].first_writer < block.first_statement) {
+          key << tensor;
+          continue;
+        }
+        const TensorId base = program_.tensors[tensor].updates;
+        key << block.first_statement - tensors_[tensor].first_writer - 1 << tensors_[tensor].type << (base == none ? none : graph_.original[base]);
+      }
+    }
+    const int earlier = repeats_.get(key, [&] { return block.first_statement; });
+    for (int k = 0; earlier != block.first_statement && k < length(applied); ++k) {
+      graph_.original[applied[k].tensors[0]] = program_.statements[earlier + k].tensors[0];
+    }
+    return earlier != block.first_statement;
+  }
+
+  void emit(int position, Applied applied) {
+    const Statement& statement = program_.statements[position];
+    const bool is_contraction = applied.nest != nullptr && applied.traits->product;
+    DType product_type = DType::F32;
+    if (is_contraction) {
+      product_type = contraction_type(*applied.traits->product, applied.tensors, precisions_, tensors_[applied.tensors[0]].type->dtype);
+      // Reading through a copy that replicates shows which sums are the same.
+      for (int slot = length(applied.tensors) - 1; slot > 0; --slot) {
+        if (tensors_[applied.tensors[slot]].replicates) inline_slot(applied, slot);
+      }
+    }
+    types_.clear();
+    facts_.clear();
+    for (const TensorId tensor : applied.tensors) {
+      types_.push_back(tensors_[tensor].type);
+      facts_.push_back(facts_.empty() ? nullptr : tensors_[tensor].facts);
+    }
+    const Cases& cases = statement.call ? context_.known.of_call(*statement.call, types_) : context_.known.specialise(applied.nest, types_, facts_, is_contraction);
+    if (statement.nest) record(position, applied, cases);
+    for (Form* form : cases.forms) graph_.einsums.push_back({position, form, applied.tensors, product_type});
+  }
+
+  void record(int position, const Applied& applied, const Cases& cases) {
+    TensorState& target = tensors_[applied.tensors[0]];
+    if (position == target.first_writer) {
+      const TensorId base = program_.tensors[applied.tensors[0]].updates;
+      target.facts_with_unwritten = base == none ? context_.known.uniform(target.type, identity(applied.nest->combine)) : tensors_[graph_.original[base]].facts;
+    }
+    target.facts_with_unwritten = context_.known.after(target.facts_with_unwritten, cases);
+    target.facts = position == target.last_writer ? target.facts_with_unwritten : context_.known.after(target.facts, cases);
+    if (!applied.traits->defines_whole || cases.forms.empty()) return;
+    target.definition = applied.nest;
+    target.definition_einsum = length(graph_.einsums);
+    target.replicates = applied.traits->replicates;
+  }
+
+  Context& context_;
+  Pool& pool_;
+  const Program& program_;
+  const std::vector<Precision>& precisions_;
+  std::vector<TensorState> tensors_;
+  Memo<int> repeats_;
+  EinsumGraph graph_;
+  Form::Types types_;
+  std::vector<Facts> facts_;
+};
+
+}  // namespace
+
+EinsumGraph simplify(Context& context, const Program& program, const std::vector<Precision>& precisions) {
+  return Simplifier(context, program, precisions).run();
+}
+
+}  // namespace solbound

@@ -1,0 +1,68 @@
+#include "solbound/einsum/usage.h"
+
+#include <algorithm>
+
+namespace solbound {
+
+std::vector<Usage> find_usage(const Program& program) {
+  std::vector<Usage> usage(program.tensors.size());
+  for (const Statement& statement : program.statements) {
+    const int kernel = statement.kernel;
+    for (int slot = length(statement.tensors) - 1; slot >= 0; --slot) {
+      const TensorId tensor = statement.tensors[slot];
+      Usage& use = usage[tensor];
+      const bool is_carried = use.first_writer == none && program.kernels[kernel].loop != none;
+      use.escapes |= use.last_kernel != none && use.last_kernel != kernel;
+      use.last_kernel = kernel;
+      if (slot >= statement.outputs()) {
+        use.is_read = true;
+        use.escapes |= is_carried;
+        continue;
+      }
+      if (use.first_writer == none) use.first_writer = kernel;
+      use.last_writer = kernel;
+      if (const TensorId base = program.tensors[tensor].updates; base != none) {
+        usage[base].is_read = true;
+        usage[base].escapes |= usage[base].last_writer != kernel;
+      }
+    }
+  }
+  for (const Result& result : program.all_results()) usage[result.tensor].is_result = usage[result.tensor].escapes = true;
+  std::vector<bool> is_used(program.kernels.size());
+  for (const Usage& use : usage) {
+    if (use.escapes && use.last_writer != none) is_used[use.last_writer] = true;
+  }
+  for (Usage& use : usage) use.escapes |= use.last_writer != none && !use.is_read && !is_used[use.last_writer];
+  return usage;
+}
+
+MemoryUse find_memory_use(const Program& program, const std::vector<Usage>& usage) {
+  const std::vector<TensorId> storages = program.storages();
+  std::vector<Usage> lives = usage;
+  for (TensorId id = 0; id < length(storages); ++id) {
+    Usage& life = lives[storages[id]];
+    life.last_kernel = std::max(life.last_kernel, usage[id].last_kernel);
+    life.is_result |= usage[id].is_result;
+    life.escapes |= usage[id].escapes;
+  }
+  MemoryUse memory;
+  std::vector<Wide> change(program.kernels.size() + 2);
+  for (TensorId id = 0; id < length(storages); ++id) {
+    const Tensor& tensor = program.tensors[id];
+    const Usage& life = lives[id];
+    if (id != storages[id] || (!tensor.is_external() && !life.escapes)) continue;
+    const bool lasts = tensor.is_external() || life.is_result;
+    // A tensor that a loop keeps to itself has an axis for the iterations, but needs room for few of them.
+    if (!lasts && program.kernels[life.last_kernel].loop != none && program.kernels[life.last_writer].loop != none) continue;
+    const Bytes bytes = tensor.type->bytes();
+    if (tensor.role == Role::Weight) memory.weights += bytes;
+    if (lasts) memory.resident += bytes;
+    change[std::max(life.first_writer, 0)] += bytes.value;
+    if (!lasts) change[life.last_kernel + 1] -= bytes.value;
+  }
+  Wide live = 0;
+  for (const Wide bytes : change) memory.peak = std::max(memory.peak, Bytes{narrow(live += bytes)});
+  return memory;
+}
+
+}  // namespace solbound

@@ -1,0 +1,126 @@
+#include "solbound/ir/program.h"
+
+#include <algorithm>
+
+#include "solbound/support/hash.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+
+std::size_t TensorType::hash() const {
+  auto seed = static_cast<std::size_t>(dtype);
+  for (const Index& extent : extents) seed = mix(seed, extent.hash());
+  return seed;
+}
+
+Shape constants(const Indices& extents) {
+  Shape shape;
+  shape.reserve(extents.size());
+  for (const Index& extent : extents) shape.push_back(extent.constant());
+  return shape;
+}
+
+Shape TensorType::shape() const { return constants(extents); }
+
+Bytes TensorType::bytes(Wide elements) const {
+  Wide total = checked_mul<Wide>(elements, bits(dtype));
+  if (scales) total += ceil_div<Wide>(elements, scales->group.constant()) * bits(scales->dtype);
+  return {narrow((total + 7) / 8)};
+}
+
+TypePtr make_type(DType dtype, const Shape& shape) {
+  return std::make_shared<const TensorType>(TensorType{dtype, Indices(shape.begin(), shape.end()), std::nullopt});
+}
+
+void SourceText::fail_at(int offset, const std::string& message) const {
+  constexpr std::size_t context = 80;
+  const std::string_view before = std::string_view(text).substr(0, offset);
+  const std::size_t line_start = before.rfind('\n') + 1;
+  const auto is_continuation = [](char byte) { return (byte & 0xC0) == 0x80; };
+  const auto letters = [&](std::size_t from) { return offset - from - std::ranges::count_if(before.substr(from), is_continuation); };
+  std::size_t first = std::max(line_start + context, before.size()) - context;
+  std::size_t last = std::min({text.find('\n', offset), text.size(), offset + context});
+  while (first > line_start && is_continuation(text[first])) --first;
+  while (last < text.size() && is_continuation(text[last])) ++last;
+  std::string excerpt = text.substr(first, last - first);
+  std::ranges::replace_if(excerpt, [](unsigned char byte) { return byte < ' '; }, ' ');
+  fail("{}:{}:{}: {}\n  {}\n  {}^", file, std::ranges::count(before, '\n') + 1, letters(line_start) + 1, message, excerpt,
+       std::string(letters(first), ' '));
+}
+
+std::vector<Shape> Program::shapes(const Statement& statement) const {
+  std::vector<Shape> found;
+  found.reserve(statement.tensors.size());
+  for (const TensorId tensor : statement.tensors) found.push_back(type(tensor).shape());
+  return found;
+}
+
+std::vector<int> Program::loop_path(int loop) const {
+  std::vector<int> path;
+  for (; loop != none; loop = loops[loop].parent) path.insert(path.begin(), loop);
+  return path;
+}
+
+std::vector<TensorId> Program::storages() const {
+  std::vector<TensorId> first(tensors.size());
+  for (TensorId id = 0; id < length(tensors); ++id) first[id] = tensors[id].updates == none ? id : first[tensors[id].updates];
+  return first;
+}
+
+std::vector<Result> Program::all_results() const {
+  std::vector<Result> outputs;
+  for (TensorId id = 0; id < length(tensors); ++id) {
+    if (tensors[id].role == Role::Output) outputs.push_back(whole(*this, id));
+  }
+  return join(std::move(outputs), results);
+}
+
+Result whole(const Program& program, TensorId tensor) {
+  const Indices& extents = program.type(tensor).extents;
+  return {tensor, extents, variables_from(0, length(extents))};
+}
+
+Program resize(Program program, const SizeValues& values) {
+  std::vector<std::string> names;
+  names.reserve(program.sizes.size());
+  for (const Size& size : program.sizes) names.push_back(size.name);
+  for (const auto& [name, value] : values) {
+    const auto found = std::ranges::find(program.sizes, name, &Size::name);
+    if (found == program.sizes.end()) {
+      fail("the program has no size named '{}'; it has {}", name, names.empty() ? "none" : joined(names));
+    }
+    if (value < 0) fail("size {} is {}, but sizes cannot be negative", name, value);
+    found->value = value;
+  }
+  return program;
+}
+
+Program bind_sizes(Program program) {
+  if (program.sizes.empty()) return program;
+  Indices values;
+  const auto bind = [&](const Index& index) {
+    return index.substitute([&](int number) {
+      return number < first_size_variable ? Index::variable(number) : values[number - first_size_variable];
+    });
+  };
+  const auto bind_all = [&](Indices& indices) { std::ranges::transform(indices, indices.begin(), bind); };
+  for (const Size& size : program.sizes) values.push_back(bind(size.value));
+  program.sizes.clear();
+  for (Tensor& tensor : program.tensors) {
+    TensorType type = *tensor.type;
+    bind_all(type.extents);
+    if (type.scales) type.scales->group = bind(type.scales->group);
+    tensor.type = std::make_shared<const TensorType>(std::move(type));
+  }
+  for (Loop& loop : program.loops) loop.extent = bind(loop.extent);
+  for (Statement& statement : program.statements) {
+    if (statement.nest) statement.nest = std::make_shared<const Nest>(statement.nest->map_indices(bind));
+  }
+  for (Result& result : program.results) {
+    bind_all(result.extents);
+    bind_all(result.subscripts);
+  }
+  return program;
+}
+
+}  // namespace solbound

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "solbound/ir/builtin.h"
+#include "solbound/ir/dtype.h"
+#include "solbound/ir/nest.h"
+#include "solbound/support/quantity.h"
+
+namespace solbound {
+
+inline constexpr int loop_format_version = 1;
+inline constexpr int max_rank = 16;
+
+using TensorId = int;
+inline constexpr int none = -1;
+
+/// One scale for each `group` elements of a quantised tensor. They are read with the elements.
+struct Scales {
+  DType dtype;
+  Index group;
+  bool operator==(const Scales&) const = default;
+};
+
+struct TensorType {
+  DType dtype;
+  Indices extents;
+  std::optional<Scales> scales;
+
+  bool operator==(const TensorType&) const = default;
+  std::size_t hash() const;
+  // These need the named sizes to be bound.
+  Shape shape() const;
+  Bytes bytes(Wide elements) const;
+  Bytes bytes() const { return bytes(volume(shape())); }
+};
+
+using TypePtr = std::shared_ptr<const TensorType>;
+TypePtr make_type(DType dtype, const Shape& shape);
+
+enum class Role : std::uint8_t { Input, Weight, State, Temp, Output };
+
+/// Each element is written once. What no statement writes is the combination's identity: zero for `=` and `+=`.
+struct Tensor {
+  TypePtr type;
+  Role role = Role::Temp;
+  /// The tensor whose storage this one takes over, and whose values it starts from.
+  TensorId updates = none;
+  /// May be empty.
+  std::string name;
+
+  /// Exists before the program runs.
+  bool is_external() const { return role <= Role::State; }
+};
+
+/// A sequential loop around a run of statements.
+struct Loop {
+  /// Variable k is the index of the loop at depth k.
+  Index extent;
+  int parent = none;
+  std::string name;
+};
+
+enum class KernelKind : std::uint8_t {
+  Plain,
+  Convolution,
+  Recurrent,
+  Constant,  ///< Ran before the workload, to make a constant. It costs nothing.
+};
+
+/// Where an operator was called.
+struct Site {
+  std::string module;
+  std::string source;
+};
+
+/// What the source ran as one operator.
+struct Kernel {
+  std::string name;
+  KernelKind kind = KernelKind::Plain;
+  std::shared_ptr<const Site> site;
+  /// The innermost loop that runs the whole kernel in each iteration.
+  int loop = none;
+};
+
+/// Holds a nest or a call.
+struct Statement {
+  std::shared_ptr<const Nest> nest;
+  std::shared_ptr<const Call> call;
+  /// By slot; the tensors written come first.
+  std::vector<TensorId> tensors;
+  int kernel = none;
+  int loop = none;
+  /// In the program's text, if it has one.
+  int offset = none;
+
+  int outputs() const { return nest ? 1 : call->outputs; }
+};
+
+/// A view of a tensor that the caller receives: for each point of `extents`, the element at `subscripts`.
+struct Result {
+  TensorId tensor;
+  Indices extents;
+  Indices subscripts;
+  int offset = none;
+};
+
+struct Size {
+  std::string name;
+  /// May use earlier sizes. Size k is variable `first_size_variable + k`.
+  Index value;
+};
+
+struct SourceText {
+  std::string file;
+  std::string text;
+
+  /// Throws an InputError that shows the line, the column and the text there.
+  [[noreturn]] void fail_at(int offset, const std::string& message) const;
+};
+
+/// A program yields its `Output` tensors, its results, and the last version of every external tensor.
+struct Program {
+  std::vector<Size> sizes;
+  std::vector<Tensor> tensors;
+  std::vector<Loop> loops;
+  std::vector<Kernel> kernels;
+  /// In order. Those of one kernel or one loop are consecutive.
+  std::vector<Statement> statements;
+  std::vector<Result> results;
+  std::shared_ptr<const SourceText> source;
+
+  const TensorType& type(TensorId tensor) const { return *tensors[tensor].type; }
+  std::vector<Shape> shapes(const Statement& statement) const;
+  /// A loop and those around it, outermost first.
+  std::vector<int> loop_path(int loop) const;
+  /// For each tensor, the first version of its storage.
+  std::vector<TensorId> storages() const;
+  /// The `Output` tensors, then the results.
+  std::vector<Result> all_results() const;
+};
+
+Result whole(const Program& program, TensorId tensor);
+Shape constants(const Indices& extents);
+
+using SizeValues = std::map<std::string, Int>;
+/// The same program with other values for some named sizes.
+Program resize(Program program, const SizeValues& values);
+/// The program with every named size replaced by its value. Analysis and execution need this.
+Program bind_sizes(Program program);
+
+}  // namespace solbound
