@@ -150,6 +150,14 @@ Execution execute(const Program& program, std::map<TensorId, Values> feeds) {
   return Machine(bound, std::move(feeds)).run();
 }
 
+std::vector<TensorId> random_tensors(const Program& program) {
+  std::vector<TensorId> drawn;
+  for (const Statement& statement : program.statements) {
+    if (statement.call && statement.call->builtin == Builtin::Random) drawn = join(std::move(drawn), part(statement.tensors, 0, statement.outputs()));
+  }
+  return drawn;
+}
+
 ExecutionCost execution_cost(const Program& program) {
   const Program bound = bind_sizes(program);
   const std::vector<int> last = last_uses(bound);

@@ -18,6 +18,9 @@ struct Execution {
 /// `feeds` holds the external tensors that are used, and the outputs of random draws and opaque operators.
 Execution execute(const Program& program, std::map<TensorId, Values> feeds);
 
+/// The outputs of the random draws, in order.
+std::vector<TensorId> random_tensors(const Program& program);
+
 /// What `execute` would take.
 struct ExecutionCost {
   double products = 0;

@@ -1,0 +1,26 @@
+"""Speed-of-light bounds for deep-learning workloads: the least time that any implementation could take."""
+
+from solbound.batches import Failure, batch
+from solbound.errors import InputError, InternalError
+from solbound.hardware import Device, list_devices, load_device
+from solbound.report import Bound, Report
+from solbound.validation import Check, Validation, validate
+from solbound.workload import Workload, analyze, load
+
+__all__ = [
+    "Bound",
+    "Check",
+    "Device",
+    "Failure",
+    "InputError",
+    "InternalError",
+    "Report",
+    "Validation",
+    "Workload",
+    "analyze",
+    "batch",
+    "list_devices",
+    "load",
+    "load_device",
+    "validate",
+]

@@ -1,0 +1,3 @@
+from solbound.cli import main
+
+main()

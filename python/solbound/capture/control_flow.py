@@ -1,0 +1,72 @@
+"""Higher-order operators, run as the plain Python that they stand for so that their bodies are recorded."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch._ops import HigherOrderOperator
+
+from solbound.capture.recorder import Recorder
+from solbound.capture.tape import flat_outputs
+from solbound.errors import InputError
+
+Body = Callable[..., Any]
+Tensors = Sequence[torch.Tensor]
+
+
+def _cond(predicate: Any, if_true: Body, if_false: Body, operands: Tensors) -> Any:
+    return (if_true if predicate else if_false)(*operands)
+
+
+def _while_loop(condition: Body, body: Body, carried: Tensors, extra: Tensors) -> Any:
+    while condition(*carried, *extra):
+        carried = body(*carried, *extra)
+    return tuple(carried)
+
+
+def _scan(body: Body, carried: Tensors, sequences: Tensors, additional_inputs: Tensors = (), **_options: Any) -> Any:
+    rows = []
+    for items in zip(*(each.unbind(0) for each in sequences), strict=True):
+        results = flat_outputs(body(*carried, *items, *additional_inputs))
+        carried, row = results[: len(carried)], results[len(carried) :]  # type: ignore[assignment]
+        rows.append(row)
+    return [*carried, *(None if column[0] is None else torch.stack(column) for column in zip(*rows, strict=True))]
+
+
+def _map(body: Body, sequences: Tensors, extra: Tensors) -> Any:
+    return _scan(body, [], sequences, extra)
+
+
+def _associative_scan(combine: Body, sequences: Tensors, additional_inputs: Tensors = ()) -> Any:
+    rows: list[Any] = []
+    for items in zip(*(each.unbind(0) for each in sequences), strict=True):
+        rows.append(combine(*rows[-1], *items, *additional_inputs) if rows else items)
+    return [torch.stack(column) for column in zip(*rows, strict=True)]
+
+
+def _flex_attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, score_mod: Body, block_mask: tuple[Any, ...], scale: float, _options: Any, score_buffers: Tensors = (), mask_buffers: Tensors = ()) -> Any:
+    key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], 1) for each in (key, value))
+    scores = (query @ key.mT).to(torch.promote_types(query.dtype, torch.float32)) * scale
+    positions = [torch.arange(extent).view(-1, *[1] * (3 - axis)) for axis, extent in enumerate(scores.shape)]
+    scores = torch.where(block_mask[-1](*positions, *mask_buffers), score_mod(scores, *positions, *score_buffers), -math.inf)
+    attended = torch.ops.aten._safe_softmax(scores, -1).to(value.dtype) @ value
+    return attended, scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)
+
+
+_UNROLLED: dict[str, Body] = {"cond": _cond, "while_loop": _while_loop, "scan": _scan, "map_impl": _map, "associative_scan": _associative_scan}
+
+
+@contextmanager
+def running_bodies(recorder: Recorder) -> Iterator[None]:
+    def call(operator: HigherOrderOperator, /, *args: Any, **kwargs: Any) -> Any:
+        if operator.name() == "flex_attention":
+            return recorder.kernel("flex_attention", lambda: _flex_attention(*args, **kwargs))
+        if operator.name() not in _UNROLLED:
+            raise InputError(f"the higher-order operator {operator.name()} cannot be captured")
+        return _UNROLLED[operator.name()](*args, **kwargs)
+
+    with patch.object(HigherOrderOperator, "__call__", call):
+        yield

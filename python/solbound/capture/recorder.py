@@ -1,0 +1,213 @@
+"""The dispatch mode that writes each operator to the tape."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch._ops import OpOverload
+from torch._subclasses import fake_tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from solbound import _core
+from solbound.capture.decompose import find_decomposition, without_masks
+from solbound.capture.replay import Replay
+from solbound.capture.schema import Operator, describe
+from solbound.capture.sites import Sites
+from solbound.capture.stand_ins import StandIns, is_plain
+from solbound.capture.tape import Layout, Node, Ref, Step, Tape, flat_outputs, instances, mapped
+from solbound.errors import InputError
+
+aten = torch.ops.aten
+
+_LITERAL_LIMIT = 256
+_READS_VALUES = {aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default}
+_NEEDS_VALUES = (fake_tensor.DynamicOutputShapeException, fake_tensor.DataDependentOutputException, fake_tensor.UnsupportedOperatorException)
+
+
+class Recorder(TorchDispatchMode):
+    """Runs above `FakeTensorMode`, or with `is_fake` off, above real kernels."""
+
+    def __init__(self, sites: Sites) -> None:
+        super().__init__()
+        self.tape = Tape()
+        self.stand_ins = StandIns(self.tape, self.paused)
+        self.is_fake = True
+        self.is_paused = False
+        self.whole: dict[OpOverload, Callable[..., Any]] = {}
+        """Composite operators that are kept as one kernel."""
+        self.read_by_host: list[tuple[Ref, Step | None, str]] = []
+        """Tensors whose data steered the run, with their writer then and the source line."""
+        self.leaves: dict[int, torch.Tensor] = {}
+        """The tensors that a backward pass leaves gradients on."""
+        self._sites = sites
+        self._replay = Replay()
+        self._step: Step | None = None
+        self._decomposing: list[OpOverload] = []
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self.is_paused = self.is_paused, True
+        try:
+            with torch._C.DisableTorchFunction():
+                yield
+        finally:
+            self.is_paused = was_paused
+
+    def kernel(self, name: str, body: Callable[[], Any], function: Callable[..., Any] | None = None, args: Any = (), kwargs: Any = None) -> Any:
+        """Records all that `body` does as one kernel, which `function(*args, **kwargs)` would run again."""
+        if self._step is not None:
+            return body()
+        refs = self.tape.refs((args, kwargs or {}))
+        inputs = {ref.storage: ref.storage.writer for ref in instances(refs, Ref)}
+        step = self._step = Step(name, self._sites.current(), function, refs[0], refs[1], inputs)
+        try:
+            result = body()
+        finally:
+            self._step = None
+        if step.nodes:
+            step.outputs = self.tape.refs(flat_outputs(result))
+            step.outputs += [ref for node in step.nodes for ref in node.outputs if ref is not None and ref.storage in inputs and ref not in step.outputs]
+            for ref in instances(step.outputs, Ref):
+                ref.storage.writer = step
+            self.tape.steps.append(step)
+        return result
+
+    def add_node(self, op: str, arguments: dict[str, Any], outputs: list[torch.Tensor | None]) -> None:
+        assert self._step is not None
+        self._step.nodes.append(Node(op, self.tape.refs(arguments), self.tape.refs(outputs)))
+
+    def with_values(self, function: Callable[..., Any], args: Any, kwargs: Any, is_read: bool = True) -> Any:
+        """Calls `function` on the real values of fake tensors."""
+        if self._decomposing:
+            raise InputError("a decomposition needs values")
+        refs = self.tape.refs((args, kwargs))
+        with self.paused(), _disable_current_modes():
+            (args, kwargs), is_from_data = self._replay.values(refs)
+            result = function(*mapped(args, torch.Tensor, torch.clone), **kwargs)
+        if is_from_data and is_read:
+            self.read_by_host += [(ref, ref.storage.writer, self._sites.current().source) for ref in instances(refs, Ref)]
+        return result
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
+        kwargs = kwargs or {}
+        if self.is_paused or func is torch.ops.prim.device.default:
+            return func(*args, **kwargs)
+        if not all(map(is_plain, types)):
+            return NotImplemented
+        with torch._C.DisableTorchFunction():
+            if func is aten.lift_fresh.default and args[0].numel() <= _LITERAL_LIMIT and self.tape.find(args[0]) is None and not args[0].is_complex():
+                return self._literal(args[0])
+            args, kwargs = mapped((args, kwargs), torch.Tensor, self._operand)
+            return self._dispatch(describe(func), args, kwargs)
+
+    def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.requires_grad and tensor.is_leaf:
+            self.leaves[id(tensor)] = tensor
+        return self.stand_ins.of(tensor) if self.is_fake else tensor
+
+    def _dispatch(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        func = operator.overload
+        if func in _READS_VALUES:
+            return self.with_values(func, args, kwargs) if self.is_fake else func(*args, **kwargs)
+        if operator.changes_only_metadata and func is not aten.resize_.default:
+            return func(*args, **kwargs)
+        # Composite operators get this far when autograd is off, as in inference mode.
+        if operator.is_composite:
+            with self:
+                if func in self.whole and self.is_fake:
+                    return self.whole[func](*args, **kwargs)
+                return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if (expanded := without_masks(func, args, kwargs)) is not None:
+            with self:
+                return expanded()
+        return self.kernel(operator.name, lambda: self._record(operator, args, kwargs), func, args, kwargs)
+
+    def _literal(self, tensor: torch.Tensor) -> Any:
+        with self.paused(), _disable_current_modes():
+            kept = tensor.clone()
+            values = tensor.flatten().tolist()
+
+        def body() -> torch.Tensor:
+            result = torch.empty(tensor.shape, dtype=tensor.dtype) if self.is_fake else tensor
+            self.add_node("literal", {"values": values, "size": list(tensor.shape), "dtype": tensor.dtype}, [result])
+            return result
+
+        return self.kernel("literal", body, kept.clone)
+
+    def _outputs(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs the operator, for real if its shapes cannot be had otherwise."""
+        try:
+            return operator.overload(*args, **kwargs)
+        except RuntimeError as error:
+            if not self.is_fake or not (isinstance(error, _NEEDS_VALUES) or "fake impl" in str(error)):
+                raise
+            real = self.with_values(operator.overload, args, kwargs, is_read=isinstance(error, _NEEDS_VALUES[:2]))
+        return mapped(real if not isinstance(real, tuple) else tuple(real), torch.Tensor, lambda each: torch.empty(each.shape, dtype=each.dtype))
+
+    def _record(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if operator.overload is aten.resize_.default:
+            return self._resize(*args, **kwargs)
+        arguments = operator.named(args, kwargs)
+        result = self._outputs(operator, args, kwargs)
+        outputs = flat_outputs(result)
+        mutated = list(instances(operator.mutated(arguments), torch.Tensor))
+        if not mutated and all(each is None or self.tape.find(each) is not None for each in outputs):
+            return result
+        outputs += [each for each in mutated if not any(each is output for output in outputs)]
+        arguments = {name: value for name, value in arguments.items() if name not in operator.ignored}
+        if operator.overload is aten.nonzero.default:
+            arguments["count"] = result.shape[0]
+        op = _core_name(operator.name, list(instances(arguments, torch.Tensor)), outputs)
+        if _core.has_lowering(op) or not self._decomposed(operator, args, kwargs, result):
+            self.add_node(op, arguments, outputs)
+        return result
+
+    def _decomposed(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> bool:
+        """Records PyTorch's own decomposition, if there is one and all of its parts have lowerings."""
+        decomposition = find_decomposition(operator)
+        is_repeatable = self.is_fake or not (operator.written or operator.is_random)
+        if decomposition is None or operator.overload in self._decomposing or not is_repeatable:
+            return False
+        assert self._step is not None
+        nodes, first = self._step.nodes, len(self._step.nodes)
+        self._decomposing.append(operator.overload)
+        try:
+            with self:
+                parts = decomposition(*args, **kwargs)
+            for output, part in zip(flat_outputs(result), flat_outputs(parts), strict=True):
+                if output is not None and (part is None or part.shape != output.shape):
+                    self.add_node("empty" if output.numel() == 0 or part is None else operator.name, {}, [output])
+                elif output is not None and part is not None and self.tape.ref(output) != self.tape.ref(part):
+                    self.add_node(_core_name("clone", [part], [output]), {"self": part}, [output])
+            is_complete = parts is not NotImplemented and all(_core.has_lowering(node.op) for node in nodes[first:])
+        except Exception:
+            # The operator itself ran, so the fault is the decomposition's. It is then listed as opaque.
+            is_complete = False
+        finally:
+            self._decomposing.pop()
+        if not is_complete:
+            del nodes[first:]
+        return is_complete
+
+    def _resize(self, tensor: torch.Tensor, size: list[int], **options: Any) -> torch.Tensor:
+        before = self.tape.ref(tensor).storage
+        after = self.tape.ref(aten.resize_.default(tensor, size, **options)).storage
+        if after is not before:
+            assert self._step is not None
+            kept = Layout(tensor.dtype, (before.nbytes // tensor.dtype.itemsize,), (1,), 0)
+            self._step.nodes.append(Node("clone", {"self": Ref(before, kept)}, [Ref(after, kept)]))
+        return tensor
+
+
+def _core_name(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor | None]) -> str:
+    if any(each.is_conj() or each.is_neg() for each in inputs):
+        is_resolved = name == "clone" and inputs[0].is_conj()
+        return "complex.conj_physical" if is_resolved else f"{name} of a conjugate view"
+    gives_complex = any(each is not None and each.is_complex() for each in outputs)
+    if not gives_complex and not any(each.is_complex() for each in inputs):
+        return name
+    if name.startswith("empty"):
+        return name
+    return f"complex.{name}" if gives_complex or name not in ("_to_copy", "copy") else f"{name} from complex"

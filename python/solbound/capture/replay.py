@@ -1,0 +1,91 @@
+"""Real values on request: runs just the recorded steps that a tensor comes from."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from solbound.capture.schema import describe
+from solbound.capture.tape import Ref, Step, Storage, flat_outputs, instances, mapped
+from solbound.errors import InputError
+
+LIMIT_BYTES = 2**30
+_NOT_AT_HAND = "control flow or a shape here depends on a tensor's values, and {}"
+
+
+def history(last_steps: Iterable[Step | None], skip: Callable[[Step], bool] = lambda _: False) -> list[Step]:
+    """The given steps and all that they depend on, each after its own inputs."""
+    ordered: list[Step] = []
+    seen: set[Step] = set()
+    pending = [(step, False) for step in last_steps]
+    while pending:
+        step, is_ready = pending.pop()
+        if step is not None and is_ready:
+            ordered.append(step)
+        elif step is not None and step not in seen and not skip(step):
+            seen.add(step)
+            pending.append((step, True))
+            pending.extend((writer, False) for writer in step.inputs.values())
+    return ordered
+
+
+def reads_data(step: Step) -> bool:
+    """Whether a step brings in values that are not constants of the program."""
+    is_random = isinstance(step.function, OpOverload) and describe(step.function).is_random
+    return is_random or any(is_data(storage, writer) for storage, writer in step.inputs.items())
+
+
+def is_data(storage: Storage, writer: Step | None) -> bool:
+    return writer is None or storage.is_argument or storage.is_parameter
+
+
+class Replay:
+    """To be used with the capture's modes switched off."""
+
+    def __init__(self) -> None:
+        self._written: dict[Step, dict[Storage, torch.UntypedStorage]] = {}
+        self._from_data: set[Step | None] = set()
+        self._held_bytes = 0
+
+    def values(self, value: Any) -> tuple[Any, bool]:
+        """`value` with a real tensor for each `Ref`, and whether any depends on data."""
+        storages = [ref.storage for ref in instances(value, Ref)]
+        steps = history((storage.writer for storage in storages), self._written.__contains__)
+        needed = self._held_bytes + sum(ref.storage.nbytes for step in steps for ref in step.outputs if ref is not None)
+        if needed > LIMIT_BYTES:
+            raise InputError(
+                _NOT_AT_HAND.format(f"computing them takes {needed / 2**30:.1f} GiB, over the limit of {LIMIT_BYTES >> 30} GiB. ")
+                + "Use smaller inputs, or take the decision out of the model (torch.where, or a Python value)."
+            )
+        self._held_bytes = needed
+        for step in steps:
+            self._run(step)
+        depends = any(is_data(each, each.writer) or each.writer in self._from_data for each in storages)
+        return mapped(value, Ref, lambda ref: ref.layout.on(self._memory(ref.storage, ref.storage.writer))), depends
+
+    def _memory(self, storage: Storage, writer: Step | None) -> torch.UntypedStorage:
+        if writer is not None:
+            return self._written[writer][storage]
+        if storage.real is None:
+            raise InputError(_NOT_AT_HAND.format("the tensors given are on the meta device. Pass real ones."))
+        return storage.real.cpu()
+
+    def _run(self, step: Step) -> None:
+        if step.function is None:
+            raise InputError(_NOT_AT_HAND.format(f"they come from {step.name}, which cannot be run during a capture."))
+        outputs = [ref for ref in step.outputs if ref is not None]
+        memory = {storage: self._memory(storage, writer) for storage, writer in step.inputs.items()}
+        written = {ref.storage: memory[ref.storage].clone() for ref in outputs if ref.storage in memory}
+        args, kwargs = mapped((step.args, step.kwargs), Ref, lambda ref: ref.layout.on((memory | written)[ref.storage]))
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(len(self._written))
+            results = flat_outputs(step.function(*args, **kwargs))
+            for ref, result in zip(step.outputs, results, strict=False):
+                if ref is not None and ref.storage not in memory:
+                    fresh = written.setdefault(ref.storage, torch.UntypedStorage(ref.storage.nbytes))
+                    if result is not None and result.shape == ref.layout.shape:
+                        ref.layout.on(fresh).copy_(result)
+        self._written[step] = written
+        if reads_data(step) or not self._from_data.isdisjoint(step.inputs.values()):
+            self._from_data.add(step)

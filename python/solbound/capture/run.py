@@ -1,0 +1,167 @@
+"""One capture, from building the model to the op graph."""
+
+import gc
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from solbound.capture.control_flow import running_bodies
+from solbound.capture.on_cpu import on_cpu
+from solbound.capture.op_graph import OpGraph, write_op_graph
+from solbound.capture.recorder import Recorder
+from solbound.capture.sites import Sites, call_user
+from solbound.capture.stand_ins import is_plain
+from solbound.capture.tape import Ref, Step, Storage, instances
+from solbound.capture.weightless import weightless
+from solbound.capture.whole import keeping_whole
+from solbound.targets import Invocation
+
+
+@dataclass(frozen=True)
+class Capture:
+    graph: OpGraph
+    conditions: list[str]
+    """What the bound holds for only."""
+    steps: list[Step]
+    invocation: Invocation
+    left_behind: list[tuple[str, Callable[[], Any]]]
+    """The results that follow the returned ones, and how to find each after a real run."""
+
+
+def tensors_in(value: Any, seen: set[int] | None = None) -> Iterator[torch.Tensor]:
+    """The tensors in any nest of containers and plain objects, in order."""
+    seen = set() if seen is None else seen
+    if isinstance(value, torch.Tensor) and is_plain(type(value)):
+        yield value
+    elif id(value) not in seen and not isinstance(value, type | nn.Module) and not inspect.ismodule(value) and not inspect.isroutine(value):
+        seen.add(id(value))
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else getattr(value, "__dict__", {}).values()
+        for item in items:
+            yield from tensors_in(item, seen)
+
+
+def _attributes(module: nn.Module) -> dict[str, Any]:
+    return {**vars(module), **module._parameters, **module._buffers}
+
+
+class _Capturer:
+    def __init__(self) -> None:
+        self._sites = Sites(self._note_module)
+        self._recorder = Recorder(self._sites)
+        self._tape = self._recorder.tape
+        self._saved: list[tuple[str, nn.Module, list[dict[str, Any]]]] = []
+        self._declared: list[Storage] = []
+
+    @contextmanager
+    def _recording(self, is_fake: bool) -> Iterator[None]:
+        recorder = self._recorder
+        recorder.is_fake = is_fake
+        if is_fake:
+            with keeping_whole(recorder), running_bodies(recorder), weightless(recorder), recorder:
+                yield
+        else:
+            with recorder:
+                yield
+
+    def capture(self, build: Callable[[], Invocation], builds_real_tensors: bool) -> Capture:
+        with on_cpu(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="torch")
+            with self._recording(is_fake=not builds_real_tensors):
+                invocation = build()
+            first = len(self._tape.steps)
+            self._recorder.read_by_host.clear()
+            try:
+                with self._recording(is_fake=True), self._sites.following():
+                    results, left_behind = self._run(invocation)
+            finally:
+                self._restore_modules()
+        host_reads = self._recorder.read_by_host
+        results += [ref for ref, writer, _ in host_reads if writer is ref.storage.writer]
+        lines = list(dict.fromkeys(line or "an unknown line" for _, _, line in host_reads))
+        conditions = [f"Control flow or a shape depends on data at {', '.join(lines)}: the bound is for the inputs given."]
+        earlier, steps = self._tape.steps[:first], self._tape.steps[first:]
+        graph = write_op_graph(earlier, steps, results, self._declared)
+        return Capture(graph, conditions if lines else [], steps, invocation, left_behind)
+
+    def _run(self, invocation: Invocation) -> tuple[list[Ref], list[tuple[str, Callable[[], Any]]]]:
+        recorder = self._recorder
+        function, args, kwargs = invocation
+        with recorder.paused():
+            self._name_arguments(invocation)
+        if isinstance(root := getattr(function, "__self__", function), nn.Module):
+            self._sites.add_root(root)
+        recorder.leaves.clear()
+        returned = call_user("the model", function, *args, **kwargs)
+        with recorder.paused():
+            results = [self._tape.ref(each) for each in tensors_in(returned)]
+            left_behind = []
+            for name, tensor, find in self._left_behind():
+                results.append(self._tape.ref(tensor))
+                left_behind.append((name, find))
+        return results, left_behind
+
+    def _left_behind(self) -> Iterator[tuple[str, torch.Tensor, Callable[[], Any]]]:
+        """Gradients, and the new values of module attributes whose old values the run has read."""
+        for leaf in self._recorder.leaves.values():
+            if leaf.is_leaf and leaf.grad is not None:
+                original = self._recorder.stand_ins.original(leaf)
+                yield f"the gradient of {self._tape.ref(leaf).storage.name or 'a tensor'}", leaf.grad, partial(getattr, original, "grad")
+                if original is leaf and not isinstance(leaf, torch._subclasses.FakeTensor):
+                    leaf.grad = None
+        read = None
+        for path, module, before in self._saved:
+            old = {name: value for table in before for name, value in table.items()}
+            for name, value in _attributes(module).items():
+                if value is old.get(name) or not isinstance(value, torch.Tensor) or not isinstance(old.get(name), torch.Tensor):
+                    continue
+                read = read or {ref.storage for step in self._tape.steps for ref in instances(step.args, Ref)}
+                if self._tape.find(old[name]) in read:
+                    yield f"{path}.{name}".lstrip("."), value, partial(getattr, module, name)
+
+    def _name_arguments(self, invocation: Invocation) -> None:
+        function = getattr(invocation.function, "forward", invocation.function)
+        code = getattr(function, "__code__", None)
+        names = list(code.co_varnames[int(inspect.ismethod(function)) : code.co_argcount]) if code else []
+        names += [f"arg{position}" for position in range(len(names), len(invocation.args))]
+        for name, value in [*zip(names, invocation.args, strict=False), *invocation.kwargs.items()]:
+            for tensor in tensors_in(value):
+                self._declare(tensor, name).is_argument = True
+
+    def _declare(self, tensor: torch.Tensor, name: str) -> Storage:
+        storage = self._tape.ref(tensor).storage
+        storage.name = storage.name or name
+        self._declared.append(storage)
+        return storage
+
+    def _note_module(self, path: str, module: nn.Module) -> None:
+        self._saved.append((path, module, [dict(table) for table in (vars(module), module._parameters, module._buffers)]))
+        with self._recorder.paused():
+            for name, value in _attributes(module).items():
+                if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
+                    for tensor in tensors_in(value):
+                        self._declare(tensor, f"{path}.{name}".lstrip("."))
+
+    def _restore_modules(self) -> None:
+        """Takes out the fake tensors that the run has stored in the user's modules."""
+        for _, module, before in self._saved:
+            for table, old in zip((vars(module), module._parameters, module._buffers), before, strict=True):
+                table.clear()
+                table.update(old)
+
+
+def capture(build: Callable[[], Invocation], builds_real_tensors: bool = False) -> Capture:
+    """Calls `build`, under fake tensors unless asked otherwise, and records the call that it describes."""
+    return _Capturer().capture(build, builds_real_tensors)
+
+
+def warm_up() -> None:
+    """Makes PyTorch load what it leaves until the first capture."""
+    capture(lambda: Invocation.of(nn.Sequential(nn.Conv1d(1, 1, 1), nn.Linear(1, 1)), torch.ones(1, 1, 1)))
+    gc.freeze()

@@ -1,0 +1,54 @@
+"""Fake tensors in place of the user's real ones, which a capture must neither compute on nor change."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from solbound.capture.tape import Storage, Tape
+
+
+def is_plain(kind: type) -> bool:
+    """Other tensor subclasses turn their operators into ones on plain tensors themselves."""
+    return kind is FakeTensor or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__  # type: ignore[attr-defined]
+
+
+class StandIns:
+    def __init__(self, tape: Tape, paused: Callable[[], AbstractContextManager[None]]) -> None:
+        self.mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+        self._tape = tape
+        self._paused = paused
+        self._memories: dict[Storage, torch.UntypedStorage] = {}
+        self._by_original: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._originals: dict[int, torch.Tensor] = {}
+
+    def of(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A fake CPU tensor with the same layout, that shares storage with others as the original does."""
+        if (isinstance(tensor, FakeTensor) and tensor.fake_mode is self.mode) or not is_plain(type(tensor)):
+            return tensor
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            return tensor
+        if id(tensor) not in self._by_original:
+            with self._paused(), torch.inference_mode(False), torch._C._DisableFuncTorch():
+                stand_in = self._make(tensor)
+            self._by_original[id(tensor)] = (tensor, stand_in)
+            self._originals[id(stand_in)] = tensor
+        return self._by_original[id(tensor)][1]
+
+    def original(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._originals.get(id(tensor), tensor)
+
+    def _make(self, tensor: torch.Tensor) -> torch.Tensor:
+        ref = self._tape.ref(tensor)
+        with _disable_current_modes():
+            memory = self._memories.setdefault(ref.storage, torch.UntypedStorage(ref.storage.nbytes, device="meta"))
+            stand_in = FakeTensor(self.mode, ref.layout.on(memory), torch.device("cpu"))
+        self._tape.bind(stand_in, ref.storage)
+        if tensor.is_conj():
+            return stand_in.conj()
+        stand_in.requires_grad_(tensor.requires_grad)
+        if tensor.is_leaf and tensor.grad is not None:
+            stand_in.grad = self.of(tensor.grad)
+        return stand_in

@@ -1,0 +1,145 @@
+"""What a capture records: storages, layouts on them, and the operators that read and write them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from solbound.errors import InputError
+
+
+class Layout(NamedTuple):
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> Layout:
+        return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+    def fills(self, nbytes: int) -> bool:
+        """Whether each element of a storage of that size is in the layout exactly once."""
+        expected = 1
+        for stride, extent in sorted(zip(self.strides, self.shape, strict=True)):
+            if extent != 1 and stride != expected:
+                return False
+            expected *= extent
+        return self.offset == 0 and expected * self.dtype.itemsize == nbytes
+
+    def on(self, memory: torch.UntypedStorage) -> torch.Tensor:
+        tensor = torch.empty(0, dtype=self.dtype, device=memory.device)
+        return tensor.set_(memory, self.offset, self.shape, self.strides)
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    layout: Layout
+    nbytes: int
+    writer: Step | None = None
+    real: torch.UntypedStorage | None = None
+    """The user's own memory, if the storage was not made under fake tensors."""
+    is_argument: bool = False
+    is_parameter: bool = False
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    storage: Storage
+    layout: Layout
+
+
+class Site(NamedTuple):
+    module: str
+    source: str
+
+
+class Node(NamedTuple):
+    """An operator that the core lowers, or takes as opaque."""
+
+    op: str
+    arguments: dict[str, Any]
+    outputs: list[Ref | None]
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """One operator as the source called it, which is one kernel. Its nodes are what it decomposes into."""
+
+    name: str
+    site: Site
+    function: Callable[..., Any] | None
+    """None if the step cannot be run again by itself."""
+    args: Any
+    kwargs: Any
+    inputs: dict[Storage, Step | None]
+    """Each storage that it uses, and the step that had last written it."""
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Ref | None] = field(default_factory=list)
+
+
+def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """An operator's arguments with `change` applied to each instance of `kind`. Quicker than a pytree."""
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) in (tuple, list):
+        return type(value)([mapped(item, kind, change) for item in value])
+    if type(value) is dict:
+        return {key: mapped(item, kind, change) for key, item in value.items()}
+    return value
+
+
+def instances(value: Any, kind: type) -> Iterator[Any]:
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from instances(item, kind)
+
+
+def flat_outputs(result: Any) -> list[torch.Tensor | None]:
+    if isinstance(result, tuple | list):
+        return [tensor for item in result for tensor in flat_outputs(item)]
+    return [result if isinstance(result, torch.Tensor) else None]
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        # Holding each memory keeps its address from being reused.
+        self._storages: dict[tuple[int, torch.dtype], tuple[torch.UntypedStorage, Storage]] = {}
+
+    def find(self, tensor: torch.Tensor) -> Storage | None:
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+            raise InputError("sparse, nested and torch.ao quantised tensors are not supported; use dense ones")
+        memory = tensor.untyped_storage()
+        found = self._storages.get((memory._cdata, tensor.dtype.to_real()))
+        return found[1] if found is not None and found[1].nbytes == memory.nbytes() else None
+
+    def bind(self, tensor: torch.Tensor, storage: Storage) -> None:
+        memory = tensor.untyped_storage()
+        self._storages[memory._cdata, tensor.dtype.to_real()] = (memory, storage)
+
+    def ref(self, tensor: torch.Tensor) -> Ref:
+        storage = self.find(tensor)
+        if storage is None:
+            storage = _new_storage(tensor)
+            self.bind(tensor, storage)
+        storage.is_parameter |= isinstance(tensor, torch.nn.Parameter)
+        return Ref(storage, Layout.of(tensor))
+
+    def refs(self, value: Any) -> Any:
+        return mapped(value, torch.Tensor, self.ref)
+
+
+def _new_storage(tensor: torch.Tensor) -> Storage:
+    memory = tensor.untyped_storage()
+    nbytes = memory.nbytes()
+    candidates = (Layout.of(each) for each in (tensor._base, tensor) if each is not None and each.dtype == tensor.dtype)
+    flat = Layout(tensor.dtype, (nbytes // tensor.dtype.itemsize,), (1,), 0)
+    layout = next((each for each in candidates if each.fills(nbytes)), flat)
+    return Storage(layout, nbytes, real=None if memory.device.type == "meta" else memory)

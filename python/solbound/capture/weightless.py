@@ -1,0 +1,63 @@
+"""Lets ordinary model code run under fake tensors."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from solbound.capture.recorder import Recorder
+from solbound.capture.tape import mapped
+
+_READ_VALUES = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
+
+
+class _Weightless(TorchFunctionMode):
+    """Swaps real tensors for stand-ins above autograd, and serves the methods that need real memory."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
+        args, kwargs = mapped((args, kwargs or {}), torch.Tensor, self._recorder.stand_ins.of)
+        if func in _READ_VALUES:
+            return self._recorder.with_values(func, args, kwargs)
+        if func is torch.Tensor.__deepcopy__:
+            return _copied(*args)
+        if func is torch.Tensor.__format__:
+            return repr(args[0])
+        return func(*args, **kwargs)
+
+
+def _copied(tensor: torch.Tensor, memo: dict[int, Any]) -> torch.Tensor:
+    twin = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    twin.__dict__.update({name: copy.deepcopy(value, memo) for name, value in vars(tensor).items() if name not in vars(twin)})
+    return twin
+
+
+def _truncated_normal(tensor: torch.Tensor, mean: float, std: float, a: float, b: float, generator: Any = None) -> torch.Tensor:
+    """PyTorch's own redraws until every value is in range, which needs the values."""
+    with torch.no_grad():
+        return tensor.normal_(mean, std).clamp_(a, b)
+
+
+def _take_data(tensor: torch.Tensor, source: torch.Tensor) -> None:
+    """`Module.to` swaps fake parameters with their converted copies, which fails for any that is referred to."""
+    tensor.data = source
+
+
+@contextmanager
+def weightless(recorder: Recorder) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal))
+        stack.enter_context(patch.object(torch.utils, "swap_tensors", _take_data))
+        # It logs a traceback for each error that it raises.
+        stack.enter_context(patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True))
+        stack.enter_context(recorder.stand_ins.mode)
+        stack.enter_context(_Weightless(recorder))
+        yield

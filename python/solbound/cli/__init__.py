@@ -1,0 +1,38 @@
+"""The command line. Exit status: 0 done, 1 a check failed, 2 bad input, 3 a fault in solbound."""
+
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from solbound.cli import batch, hw, model
+from solbound.cli.streams import tell
+from solbound.errors import InputError, InternalError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (model.analyze, batch.batch, model.ir, model.validate):
+    app.command()(command)
+app.add_typer(hw.app, name="hw")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"solbound {metadata.version('solbound')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(_version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False) -> None:
+    """Speed-of-light bounds for deep-learning workloads. Analysing a Python file runs it."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="solbound")
+    except InputError as error:
+        tell("error", str(error))
+        sys.exit(2)
+    except InternalError as error:
+        tell("error", f"{error}. This is a fault in solbound; please report it.")
+        sys.exit(3)

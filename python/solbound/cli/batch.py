@@ -1,0 +1,47 @@
+"""`solbound batch`."""
+
+from typing import Annotated
+
+import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+import solbound
+from solbound.batches import find_targets
+from solbound.cli.options import Fp32, Fp32Option, Hw, Json, Sizes, parse_sizes
+from solbound.cli.streams import tell
+from solbound.render import console
+from solbound.render.formats import printable
+from solbound.render.report import headline
+
+
+def batch(
+    paths: Annotated[list[str], typer.Argument(help="Targets, and folders of .py and .loop files.")],
+    hw: Hw,
+    as_json: Json = False,
+    fp32: Fp32Option = Fp32.TF32,
+    size: Sizes = None,
+    workers: Annotated[int | None, typer.Option("--workers", "--jobs", "-j", help="Processes at once; by default one a processor, up to 8.")] = None,
+    timeout: Annotated[float, typer.Option(help="Seconds for each workload.")] = 300,
+) -> None:
+    """Analyse many workloads, a line each. One failure never stops the rest, but the exit status is then 1."""
+    targets = find_targets(paths)
+    outcomes = solbound.batch(targets, hw, fp32=fp32.value, sizes=parse_sizes(size), workers=workers, timeout=timeout)
+    errors = console(stderr=True)
+    failures = 0
+    # No refreshing thread, since workers are forked.
+    bar = Progress(BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=errors, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False, disable=not errors.is_terminal)
+    task = bar.add_task("", total=len(targets))
+    with bar:
+        for outcome in outcomes:
+            bar.stop()
+            if isinstance(outcome, solbound.Failure):
+                failures += 1
+                print(outcome.to_json() if as_json else printable(f"{outcome.source} failed: {outcome.error}"), flush=True)
+            else:
+                for warning in outcome.warnings:
+                    tell("warning", f"{outcome.to_dict()['workload']['source']}: {warning}")
+                print(outcome.to_json() if as_json else headline(outcome.to_dict()), flush=True)
+            bar.advance(task)
+            bar.start()
+    tell("done", f"{len(targets) - failures} analysed, {failures} failed")
+    raise typer.Exit(1 if failures else 0)

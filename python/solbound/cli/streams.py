@@ -1,0 +1,29 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from solbound.render.formats import printable
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """For the time that the user's code runs. Covers what native code and child processes print."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def tell(kind: str, message: str) -> None:
+    print(f"{kind}: {printable(message)}", file=sys.stderr)

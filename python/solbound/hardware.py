@@ -1,0 +1,80 @@
+"""The device catalog and users' own device files."""
+
+import json
+import os
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from solbound import _core
+from solbound.errors import InputError, read_text
+
+_CATALOG = Path(__file__).with_name("catalog")
+
+
+class Device:
+    """A piece of hardware, from `load_device`."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self._core = _core.read_device(json.dumps(description, default=str))
+
+    @property
+    def name(self) -> str:
+        return str(self.to_dict()["name"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each figure in base units (bytes, seconds, operations), with its source."""
+        described: dict[str, Any] = json.loads(self._core.json())
+        return described
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r})"
+
+
+Hardware = Device | str | os.PathLike[str]
+
+
+@cache
+def _catalog() -> list[dict[str, Any]]:
+    return [tomllib.loads(read_text(path)) for path in sorted(_CATALOG.glob("*.toml"))]
+
+
+def _named(name: str) -> dict[str, Any]:
+    names = [(each["name"], each) for each in _catalog()]
+    names += [(alias, each) for each in _catalog() for alias in (each["title"], *each.get("aliases", []))]
+    return names[_core.match_device_name(name, [known for known, _ in names])][1]
+
+
+def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        is_section = isinstance(value, dict) and isinstance(base.get(key), dict) and "value" not in base[key]
+        merged[key] = _overlaid(base[key], value) if is_section else value
+    return merged
+
+
+def _from_file(path: Path) -> Device:
+    text = read_text(path)
+    try:
+        description = {"name": path.stem} | tomllib.loads(text)
+        if "base" in description:
+            description = _overlaid(_named(str(description["base"])), {"title": description["name"]} | description)
+        return Device(description)
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def load_device(hw: Hardware) -> Device:
+    """A catalog device by name, in any case and with any separators, or the device in a TOML file."""
+    if isinstance(hw, Device):
+        return hw
+    path = Path(hw)
+    if path.suffix.lower() == ".toml" or path.is_file() or len(path.parts) > 1:
+        return _from_file(path)
+    return Device(_named(os.fspath(hw)))
+
+
+def list_devices() -> list[Device]:
+    """The catalog."""
+    return [Device(each) for each in _catalog()]

@@ -1,0 +1,45 @@
+"""The catalog, and one device with its sources."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from solbound.render.formats import amount, printable, table
+
+Fields = dict[str, Any]
+
+
+def _figure(device: Fields, unit: str, *keys: str) -> str:
+    found = [device["figures"][key] for key in keys if key in device["figures"]]
+    return amount(found[0]["value"], unit) + "?" * found[0]["weak"] if found else "-"
+
+
+def device_list(devices: list[Fields]) -> RenderableType:
+    rows = (
+        [
+            each["name"],
+            each["title"],
+            _figure(each, "FLOP/s", "peak.matrix.bf16", "peak.matrix.fp16", "peak.vector.fp16"),
+            _figure(each, "B/s", "memory.bandwidth"),
+            _figure(each, "B", "memory.capacity"),
+        ]
+        for each in devices
+    )
+    return Group(table(("name", "device", ">dense 16-bit", ">bandwidth", ">memory"), rows), "", "? marks a weakly sourced figure.")
+
+
+def device_details(device: Fields) -> RenderableType:
+    sources = list(dict.fromkeys(each["source"] for each in device["figures"].values() if each["source"]))
+    rows = (
+        [key, each["written"], each["evidence"] + ", weak" * each["weak"], str(sources.index(each["source"]) + 1) if each["source"] else "", each["note"]]
+        for key, each in device["figures"].items()
+    )
+    return Group(
+        Text(printable(f"{device['name']}: {device['title']}"), style="bold"),
+        "",
+        table(("figure", ">value", "evidence", ">source", "note"), rows),
+        "",
+        f"On chip, all levels together: {device['on_chip_bytes'] / 2**20:.1f} MiB. Peaks are dense; a multiply-add is 2 FLOP.",
+        *(Text(printable(f"[{number}] {source}"), overflow="fold") for number, source in enumerate(sources, 1)),
+    )

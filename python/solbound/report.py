@@ -1,0 +1,66 @@
+"""The result of an analysis."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A least time, and the work and traffic that force it. docs/bounds.md defines each."""
+
+    seconds: float
+    bytes: int
+    bottleneck: Literal["memory", "compute"]
+    macs: int
+    vector_ops: int
+    read_bytes: int
+    written_bytes: int
+    flops_per_byte: float | None
+    compute_seconds: float
+    memory_seconds: float
+
+
+class Report:
+    """The bounds of one workload on one device. `str()` gives the terminal report."""
+
+    def __init__(self, json_text: str) -> None:
+        self._json = json_text
+
+    def to_json(self) -> str:
+        """The report on one line, as docs/report.md describes it."""
+        return self._json
+
+    def to_dict(self) -> dict[str, Any]:
+        """`to_json()`, parsed."""
+        parsed: dict[str, Any] = json.loads(self._json)
+        return parsed
+
+    @cached_property
+    def _fields(self) -> dict[str, Any]:
+        return self.to_dict()
+
+    @property
+    def fused(self) -> Bound:
+        """What no implementation can beat from a cold chip."""
+        return Bound(**self._fields["bounds"]["fused"])
+
+    @property
+    def unfused(self) -> Bound:
+        """What cannot be beaten with one kernel for each operator."""
+        return Bound(**self._fields["bounds"]["unfused"])
+
+    @property
+    def warnings(self) -> list[str]:
+        """Opaque operators, and a model that does not fit the device."""
+        return list(self._fields["warnings"])
+
+    def __str__(self) -> str:
+        from solbound.render import as_text
+        from solbound.render.report import summary
+
+        return as_text(summary(self._fields))
+
+    def __repr__(self) -> str:
+        return f"<Report of {self._fields['workload']['source']} on {self._fields['hardware']['name']}: {self.fused.seconds:.3g} s>"

@@ -1,0 +1,92 @@
+"""Checks each distinct operator of a capture by itself, at reduced sizes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from solbound.capture.tape import Ref, Step, instances, mapped
+from solbound.capture.whole import WITH_OWN_BACKWARD
+from solbound.errors import InputError
+from solbound.targets import Invocation
+from solbound.validation.compare import check_whole
+from solbound.validation.result import Check
+from solbound.validation.shrink import Arguments, allocate, shrink
+
+_MAX_ELEMENTS = 2**27
+
+
+def _fillings(arguments: Arguments) -> Iterator[Arguments]:
+    """Random operands: signed values and any index first, then kinder ones for operators that need them."""
+    extents = sorted({each for ref in instances(arguments, Ref) for each in ref.layout.shape if each > 0} | {1}, reverse=True)
+    has_integers = any(not ref.layout.dtype.is_floating_point for ref in instances(arguments, Ref))
+    for bound in extents if has_integers else [1]:
+        for is_signed in (True, False):
+            made: dict[Ref, torch.Tensor] = {}
+
+            def filled(ref: Ref, bound: int = bound, is_signed: bool = is_signed, made: dict[Ref, torch.Tensor] = made) -> torch.Tensor:
+                tensor = allocate(ref.layout)
+                if tensor.is_floating_point() or tensor.is_complex():
+                    tensor.copy_(torch.randn(tensor.shape) if is_signed else torch.rand(tensor.shape) * 0.8 + 0.1)
+                else:
+                    tensor.copy_(torch.randint(2 if tensor.dtype == torch.bool else bound, tensor.shape))
+                return made.setdefault(ref, tensor.expand(ref.layout.shape))
+
+            yield mapped(arguments, Ref, filled)
+
+
+def _runs_cleanly(overload: OpOverload, arguments: Arguments) -> bool:
+    try:
+        result = overload(**mapped(arguments, torch.Tensor, torch.clone))
+    except (RuntimeError, IndexError, ValueError):
+        return False
+    return not any(each.isnan().any() for each in instances(result, torch.Tensor))
+
+
+def _invocation(overload: OpOverload, arguments: Arguments, with_gradients: bool) -> Invocation:
+    if not with_gradients:
+        return Invocation(overload, (), arguments)
+    arguments = mapped(arguments, torch.Tensor, lambda each: each.clone().requires_grad_(each.is_floating_point()))
+    leaves = [each for each in instances(arguments, torch.Tensor) if each.requires_grad]
+
+    def forward_and_backward(**given: Any) -> Any:
+        outputs = list(instances(overload(**given), torch.Tensor))
+        return outputs, torch.autograd.grad(outputs, leaves, [each.detach().cos() for each in outputs])
+
+    return Invocation(forward_and_backward, (), arguments)
+
+
+def _check(step: Step, overload: OpOverload, with_gradients: bool) -> Check:
+    name = f"{step.name} at {step.site.source}" if step.site.source else step.name
+    for form in reversed(shrink(overload, step.args, step.kwargs)):
+        shapes = [list(ref.layout.shape) for ref in instances(form, Ref)]
+        if sum(map(math.prod, shapes)) > _MAX_ELEMENTS:
+            break
+        arguments = next((each for each in _fillings(form) if _runs_cleanly(overload, each)), None)
+        if arguments is None:
+            continue
+        invocation = _invocation(overload, arguments, with_gradients)
+        try:
+            checks = check_whole(lambda invocation=invocation: invocation)  # type: ignore[misc]
+        except InputError as error:
+            return Check(name, False, str(error))
+        worst = max(checks, key=lambda check: (not check.passed, check.error))
+        return Check(name, worst.passed, f"on {', '.join(map(str, shapes[:4])) or 'no operands'}: {worst.detail}", worst.error)
+    return Check(name, False, "no smaller form of it could be run")
+
+
+def check_operators(steps: list[Step]) -> list[Check]:
+    # A backward pass that we keep whole is checked with its forward one.
+    has_backward = any(step.function is None and step.name.endswith("_backward") for step in steps)
+    checks: dict[str, Check] = {}
+    for step in steps:
+        key = repr((step.name, step.function, mapped((step.args, step.kwargs), Ref, lambda ref: ref.layout[:3])))
+        if key in checks or all(node.op == "literal" or "empty" in node.op for node in step.nodes):
+            continue
+        if isinstance(step.function, OpOverload):
+            checks[key] = _check(step, step.function, has_backward and step.function in WITH_OWN_BACKWARD)
+        elif not step.name.endswith("_backward"):
+            checks[key] = Check(step.name, False, "it cannot be run by itself; validate a smaller model whole")
+    return list(checks.values())

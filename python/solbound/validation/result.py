@@ -1,0 +1,31 @@
+"""What a validation found."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Check:
+    """One comparison: of an output, or of an operator."""
+
+    name: str
+    passed: bool
+    detail: str
+    error: float = 0.0
+    """The largest difference, relative to the element plus the root mean square of its tensor."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    source: str
+    mode: Literal["whole", "operators"]
+    """`whole` ran the model end to end. `operators` ran each distinct operator alone, at reduced sizes."""
+    checks: list[Check]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.checks) and all(check.passed for check in self.checks)
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [asdict(check) for check in self.checks]
+        return {"schema": 1, "workload": {"source": self.source}, "passed": self.passed, "mode": self.mode, "checks": checks}

@@ -1,0 +1,47 @@
+#include "solbound/bounds/roofline.h"
+
+#include <algorithm>
+
+namespace solbound {
+
+Bound& Bound::operator+=(const Bound& other) {
+  macs += other.macs;
+  vector_ops += other.vector_ops;
+  read += other.read;
+  written += other.written;
+  time += other.time;
+  compute_time += other.compute_time;
+  memory_time += other.memory_time;
+  compute_limited_time += other.compute_limited_time;
+  return *this;
+}
+
+Roofline::Roofline(const Device& device, Fp32Policy policy) : bandwidth_(device.bandwidth.value) {
+  for (int kind = 0; kind < length(peaks_); ++kind) {
+    for (int dtype = 0; dtype <= static_cast<int>(DType::F64); ++dtype) {
+      peaks_[kind].push_back(find_rate(device, static_cast<Work::Kind>(kind), static_cast<DType>(dtype), policy).peak);
+    }
+  }
+}
+
+Bound Roofline::operator()(const Cost& cost) const {
+  std::array<Seconds, 2> busy{};
+  for (const Work::Item& item : cost.work.items()) {
+    const Peak* peak = peaks_[static_cast<std::size_t>(item.kind)][static_cast<std::size_t>(item.dtype)];
+    if (peak == nullptr) continue;
+    const double operations = static_cast<double>(item.count) * (item.kind == Work::Kind::Vector ? 1 : 2);
+    busy[static_cast<std::size_t>(peak->unit)] += Seconds(operations / peak->figure.value);
+  }
+  const Seconds compute = std::ranges::max(busy);
+  const Seconds memory(cost.bytes().real() / bandwidth_);
+  return {cost.work.macs(), cost.work.vector_ops(), cost.read, cost.written, std::max(compute, memory), compute, memory, compute > memory ? compute : Seconds{}};
+}
+
+Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy) {
+  const Roofline roofline(device, policy);
+  Bounds bounds{.fused = roofline(workload.graph().cost)};
+  for (const Cost* cost : workload.kernel_costs()) bounds.unfused += roofline(*cost);
+  return bounds;
+}
+
+}  // namespace solbound

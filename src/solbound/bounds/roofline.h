@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+#include "solbound/bounds/rates.h"
+
+namespace solbound {
+
+using Seconds = std::chrono::duration<double>;
+
+enum class Bottleneck : std::uint8_t { Memory, Compute };
+
+/// The least time of one kernel, or the sum of those of several.
+struct Bound {
+  Macs macs;
+  VectorOps vector_ops;
+  Bytes read;
+  Bytes written;
+  Seconds time{};
+  Seconds compute_time{};
+  Seconds memory_time{};
+  /// The part of `time` that is in kernels limited by arithmetic.
+  Seconds compute_limited_time{};
+
+  Bytes bytes() const { return read + written; }
+  Bottleneck bottleneck() const { return 2 * compute_limited_time > time ? Bottleneck::Compute : Bottleneck::Memory; }
+  Bound& operator+=(const Bound& other);
+};
+
+/// Prices costs on one device, which must outlive it. Memory and the units overlap, so the slowest decides.
+class Roofline {
+ public:
+  Roofline(const Device& device, Fp32Policy policy);
+  Bound operator()(const Cost& cost) const;
+
+ private:
+  double bandwidth_;
+  /// By kind of work, then by type.
+  std::array<std::vector<const Peak*>, 3> peaks_;
+};
+
+struct Bounds {
+  /// One kernel for each operator, tensors passing through memory.
+  Bound unfused;
+  /// Any implementation, from a cold chip.
+  Bound fused;
+};
+
+Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy = Fp32Policy::Tf32);
+
+}  // namespace solbound

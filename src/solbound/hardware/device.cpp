@@ -1,0 +1,165 @@
+#include "solbound/hardware/device.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "solbound/hardware/units.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+const std::map<std::string, Dimension>& figure_keys() {
+  static const std::map<std::string, Dimension> keys = [] {
+    std::map<std::string, Dimension> known{
+        {"cores", Dimension::Count},
+        {"power", Dimension::Power},
+        {"clock.rated", Dimension::Frequency},
+        {"clock.max", Dimension::Frequency},
+        {"memory.bandwidth", Dimension::Bandwidth},
+        {"memory.capacity", Dimension::Size},
+        {"interconnect.bandwidth", Dimension::Bandwidth},
+        {"interconnect.link_bandwidth", Dimension::Bandwidth},
+        {"interconnect.pcie_generation", Dimension::Count},
+    };
+    for (const char* level : {"registers", "shared", "l1", "tensor_memory", "vector_memory", "l2", "l3"}) known[text("on_chip.{}", level)] = Dimension::Size;
+    for (const char* table : {"peak.matrix", "peak.matrix_fp16_accumulate", "peak.vector", "measured"}) {
+      for (const std::string_view format : format_names) known[text("{}.{}", table, format)] = Dimension::Rate;
+    }
+    return known;
+  }();
+  return keys;
+}
+
+[[noreturn]] void fail_unknown(const std::string& key, const std::vector<std::string>& known) {
+  const std::string hint = suggestion(key, known);
+  fail("unknown key '{}'{}", key, hint.empty() ? "; the keys here are " + joined(known) : hint);
+}
+
+std::string text_of(const Json& value, const std::string& key) {
+  if (!value.is_string()) fail("{} must be text in quotes", key);
+  return value.get<std::string>();
+}
+
+bool flag_of(const Json& value, const std::string& key) {
+  if (!value.is_boolean()) fail("{} must be true or false", key);
+  return value.get<bool>();
+}
+
+class Reader {
+ public:
+  Device read(const Json& file) {
+    if (!file.is_object()) fail("a device is a table of keys");
+    if (file.value("version", Json(device_format_version)) != device_format_version) {
+      fail("this solbound reads device files of version {}; upgrade it to read this one", device_format_version);
+    }
+    device_.name = text_of(file.value("name", Json("device")), "name");
+    device_.title = text_of(file.value("title", Json(device_.name)), "title");
+    read_table(file, "", {"version", "name", "title", "aliases", "base"});
+    for (const std::size_t position : per_core_) {
+      const Figure* cores = device_.find("cores");
+      if (cores == nullptr) fail("{} is per core, so the file must give 'cores'", device_.figures[position].key);
+      device_.figures[position].value *= cores->value;
+    }
+    for (const Figure& figure : device_.figures) {
+      if (!figure.key.starts_with("peak.")) continue;
+      const auto* format = std::ranges::find(format_names, figure.key.substr(figure.key.rfind('.') + 1));
+      device_.peaks.push_back({figure.key.starts_with("peak.vector") ? Unit::Vector : Unit::Matrix, static_cast<Format>(format - format_names.begin()), figure});
+    }
+    const Figure* bandwidth = device_.find("memory.bandwidth");
+    if (bandwidth == nullptr) fail("memory.bandwidth is missing; give it like \"3.35 TB/s\"");
+    if (device_.peaks.empty()) fail("no peak is given; add one like peak.matrix.bf16 = \"989 TFLOP/s\"");
+    device_.bandwidth = *bandwidth;
+    return device_;
+  }
+
+ private:
+  void read_table(const Json& table, const std::string& prefix, const std::vector<std::string>& not_figures = {}) {
+    std::vector<std::string> allowed = not_figures;
+    for (const auto& [key, dimension] : figure_keys()) {
+      const std::string here = key.substr(0, key.find('.', prefix.size()));
+      if (key.starts_with(prefix) && std::ranges::count(allowed, here) == 0) allowed.push_back(here);
+    }
+    for (const auto& [name, value] : table.items()) {
+      const std::string key = prefix + name;
+      if (std::ranges::count(allowed, key) == 0) fail_unknown(key, allowed);
+      if (figure_keys().contains(key)) {
+        read_figure(key, value.is_object() ? value : Json{{"value", value}});
+      } else if (std::ranges::count(not_figures, key) == 0) {
+        if (!value.is_object()) fail("'{}' must be a table, written [{}]", key, key);
+        read_table(value, key + ".");
+      }
+    }
+  }
+
+  void read_figure(const std::string& key, const Json& table) {
+    const std::vector<std::string> fields{key + ".value", key + ".source", key + ".evidence", key + ".note", key + ".weak", key + ".per_core"};
+    for (const auto& [name, value] : table.items()) {
+      if (std::ranges::count(fields, text("{}.{}", key, name)) == 0) fail_unknown(text("{}.{}", key, name), fields);
+    }
+    if (!table.contains("value")) fail("{} has no value", key);
+    const auto field = [&](const char* name) { return text_of(table.value(name, Json("")), text("{}.{}", key, name)); };
+    const std::string written = table["value"].is_number() ? table["value"].dump() : field("value");
+    Figure figure{key, 0, written, field("source"), field("evidence"), field("note"), flag_of(table.value("weak", Json(false)), key + ".weak")};
+    try {
+      figure.value = parse_figure(written, figure_keys().at(key));
+    } catch (const InputError& error) {
+      fail("{}: {}", key, error.what());
+    }
+    if (flag_of(table.value("per_core", Json(false)), key + ".per_core")) {
+      per_core_.push_back(device_.figures.size());
+      figure.written += " a core";
+    }
+    device_.figures.push_back(std::move(figure));
+  }
+
+  Device device_;
+  std::vector<std::size_t> per_core_;
+};
+
+std::string plain(std::string_view name) {
+  std::string letters;
+  for (const unsigned char letter : name) {
+    if (std::isalnum(letter) != 0) letters += static_cast<char>(std::tolower(letter));
+  }
+  return letters;
+}
+
+}  // namespace
+
+const Figure* Device::find(std::string_view key) const {
+  const auto found = std::ranges::find(figures, key, &Figure::key);
+  return found == figures.end() ? nullptr : &*found;
+}
+
+double Device::on_chip_bytes() const {
+  double total = 0;
+  for (const Figure& figure : figures) total += figure.key.starts_with("on_chip.") ? figure.value : 0;
+  return total;
+}
+
+Device read_device(std::string_view json_text) {
+  const Json file = Json::parse(json_text, nullptr, false);
+  if (file.is_discarded()) fail("a figure is not a finite number, or the description is not JSON");
+  return Reader().read(file);
+}
+
+std::size_t match_device_name(std::string_view wanted, const std::vector<std::string>& candidates) {
+  const std::string letters = plain(wanted);
+  std::vector<std::string> containing;
+  for (std::size_t k = 0; k < candidates.size(); ++k) {
+    if (plain(candidates[k]) == letters) return k;
+    const bool is_short_name = candidates[k].find(' ') == std::string::npos;
+    if (is_short_name && letters.size() > 2 && plain(candidates[k]).find(letters) != std::string::npos) containing.push_back(candidates[k]);
+  }
+  std::string lower(wanted);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string hint = containing.empty() ? suggestion(lower, candidates) : text("; did you mean '{}'?", joined(containing, "' or '"));
+  fail("unknown device '{}'{} `solbound hw list` shows the catalog.", wanted, hint.empty() ? "." : hint);
+}
+
+}  // namespace solbound

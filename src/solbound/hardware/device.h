@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace solbound {
+
+inline constexpr int device_format_version = 1;
+
+/// The operand types that peaks are stated for, from narrow to wide.
+enum class Format : std::uint8_t { Int4, Fp4, Int8, Fp8, Fp16, Bf16, Tf32, Fp32, Fp64 };
+inline constexpr std::array<std::string_view, 9> format_names{"int4", "fp4", "int8", "fp8", "fp16", "bf16", "tf32", "fp32", "fp64"};
+inline std::string_view name(Format format) { return format_names[static_cast<std::size_t>(format)]; }
+
+/// Units of different kinds work at the same time.
+enum class Unit : std::uint8_t { Matrix, Vector };
+
+struct Figure {
+  /// Its place in the device file, such as "memory.bandwidth".
+  std::string key;
+  /// In base units, for the whole device.
+  double value = 0;
+  std::string written;
+  std::string source;
+  std::string evidence;
+  std::string note;
+  bool weak = false;
+};
+
+/// Dense operations a second, a multiply-accumulate counting as two.
+struct Peak {
+  Unit unit;
+  Format format;
+  Figure figure;
+};
+
+struct Device {
+  std::string name;
+  std::string title;
+  Figure bandwidth;
+  std::vector<Peak> peaks;
+  /// Every figure of the file, those above too.
+  std::vector<Figure> figures;
+
+  /// The figure with a key, such as "memory.capacity" or "clock.max".
+  const Figure* find(std::string_view key) const;
+  /// The sum of every on-chip level.
+  double on_chip_bytes() const;
+};
+
+/// Reads a device file, given as JSON with the same keys. Errors name the key.
+Device read_device(std::string_view json_text);
+
+/// The position of the candidate that equals `wanted` but for case and separators.
+/// Throws an InputError, with a suggestion, if there is none.
+std::size_t match_device_name(std::string_view wanted, const std::vector<std::string>& candidates);
+
+}  // namespace solbound

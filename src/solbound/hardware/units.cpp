@@ -1,0 +1,88 @@
+#include "solbound/hardware/units.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+struct Unit {
+  Dimension dimension;
+  std::string_view spelling;
+  double factor = 1;
+};
+
+constexpr std::array<Unit, 21> units{{
+    {Dimension::Size, "b"},
+    {Dimension::Size, "byte"},
+    {Dimension::Size, "bytes"},
+    {Dimension::Size, "bit", 0.125},
+    {Dimension::Bandwidth, "b/s"},
+    {Dimension::Bandwidth, "bps"},
+    {Dimension::Bandwidth, "b/sec"},
+    {Dimension::Bandwidth, "byte/s"},
+    {Dimension::Bandwidth, "bytes/s"},
+    {Dimension::Bandwidth, "bit/s", 0.125},
+    {Dimension::Rate, "flop/s"},
+    {Dimension::Rate, "flops"},
+    {Dimension::Rate, "flops/s"},
+    {Dimension::Rate, "op/s"},
+    {Dimension::Rate, "ops"},
+    {Dimension::Rate, "ops/s"},
+    {Dimension::Rate, "mac/s", 2},
+    {Dimension::Rate, "macs", 2},
+    {Dimension::Frequency, "hz"},
+    {Dimension::Power, "w"},
+    {Dimension::Power, "watts"},
+}};
+
+constexpr std::array<std::string_view, 6> examples{"80 GiB", "3.35 TB/s", "989 TFLOP/s", "1980 MHz", "700 W", "132"};
+// A bare number below these was surely meant in some larger unit.
+constexpr std::array<double, 6> least_bare{1024, 1e6, 1e6, 1e6, 0, 0};
+
+std::optional<double> unit_factor(const std::string& unit, Dimension dimension) {
+  std::string lower = unit;
+  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  for (const Unit& known : units) {
+    if (known.dimension != dimension || !lower.ends_with(known.spelling)) continue;
+    const std::string prefix = lower.substr(0, lower.size() - known.spelling.size());
+    if (prefix.empty()) return known.factor;
+    const std::size_t power = std::string_view("kmgtp").find(prefix[0]);
+    if (power == std::string_view::npos || (prefix.size() > 1 && prefix.substr(1) != "i")) continue;
+    if (dimension == Dimension::Power && prefix == "m") return 1e-3;
+    // Where capitals are in use at all, a small b is a bit.
+    const bool is_bit = unit != lower && unit[prefix.size()] == 'b' && !known.spelling.starts_with("by") && known.factor == 1;
+    return std::pow(prefix.size() == 1 ? 1000 : 1024, power + 1) * (is_bit ? 0.125 : known.factor);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+double parse_figure(std::string_view written, Dimension dimension) {
+  const std::string_view example = examples[static_cast<std::size_t>(dimension)];
+  const std::string_view trimmed = written.substr(std::min(written.find_first_not_of(" \t"), written.size()));
+  double number = 0;
+  const auto [end, error] = std::from_chars(trimmed.data(), trimmed.data() + trimmed.size(), number);
+  if (error != std::errc()) fail("'{}' is not a figure like \"{}\"", written, example);
+  // Any kind of space goes, also the no-break one of text pasted from a datasheet.
+  std::string unit(end, trimmed.data() + trimmed.size());
+  for (const std::string_view space : {" ", "\t", "\u00a0", "\u202f"}) {
+    while (unit.find(space) != std::string::npos) unit.erase(unit.find(space), space.size());
+  }
+  if (unit.starts_with(',')) fail("the comma in '{}' could mean decimals or thousands; write it like \"{}\"", written, example);
+  const std::optional<double> factor = unit.empty() ? 1 : unit_factor(unit, dimension);
+  if (!factor) fail("'{}' has a unit that does not fit here; write it like \"{}\"", written, example);
+  if (!(number > 0) || !std::isfinite(number * *factor)) fail("'{}' must be a finite number greater than zero", written);
+  if (unit.empty() && number < least_bare[static_cast<std::size_t>(dimension)]) fail("'{}' needs a unit, as in \"{}\"", written, example);
+  return number * *factor;
+}
+
+}  // namespace solbound

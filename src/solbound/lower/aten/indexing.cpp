@@ -1,0 +1,190 @@
+#include <algorithm>
+
+#include "solbound/lower/aten/table.h"
+
+namespace solbound::aten {
+namespace {
+
+/// The points that an indexing operator selects, and where each lies in the indexed tensor.
+struct Selection {
+  Shape shape;
+  Locator locate;
+};
+
+/// NumPy's rule: the index tensors' axes replace the indexed ones if those are adjacent, and else come first.
+Selection advanced_selection(const Shape& indexed, Views indices) {
+  indices.resize(indexed.size());
+  AxisList used;
+  Selection selection;
+  for (int axis = 0; axis < length(indexed); ++axis) {
+    if (indices[axis] && bits(indices[axis].dtype) == 8) throw Unsupported("a mask as an index");
+    if (indices[axis]) used.push_back(axis);
+    if (!indices[axis]) selection.shape.push_back(indexed[axis]);
+  }
+  const Shape common = broadcast_shapes(indices);
+  const int start = !used.empty() && used.back() - used.front() + 1 == length(used) ? used.front() : 0;
+  selection.shape.insert(selection.shape.begin() + start, common.begin(), common.end());
+  selection.locate = [=](const Indices& p) {
+    const Indices picked = part(p, start, start + length(common));
+    const Indices plain = join(part(p, 0, start), part(p, start + length(common)));
+    Position at;
+    auto next = plain.begin();
+    for (int axis = 0; axis < length(indexed); ++axis) at.push_back(indices[axis] ? wrapped(indices[axis].broadcast(picked), indexed[axis]) : Scalar(*next++));
+    return at;
+  };
+  return selection;
+}
+
+/// As index_select: a vector of positions along `dim`.
+Selection slice_selection(Call call, const View& indexed) {
+  const int axis = indexed.axis(call.integer("dim"));
+  const View index = call.tensor("index").padded_to(1);
+  return {with(indexed.shape, axis, index.shape[0]), [=](const Indices& p) { return with(position(p), axis, index({p[axis]})); }};
+}
+
+/// As gather: a position along `dim` for each point.
+Selection point_selection(Call call, const View& indexed) {
+  const int axis = indexed.axis(call.integer("dim"));
+  const View given = call.tensor("index").padded_to(1);
+  if (volume(given.shape) == 0) return {Shape(indexed.rank()), position};
+  return {given.shape, [=](const Indices& p) { return with(position(p), axis, given(p)); }};
+}
+
+using Selector = Selection (*)(Call, const View&);
+
+View gathered(Call call, Selector selector) {
+  const View source = call.tensor("self").padded_to(1);
+  const Selection selection = selector(call, source);
+  return gather(call.out, source, selection.shape, selection.locate);
+}
+
+Combine combine_named(const std::string& name) {
+  if (name == "sum" || name == "add" || name == "mean") return Combine::Sum;
+  if (name == "prod" || name == "multiply") return Combine::Product;
+  if (name == "amax") return Combine::Max;
+  return name == "amin" ? Combine::Min : Combine::Assign;
+}
+
+View scattered(Call call, Selector selector, const std::string& reduction) {
+  const Shape shape = call.tensor("self").shape;
+  const Combine combine = combine_named(reduction);
+  View target = call.destination("self").padded_to(1);
+  const auto [points, locate] = selector(call, target);
+  const auto name = call.either({"src", "source", "value"});
+  const bool drops_self = call.has("include_self") && !call.flag("include_self");
+  if (drops_self) {
+    scatter(call.out, target, points, locate, Combine::Assign, [&](const Indices&) { return identity(combine); });
+    target = call.out.update(target);
+  }
+  scatter(call.out, target, points, locate, combine, [&](const Indices& p) { return call.value(name, p) * call.number("alpha", 1); });
+  if (reduction != "mean") return target.reshaped(shape);
+  const View hits = call.out.declare(target.shape, DType::I64);
+  scatter(call.out, hits, points, locate, Combine::Sum, [](const Indices&) { return 1; });
+  return call.out.define(target.shape, target.dtype, [&](const Indices& p) {
+    const Scalar average = target(p) / (drops_self ? solbound::call(Op::Max, hits(p), 1) : hits(p) + 1);
+    return is_float(target.dtype) ? average : solbound::call(Op::Floor, average);
+  }).reshaped(shape);
+}
+
+View index_put(Call call) {
+  View target = call.destination("self");
+  const Selection selection = advanced_selection(target.shape, call.tensors("indices"));
+  View values = call.tensor("values");
+  while (values.rank() > length(selection.shape)) values = values.selected(0, 0);
+  scatter(call.out, target, selection.shape, selection.locate, call.flag("accumulate") ? Combine::Sum : Combine::Assign, values.expanded(selection.shape));
+  return target;
+}
+
+Locator embedding_rows(const View& indices) {
+  return [=](const Indices& p) { return Position{indices(part(p, 0, indices.rank())), Scalar(p.back())}; };
+}
+
+View embedding_gradient(Call call) {
+  const View gradient = call.tensor("grad_output");
+  const View indices = call.tensor("indices");
+  const Locator locate = embedding_rows(indices);
+  const Int rows = call.integer("num_weights");
+  View hits;
+  if (call.flag("scale_grad_by_freq")) {
+    hits = call.out.declare({rows}, DType::I64);
+    scatter(call.out, hits, indices.shape, [&](const Indices& p) { return Position{indices(p)}; }, Combine::Sum, [](const Indices&) { return 1; });
+  }
+  View table = call.out.declare({rows, gradient.shape.back()}, gradient.dtype);
+  scatter(call.out, table, gradient.shape, locate, Combine::Sum, [&](const Indices& p) {
+    const Scalar row = locate(p)[0];
+    const Scalar share = gradient(p) / (hits ? element(hits, {row}) : 1);
+    return call.integer("padding_idx") < 0 ? share : select(equal(row, call.number("padding_idx")), 0, share);
+  });
+  return table;
+}
+
+View embedding_bag(Call call) {
+  enum Mode : std::uint8_t { Sum, Mean, Max };
+  const auto mode = static_cast<Mode>(call.integer("mode"));
+  const View weight = call.out.whole(call.tensor("weight"));
+  const View indices = call.tensor("indices");
+  const View offsets = call.tensor("offsets");
+  const Int items = indices.shape[0];
+  const Int bags = offsets.shape[0] - Int{call.flag("include_last_offset")};
+  // The number of offsets up to an item is one more than its bag's.
+  const View starts = call.out.declare({items + 1}, DType::I64);
+  scatter(call.out, starts, {bags}, [&](const Indices& p) { return Position{offsets(p)}; }, Combine::Sum, [](const Indices&) { return 1; });
+  const View begun = scan(call.out, {items}, 0, Combine::Sum, DType::I64, starts);
+  const Locator bag = [&](const Indices& p) { return with(position(p), 0, begun({p[0]}) - 1); };
+  const auto is_padding = [&](const Indices& p) { return equal(indices({p[0]}), call.number("padding_idx")); };
+
+  const Combine combine = mode == Max ? Combine::Max : Combine::Sum;
+  const View totals = call.out.declare({bags, weight.shape[1]}, weight.dtype);
+  scatter(call.out, totals, {items, weight.shape[1]}, bag, combine, [&](const Indices& p) {
+    const Scalar value = element(weight, {indices({p[0]}), Scalar(p[1])}) * call.optional_tensor("per_sample_weights").broadcast_or({p[0]}, 1);
+    return select(is_padding(p), identity(combine), value);
+  });
+  const View sizes = call.out.declare({bags}, DType::I64);
+  scatter(call.out, sizes, {items}, bag, Combine::Sum, [&](const Indices& p) { return select(is_padding(p), 0, 1); });
+  return mode == Sum ? totals : call.out.define(totals.shape, weight.dtype, [&](const Indices& p) { return select(sizes({p[0]}), totals(p) / (mode == Mean ? sizes({p[0]}) : 1), 0); });
+}
+
+View masked_scatter(Call call) {
+  const View base = call.tensor("self");
+  const Shape shape = broadcast_shapes({base, call.tensor("mask")});
+  const View mask = call.tensor("mask").expanded(shape).reshaped({volume(shape)});
+  const View source = call.tensor("source");
+  if (volume(source.shape) == 0) return base.expanded(shape);
+  const View taken = scan(call.out, mask.shape, 0, Combine::Sum, DType::I64, mask);
+  const View picked = gather(call.out, source.reshaped({volume(source.shape)}), mask.shape, [&](const Indices& p) { return Position{solbound::call(Op::Max, taken(p) - 1, 0)}; });
+  return call.out.define(shape, base.dtype, [&](const Indices& p) { return select(mask.reshaped(shape)(p), picked.reshaped(shape)(p), base.broadcast(p)); });
+}
+
+}  // namespace
+
+void add_indexing(Table& table) {
+  table.add_single("index _unsafe_index", [](Call call) {
+    const View source = call.tensor("self");
+    const Selection selection = advanced_selection(source.shape, call.tensors("indices"));
+    return gather(call.out, source, selection.shape, selection.locate);
+  });
+  table.add_single("index_select", [](Call call) { return call.tensor("self").rank() == 0 ? call.tensor("self") : gathered(call, slice_selection); });
+  table.add_single("gather", [](Call call) { return gathered(call, point_selection).reshaped(call.tensor("index").shape); });
+  table.add_single("embedding", [](Call call) {
+    const View weight = call.tensor("weight");
+    const View indices = call.tensor("indices");
+    return gather(call.out, weight, join(indices.shape, {weight.shape[1]}), embedding_rows(indices));
+  });
+  table.add_single("index_put _index_put_impl _unsafe_index_put", index_put);
+  table.add_single("scatter scatter_reduce", [](Call call) { return scattered(call, point_selection, call.word("reduce")); });
+  table.add_single("scatter_add", [](Call call) { return scattered(call, point_selection, "sum"); });
+  table.add_single("index_copy index_reduce", [](Call call) { return scattered(call, slice_selection, call.word("reduce")); });
+  table.add_single("index_add", [](Call call) { return scattered(call, slice_selection, "sum"); });
+  table.add_single("embedding_dense_backward", embedding_gradient);
+  table.add_single("_embedding_bag _embedding_bag_forward_only", embedding_bag);
+  table.add_single("masked_scatter", masked_scatter);
+  // How many there are is not in the operands' shapes, so the capture states it.
+  table.add_single("nonzero", [](Call call) {
+    const View input = call.tensor("self");
+    View points = call.out.declare({call.integer("count"), input.rank()}, DType::I64);
+    call.out.call(Builtin::Nonzero, {points}, {input});
+    return points;
+  });
+}
+
+}  // namespace solbound::aten

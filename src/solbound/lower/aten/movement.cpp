@@ -1,0 +1,164 @@
+#include <algorithm>
+
+#include "solbound/lower/aten/table.h"
+
+namespace solbound::aten {
+namespace {
+
+View cat(Call call) {
+  Views parts = call.tensors("tensors");
+  DType dtype = DType::Bool;
+  for (const View& each : parts) dtype = promote(dtype, each.dtype);
+  std::erase_if(parts, [](const View& each) { return each.shape == Shape{0}; });
+  return parts.empty() ? View{} : concatenate(call.out, parts, parts[0].axis(call.integer("dim")), dtype);
+}
+
+View constant_pad(Call call) {
+  const Shape amounts = call.integers("pad");
+  View input = call.tensor("self");
+  Shape shape = input.shape;
+  Shape before(shape.size());
+  for (int k = 0; 2 * k < length(amounts); ++k) {
+    const int axis = input.rank() - 1 - k;
+    const auto [low, high] = std::pair(amounts[std::size_t{2} * k], amounts[(2 * k) + 1]);
+    shape[axis] += low + high;
+    before[axis] = std::clamp<Int>(low, 0, shape[axis]);
+    input = input.sliced(axis, std::max<Int>(-low, 0), std::max<Int>(input.shape[axis] + std::min<Int>(low, 0) + std::min<Int>(high, 0), 0));
+  }
+  View padded = call.out.declare(shape, input.dtype);
+  View inner = padded;
+  const Scalar value = call.number("value");
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    const Int end = before[axis] + input.shape[axis];
+    for (const View& margin : {inner.sliced(axis, 0, before[axis]), inner.sliced(axis, end, shape[axis] - end)}) {
+      if (!value.is(0) && volume(margin.shape) > 0) call.out.assign(margin, [&](const Indices&) { return value; });
+    }
+    inner = inner.sliced(axis, before[axis], input.shape[axis]);
+  }
+  call.out.assign(inner, input);
+  return padded;
+}
+
+View border_pad(Call call, Border border) {
+  const bool is_gradient = call.has("grad_output");
+  const Shape amounts = call.integers("padding");
+  View current = call.tensor(is_gradient ? "grad_output" : "self");
+  for (std::size_t k = 0; k < amounts.size(); k += 2) {
+    current = pad_border(call.out, current, current.rank() - 1 - static_cast<int>(k / 2), amounts[k], amounts[k + 1], border, is_gradient);
+  }
+  return current;
+}
+
+View roll(Call call) {
+  const View input = call.tensor("self");
+  const Shape shifts = call.integers("shifts");
+  const Shape axes = call.integers("dims");
+  if (volume(input.shape) <= 1) return input;
+  View current = axes.empty() ? input.reshaped({volume(input.shape)}) : input;
+  for (std::size_t k = 0; k < shifts.size(); ++k) {
+    const int axis = axes.empty() ? 0 : input.axis(axes[k]);
+    const Int extent = current.shape[axis];
+    const Int shift = floor_mod(shifts[k], extent);
+    current = concatenate(call.out, {current.sliced(axis, extent - shift, shift), current.sliced(axis, 0, extent - shift)}, axis, input.dtype);
+  }
+  return current.reshaped(input.shape);
+}
+
+View repeat(Call call) {
+  const Shape counts = call.integers("repeats");
+  const View input = call.tensor("self").padded_to(length(counts));
+  Shape shape;
+  Indices map;
+  for (int k = 0; k < input.rank(); ++k) {
+    shape.push_back(checked_mul(input.shape[k], counts[k]));
+    map.push_back(Index::variable(k) % std::max<Int>(input.shape[k], 1));
+  }
+  return input.mapped(shape, map);
+}
+
+View triangle(Call call, Int side) {
+  const View input = call.tensor("self");
+  View result = call.out.declare(input.shape, input.dtype);
+  Axes axes = call.out.axes();
+  const Indices point = axes.parallel(input.shape);
+  axes.where((point[point.size() - 2] + call.integer("diagonal") - point.back()) * side);
+  call.out.write(axes, result(point), Combine::Assign, input(point));
+  return result;
+}
+
+View slice_scatter(Call call) {
+  const View target = call.destination("self");
+  const View source = call.tensor("src");
+  const int axis = target.axis(call.integer("dim"));
+  const Int extent = target.shape[axis];
+  const Int start = call.integer(call.either({"start", "index"}), 0);
+  const Int first = std::clamp<Int>(start < 0 ? start + extent : start, 0, extent);
+  call.out.assign(call.has("index") ? target.selected(axis, first) : target.sliced(axis, first, source.shape[axis], call.integer("step")), source);
+  return target;
+}
+
+View unfold_gradient(Call call) {
+  const Shape shape = call.integers("input_sizes");
+  View result = call.out.declare(shape, call.tensor("grad_in").dtype);
+  const View gradient = call.tensor("grad_in");
+  if (shape.empty()) return volume(gradient.shape) == 0 ? call.out.define({}, gradient.dtype, [](const Indices&) { return 0; }) : gradient.reshaped({});
+  const int axis = result.axis(call.integer("dim"));
+  Axes axes = call.out.axes();
+  const Indices window = axes.parallel(part(gradient.shape, 0, gradient.rank() - 1));
+  const Index offset = axes.reduce(gradient.shape.back());
+  call.out.write(axes, result(with(window, axis, window[axis] * call.integer("step") + offset)), Combine::Sum, gradient(join(window, {offset})));
+  return result;
+}
+
+View upsample(Call call, Resampling::Filter filter) {
+  const bool is_gradient = call.has("grad_output");
+  View current = call.tensor(is_gradient ? "grad_output" : "self");
+  const Shape from = is_gradient ? call.integers("input_size") : current.shape;
+  const Shape to = call.integers("output_size");
+  const std::vector<std::string_view> scale_names{"scales_d", "scales_h", "scales_w"};
+  for (int k = 0; k < length(to); ++k) {
+    const double scale = call.number(to.size() == 1 ? "scales" : scale_names[3 - to.size() + k], 0);
+    current = resample(call.out, current, 2 + k, {filter, from[2 + k], to[k], call.flag("align_corners"), scale}, is_gradient);
+  }
+  return current;
+}
+
+void add_with_gradients(Table& table, const std::vector<std::string>& names, const std::function<View(Call)>& lower) {
+  for (const std::string& name : names) {
+    table.add_single(name, lower);
+    table.add_single(name + "_backward", lower);
+  }
+}
+
+}  // namespace
+
+void add_movement(Table& table) {
+  table.add_single("clone lift_fresh_copy", [](Call call) { return call.tensor("self"); });
+  table.add_single("_to_copy", [](Call call) {
+    const View input = call.tensor("self");
+    return call.out.copy(input, call.dtype("dtype", input.dtype));
+  });
+  table.add_single("copy", [](Call call) { return call.tensor("src").expanded(call.tensor("self").shape); });
+  table.add_single("flip", [](Call call) {
+    View current = call.tensor("self");
+    for (const Int axis : call.integers("dims")) current = current.rank() == 0 ? current : current.flipped(current.axis(axis));
+    return current;
+  });
+  table.add_single("cat", cat);
+  table.add_single("constant_pad_nd", constant_pad);
+  table.add_single("roll", roll);
+  table.add_single("repeat", repeat);
+  table.add_single("tril", [](Call call) { return triangle(call, 1); });
+  table.add_single("triu", [](Call call) { return triangle(call, -1); });
+  table.add_single("slice_scatter select_scatter", slice_scatter);
+  table.add_single("unfold_backward", unfold_gradient);
+  add_with_gradients(table, {"reflection_pad1d", "reflection_pad2d", "reflection_pad3d"}, [](Call call) { return border_pad(call, Border::Reflect); });
+  add_with_gradients(table, {"replication_pad1d", "replication_pad2d", "replication_pad3d"}, [](Call call) { return border_pad(call, Border::Replicate); });
+  using enum Resampling::Filter;
+  add_with_gradients(table, {"upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"}, [](Call call) { return upsample(call, Nearest); });
+  add_with_gradients(table, {"_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d"}, [](Call call) { return upsample(call, NearestExact); });
+  add_with_gradients(table, {"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"}, [](Call call) { return upsample(call, Linear); });
+  add_with_gradients(table, {"upsample_bicubic2d"}, [](Call call) { return upsample(call, Cubic); });
+}
+
+}  // namespace solbound::aten

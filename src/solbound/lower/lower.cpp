@@ -1,0 +1,171 @@
+#include "solbound/lower/lower.h"
+
+#include <algorithm>
+
+#include "solbound/lower/aten/table.h"
+#include "solbound/support/hash.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+/// The statements of one signature. Its first tensors are the storages of a node's slots.
+struct Fragment {
+  Program program;
+  /// By slot, the tensor that holds the storage afterwards.
+  std::vector<TensorId> after;
+  KernelKind kind = KernelKind::Plain;
+};
+
+class FragmentMaker {
+ public:
+  /// `current` is by storage, and `none` for one that holds nothing yet.
+  FragmentMaker(const OpGraph& graph, const OpGraph::Node& node, const std::vector<TensorId>& current) : graph_(graph), node_(node), call_(out_, graph, node) {
+    for (const int storage : node.storages) {
+      const OpGraph::Layout& layout = graph.layouts[graph.storages[storage]];
+      const TensorId tensor = builder_.add_tensor({make_type(layout.dtype, layout.shape), Role::Input});
+      after_.push_back(current[storage] == none ? none : tensor);
+    }
+    for (const View& operand : call_.all_tensors()) {
+      if (after_[operand.tensor] == none) fail("an operand is used before anything has written it");
+    }
+    builder_.begin_kernel("");
+  }
+
+  Fragment make(const Lowering& lowering) {
+    const Views results = lowering.lower(call_);
+    const auto& outputs = call_.signature().outputs;
+    for (int k = 0; k < length(outputs); ++k) {
+      if (const auto& output = outputs[k]) deliver(*output, k < length(results) ? results[k] : View{});
+    }
+    return {builder_.finish(), std::move(after_), lowering.kind};
+  }
+
+  Fragment make_opaque() {
+    const auto opaque = [&](const Invocation& call) {
+      Views results;
+      for (const auto& output : call.signature().outputs) {
+        results.push_back(output ? out_.declare(graph_.layouts[output->layout].shape, graph_.layouts[output->layout].dtype) : View{});
+      }
+      Views written = results;
+      std::erase_if(written, [](const View& each) { return !each; });
+      out_.call(Builtin::Opaque, written, call.all_tensors(), call.signature().op);
+      return results;
+    };
+    return make({opaque});
+  }
+
+ private:
+  View uninitialised(const OpGraph::Layout& layout) {
+    View view = out_.declare(layout.shape, layout.dtype);
+    out_.call(Builtin::Empty, {view}, {});
+    return view;
+  }
+
+  void deliver(const OpGraph::Operand& output, const View& result) {
+    const OpGraph::Layout& layout = graph_.layouts[output.layout];
+    const OpGraph::Layout& storage = graph_.layouts[graph_.storages[node_.storages[output.slot]]];
+    TensorId& holder = after_[output.slot];
+    if (!result || volume(layout.shape) == 0) {
+      if (holder == none) holder = uninitialised(storage).tensor;
+      return;
+    }
+    if (result.shape != layout.shape) {
+      fail<InternalError>("the lowering of {} gives the shape {}, but the framework gave {}", call_.signature().op, shape_text(result.shape), shape_text(layout.shape));
+    }
+    const bool is_new = result.tensor >= length(after_) && std::ranges::count(after_, result.tensor) == 0;
+    if (is_new && builder_.program().storages()[result.tensor] == output.slot) {
+      holder = result.tensor;
+    } else if (holder == none && layout == storage) {
+      holder = (is_new && result.dtype == layout.dtype ? out_.whole(result) : out_.copy(result, layout.dtype)).tensor;
+    } else {
+      holder = builder_.add_update(holder == none ? uninitialised(storage).tensor : holder);
+      out_.assign(view_of(holder, storage, layout), result);
+    }
+  }
+
+  const OpGraph& graph_;
+  const OpGraph::Node& node_;
+  ProgramBuilder builder_;
+  Emitter out_{builder_};
+  Invocation call_;
+  std::vector<TensorId> after_;
+};
+
+class Lowerer {
+ public:
+  explicit Lowerer(const OpGraph& graph) : graph_(graph), current_(graph.storages.size(), none) {}
+
+  Program run() {
+    for (const auto& [storage, role, name] : graph_.externals) {
+      current_[storage] = length(program_.tensors);
+      program_.tensors.push_back({make_type(storage_layout(storage).dtype, storage_layout(storage).shape), role, none, name});
+    }
+    for (const OpGraph::Node& node : graph_.nodes) {
+      Key key;
+      key << node.signature;
+      for (const int storage : node.storages) key << (2 * graph_.storages[storage]) + Int{current_[storage] == none};
+      if (node.starts_kernel) program_.kernels.push_back(graph_.kernels[node.kernel]);
+      append(fragments_.get(key, [&] { return fragment(node); }), node);
+    }
+    for (const auto& [storage, layout] : graph_.results) {
+      if (current_[storage] == none) fail("a result of the op graph is never written");
+      const View view = view_of(current_[storage], storage_layout(storage), graph_.layouts[layout]);
+      program_.results.push_back({view.tensor, Indices(view.shape.begin(), view.shape.end()), view.subscripts});
+    }
+    return std::move(program_);
+  }
+
+ private:
+  const OpGraph::Layout& storage_layout(int storage) const { return graph_.layouts[graph_.storages[storage]]; }
+
+  Fragment fragment(const OpGraph::Node& node) const {
+    const std::string& op = graph_.signatures[node.signature].op;
+    try {
+      const Lowering* lowering = find_aten_lowering(op);
+      return lowering != nullptr ? FragmentMaker(graph_, node, current_).make(*lowering) : FragmentMaker(graph_, node, current_).make_opaque();
+    } catch (const Unsupported&) {
+      return FragmentMaker(graph_, node, current_).make_opaque();
+    } catch (const InputError& error) {
+      const std::string& source = graph_.kernels[node.kernel].site->source;
+      fail("{}{}: {}", op, source.empty() ? "" : " at " + source, error.what());
+    }
+  }
+
+  void append(const Fragment& fragment, const OpGraph::Node& node) {
+    const int slots = length(node.storages);
+    const int first_tensor = length(program_.tensors) - slots;
+    const int first_loop = length(program_.loops);
+    const auto tensor = [&](TensorId own) {
+      if (own == none) return none;
+      return own < slots ? current_[node.storages[own]] : first_tensor + own;
+    };
+    for (int k = slots; k < length(fragment.program.tensors); ++k) {
+      const Tensor& own = fragment.program.tensors[k];
+      program_.tensors.push_back({own.type, own.role, tensor(own.updates)});
+    }
+    for (const Loop& loop : fragment.program.loops) program_.loops.push_back({loop.extent, loop.parent == none ? none : first_loop + loop.parent});
+    for (const Statement& own : fragment.program.statements) {
+      Statement& statement = program_.statements.emplace_back(own);
+      std::ranges::transform(own.tensors, statement.tensors.begin(), tensor);
+      statement.kernel = length(program_.kernels) - 1;
+      if (own.loop != none) statement.loop += first_loop;
+    }
+    for (int slot = 0; slot < slots; ++slot) current_[node.storages[slot]] = tensor(fragment.after[slot]);
+    KernelKind& kind = program_.kernels.back().kind;
+    kind = std::max(kind, fragment.kind);
+  }
+
+  const OpGraph& graph_;
+  std::vector<TensorId> current_;
+  Memo<Fragment> fragments_;
+  Program program_;
+};
+
+}  // namespace
+
+Program lower(const OpGraph& graph) { return Lowerer(graph).run(); }
+
+bool has_lowering(std::string_view op) { return find_aten_lowering(op) != nullptr; }
+
+}  // namespace solbound

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "solbound/ir/program.h"
+
+namespace solbound {
+
+/// The operators that a framework ran, as plain data. Views are not operators: each operand is a layout on a storage.
+/// docs/architecture.md has the JSON form.
+struct OpGraph {
+  static constexpr int format_version = 1;
+
+  /// In elements. A complex tensor has a last axis for its two parts.
+  struct Layout {
+    DType dtype;
+    Shape shape;
+    Shape strides;
+    Int offset = 0;
+    bool is_complex = false;
+    bool operator==(const Layout&) const = default;
+  };
+
+  /// A layout on the storage in one of a node's slots.
+  struct Operand {
+    int slot;
+    int layout;
+    bool operator==(const Operand&) const = default;
+  };
+
+  struct Argument {
+    std::variant<std::monostate, bool, Int, double, std::string, Operand, std::vector<Argument>> value;
+  };
+
+  /// An operator with its arguments, apart from which storages it is applied to. Equal layers share one.
+  struct Signature {
+    std::string op;
+    std::map<std::string, Argument, std::less<>> arguments;
+    /// An output on a storage that holds values already is an update in place.
+    std::vector<std::optional<Operand>> outputs;
+    int slots = 0;
+  };
+
+  struct Node {
+    int signature;
+    int kernel;
+    /// False for the later steps of an operator that was recorded as several.
+    bool starts_kernel;
+    std::vector<int> storages;
+  };
+
+  struct External {
+    int storage;
+    Role role;
+    std::string name;
+  };
+
+  std::vector<Layout> layouts;
+  /// The layout of each storage, which must be dense.
+  std::vector<int> storages;
+  std::vector<External> externals;
+  std::vector<Signature> signatures;
+  std::vector<Kernel> kernels;
+  std::vector<Node> nodes;
+  /// The slot of a result is a storage.
+  std::vector<Operand> results;
+};
+
+OpGraph read_op_graph(std::string_view json_text);
+
+}  // namespace solbound
