@@ -1,0 +1,118 @@
+"""solbound on levels 1 to 3 of KernelBench (github.com/ScalingIntelligence/KernelBench).
+
+    python bench/kernelbench.py CHECKOUT coverage|timings|validate|speed
+"""
+
+import argparse
+import json
+import math
+import resource
+import runpy
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import solbound
+from solbound.batches import find_targets, run_isolated
+
+# The folders of the checkout's results/timing, by device.
+TIMINGS = {"h100-sxm": "H100_Modal", "h100-pcie": "H100_PCIe_LambdaLabs"}
+RUNS = {"eager": "baseline_time_torch.json", "compiled": "baseline_time_torch_compile_inductor_default.json"}
+
+
+def problems(checkout: Path) -> list[str]:
+    return find_targets(checkout / "KernelBench" / f"level{level}" for level in (1, 2, 3))
+
+
+def coverage(checkout: Path) -> bool:
+    clean = 0
+    for outcome in solbound.batch(problems(checkout), "h100-sxm"):
+        if isinstance(outcome, solbound.Failure) or outcome.to_dict()["coverage"]["opaque"]:
+            print(outcome, getattr(outcome, "warnings", ""))
+        else:
+            clean += 1
+    print(f"{clean} of {len(problems(checkout))} analysed with no opaque operator")
+    return clean == len(problems(checkout))
+
+
+def timings(checkout: Path) -> bool:
+    workloads = {Path(problem): solbound.load(problem) for problem in problems(checkout)}
+    margins = []
+    for device, folder in TIMINGS.items():
+        bounds = {path: workload.analyze(device).fused.seconds for path, workload in workloads.items()}
+        for run, file in RUNS.items():
+            measured = json.loads((checkout / "results" / "timing" / folder / file).read_text())
+            ratios = {path: measured[path.parent.name][path.name]["mean"] / 1e3 / bound for path, bound in bounds.items()}
+            margins += [(ratio, f"{path.name} on {device}, {run}") for path, ratio in ratios.items()]
+            means = [statistics.geometric_mean(ratio for path, ratio in ratios.items() if path.parent.name == f"level{level}") for level in (1, 2, 3)]
+            print(f"{device} {run}: measured over the fused bound, by level:", *(f"{mean:.1f}" for mean in means))
+    below = [margin for margin in margins if margin[0] < 1]
+    print(f"{len(below)} of {len(margins)} timings are below the bound", *below, sep="\n")
+    print("the closest: {:.2f} times the bound, {}".format(*min(margins)))
+    return not below
+
+
+def validate(checkout: Path) -> bool:
+    passed: Counter[str] = Counter()
+    for outcome in run_isolated(solbound.validate, problems(checkout), None, 1200):
+        if isinstance(outcome, solbound.Failure):
+            print(outcome, flush=True)
+        elif outcome.passed:
+            passed[outcome.mode] += 1
+        else:
+            print(outcome.source, outcome.mode, [check for check in outcome.checks if not check.passed][:3], flush=True)
+    print(f"{passed.total()} of {len(problems(checkout))} pass: {passed['whole']} whole, {passed['operators']} by operator")
+    return passed.total() == len(problems(checkout))
+
+
+def count_flops(checkout: Path) -> bool:
+    """The baseline: PyTorch's own counter, without weights, in one process."""
+    import torch
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.utils.flop_counter import FlopCounterMode
+
+    failed = 0
+    for problem in problems(checkout):
+        try:
+            names = runpy.run_path(problem)
+            with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+                model, inputs = names["Model"](*names["get_init_inputs"]()), names["get_inputs"]()
+                with FlopCounterMode(display=False):
+                    model(*inputs)
+        except Exception:
+            failed += 1
+    print(f"FlopCounterMode failed on {failed}", file=sys.stderr)
+    return True
+
+
+def speed(checkout: Path) -> bool:
+    def timed(*arguments: str) -> float:
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - start
+
+    ours = {workers: timed("-m", "solbound", "batch", *problems(checkout), "--hw", "h100-sxm", "--json", "--workers", str(workers)) for workers in (1, 2)}
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    baseline = timed(__file__, str(checkout), "count_flops")
+    print(f"FlopCounterMode under FakeTensorMode: {baseline:.1f} s")
+    for workers, seconds in ours.items():
+        print(f"solbound batch, {workers} at once: {seconds:.1f} s, {seconds / baseline:.2f} of the baseline")
+    print(f"the largest solbound process: {math.ceil(peak / 1e6)} MB")
+    return True
+
+
+def main() -> None:
+    tasks: dict[str, Callable[[Path], bool]] = {task.__name__: task for task in (coverage, timings, validate, speed, count_flops)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("task", choices=tasks)
+    options = parser.parse_args()
+    sys.exit(0 if tasks[options.task](options.checkout) else 1)
+
+
+if __name__ == "__main__":
+    main()

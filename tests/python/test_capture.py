@@ -1,0 +1,208 @@
+"""Ordinary model code is captured as it is, and left as it was."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import solbound
+
+
+def analyze(model, args=()):
+    return solbound.analyze(model, args, hw="h100-sxm").to_dict()
+
+
+def model_file(write, init, forward, inputs="torch.randn(4, 8)"):
+    """`forward` is on line 7."""
+    return write(
+        "model.py",
+        f"""
+        import torch, torch.nn as nn
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                {init}
+            def forward(self, x):
+                {forward}
+        def get_inputs(): return [{inputs}]
+        def get_init_inputs(): return []
+        """,
+    )
+
+
+def test_terabytes_of_weights_are_not_allocated(write):
+    target = model_file(write, "self.fc = nn.Linear(10**6, 10**6).to(torch.bfloat16).cuda(); nn.init.trunc_normal_(self.fc.weight)", "return self.fc(x)", "torch.randn(1, 10**6, device='cuda:0').bfloat16()")
+    assert analyze(target)["memory"]["weight_bytes"] == 2 * (10**12 + 10**6)
+
+
+def test_conversion_keeps_weights_tied(write):
+    init = "self.a, self.b = nn.Linear(8, 8, False), nn.Linear(8, 8, False); self.b.weight = self.a.weight; self.half().to('cuda')"
+    assert analyze(model_file(write, init, "return self.b(self.a(x.half()))"))["memory"]["weight_bytes"] == 128
+
+
+def test_deep_copies_are_separate_weights(write):
+    init = "import copy; self.a = nn.Linear(8, 8, False); self.b = copy.deepcopy(self.a)"
+    assert analyze(model_file(write, init, "return self.a(x) + self.b(x)"))["work"]["macs"] == 512
+
+
+def test_constants_keep_their_values(write):
+    init = "self.n = int(torch.linspace(0, 6, 4)[1].item()) + torch.arange(5).flip(0).tolist()[1] + int(torch.ones(2).numpy().sum())"
+    found = analyze(model_file(write, init, "return x[:, : self.n] + torch.tensor([1, 2]).max().item()"))
+    assert found["bounds"]["fused"]["bytes"] == 2 * 4 * 4 * 7
+    assert found["assumptions"] == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "macs", "mask_bytes"),
+    [
+        ("self.register_buffer('m', torch.ones(8, 8).tril())", 4 * 36, 0),
+        ("self.m = (torch.arange(8)[:, None] <= torch.arange(8)).float()", 4 * 36, 0),
+        ("self.m = nn.Parameter(torch.ones(8, 8).tril())", 4 * 64, 256),
+        ("self.register_buffer('m', torch.randn(8, 8).tril())", 4 * 64, 256),
+        ("self.register_buffer('m', torch.zeros(8, 8))", 4 * 64, 256),
+    ],
+)
+def test_only_a_stored_mask_keeps_its_definition(write, stored, macs, mask_bytes):
+    target = model_file(write, stored, "return x @ self.m")
+    found = analyze(target)
+    assert (found["work"]["macs"], found["bounds"]["fused"]["bytes"]) == (macs, 256 + mask_bytes)
+    assert found["bounds"]["unfused"]["bytes"] == 512
+    assert solbound.validate(target).passed
+
+
+def test_arguments_are_data_whatever_they_hold(write):
+    assert analyze(model_file(write, "pass", "return x @ x", "torch.zeros(8, 8).tril()"))["work"]["macs"] == 512
+
+
+@pytest.mark.parametrize(("sign", "macs"), [(1, 64), (-1, 0)])
+@pytest.mark.parametrize("branch", [lambda x: x @ x if x.sum() > 0 else -x, lambda x: torch.cond(x.sum() > 0, lambda x: x @ x, torch.neg, (x,))])
+def test_control_flow_follows_real_inputs_and_says_so(branch, sign, macs):
+    found = analyze(branch, (sign * torch.ones(4, 4),))
+    assert found["work"]["macs"] == macs
+    assert "test_capture.py:" in found["assumptions"][0]["text"]
+
+
+def test_a_shape_from_data_follows_real_inputs():
+    x = torch.tensor([[1.0, 2], [-1, 2], [3, 4]])
+    assert analyze(lambda x, w: x[x[:, 0] > 0] @ w, (x, torch.ones(2, 5)))["work"]["macs"] == 20
+
+
+def test_a_value_is_read_as_it_was_at_the_time():
+    def run(x):
+        before = x.sum()
+        x.zero_()
+        return x.new_ones(int(x.sum()) + 1, int(before))
+
+    assert analyze(run, (torch.ones(3),))["bounds"]["fused"]["written_bytes"] == 4 * (3 + 3 + 2)
+
+
+def test_data_that_is_not_at_hand_names_the_line(write):
+    target = model_file(write, "pass", "return x if x.sum() > 0 else -x", "torch.randn(10**10)")
+    with pytest.raises(solbound.InputError, match=r"model\.py:7: control flow"):
+        analyze(target)
+    with pytest.raises(solbound.InputError, match=r"test_capture\.py:\d+: .*meta device"):
+        analyze(lambda x: x.nonzero(), (torch.empty(3, device="meta"),))
+
+
+def test_kernels_know_their_module_and_line(write):
+    target = model_file(write, "self.body = nn.Sequential(nn.Linear(8, 8))", "self.body(x).square().sum().backward()")
+    products = [each for each in analyze(target)["kernels"] if each["unfused"]["macs"]]
+    assert [(each["name"], each["module"], each["source"][-10:]) for each in products] == [("addmm", "body.0", "model.py:7"), ("mm", "body.0", "model.py:7")]
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+        self.total = torch.zeros(2, 4)
+
+    def forward(self, x):
+        self.total = self.total + self.layer(x.mul_(2))
+        self.total.square().sum().backward()
+
+
+def test_the_users_model_and_inputs_are_untouched():
+    model, x = Stateful(), torch.ones(2, 4)
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    analyze(model, (x,))
+    assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
+    assert all(each.grad is None for each in model.parameters())
+    assert (x.sum(), model.total.sum()) == (8, 0)
+    assert F.scaled_dot_product_attention(x, x, x).sum() == 8
+
+
+def test_gradients_and_carried_attributes_are_results():
+    written = analyze(Stateful(), (torch.ones(2, 4),))["bounds"]["fused"]["written_bytes"]
+    assert written == 4 * (28 + 8 + 8 + 8) + 8
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimiser_step_updates_the_weights(foreach):
+    model = nn.Linear(16, 8, bias=False)
+    optimiser = torch.optim.SGD(model.parameters(), 0.1, foreach=foreach)
+
+    def step(x):
+        model(x).square().sum().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    found = analyze(step, (torch.ones(4, 16),))
+    assert (found["work"]["macs"], found["bounds"]["fused"]["bytes"], found["warnings"]) == (1024, 4 * (64 + 256), [])
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_one_answer_in_every_mode_and_on_every_device(mode, device):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, device=device).eval()
+    found = analyze(mode()(lambda x: layer(x)), (torch.ones(2, 10, 16, device=device),))
+    assert found["work"]["macs"] == 20 * (4 * 256 + 2 * 512) + 2 * 2 * 100 * 16
+    assert sum(each["name"] == "scaled_dot_product_attention" for each in found["kernels"]) == 1
+
+
+def test_compiled_and_transformed_functions():
+    x, w = torch.ones(5, 4), torch.ones(4, 3)
+    assert analyze(torch.compile(lambda x: x @ w), (x,))["work"]["macs"] == 60
+    assert analyze(torch.vmap(lambda row: row @ w), (x,))["work"]["macs"] == 60
+    assert analyze(torch.func.grad(lambda x: (x @ w).sin().sum()), (x,))["work"]["macs"] == 120
+
+
+def test_autocast_follows_cudas_policy():
+    def run(x):
+        with torch.autocast("cuda"):
+            product = x @ x
+            return product, product.softmax(-1)
+
+    assert analyze(run, (torch.ones(4, 4),))["bounds"]["fused"]["written_bytes"] == 16 * (2 + 4)
+
+
+def test_named_arguments_and_structured_results():
+    found = analyze(lambda a, b: {"sum": [a + b], "count": 2}, {"a": torch.ones(3), "b": torch.ones(3)})
+    assert found["bounds"]["fused"]["bytes"] == 36
+
+
+@pytest.mark.parametrize("has_fake", [True, False])
+def test_a_custom_operator_is_opaque_and_never_merged(has_fake):
+    @torch.library.custom_op(f"tests::mystery_{has_fake}", mutates_args=())
+    def mystery(x: torch.Tensor) -> torch.Tensor:
+        return x.cumsum(0)
+
+    if has_fake:
+        mystery.register_fake(torch.empty_like)
+    found = analyze(lambda x: mystery(x)[:1] @ x + mystery(x)[:1] @ x, (torch.ones(4, 4),))
+    [opaque] = found["coverage"]["opaque"]
+    assert (opaque["op"], opaque["calls"], found["work"]["macs"]) == (f"tests::mystery_{has_fake}", 2, 32)
+    assert "test_capture.py:" in opaque["source"]
+    assert "opaque" in found["warnings"][0]
+
+
+def test_a_custom_operator_may_write_in_place():
+    @torch.library.custom_op("tests::fill_from", mutates_args=("out",))
+    def fill_from(x: torch.Tensor, out: torch.Tensor) -> None:
+        out.copy_(x)
+
+    def run(x):
+        out = torch.empty_like(x)
+        fill_from(x, out)
+        return out
+
+    assert analyze(run, (torch.ones(10),))["bounds"]["fused"]["bytes"] == 80
