@@ -7,27 +7,19 @@ import argparse
 import itertools
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 from solbound.batches import Failure, run_isolated
-from solbound.capture.run import tensors_in
 from solbound.capture.tape import mapped
 from solbound.errors import InputError
 from solbound.targets import Invocation
 from solbound.validation.compare import check_whole, seeded
+from solbound.validation.operators import with_gradients
 
 OPERATORS = {op.full_name: op for op in op_db}
-
-
-def with_gradients(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    outputs = [each for each in tensors_in(function(*args, **kwargs)) if each.requires_grad]
-    leaves = [each for each in tensors_in((args, kwargs)) if each.requires_grad]
-    return torch.autograd.grad(outputs, leaves, [each.detach().cos() for each in outputs], allow_unused=True) if outputs else ()
 
 
 def outcome(samples: int, backward: bool, name: str) -> tuple[str, str]:
@@ -36,9 +28,10 @@ def outcome(samples: int, backward: bool, name: str) -> tuple[str, str]:
     dtype = next((each for each in (torch.float32, torch.int64, torch.complex64) if op.supports_dtype(each, "cpu")), None)
     if dtype is None or (backward and not (op.supports_autograd and dtype == torch.float32)):
         return "skipped", "no CPU samples"
+    if name.startswith("jiterator"):
+        return "skipped", "it needs a GPU"
     if "empty" in name:
         return "skipped", "its values are undefined"
-    # The wrapper of a random operator only sets the seed.
     function = partial(with_gradients, op.op) if backward else op.op
     with seeded(0):
         every = list(op.sample_inputs("cpu", dtype, requires_grad=backward))

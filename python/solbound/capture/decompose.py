@@ -10,19 +10,68 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
 from solbound.capture.schema import Operator
+from solbound.capture.tape import mapped
 
 aten = torch.ops.aten
 
 
-def find_decomposition(operator: Operator) -> Callable[..., Any] | None:
+# These treat the real and the imaginary part alike.
+_BY_PARTS = {"cat", "constant_pad_nd", "flip", "index", "index_select", "mean", "neg", "repeat", "roll", "select_backward", "slice_backward", "sum", "unfold_backward"}
+
+
+def _by_parts(overload: OpOverload, *args: Any, **kwargs: Any) -> torch.Tensor:
+    real = mapped(args, torch.Tensor, lambda each: each.real)
+    imaginary = mapped(args, torch.Tensor, lambda each: each.imag if each.is_complex() or each.is_floating_point() else each)
+    return torch.complex(overload(*real, **kwargs), overload(*imaginary, **kwargs))
+
+
+def _complex_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return torch.complex(a.real @ b.real - a.imag @ b.imag, a.real @ b.imag + a.imag @ b.real)
+
+
+def _complex_decomposition(operator: Operator, args: tuple[Any, ...], result: torch.Tensor) -> Callable[..., Any] | None:
+    if operator.name in ("zeros", "zeros_like", "new_zeros"):
+        return lambda *_args, **_kwargs: torch.view_as_complex(torch.zeros_like(torch.view_as_real(result)))
+    if operator.name in ("mm", "bmm"):
+        return _complex_product
+    pads_with_value = operator.name == "constant_pad_nd" and any(args[2:])
+    return partial(_by_parts, operator.overload) if operator.name in _BY_PARTS and not pads_with_value else None
+
+
+def _trilinear(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, *axes: Any) -> torch.Tensor:
+    """Two contractions, first with second and then with third, as PyTorch's kernel has them."""
+    rank = a.dim() + len(axes[0])
+    first, second, third, kept = ([axis for axis in range(rank) if axis not in absent] for absent in axes[:4])
+    between = [axis for axis in range(rank) if axis in first + second and axis in third + kept]
+    return torch.einsum(torch.einsum(a, first, b, second, between), between, c, third, kept)
+
+
+def _as_strided_scatter(base: torch.Tensor, source: torch.Tensor, *layout: Any) -> torch.Tensor:
+    if not base.is_contiguous() or base.storage_offset() != 0:
+        raise NotImplementedError
+    result = base.clone()
+    result.as_strided(*layout).copy_(source)
+    return result
+
+
+_OWN: dict[OpOverload, Callable[..., Any]] = {aten._trilinear.default: _trilinear, aten.as_strided_scatter.default: _as_strided_scatter}
+
+
+def find_decomposition(operator: Operator, args: tuple[Any, ...], result: Any) -> Callable[..., Any] | None:
     overload = operator.overload
+    if overload in _OWN:
+        return _OWN[overload]
+    if isinstance(result, torch.Tensor) and result.is_complex() and (found := _complex_decomposition(operator, args, result)):
+        return found
     if overload.namespace == "prims":
         return getattr(overload, "impl_aten", None)
     if overload.namespace != "aten":
         return None
     if overload in decomposition_table:
         return decomposition_table[overload]
-    if operator.has_kernel(DispatchKey.CompositeExplicitAutograd):
+    # These kernels only call other operators. Some others under the same key touch memory, which fakes do not have.
+    only_calls = operator.name.startswith("_foreach_") or (operator.name.endswith(("_copy", "_backward")) and operator.name != "_to_copy")
+    if only_calls and operator.has_kernel(DispatchKey.CompositeExplicitAutograd):
         return partial(overload._op_dk, DispatchKey.CompositeExplicitAutograd)
     return None
 

@@ -100,7 +100,7 @@ class OpGraph:
 
 def write_op_graph(earlier: list[Step], steps: list[Step], results: list[Ref], declared: list[Storage]) -> OpGraph:
     """`earlier` built the model, `steps` are its run, and `declared` storages exist even if the run leaves them alone."""
-    writers = {ref.storage: step for step in earlier for ref in instances(step.outputs, Ref)}
+    writers = {ref.storage: step for step in earlier for ref in instances([node.outputs for node in step.nodes], Ref)}
     written: set[Storage] = set()
     used = [storage for step in steps for storage in _operands(step.nodes, written)]
     used += [storage for step in steps for storage, writer in step.inputs.items() if storage in written and (writer is None or storage in writers)]

@@ -22,6 +22,7 @@ from solbound.errors import InputError
 aten = torch.ops.aten
 
 _LITERAL_LIMIT = 256
+_COUNTS_FROM_DATA = {"nonzero", "repeat_interleave", "bincount"}
 _READS_VALUES = {aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default}
 _NEEDS_VALUES = (fake_tensor.DynamicOutputShapeException, fake_tensor.DataDependentOutputException, fake_tensor.UnsupportedOperatorException)
 
@@ -69,7 +70,7 @@ class Recorder(TorchDispatchMode):
         if step.nodes:
             step.outputs = self.tape.refs(flat_outputs(result))
             step.outputs += [ref for node in step.nodes for ref in node.outputs if ref is not None and ref.storage in inputs and ref not in step.outputs]
-            for ref in instances(step.outputs, Ref):
+            for ref in instances([node.outputs for node in step.nodes], Ref):
                 ref.storage.writer = step
             self.tape.steps.append(step)
         return result
@@ -157,7 +158,7 @@ class Recorder(TorchDispatchMode):
             return result
         outputs += [each for each in mutated if not any(each is output for output in outputs)]
         arguments = {name: value for name, value in arguments.items() if name not in operator.ignored}
-        if operator.overload is aten.nonzero.default:
+        if operator.name in _COUNTS_FROM_DATA:
             arguments["count"] = result.shape[0]
         op = _core_name(operator.name, list(instances(arguments, torch.Tensor)), outputs)
         if _core.has_lowering(op) or not self._decomposed(operator, args, kwargs, result):
@@ -166,7 +167,7 @@ class Recorder(TorchDispatchMode):
 
     def _decomposed(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> bool:
         """Records PyTorch's own decomposition, if there is one and all of its parts have lowerings."""
-        decomposition = find_decomposition(operator)
+        decomposition = find_decomposition(operator, args, result)
         is_repeatable = self.is_fake or not (operator.written or operator.is_random)
         if decomposition is None or operator.overload in self._decomposing or not is_repeatable:
             return False

@@ -40,6 +40,10 @@ def is_data(storage: Storage, writer: Step | None) -> bool:
     return writer is None or storage.is_argument or storage.is_parameter
 
 
+def _not_replayable(step: Step) -> InputError:
+    return InputError(_NOT_AT_HAND.format(f"they come from inside {step.name}, which a capture cannot run."))
+
+
 class Replay:
     """To be used with the capture's modes switched off."""
 
@@ -65,6 +69,8 @@ class Replay:
         return mapped(value, Ref, lambda ref: ref.layout.on(self._memory(ref.storage, ref.storage.writer))), depends
 
     def _memory(self, storage: Storage, writer: Step | None) -> torch.UntypedStorage:
+        if writer is not None and storage not in self._written[writer]:
+            raise _not_replayable(writer)
         if writer is not None:
             return self._written[writer][storage]
         if storage.real is None:
@@ -73,7 +79,7 @@ class Replay:
 
     def _run(self, step: Step) -> None:
         if step.function is None:
-            raise InputError(_NOT_AT_HAND.format(f"they come from {step.name}, which cannot be run during a capture."))
+            raise _not_replayable(step)
         outputs = [ref for ref in step.outputs if ref is not None]
         memory = {storage: self._memory(storage, writer) for storage, writer in step.inputs.items()}
         written = {ref.storage: memory[ref.storage].clone() for ref in outputs if ref.storage in memory}

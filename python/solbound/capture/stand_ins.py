@@ -48,7 +48,7 @@ class StandIns:
         self._tape.bind(stand_in, ref.storage)
         if tensor.is_conj():
             return stand_in.conj()
-        stand_in.requires_grad_(tensor.requires_grad)
+        stand_in.requires_grad = tensor.requires_grad
         if tensor.is_leaf and tensor.grad is not None:
             stand_in.grad = self.of(tensor.grad)
         return stand_in

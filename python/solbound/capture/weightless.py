@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -51,13 +51,17 @@ def _take_data(tensor: torch.Tensor, source: torch.Tensor) -> None:
     tensor.data = source
 
 
+def without_fake_tensor_log() -> AbstractContextManager[object]:
+    """Fake tensors log a traceback for each error that they raise."""
+    return patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True)
+
+
 @contextmanager
 def weightless(recorder: Recorder) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(patch.object(torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal))
         stack.enter_context(patch.object(torch.utils, "swap_tensors", _take_data))
-        # It logs a traceback for each error that it raises.
-        stack.enter_context(patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True))
+        stack.enter_context(without_fake_tensor_log())
         stack.enter_context(recorder.stand_ins.mode)
         stack.enter_context(_Weightless(recorder))
         yield

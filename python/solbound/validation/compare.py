@@ -23,6 +23,8 @@ from solbound.validation.result import Check
 Values = NDArray[np.float64]
 _TOLERANCES = {8: 1e-7, 4: 1e-3, 2: 5e-2, 1: 0.25}
 """By the bytes of the narrowest floating type in the program."""
+_NOISE = 1e-3
+"""A tensor below this share of the largest, such as a gradient that cancels, is held to that size's tolerance."""
 _CHUNK = 2**20
 
 
@@ -34,7 +36,9 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def _values(tensor: torch.Tensor) -> Values:
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    tensor = tensor.detach().cpu()
+    # A conjugate view is only a flag on the same memory, and the memory is what the IR computes.
+    tensor = tensor.conj() if tensor.is_conj() else tensor
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     return tensor.to(torch.float64, memory_format=torch.contiguous_format, copy=True).numpy()
 
@@ -64,16 +68,23 @@ class _Draws(TorchDispatchMode):
         return result
 
 
-def compare(name: str, got: Values, expected: torch.Tensor, tolerance: float) -> Check:
+def _root_mean_square(values: Values) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.linalg.norm(finite) / np.sqrt(max(finite.size, 1)))
+
+
+def _is_exact(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
+
+
+def compare(name: str, got: Values, expected: torch.Tensor, tolerance: float, least_scale: float) -> Check:
     wanted = _values(expected)
     if got.size != wanted.size:
         return Check(name, False, f"the IR gives {got.size} elements, the source {wanted.size}")
     flat = wanted.reshape(-1)
-    is_exact = not (expected.is_floating_point() or expected.is_complex())
-    finite = flat[np.isfinite(flat)]
     if flat.size > 1 and np.isnan(flat).all():
         return Check(name, False, "the source gives only NaN, which checks nothing")
-    scale = float(np.linalg.norm(finite) / np.sqrt(max(finite.size, 1))) or 1e-3
+    scale = max(_root_mean_square(flat), least_scale) or _NOISE
     worst, place = 0.0, 0
     for start in range(0, flat.size, _CHUNK):
         ours, theirs = got[start : start + _CHUNK], flat[start : start + _CHUNK]
@@ -82,7 +93,7 @@ def compare(name: str, got: Values, expected: torch.Tensor, tolerance: float) ->
         errors[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
         if errors.max() > worst:
             worst, place = float(errors.max()), start + int(errors.argmax())
-    if worst <= (0 if is_exact else tolerance):
+    if worst <= (0 if _is_exact(expected) else tolerance):
         return Check(name, True, f"{flat.size} elements agree", worst)
     position = [int(each) for each in np.unravel_index(place, wanted.shape)]
     return Check(name, False, f"at {position} the IR gives {got[place]:.7g}, the source {flat[place]:.7g}", worst)
@@ -113,8 +124,7 @@ def check_whole(build: Callable[[], Invocation]) -> list[Check]:
         results, states = program.execute(feeds | dict(zip(drawn, draws.values, strict=True)))
     except InputError as error:
         return [Check("execution", False, str(error))]
-    tolerance = _tolerance(captured)
-    checks = [compare(name, got, tensor, tolerance) for (name, tensor), got in zip(expected, results, strict=False)]
-    for number, got in states.items():
-        checks.append(compare(f"{externals[number].name or 'a tensor'} after the run", got, _contents(externals[number]), tolerance))
-    return checks
+    pairs = [(name, got, tensor) for (name, tensor), got in zip(expected, results, strict=False)]
+    pairs += [(f"{externals[number].name or 'a tensor'} after the run", got, _contents(externals[number])) for number, got in states.items()]
+    largest = max((_root_mean_square(_values(tensor)) for _, _, tensor in pairs if not _is_exact(tensor)), default=0)
+    return [compare(name, got, tensor, _tolerance(captured), _NOISE * largest) for name, got, tensor in pairs]

@@ -1,12 +1,14 @@
 """Checks each distinct operator of a capture by itself, at reduced sizes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 
+from solbound.capture.run import tensors_in
 from solbound.capture.tape import Ref, Step, instances, mapped
 from solbound.capture.whole import WITH_OWN_BACKWARD
 from solbound.errors import InputError
@@ -45,20 +47,22 @@ def _runs_cleanly(overload: OpOverload, arguments: Arguments) -> bool:
     return not any(each.isnan().any() for each in instances(result, torch.Tensor))
 
 
-def _invocation(overload: OpOverload, arguments: Arguments, with_gradients: bool) -> Invocation:
-    if not with_gradients:
+def with_gradients(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A call's outputs, and the gradients of its operands for output gradients that differ by element."""
+    outputs = [each for each in tensors_in(function(*args, **kwargs)) if each.requires_grad]
+    seeds = [torch.arange(1, each.numel() + 1).cos().reshape(each.shape).to(each.dtype) for each in outputs]
+    leaves = [each for each in tensors_in((args, kwargs)) if each.requires_grad]
+    return outputs, torch.autograd.grad(outputs, leaves, seeds, allow_unused=True) if outputs else ()
+
+
+def _invocation(overload: OpOverload, arguments: Arguments, is_differentiated: bool) -> Invocation:
+    if not is_differentiated:
         return Invocation(overload, (), arguments)
     arguments = mapped(arguments, torch.Tensor, lambda each: each.clone().requires_grad_(each.is_floating_point()))
-    leaves = [each for each in instances(arguments, torch.Tensor) if each.requires_grad]
-
-    def forward_and_backward(**given: Any) -> Any:
-        outputs = list(instances(overload(**given), torch.Tensor))
-        return outputs, torch.autograd.grad(outputs, leaves, [each.detach().cos() for each in outputs])
-
-    return Invocation(forward_and_backward, (), arguments)
+    return Invocation(partial(with_gradients, overload), (), arguments)
 
 
-def _check(step: Step, overload: OpOverload, with_gradients: bool) -> Check:
+def _check(step: Step, overload: OpOverload, is_differentiated: bool) -> Check:
     name = f"{step.name} at {step.site.source}" if step.site.source else step.name
     for form in reversed(shrink(overload, step.args, step.kwargs)):
         shapes = [list(ref.layout.shape) for ref in instances(form, Ref)]
@@ -67,9 +71,9 @@ def _check(step: Step, overload: OpOverload, with_gradients: bool) -> Check:
         arguments = next((each for each in _fillings(form) if _runs_cleanly(overload, each)), None)
         if arguments is None:
             continue
-        invocation = _invocation(overload, arguments, with_gradients)
+        invocation = _invocation(overload, arguments, is_differentiated)
         try:
-            checks = check_whole(lambda invocation=invocation: invocation)  # type: ignore[misc]
+            checks = check_whole(partial(Invocation, *invocation))
         except InputError as error:
             return Check(name, False, str(error))
         worst = max(checks, key=lambda check: (not check.passed, check.error))

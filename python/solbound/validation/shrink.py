@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from solbound.capture.schema import describe
 from solbound.capture.tape import Layout, Ref, instances, mapped
+from solbound.capture.weightless import without_fake_tensor_log
 
 _ELEMENTS = 2**16
 _FLOPS = 2e7
@@ -41,7 +42,7 @@ def _resized(arguments: Arguments, sizes: dict[int, int]) -> Arguments:
 def _excess(overload: OpOverload, arguments: Arguments) -> float:
     """How many times too big the call is. Infinite if PyTorch refuses it."""
     try:
-        with FakeTensorMode(), FlopCounterMode(display=False) as counter, torch.no_grad():
+        with without_fake_tensor_log(), FakeTensorMode(), FlopCounterMode(display=False) as counter, torch.no_grad():
             made = mapped(arguments, Ref, lambda ref: allocate(ref.layout).expand(ref.layout.shape))
             sizes = [each.numel() for each in instances((made, overload(**made)), torch.Tensor)]
     except Exception:

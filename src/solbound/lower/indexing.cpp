@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "solbound/lower/operators.h"
 
@@ -54,6 +55,31 @@ void scatter(Emitter& out, const View& target, const Shape& shape, const Locator
     axes.add(is_apart ? AxisKind::Parallel : AxisKind::Reduce, shape[k]);
   }
   out.write(axes, written, combine, value(point));
+}
+
+View tally(Emitter& out, const View& indices, Int bins, const View& weights) {
+  View totals = out.declare({bins}, weights ? weights.dtype : DType::I64);
+  scatter(out, totals, indices.shape, [&](const Indices& p) { return Position{indices(p)}; }, Combine::Sum, [&](const Indices& p) { return weights.broadcast_or(p, 1); });
+  return totals;
+}
+
+View marks_up_to(Emitter& out, const View& marks, Int count) {
+  return scan(out, {count}, 0, Combine::Sum, DType::I64, tally(out, marks, count + 1));
+}
+
+// Bisection, a bit of the answer at a time.
+View search_sorted(Emitter& out, const View& sorted, const View& values, bool or_equal) {
+  const Int extent = sorted.extent(-1);
+  const View table = out.whole(sorted);
+  View found = out.define(values.shape, DType::I64, [](const Indices&) { return 0; });
+  for (auto step = static_cast<Int>(std::bit_floor(static_cast<std::uint64_t>(extent))); step > 0; step /= 2) {
+    found = out.define(values.shape, DType::I64, [&](const Indices& p) {
+      const Scalar trial = call(Op::Min, found(p) + real(step), real(extent));
+      const Scalar probe = element(table, join(position(part(p, 0, sorted.rank() - 1)), {trial - 1}));
+      return select(or_equal ? less(values(p), probe) : at_most(values(p), probe), found(p), trial);
+    });
+  }
+  return found;
 }
 
 View concatenate(Emitter& out, const Views& parts, int axis, DType dtype) {

@@ -159,6 +159,12 @@ using Locator = std::function<Position(const Indices&)>;
 View gather(Emitter& out, const View& source, const Shape& shape, const Locator& locate);
 /// Writes `value` for each point of `shape` into `target`.
 void scatter(Emitter& out, const View& target, const Shape& shape, const Locator& locate, Combine combine, const Body& value);
+/// How often each of `bins` values occurs in `indices`, or with `weights` the sum of theirs.
+View tally(Emitter& out, const View& indices, Int bins, const View& weights = {});
+/// For each position below `count`, how many of the `marks` are at or before it.
+View marks_up_to(Emitter& out, const View& marks, Int count);
+/// For each value, how many elements of its row of `sorted` are less, or with `or_equal` not greater.
+View search_sorted(Emitter& out, const View& sorted, const View& values, bool or_equal);
 View concatenate(Emitter& out, const Views& parts, int axis, DType dtype);
 /// The `count` first values and their positions.
 Views sort(Emitter& out, const View& input, int axis, Int count, bool descending);

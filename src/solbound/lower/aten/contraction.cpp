@@ -43,6 +43,10 @@ View solved(Call call, const View& matrix, const View& right) {
 
 View transposed(const View& matrix) { return matrix.moved(matrix.rank() - 1, matrix.rank() - 2); }
 
+View solved_from_side(Call call, const View& matrix, const View& right) {
+  return call.flag("left") ? solved(call, matrix, right) : transposed(solved(call, transposed(matrix), transposed(right)));
+}
+
 /// LAPACK's status for each matrix.
 View successes(Call call, const View& matrix) {
   return call.out.define(part(matrix.shape, 0, matrix.rank() - 2), DType::I32, [](const Indices&) { return 0; });
@@ -60,6 +64,14 @@ void add_factorisations(Table& table) {
     const View unit = call.out.define(part(matrix.shape, matrix.rank() - 2), matrix.dtype, [](const Indices& p) { return equal(Scalar(p[0]), Scalar(p[1])); });
     return Views{solved(call, matrix, unit), successes(call, matrix)};
   });
+  table.add_single("linalg_solve_triangular", [](Call call) {
+    const View given = call.tensor("self");
+    const View matrix = call.out.define(given.shape, given.dtype, [&](const Indices& p) {
+      const Scalar above((p.back() - p[p.size() - 2]) * (call.flag("upper") ? 1 : -1));
+      return select(less(0, above), given(p), select(less(above, 0), 0, call.flag("unitriangular") ? 1 : given(p)));
+    });
+    return solved_from_side(call, matrix, call.tensor("B"));
+  });
   table.add("_linalg_solve_ex", [](Call call) {
     const View matrix = call.tensor("A");
     const View right = call.tensor("B");
@@ -68,7 +80,7 @@ void add_factorisations(Table& table) {
       solution = solved(call, matrix, right.reshaped(join(right.shape, {1})));
       solution = solution.selected(solution.rank() - 1, 0);
     } else {
-      solution = call.flag("left") ? solved(call, matrix, right) : transposed(solved(call, transposed(matrix), transposed(right)));
+      solution = solved_from_side(call, matrix, right);
     }
     return Views{solution, {}, {}, successes(call, matrix)};
   });

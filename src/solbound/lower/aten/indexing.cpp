@@ -68,8 +68,9 @@ Combine combine_named(const std::string& name) {
 View scattered(Call call, Selector selector, const std::string& reduction) {
   const Shape shape = call.tensor("self").shape;
   const Combine combine = combine_named(reduction);
+  const auto [points, locate] = selector(call, call.tensor("self").padded_to(1));
+  if (volume(points) == 0) return call.tensor("self");
   View target = call.destination("self").padded_to(1);
-  const auto [points, locate] = selector(call, target);
   const auto name = call.either({"src", "source", "value"});
   const bool drops_self = call.has("include_self") && !call.flag("include_self");
   if (drops_self) {
@@ -104,11 +105,7 @@ View embedding_gradient(Call call) {
   const View indices = call.tensor("indices");
   const Locator locate = embedding_rows(indices);
   const Int rows = call.integer("num_weights");
-  View hits;
-  if (call.flag("scale_grad_by_freq")) {
-    hits = call.out.declare({rows}, DType::I64);
-    scatter(call.out, hits, indices.shape, [&](const Indices& p) { return Position{indices(p)}; }, Combine::Sum, [](const Indices&) { return 1; });
-  }
+  const View hits = call.flag("scale_grad_by_freq") ? tally(call.out, indices, rows) : View{};
   View table = call.out.declare({rows, gradient.shape.back()}, gradient.dtype);
   scatter(call.out, table, gradient.shape, locate, Combine::Sum, [&](const Indices& p) {
     const Scalar row = locate(p)[0];
@@ -126,10 +123,7 @@ View embedding_bag(Call call) {
   const View offsets = call.tensor("offsets");
   const Int items = indices.shape[0];
   const Int bags = offsets.shape[0] - Int{call.flag("include_last_offset")};
-  // The number of offsets up to an item is one more than its bag's.
-  const View starts = call.out.declare({items + 1}, DType::I64);
-  scatter(call.out, starts, {bags}, [&](const Indices& p) { return Position{offsets(p)}; }, Combine::Sum, [](const Indices&) { return 1; });
-  const View begun = scan(call.out, {items}, 0, Combine::Sum, DType::I64, starts);
+  const View begun = marks_up_to(call.out, offsets.sliced(0, 0, bags), items);
   const Locator bag = [&](const Indices& p) { return with(position(p), 0, begun({p[0]}) - 1); };
   const auto is_padding = [&](const Indices& p) { return equal(indices({p[0]}), call.number("padding_idx")); };
 
@@ -178,7 +172,22 @@ void add_indexing(Table& table) {
   table.add_single("embedding_dense_backward", embedding_gradient);
   table.add_single("_embedding_bag _embedding_bag_forward_only", embedding_bag);
   table.add_single("masked_scatter", masked_scatter);
-  // How many there are is not in the operands' shapes, so the capture states it.
+  table.add_single("take", [](Call call) {
+    const View source = call.tensor("self");
+    const View index = call.tensor("index");
+    return gather(call.out, source.reshaped({volume(source.shape)}), index.shape, [&](const Indices& p) { return Position{wrapped(index(p), volume(source.shape))}; });
+  });
+  table.add_single("bucketize searchsorted", [](Call call) {
+    if (call.has("sorter")) throw Unsupported("a sorter");
+    const View values = call.is_tensor("self") ? call.tensor("self") : call.out.define({}, DType::F64, [&](const Indices&) { return call.number("self"); });
+    return search_sorted(call.out, call.tensor(call.either({"boundaries", "sorted_sequence"})), values, call.flag("right") || call.word("side") == "right");
+  });
+  // For these three the result's length is not in the operands' shapes, so the capture states it.
+  table.add_single("bincount", [](Call call) { return tally(call.out, call.tensor("self"), call.integer("count"), call.optional_tensor("weights")); });
+  table.add_single("repeat_interleave", [](Call call) {
+    const View repeats = call.tensor("repeats");
+    return marks_up_to(call.out, scan(call.out, repeats.shape, 0, Combine::Sum, DType::I64, repeats), call.integer("count"));
+  });
   table.add_single("nonzero", [](Call call) {
     const View input = call.tensor("self");
     View points = call.out.declare({call.integer("count"), input.rank()}, DType::I64);

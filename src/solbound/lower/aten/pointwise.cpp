@@ -15,7 +15,7 @@ class Point {
   Scalar rounded(std::string_view name) const { return args.is_tensor(name) || !is_float(common_) ? (*this)(name) : stored_as(common_, args.number(name)); }
   Scalar x() const { return rounded(args.either({"self", "input"})); }
   Scalar y() const { return rounded("other"); }
-  Scalar gradient() const { return (*this)(args.either({"grad_output", "grad"})); }
+  Scalar gradient() const { return (*this)(args.either({"grad_output", "grad_out", "grad"})); }
 
   Call args;
 
@@ -60,6 +60,8 @@ void add_functions(Table& table) {
     return call(Op::Round, a.x() * scale) / scale;
   });
   add(table, "reciprocal", Yields::Float, [](At a) { return 1 / a.x(); });
+  add(table, "angle", Yields::Float, [](At a) { return select(less(a.x(), 0), std::numbers::pi, 0); });
+  add(table, "special_ndtri", Yields::Float, [](At a) { return std::numbers::sqrt2 * call(Op::Erfinv, 2 * a.x() - 1); });
   add(table, "atan2", Yields::Float, [](At a) { return call(Op::Atan2, a.x(), a.y()); });
   add(table, "copysign", Yields::Float, [](At a) { return call(Op::CopySign, a.x(), a.y()); });
   add(table, "hypot", Yields::Float, [](At a) { return call(Op::Sqrt, a.x() * a.x() + a.y() * a.y()); });
@@ -128,6 +130,7 @@ void add_activations(Table& table) {
   add(table, "gelu", Yields::Self, [](At a) { return a.x() * (a.args.word("approximate") == "tanh" ? 0.5 * (1 + gelu_tanh(a.x())) : normal_cdf(a.x())); });
 
   add(table, "threshold_backward", Yields::Promoted, [](At a) { return select(at_most(a.x(), a.rounded("threshold")), 0, a.gradient()); });
+  add(table, "softshrink_backward hardshrink_backward", Yields::Self, [](At a) { return select(at_most(call(Op::Abs, a.x()), a.rounded("lambd")), 0, a.gradient()); });
   add(table, "sigmoid_backward", Yields::Promoted, [](At a) { return a.gradient() * a("output") * (1 - a("output")); });
   add(table, "tanh_backward", Yields::Promoted, [](At a) { return a.gradient() * (1 - a("output") * a("output")); });
   add(table, "silu_backward", Yields::Promoted, [](At a) { return a.gradient() * sigmoid(a.x()) * (1 + a.x() * (1 - sigmoid(a.x()))); });

@@ -1,0 +1,47 @@
+#include <gtest/gtest.h>
+
+#include "expect_error.h"
+#include "solbound/einsum/workload.h"
+#include "solbound/exec/execute.h"
+#include "solbound/lower/lower.h"
+
+namespace solbound::testing {
+namespace {
+
+/// x @ x.T for a 2 by 3 input, with one part of the text exchanged.
+Program gram(const std::string& old_text = "", const std::string& new_text = "") {
+  std::string json = R"({"version": 1,
+    "layouts": [{"dtype": "f32", "shape": [2, 3]}, {"dtype": "f32", "shape": [3, 2], "strides": [1, 3]}, {"dtype": "f32", "shape": [2, 2]}],
+    "storages": [0, 2], "externals": [{"storage": 0, "role": "input", "name": "x"}],
+    "signatures": [{"op": "mm", "args": {"self": {"slot": 0, "layout": 0}, "mat2": {"slot": 0, "layout": 1}}, "outputs": [{"slot": 1, "layout": 2}]}],
+    "kernels": [{"name": "mm", "source": "model.py:3"}], "nodes": [[0, 0, 1, 0, 1]], "results": [[1, 2]]})";
+  return lower(read_op_graph(json.replace(json.find(old_text), old_text.size(), new_text)));
+}
+
+TEST(OpGraph, LowersAndRuns) { EXPECT_EQ(execute(gram(), {{0, {1, 2, 3, 4, 5, 6}}}).results[0], (Values{14, 32, 32, 77})); }
+
+TEST(OpGraph, AnUnknownOperatorIsOpaque) {
+  const Program program = gram(R"("op": "mm")", R"("op": "mine::mystery")");
+  const Workload workload(program);
+  ASSERT_EQ(length(workload.opaque()), 1);
+  EXPECT_EQ(workload.opaque()[0].site.source, "model.py:3");
+  EXPECT_EQ(workload.graph().cost.bytes().value, 40);
+  expect_error([&] { execute(program, {{0, Values(6)}}); }, "'mine::mystery' is opaque");
+}
+
+TEST(OpGraph, CapturedShapesCheckTheInferredOnes) { EXPECT_THROW(gram("[2, 2]", "[2, 5]"), InternalError); }
+
+TEST(OpGraph, MalformedGraphsAreRefused) {
+  expect_error([] { gram("}]", ""); }, "malformed");
+  expect_error([] { gram("1, 0, 1]]", "1, 0, 7]]"); }, "refers to storage 7");
+  expect_error([] { gram("[1, 3]", "[1, 4]"); }, "mm at model.py:3: a view of shape [3, 2] reaches outside");
+  expect_error([] { gram(R"("layout": 1})", R"("layout": 0})"); }, "[2, 3] and [2, 3] cannot be multiplied");
+}
+
+TEST(Execute, MissingOrMisshapenValuesAreRefused) {
+  expect_error([] { execute(gram(), {}); }, "no values are given for 'x'");
+  expect_error([] { execute(gram(), {{0, {1, 2}}}); }, "has 6 elements, but 2 are given");
+}
+
+}  // namespace
+}  // namespace solbound::testing
