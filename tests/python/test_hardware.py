@@ -1,0 +1,101 @@
+import json
+
+import pytest
+import torch
+
+import solbound
+
+CHIP = """
+    name = "chip"
+    cores = 4
+    [memory]
+    bandwidth = "100 GB/s"
+    capacity = "8 GiB"
+    [peak.matrix]
+    bf16 = "10 TFLOP/s"
+    [on_chip]
+    l2 = "1 MiB"
+    shared = { value = "256 KiB", per_core = true }
+"""
+
+
+def product(hw, dtype=torch.bfloat16):
+    x = torch.empty(4096, 4096, dtype=dtype, device="meta")
+    return solbound.analyze(torch.mm, (x, x), hw=hw)
+
+
+def test_every_catalog_figure_has_a_source_or_is_marked():
+    devices = [device.to_dict() for device in solbound.list_devices()]
+    assert len(devices) == 28
+    for figure in (figure for device in devices for figure in device["figures"].values()):
+        assert figure["evidence"] in ("vendor", "device", "secondary", "derived", "measured", "unsourced")
+        assert figure["source"].startswith("http") or figure["weak"]
+
+
+def test_every_device_bounds_a_product_near_its_peak():
+    for device in solbound.list_devices():
+        fastest = max(figure["value"] for key, figure in device.to_dict()["figures"].items() if key.startswith("peak") and key.endswith("16"))
+        assert 1 <= product(device, torch.float16).fused.compute_seconds * fastest / (2 * 4096**3) * 1.000001 < 4
+
+
+@pytest.mark.parametrize("name", ["H100_SXM", "h100 sxm", "H100SXM", "NVIDIA H100 SXM"])
+def test_names_match_in_any_case_and_with_any_separator(name):
+    assert solbound.load_device(name).name == "h100-sxm"
+
+
+@pytest.mark.parametrize(("name", "hint"), [("h100", "'h100-pcie' or 'h100-sxm'"), ("RTX4009", "'rtx-4090'"), ("abacus", "hw list"), ("", "hw list")])
+def test_an_unknown_name_is_an_error_with_a_hint(name, hint):
+    with pytest.raises(solbound.InputError, match=hint):
+        solbound.load_device(name)
+
+
+def test_list_and_show(run):
+    assert "jetson-thor" in run("hw", "list").stdout
+    assert "unsourced, weak" in run("hw", "show", "l40s").stdout
+    assert json.loads(run("hw", "show", "h100-sxm", "--json").stdout)["on_chip_bytes"] == 50 * 2**20 + 132 * (256 + 228) * 1024
+
+
+@pytest.mark.parametrize("saved", [{"encoding": "utf-8"}, {"encoding": "utf-8-sig", "newline": "\r\n"}])
+def test_a_users_file(tmp_path, saved):
+    path = tmp_path / "chip.toml"
+    path.write_text(CHIP, **saved)
+    assert product(path).fused.seconds == pytest.approx(2 * 4096**3 / 1e13)
+    assert solbound.load_device(path).to_dict()["on_chip_bytes"] == 2**21
+
+
+def test_a_file_may_change_a_catalog_device(write):
+    report = product(write("slow.toml", 'base = "H100 SXM"\nmemory.bandwidth = "1 GB/s"'))
+    assert report.fused.memory_seconds == pytest.approx(4 * 4096**2 / 1e9)
+    assert report.fused.compute_seconds == product("h100-sxm").fused.compute_seconds
+    assert report.to_dict()["hardware"]["name"] == "slow"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("bandwidth", "bandwith", "unknown key 'memory.bandwith'; did you mean 'memory.bandwidth'"),
+        ("[memory]", "[memroy]", "did you mean 'memory'"),
+        ("bf16", "bfloat16", "unknown key 'peak.matrix.bfloat16'"),
+        ("per_core", "percore", "did you mean 'on_chip.shared.per_core'"),
+        ('"100 GB/s"', '"0 GB/s"', "memory.bandwidth: '0 GB/s' must be"),
+        ('"100 GB/s"', "0", "greater than zero"),
+        ('"100 GB/s"', "100", "needs a unit"),
+        ('"100 GB/s"', "nan", "finite"),
+        ('"100 GB/s"', "true", "must be text"),
+        ('"100 GB/s"', "100 GB/s", "line 4"),
+        ('bandwidth = "100 GB/s"', "", "memory.bandwidth is missing"),
+        ('bf16 = "10 TFLOP/s"', "", "no peak"),
+        ("cores = 4", "", "must give 'cores'"),
+        ("cores = 4", "version = 2", "upgrade"),
+    ],
+)
+def test_a_bad_file_gets_one_message(run, write, old, new, message):
+    done = run("hw", "show", write("chip.toml", CHIP.replace(old, new)))
+    assert done.returncode == 2
+    assert "chip.toml: " in done.stderr
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(("hw", "said"), [("v100", "next wider type"), ("rtx-5090", "above its rated"), ("a10g", "weakly sourced")])
+def test_the_report_says_what_is_doubtful_about_a_peak(hw, said):
+    assert any(said in each["text"] for each in product(hw).to_dict()["assumptions"])
