@@ -1,6 +1,6 @@
 """solbound on levels 1 to 3 of KernelBench (github.com/ScalingIntelligence/KernelBench).
 
-    python bench/kernelbench.py CHECKOUT coverage|timings|validate|speed
+python bench/kernelbench.py CHECKOUT coverage|timings|validate|speed
 """
 
 import argparse
@@ -46,9 +46,16 @@ def timings(checkout: Path) -> bool:
         bounds = {path: workload.analyze(device).fused.seconds for path, workload in workloads.items()}
         for run, file in RUNS.items():
             measured = json.loads((checkout / "results" / "timing" / folder / file).read_text())
-            ratios = {path: measured[path.parent.name][path.name]["mean"] / 1e3 / bound for path, bound in bounds.items()}
+            ratios = {
+                path: measured[path.parent.name][path.name]["mean"] / 1e3 / bound for path, bound in bounds.items()
+            }
             margins += [(ratio, f"{path.name} on {device}, {run}") for path, ratio in ratios.items()]
-            means = [statistics.geometric_mean(ratio for path, ratio in ratios.items() if path.parent.name == f"level{level}") for level in (1, 2, 3)]
+            means = [
+                statistics.geometric_mean(
+                    ratio for path, ratio in ratios.items() if path.parent.name == f"level{level}"
+                )
+                for level in (1, 2, 3)
+            ]
             print(f"{device} {run}: measured over the fused bound, by level:", *(f"{mean:.1f}" for mean in means))
     below = [margin for margin in margins if margin[0] < 1]
     print(f"{len(below)} of {len(margins)} timings are below the bound", *below, sep="\n")
@@ -65,7 +72,7 @@ def validate(checkout: Path) -> bool:
             passed[outcome.mode] += 1
         else:
             print(outcome.source, outcome.mode, [check for check in outcome.checks if not check.passed][:3], flush=True)
-    print(f"{passed.total()} of {len(problems(checkout))} pass: {passed['whole']} whole, {passed['operators']} by operator")
+    print(f"{passed.total()} of {len(problems(checkout))} pass:", dict(passed))
     return passed.total() == len(problems(checkout))
 
 
@@ -95,7 +102,12 @@ def speed(checkout: Path) -> bool:
         subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - start
 
-    ours = {workers: timed("-m", "solbound", "batch", *problems(checkout), "--hw", "h100-sxm", "--json", "--workers", str(workers)) for workers in (1, 2)}
+    ours = {
+        workers: timed(
+            "-m", "solbound", "batch", *problems(checkout), "--hw", "h100-sxm", "--json", "--workers", str(workers)
+        )
+        for workers in (1, 2)
+    }
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     baseline = timed(__file__, str(checkout), "count_flops")
     print(f"FlopCounterMode under FakeTensorMode: {baseline:.1f} s")
@@ -106,7 +118,9 @@ def speed(checkout: Path) -> bool:
 
 
 def main() -> None:
-    tasks: dict[str, Callable[[Path], bool]] = {task.__name__: task for task in (coverage, timings, validate, speed, count_flops)}
+    tasks: dict[str, Callable[[Path], bool]] = {
+        task.__name__: task for task in (coverage, timings, validate, speed, count_flops)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("task", choices=tasks)

@@ -1,6 +1,6 @@
 """The share of PyTorch's own OpInfo operators whose Loop IR agrees with PyTorch on every sample.
 
-    python bench/opinfo.py [--backward] [--samples N] [NAME...]
+python bench/opinfo.py [--backward] [--samples N] [NAME...]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from solbound.batches import Failure, run_isolated
 from solbound.capture.tape import mapped
 from solbound.errors import InputError
 from solbound.targets import Invocation
-from solbound.validation.compare import check_whole, seeded
+from solbound.validation.whole import check_whole, seeded
 from solbound.validation.operators import with_gradients
 
 OPERATORS = {op.full_name: op for op in op_db}
@@ -25,7 +25,9 @@ OPERATORS = {op.full_name: op for op in op_db}
 def outcome(samples: int, backward: bool, name: str) -> tuple[str, str]:
     """One of passed, opaque, refused (a clear error), wrong and skipped, with the first sample that shows it."""
     op = OPERATORS[name]
-    dtype = next((each for each in (torch.float32, torch.int64, torch.complex64) if op.supports_dtype(each, "cpu")), None)
+    dtype = next(
+        (each for each in (torch.float32, torch.int64, torch.complex64) if op.supports_dtype(each, "cpu")), None
+    )
     if dtype is None or (backward and not (op.supports_autograd and dtype == torch.float32)):
         return "skipped", "no CPU samples"
     if name.startswith("jiterator"):
@@ -36,14 +38,21 @@ def outcome(samples: int, backward: bool, name: str) -> tuple[str, str]:
     with seeded(0):
         every = list(op.sample_inputs("cpu", dtype, requires_grad=backward))
         for sample in itertools.islice(every, 0, None, max(len(every) // samples, 1)):
-            args, kwargs = mapped(((sample.input, *sample.args), sample.kwargs), torch.Tensor, lambda each: each.detach().requires_grad_(each.requires_grad))
+            args, kwargs = mapped(
+                ((sample.input, *sample.args), sample.kwargs),
+                torch.Tensor,
+                lambda each: each.detach().requires_grad_(each.requires_grad),
+            )
             try:
                 checks = check_whole(partial(Invocation, function, args, kwargs))
             except InputError as error:
                 return "refused", str(error)
             for check in checks:
-                if not check.passed and "only NaN" not in check.detail:
-                    return "opaque" if "opaque" in check.detail else "wrong", f"{check.name}: {check.detail} on {sample.summary()}"
+                if not (check.passed or check.is_rounding or "only NaN" in check.detail):
+                    return (
+                        "opaque" if "opaque" in check.detail else "wrong",
+                        f"{check.name}: {check.detail} on {sample.summary()}",
+                    )
     return ("passed", "") if every else ("skipped", "no CPU samples")
 
 
@@ -62,7 +71,10 @@ def main() -> None:
         if kind not in ("passed", "skipped"):
             print(f"{kind:8}{name}: {detail}"[:420].replace("\n", " "), flush=True)
     tried = len(options.names) - len(groups["skipped"])
-    print(f"{len(groups['passed'])} of {tried} operators pass ({len(groups['passed']) / tried:.1%});", {kind: len(names) for kind, names in groups.items()})
+    print(
+        f"{len(groups['passed'])} of {tried} operators pass ({len(groups['passed']) / tried:.1%});",
+        {kind: len(names) for kind, names in groups.items()},
+    )
 
 
 if __name__ == "__main__":

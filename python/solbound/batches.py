@@ -49,7 +49,9 @@ def find_targets(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
         found = [
             path
             for path in Path(given).rglob("*")
-            if path.suffix.lower() in (".py", ".loop") and path.is_file() and not any(part.startswith((".", "__")) for part in path.relative_to(given).parts)
+            if path.suffix.lower() in (".py", ".loop")
+            and path.is_file()
+            and not any(part.startswith((".", "__")) for part in path.relative_to(given).parts)
         ]
         if not found:
             raise InputError(f"{os.fspath(given)} has no .py or .loop file")
@@ -92,7 +94,9 @@ def _warm_up() -> None:
         warm_up()
 
 
-def run_isolated(job: Callable[[str], _Result], targets: list[str], workers: int | None, timeout: float) -> Iterator[_Result | Failure]:
+def run_isolated(
+    job: Callable[[str], _Result], targets: list[str], workers: int | None, timeout: float
+) -> Iterator[_Result | Failure]:
     """Yields `job(target)` for each target, in order."""
     if (workers is not None and workers < 1) or not 0 < timeout <= 1e6:
         raise InputError("a batch needs at least one worker, and a time limit between 0 and 1,000,000 seconds")
@@ -134,7 +138,15 @@ def _collect(worker: _Worker, pipe: Connection, target: str, timeout: float) -> 
         pipe.close()
 
 
-def batch(paths: Iterable[str | os.PathLike[str]], hw: Hardware, *, fp32: Fp32Policy = "tf32", sizes: Mapping[str, int] | None = None, workers: int | None = None, timeout: float = 300) -> Iterator[Report | Failure]:
+def batch(
+    paths: Iterable[str | os.PathLike[str]],
+    hw: Hardware,
+    *,
+    fp32: Fp32Policy = "tf32",
+    sizes: Mapping[str, int] | None = None,
+    workers: int | None = None,
+    timeout: float = 300,
+) -> Iterator[Report | Failure]:
     """Analyses many targets, and yields a `Report` or a `Failure` for each, in order.
 
     Args:

@@ -63,4 +63,6 @@ class Report:
         return as_text(summary(self._fields))
 
     def __repr__(self) -> str:
-        return f"<Report of {self._fields['workload']['source']} on {self._fields['hardware']['name']}: {self.fused.seconds:.3g} s>"
+        from solbound.render.report import headline
+
+        return f"<Report: {headline(self._fields)}>"

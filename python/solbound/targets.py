@@ -88,7 +88,11 @@ class FileTarget:
         found: Callable[..., Any] | None = getattr(module, name, None)
         if callable(found):
             return found
-        own = [key for key, value in vars(module).items() if callable(value) and getattr(value, "__module__", "") == _MODULE_NAME]
+        own = [
+            key
+            for key, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", "") == _MODULE_NAME
+        ]
         raise InputError(
             f"{self.path} defines no '{name}'. A target has Model, get_inputs and get_init_inputs, or is given as "
             f"FILE.py:NAME where NAME() returns (callable, args). It defines: {', '.join(own) or 'nothing'}"

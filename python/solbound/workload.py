@@ -43,17 +43,24 @@ def load(model: Model, args: Any = (), *, sizes: Mapping[str, int] | None = None
     """Captures or reads a model; the arguments are those of `solbound.analyze`."""
     source = source_name(model).encode(errors="replace").decode()
     if not callable(model) and (target := FileTarget.parse(model)).is_loop:
-        return Workload(_core.lift(_loop_program(target, sizes or {}), []), source)
+        return Workload(_core.lift(_loop_program(target, sizes or {})), source)
     if sizes:
         raise InputError("sizes can be set only on a .loop file; a Python model takes them from its inputs")
     from solbound.capture.run import capture
 
     with builder(model, args) as build:
         captured = capture(build)
-    return Workload(_core.lift(_core.lower(captured.graph.json), captured.conditions), source)
+    return Workload(_core.lift_op_graph(captured.graph.json, captured.conditions), source)
 
 
-def analyze(model: Model, args: Any = (), hw: Hardware | None = None, *, fp32: Fp32Policy = "tf32", sizes: Mapping[str, int] | None = None) -> Report:
+def analyze(
+    model: Model,
+    args: Any = (),
+    hw: Hardware | None = None,
+    *,
+    fp32: Fp32Policy = "tf32",
+    sizes: Mapping[str, int] | None = None,
+) -> Report:
     """The least time that `model(*args)` could take on a device.
 
     Args:

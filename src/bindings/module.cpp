@@ -28,7 +28,8 @@ Array to_array(Values values) {
   return {owned->data(), {owned->size()}, owner};
 }
 
-std::pair<std::vector<Array>, std::map<TensorId, Array>> run(const Program& program, const std::map<TensorId, ArrayView>& arrays) {
+std::pair<std::vector<Array>, std::map<TensorId, Array>> run(const Program& program,
+                                                             const std::map<TensorId, ArrayView>& arrays) {
   std::map<TensorId, Values> feeds;
   for (const auto& [tensor, array] : arrays) feeds[tensor].assign(array.data(), array.data() + array.size());
   Execution execution = execute(program, std::move(feeds));
@@ -38,11 +39,11 @@ std::pair<std::vector<Array>, std::map<TensorId, Array>> run(const Program& prog
   return converted;
 }
 
-Workload make_workload(const Program& program, const std::vector<std::string>& conditions) {
+Workload make_workload(Program program, const std::vector<std::string>& conditions) {
   std::vector<Assumption> assumptions;
   assumptions.reserve(conditions.size());
   for (const std::string& condition : conditions) assumptions.push_back({condition, true});
-  return Workload(program, assumptions);
+  return Workload(std::move(program), assumptions);
 }
 
 }  // namespace
@@ -71,12 +72,17 @@ NB_MODULE(_core, module) {
   nb::class_<Workload>(module, "Workload")
       .def("program", &Workload::source, nb::rv_policy::reference_internal)
       .def("einsums", &describe_graph)
-      .def("seconds", [](const Workload& workload, const Device& device, std::string_view fp32) {
-        const Bounds bounds = find_bounds(workload, device, parse_fp32_policy(fp32));
-        return std::pair(bounds.unfused.time.count(), bounds.fused.time.count());
-      })
-      .def("report", [](const Workload& workload, const std::string& source, const Device& device, std::string_view fp32) {
-        return report_json(workload, source, device, parse_fp32_policy(fp32));
-      });
-  module.def("lift", &make_workload);
+      .def("seconds",
+           [](const Workload& workload, const Device& device, std::string_view fp32) {
+             const Bounds bounds = find_bounds(workload, device, parse_fp32_policy(fp32));
+             return std::pair(bounds.unfused.time.count(), bounds.fused.time.count());
+           })
+      .def("report",
+           [](const Workload& workload, const std::string& source, const Device& device, std::string_view fp32) {
+             return report_json(workload, source, device, parse_fp32_policy(fp32));
+           });
+  module.def("lift", [](const Program& program) { return Workload(program); });
+  module.def("lift_op_graph", [](std::string_view json_text, const std::vector<std::string>& conditions) {
+    return make_workload(lower(read_op_graph(json_text)), conditions);
+  });
 }

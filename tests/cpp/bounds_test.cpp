@@ -8,10 +8,13 @@
 namespace solbound::testing {
 namespace {
 
-Device device(const std::string& peaks) { return read_device(R"({"memory": {"bandwidth": "1 GB/s"}, "peak": {)" + peaks + "}}"); }
+Device device(const std::string& peaks) {
+  return read_device(R"({"memory": {"bandwidth": "1 GB/s"}, "peak": {)" + peaks + "}}");
+}
 
 Workload product(const std::string& type) {
-  return Workload(parse_program("input a, b: " + type + R"([1000, 1000] temp c: f32[1000, 1000] output y: f32[1000, 1000]
+  return Workload(
+      parse_program("input a, b: " + type + R"([1000, 1000] temp c: f32[1000, 1000] output y: f32[1000, 1000]
     for i < 1000, j < 1000, reduce k < 1000: c[i, j] += a[i, k] * b[k, j]
     for i < 1000, j < 1000: y[i, j] = exp(c[i, j]))"));
 }
@@ -30,13 +33,21 @@ TEST(Units, AreReadAsPeopleTypeThem) {
 }
 
 TEST(Units, WhatIsUnclearIsRefused) {
-  for (const auto& [written, message] : std::vector<std::pair<std::string, std::string>>{{"0 GB/s", "greater than zero"}, {"-1 GB/s", "greater than zero"}, {"inf", "finite"}, {"3350", "needs a unit"}, {"3,35 TB/s", "comma"}, {"80 GB", "does not fit"}, {"fast", "not a figure"}}) {
+  for (const auto& [written, message] :
+       std::vector<std::pair<std::string, std::string>>{{"0 GB/s", "greater than zero"},
+                                                        {"-1 GB/s", "greater than zero"},
+                                                        {"inf", "finite"},
+                                                        {"3350", "needs a unit"},
+                                                        {"3,35 TB/s", "comma"},
+                                                        {"80 GB", "does not fit"},
+                                                        {"fast", "not a figure"}}) {
     expect_error([figure = written] { parse_figure(figure, Dimension::Bandwidth); }, message);
   }
 }
 
 TEST(Bounds, FusedOverlapsWhatUnfusedAdds) {
-  const Bounds bounds = find_bounds(product("f16"), device(R"("matrix": {"fp16": "1 GFLOP/s"}, "vector": {"fp32": "1 GFLOP/s"})"));
+  const Bounds bounds =
+      find_bounds(product("f16"), device(R"("matrix": {"fp16": "1 GFLOP/s"}, "vector": {"fp32": "1 GFLOP/s"})"));
   EXPECT_DOUBLE_EQ(bounds.fused.time.count(), 2);
   EXPECT_DOUBLE_EQ(bounds.fused.memory_time.count(), 0.008);
   EXPECT_DOUBLE_EQ(bounds.unfused.time.count(), 2.008);
@@ -54,7 +65,8 @@ TEST(Bounds, ATypeWithNoUnitRunsAtTheNextWiderAndSaysSo) {
   EXPECT_DOUBLE_EQ(find_bounds(product("bf16"), old).fused.time.count(), 2.001);
   const std::vector<Assumption> said = rate_assumptions(old, narrow_floats.graph().cost.work, Fp32Policy::Tf32);
   ASSERT_EQ(length(said), 1);
-  EXPECT_EQ(said[0].text, "device lists no unit for f8e4m3 contractions; they run at the peak of fp16, the next wider type.");
+  EXPECT_EQ(said[0].text,
+            "device lists no unit for f8e4m3 contractions; they run at the peak of fp16, the next wider type.");
 }
 
 TEST(Bounds, ATypeWiderThanAnyUnitErrsDownward) {

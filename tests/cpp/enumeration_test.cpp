@@ -15,7 +15,9 @@ namespace {
 
 using Element = std::pair<TensorId, Shape>;
 
-double input_value(const Element& element) { return 0.25 * static_cast<double>(1 + element.first + element.second.front() + (2 * element.second.back())); }
+double input_value(const Element& element) {
+  return 0.25 * static_cast<double>(1 + element.first + element.second.front() + (2 * element.second.back()));
+}
 
 class Enumeration {
  public:
@@ -27,7 +29,8 @@ class Enumeration {
         const int scan = nest.scan_axis();
         for (Int last = scan < 0 ? 0 : point[scan]; last >= 0; --last) {
           const Shape source = scan < 0 ? point : with(point, scan, last);
-          if (satisfies(nest.guards, source)) writers_[at(statement, nest.target, point)].emplace_back(&statement, source);
+          if (satisfies(nest.guards, source))
+            writers_[at(statement, nest.target, point)].emplace_back(&statement, source);
         }
       });
     }
@@ -35,11 +38,13 @@ class Enumeration {
     std::map<TensorId, TensorId> newest;
     for (TensorId id = 0; id < length(storages); ++id) newest[storages[id]] = id;
     for (const auto& [element, iterations] : writers_) {
-      if (!iterations.empty() && program.tensors[storages[element.first]].is_external()) keep({newest[storages[element.first]], element.second});
+      if (!iterations.empty() && program.tensors[storages[element.first]].is_external())
+        keep({newest[storages[element.first]], element.second});
     }
     for (const Result& result : program.results) {
       for_each_point(box_of(constants(result.extents)), [&](const Shape& point) {
-        if (!program.tensors[storages[result.tensor]].is_external()) keep({result.tensor, evaluate(result.subscripts, point)});
+        if (!program.tensors[storages[result.tensor]].is_external())
+          keep({result.tensor, evaluate(result.subscripts, point)});
       });
     }
   }
@@ -63,7 +68,8 @@ class Enumeration {
 
   bool takes_base(const Element& element) {
     const auto& writers = writers_[element];
-    return program_.tensors[element.first].updates != none && (writers.empty() || writers[0].first->nest->combine == Combine::Sum);
+    return program_.tensors[element.first].updates != none &&
+           (writers.empty() || writers[0].first->nest->combine == Combine::Sum);
   }
 
   double scalar(const Statement& statement, const Scalar& node, const Shape& point) {
@@ -80,13 +86,15 @@ class Enumeration {
   bool is_zero(const Element& element) {
     if (program_.tensors[element.first].is_external()) return false;
     if (takes_base(element) && !is_zero({program_.tensors[element.first].updates, element.second})) return false;
-    return std::ranges::all_of(writers_[element], [&](const auto& writer) { return is_zero_product(*writer.first, writer.second); });
+    return std::ranges::all_of(writers_[element],
+                               [&](const auto& writer) { return is_zero_product(*writer.first, writer.second); });
   }
 
   void keep(Element element) {
     need(element);
     const auto is_written = [&] { return writers_.contains(element) && !writers_[element].empty(); };
-    while (program_.tensors[element.first].updates != none && !is_written()) element.first = program_.tensors[element.first].updates;
+    while (program_.tensors[element.first].updates != none && !is_written())
+      element.first = program_.tensors[element.first].updates;
     written.insert(element);
   }
 
@@ -122,7 +130,9 @@ TEST(RandomPrograms, CountsAndFootprintsEqualEnumeration) {
     const Shape ours{cost.work.macs().value, cost.read.value / 4, cost.written.value / 4};
     const Shape expected{length(truth.products), length(truth.read), length(truth.written)};
     for (int k = 0; k < 3; ++k) ASSERT_LE(ours[k], expected[k]);
-    ASSERT_TRUE(ours == expected || !workload.assumptions().empty()) << ours[0] << " " << ours[1] << " " << ours[2] << " against " << expected[0] << " " << expected[1] << " " << expected[2];
+    ASSERT_TRUE(ours == expected || !workload.assumptions().empty())
+        << ours[0] << " " << ours[1] << " " << ours[2] << " against " << expected[0] << " " << expected[1] << " "
+        << expected[2];
     equal += ours == expected ? 1 : 0;
     busy += expected[0] > 0 && expected[1] > 0 ? 1 : 0;
   }
@@ -136,7 +146,8 @@ TEST(RandomPrograms, ExecutionEqualsEnumeration) {
     SCOPED_TRACE(print_program(program));
     std::map<TensorId, Values> feeds;
     for (const TensorId input : {0, 1}) {
-      for_each_point(box_of(program.type(input).shape()), [&](const Shape& point) { feeds[input].push_back(input_value({input, point})); });
+      for_each_point(box_of(program.type(input).shape()),
+                     [&](const Shape& point) { feeds[input].push_back(input_value({input, point})); });
     }
     const Execution execution = execute(program, feeds);
     Enumeration truth(program);

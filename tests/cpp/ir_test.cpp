@@ -85,7 +85,8 @@ TEST(Verifier, RefusesProgramsWithNoOneMeaning) {
   const std::string head = "input x: f32[4, 4] temp h: f32[5] output y: f32[4]\n";
   expect_refused(head, "nothing writes 'y'");
   expect_refused(head + "for i < 4: y[i] = h[i]", "nothing writes 'h'");
-  expect_refused(head + "for i < 4: y[i] = x[i, i + 1]", "2:1: in x[i, i + 1], subscript i + 1 leaves the range 0 to 3");
+  expect_refused(head + "for i < 4: y[i] = x[i, i + 1]",
+                 "2:1: in x[i, i + 1], subscript i + 1 leaves the range 0 to 3");
   expect_refused(head + "for i < 4: x[i, 0] = 1", "'x' cannot be written");
   expect_refused(head + "for i < 4, j < 4: y[i] += x[i, j]", "marked 'reduce'");
   expect_refused(head + "for i < 4, reduce j < 4: y[i] = x[i, j]", "needs one of +=");
@@ -114,7 +115,9 @@ TEST(Builder, BuildsWhatTheParserDoes) {
   Axes axes = builder.axes();
   const Indices point{axes.parallel(4), axes.reduce(3)};
   builder.add(axes, Scalar::load(y, part(point, 0, 1)), Combine::Sum, Scalar::load(x, point));
-  EXPECT_EQ(print_program(builder.finish()), print_program(parse_program("input x: f32[4, 3] output y: f32[4] for i < 4, reduce r < 3: y[i] += x[i, r]")));
+  EXPECT_EQ(
+      print_program(builder.finish()),
+      print_program(parse_program("input x: f32[4, 3] output y: f32[4] for i < 4, reduce r < 3: y[i] += x[i, r]")));
 }
 
 TEST(DType, StoresRoundAndWrap) {

@@ -7,7 +7,9 @@
 namespace solbound::testing {
 namespace {
 
-Workload lifted(const std::string& text, const SizeValues& sizes = {}) { return Workload(resize(parse_program(text), sizes)); }
+Workload lifted(const std::string& text, const SizeValues& sizes = {}) {
+  return Workload(resize(parse_program(text), sizes));
+}
 Int macs(const Workload& workload) { return workload.graph().cost.work.macs().value; }
 Int bytes(const Workload& workload) { return workload.graph().cost.bytes().value; }
 

@@ -18,7 +18,9 @@ Program gram(const std::string& old_text = "", const std::string& new_text = "")
   return lower(read_op_graph(json.replace(json.find(old_text), old_text.size(), new_text)));
 }
 
-TEST(OpGraph, LowersAndRuns) { EXPECT_EQ(execute(gram(), {{0, {1, 2, 3, 4, 5, 6}}}).results[0], (Values{14, 32, 32, 77})); }
+TEST(OpGraph, LowersAndRuns) {
+  EXPECT_EQ(execute(gram(), {{0, {1, 2, 3, 4, 5, 6}}}).results[0], (Values{14, 32, 32, 77}));
+}
 
 TEST(OpGraph, AnUnknownOperatorIsOpaque) {
   const Program program = gram(R"("op": "mm")", R"("op": "mine::mystery")");

@@ -27,7 +27,9 @@ class RandomProgram {
   Program finish() { return builder_.finish(); }
 
  private:
-  Shape shape() { return dice_.below(3) == 0 ? Shape{dice_.between(3, 12)} : Shape{dice_.between(2, 6), dice_.between(2, 6)}; }
+  Shape shape() {
+    return dice_.below(3) == 0 ? Shape{dice_.between(3, 12)} : Shape{dice_.between(2, 6), dice_.between(2, 6)};
+  }
   Shape shape_of(TensorId tensor) const { return builder_.program().type(tensor).shape(); }
   TensorId pick() { return dice_.below(2) == 0 ? readable_.back() : readable_[dice_.below(length(readable_))]; }
   TensorId temp(const Shape& extents) { return builder_.add_tensor({make_type(DType::F32, extents)}); }
@@ -36,7 +38,8 @@ class RandomProgram {
     const int rank = length(axes.list());
     Indices subscripts;
     for (const Int extent : shape_of(tensor)) {
-      subscripts.push_back(dice_.below(2) == 0 ? Index::variable(dice_.below(rank)) + dice_.between(-1, 1) : dice_.index(rank, 1));
+      subscripts.push_back(dice_.below(2) == 0 ? Index::variable(dice_.below(rank)) + dice_.between(-1, 1)
+                                               : dice_.index(rank, 1));
       if (dice_.below(2) == 0) subscripts.back() = subscripts.back() % extent;
       axes.within(subscripts.back(), extent);
     }
@@ -78,7 +81,8 @@ class RandomProgram {
     const Indices point = axes.parallel(shape_of(version));
     axes.where(dice_.index(length(point)));
     const Scalar value = element(pick(), axes);
-    builder_.add(axes, Scalar::load(version, point), dice_.below(2) == 0 ? Combine::Assign : Combine::Sum, shifted(value));
+    builder_.add(axes, Scalar::load(version, point), dice_.below(2) == 0 ? Combine::Assign : Combine::Sum,
+                 shifted(value));
     readable_.erase(readable_.begin() + position);
     readable_.push_back(version);
   }
@@ -89,7 +93,8 @@ class RandomProgram {
     const TensorId state = temp({steps + 1, width});
     Axes start = builder_.axes();
     const Index unit = start.parallel(width);
-    builder_.add(start, Scalar::load(state, {0, unit}), Combine::Assign, shifted(Scalar::load(readable_[0], Indices(shape_of(readable_[0]).size(), unit % 2))));
+    builder_.add(start, Scalar::load(state, {0, unit}), Combine::Assign,
+                 shifted(Scalar::load(readable_[0], Indices(shape_of(readable_[0]).size(), unit % 2))));
     const Index step = builder_.begin_loop(steps);
     Axes axes = builder_.axes();
     const Index lane = axes.parallel(width);
@@ -97,7 +102,8 @@ class RandomProgram {
     Indices at;
     for (const Int extent : shape_of(source)) at.push_back(dice_.index(2, 0) % extent);
     const Scalar before = Scalar::load(state, {step, (lane + dice_.between(0, 1)) % width});
-    builder_.add(axes, Scalar::load(state, {step + 1, lane}), Combine::Assign, shifted(before + Scalar::load(source, at)));
+    builder_.add(axes, Scalar::load(state, {step + 1, lane}), Combine::Assign,
+                 shifted(before + Scalar::load(source, at)));
     builder_.end_loop();
     readable_.push_back(state);
   }

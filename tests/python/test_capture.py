@@ -31,12 +31,18 @@ def model_file(write, init, forward, inputs="torch.randn(4, 8)"):
 
 
 def test_terabytes_of_weights_are_not_allocated(write):
-    target = model_file(write, "self.fc = nn.Linear(10**6, 10**6).to(torch.bfloat16).cuda(); nn.init.trunc_normal_(self.fc.weight)", "return self.fc(x)", "torch.randn(1, 10**6, device='cuda:0').bfloat16()")
+    target = model_file(
+        write,
+        "self.fc = nn.Linear(10**6, 10**6).to(torch.bfloat16).cuda(); nn.init.trunc_normal_(self.fc.weight)",
+        "return self.fc(x)",
+        "torch.randn(1, 10**6, device='cuda:0').bfloat16()",
+    )
     assert analyze(target)["memory"]["weight_bytes"] == 2 * (10**12 + 10**6)
 
 
 def test_conversion_keeps_weights_tied(write):
-    init = "self.a, self.b = nn.Linear(8, 8, False), nn.Linear(8, 8, False); self.b.weight = self.a.weight; self.half().to('cuda')"
+    init = "self.a, self.b = nn.Linear(8, 8, False), nn.Linear(8, 8, False)"
+    init += "; self.b.weight = self.a.weight; self.half().to('cuda')"
     assert analyze(model_file(write, init, "return self.b(self.a(x.half()))"))["memory"]["weight_bytes"] == 128
 
 
@@ -46,7 +52,8 @@ def test_deep_copies_are_separate_weights(write):
 
 
 def test_constants_keep_their_values(write):
-    init = "self.n = int(torch.linspace(0, 6, 4)[1].item()) + torch.arange(5).flip(0).tolist()[1] + int(torch.ones(2).numpy().sum())"
+    init = "self.n = int(torch.linspace(0, 6, 4)[1].item()) + torch.arange(5).flip(0).tolist()[1]"
+    init += " + int(torch.ones(2).numpy().sum())"
     found = analyze(model_file(write, init, "return x[:, : self.n] + torch.tensor([1, 2]).max().item()"))
     assert found["bounds"]["fused"]["bytes"] == 2 * 4 * 4 * 7
     assert found["assumptions"] == []
@@ -75,7 +82,10 @@ def test_arguments_are_data_whatever_they_hold(write):
 
 
 @pytest.mark.parametrize(("sign", "macs"), [(1, 64), (-1, 0)])
-@pytest.mark.parametrize("branch", [lambda x: x @ x if x.sum() > 0 else -x, lambda x: torch.cond(x.sum() > 0, lambda x: x @ x, torch.neg, (x,))])
+@pytest.mark.parametrize(
+    "branch",
+    [lambda x: x @ x if x.sum() > 0 else -x, lambda x: torch.cond(x.sum() > 0, lambda x: x @ x, torch.neg, (x,))],
+)
 def test_control_flow_follows_real_inputs_and_says_so(branch, sign, macs):
     found = analyze(branch, (sign * torch.ones(4, 4),))
     assert found["work"]["macs"] == macs
@@ -107,7 +117,10 @@ def test_data_that_is_not_at_hand_names_the_line(write):
 def test_kernels_know_their_module_and_line(write):
     target = model_file(write, "self.body = nn.Sequential(nn.Linear(8, 8))", "self.body(x).square().sum().backward()")
     products = [each for each in analyze(target)["kernels"] if each["unfused"]["macs"]]
-    assert [(each["name"], each["module"], each["source"][-10:]) for each in products] == [("addmm", "body.0", "model.py:7"), ("mm", "body.0", "model.py:7")]
+    assert [(each["name"], each["module"], each["source"][-10:]) for each in products] == [
+        ("addmm", "body.0", "model.py:7"),
+        ("mm", "body.0", "model.py:7"),
+    ]
 
 
 class Stateful(nn.Module):
@@ -162,8 +175,32 @@ def test_one_answer_in_every_mode_and_on_every_device(mode, device):
 def test_compiled_and_transformed_functions():
     x, w = torch.ones(5, 4), torch.ones(4, 3)
     assert analyze(torch.compile(lambda x: x @ w), (x,))["work"]["macs"] == 60
+    assert analyze(torch.jit.script(nn.Linear(4, 3)), (x,))["work"]["macs"] == 60
     assert analyze(torch.vmap(lambda row: row @ w), (x,))["work"]["macs"] == 60
     assert analyze(torch.func.grad(lambda x: (x @ w).sin().sum()), (x,))["work"]["macs"] == 120
+
+
+def test_a_custom_autograd_function():
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(w)
+            return x @ w
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient @ ctx.saved_tensors[0].T, None
+
+    x = torch.ones(4, 8, requires_grad=True)
+    found = analyze(lambda w: Product.apply(x, w).square().sum().backward(), (torch.ones(8, 8),))
+    assert (found["work"]["macs"], found["bounds"]["fused"]["written_bytes"], x.grad) == (512, 128, None)
+
+
+def test_a_gradient_that_nothing_holds_is_no_result():
+    def run(x):
+        x.detach().requires_grad_().square().sum().backward()
+
+    assert analyze(run, (torch.ones(4),))["bounds"]["fused"]["bytes"] == 0
 
 
 def test_autocast_follows_cudas_policy():

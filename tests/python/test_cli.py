@@ -48,7 +48,9 @@ def test_breakdowns(run, write, by, row, count):
 
 
 def test_sizes(run, write):
-    found = json.loads(run("analyze", write("p.loop", PRODUCT), *HW, "--json", "--size", "M=4096", "--size", "K=10").stdout)
+    found = json.loads(
+        run("analyze", write("p.loop", PRODUCT), *HW, "--json", "--size", "M=4096", "--size", "K=10").stdout
+    )
     assert found["work"]["macs"] == 409600
 
 
@@ -58,7 +60,9 @@ def test_a_loop_file_saved_on_windows(write, tmp_path):
     assert solbound.load(saved).loop_ir() == solbound.load(write("p.loop", PRODUCT)).loop_ir()
 
 
-@pytest.mark.parametrize("example", ["resnet18.py", "decoder.py:train_step", "decoder.py:decode", "recurrent.py:tagger"])
+@pytest.mark.parametrize(
+    "example", ["resnet18.py", "decoder.py:train_step", "decoder.py:decode", "recurrent.py:tagger"]
+)
 def test_printed_ir_gives_the_same_report(run, write, example):
     target = f"{Path(__file__).parents[2]}/examples/{example}"
     text = run("ir", target).stdout
@@ -68,20 +72,33 @@ def test_printed_ir_gives_the_same_report(run, write, example):
 
 
 def test_the_einsum_graph_shows_only_what_is_needed(run, write):
-    graph = run("ir", write("p.loop", PRODUCT.replace("output", "temp") + "return for j < K: c[2, j]"), "--einsum").stdout
+    graph = run(
+        "ir", write("p.loop", PRODUCT.replace("output", "temp") + "return for j < K: c[2, j]"), "--einsum"
+    ).stdout
     assert "c[i, j] += a[i, k] * b[k, j]  # 256 MACs in bf16\n    over i = 2, j < 16, k < 16\n" in graph
 
 
 def test_what_a_model_prints_goes_to_standard_error(write):
-    noisy = "import os, torch\nprint('hello')\nos.system('echo child')\ndef f(): return (lambda x: print(x) or x + 1), torch.ones(2)"
-    done = subprocess.run([sys.executable, "-m", "solbound", "analyze", write("m.py", noisy) + ":f", *HW, "--json"], capture_output=True, text=True, check=True)
+    noisy = """
+        import os, torch
+        print("hello")
+        os.system("echo child")
+        def f(): return (lambda x: print(x) or x + 1), torch.ones(2)
+    """
+    done = subprocess.run(
+        [sys.executable, "-m", "solbound", "analyze", write("m.py", noisy) + ":f", *HW, "--json"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     assert json.loads(done.stdout)["bounds"]["fused"]["bytes"] == 16
     assert "hello" in done.stderr
     assert "child" in done.stderr
 
 
 def test_loop_files_and_devices_need_no_framework(write):
-    script = f"import sys, solbound.cli; solbound.analyze({write('p.loop', PRODUCT)!r}, hw='b200'); assert 'torch' not in sys.modules"
+    script = f"import sys, solbound.cli; solbound.analyze({write('p.loop', PRODUCT)!r}, hw='b200')"
+    script += "; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -142,7 +159,14 @@ def test_a_batch_survives_errors_crashes_and_hangs(run, write, tmp_path):
     write("set/__init__.py", "")
     done = run("batch", tmp_path / "set", tmp_path / "missing.py", *HW, "--json", "--timeout", 5)
     lines = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [Path(line["workload"]["source"]).name for line in lines] == ["1_raises.py", "2_crashes.py", "3_hangs.py", "10_model.py", "p.loop", "missing.py"]
+    assert [Path(line["workload"]["source"]).name for line in lines] == [
+        "1_raises.py",
+        "2_crashes.py",
+        "3_hangs.py",
+        "10_model.py",
+        "p.loop",
+        "missing.py",
+    ]
     for line, message in zip(lines, ["no good", "died", "timed out", None, None, "no such file"], strict=True):
         assert message in line["error"] if message else line["work"]["macs"] > 0
     assert done.returncode == 1

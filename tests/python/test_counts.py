@@ -71,7 +71,9 @@ def overwritten(x, w, v):
 
 
 def causal_flex(q, k, v):
-    return flex_attention(q, k, v, block_mask=create_block_mask(lambda b, h, i, j: i >= j, None, None, 256, 256, device="cpu"))
+    return flex_attention(
+        q, k, v, block_mask=create_block_mask(lambda b, h, i, j: i >= j, None, None, 256, 256, device="cpu")
+    )
 
 
 def scanned(w, h, xs):
@@ -86,13 +88,38 @@ CASES = {
     "dot product": (torch.dot, (t(100), t(100)), 100, 201),
     "gram matrix": (lambda x: x @ x.T, (t(8, 16),), 8 * 8 * 16, 128 + 64),
     "einsum": (lambda a, b: torch.einsum("bij,bkj->bik", a, b), (t(2, 3, 4), t(2, 5, 4)), 120, 24 + 40 + 30),
-    "grouped convolution": (lambda x, w: F.conv2d(x, w, groups=4), (t(1, 8, 6, 6), t(12, 2, 3, 3)), 16 * 12 * 18, 288 + 216 + 192),
-    "dilated and strided": (lambda x, w: F.conv1d(x, w, stride=4, dilation=2), (t(1, 1, 19), t(1, 1, 2)), 10, 10 + 2 + 5),
+    "grouped convolution": (
+        lambda x, w: F.conv2d(x, w, groups=4),
+        (t(1, 8, 6, 6), t(12, 2, 3, 3)),
+        16 * 12 * 18,
+        288 + 216 + 192,
+    ),
+    "dilated and strided": (
+        lambda x, w: F.conv1d(x, w, stride=4, dilation=2),
+        (t(1, 1, 19), t(1, 1, 2)),
+        10,
+        10 + 2 + 5,
+    ),
     "explicit padding": (lambda x, w: F.conv1d(F.pad(x, (1, 1)), w), (t(1, 2, 10), t(3, 2, 3)), 28 * 6, 20 + 18 + 30),
-    "reflected padding is data": (lambda x, w: F.conv1d(F.pad(x, (1, 1), "reflect"), w), (t(1, 2, 10), t(3, 2, 3)), 30 * 6, 68),
+    "reflected padding is data": (
+        lambda x, w: F.conv1d(F.pad(x, (1, 1), "reflect"), w),
+        (t(1, 2, 10), t(3, 2, 3)),
+        30 * 6,
+        68,
+    ),
     "taps that never land": (lambda x, w: F.conv2d(x, w, padding=1), (t(1, 4, 1, 1), t(5, 4, 3, 3)), 20, 4 + 20 + 5),
-    "upsampled input is dense": (lambda x, w: F.conv1d(F.interpolate(x, scale_factor=2), w), (t(1, 1, 8), t(1, 1, 3)), 42, 8 + 3 + 14),
-    "one output pixel": (lambda x, w: F.conv2d(F.conv2d(x, w), w)[..., 0, 0], (t(1, 2, 30, 30), t(2, 2, 3, 3)), 10 * 36, 50 + 36 + 2),
+    "upsampled input is dense": (
+        lambda x, w: F.conv1d(F.interpolate(x, scale_factor=2), w),
+        (t(1, 1, 8), t(1, 1, 3)),
+        42,
+        8 + 3 + 14,
+    ),
+    "one output pixel": (
+        lambda x, w: F.conv2d(F.conv2d(x, w), w)[..., 0, 0],
+        (t(1, 2, 30, 30), t(2, 2, 3, 3)),
+        10 * 36,
+        50 + 36 + 2,
+    ),
     "pooling skips the rim": (lambda x: F.max_pool2d(x, 2), (t(1, 1, 7, 7),), 0, 36 + 9),
     "triangle of a product": (lambda a, b: (a @ b).tril(), (t(32, 8), t(8, 32)), triangle(32) * 8, 512 + 1024),
     "triangular operand": (lambda a, b: a.tril() @ b, (t(32, 32), t(32, 8)), triangle(32) * 8, triangle(32) + 512),
@@ -110,8 +137,18 @@ CASES = {
     "two views of one result": (lambda x: ((y := x + 1)[:6], y[4:8]), (t(10),), 0, 16),
     "a copy is written": (torch.clone, (t(10),), 0, 20),
     "only the shape is used": (torch.zeros_like, (t(10),), 0, 10),
-    "repeat under another name": (lambda x, w: (x @ w.T).sin() + F.linear(x.clone(), w).cos(), (t(4, 8), t(6, 8)), 192, 32 + 48 + 24),
-    "repeat after commuting": (lambda a, b, w: ((a + b) @ w) * ((b + a) @ w), (t(4, 8), t(4, 8), t(8, 2)), 64, 64 + 16 + 8),
+    "repeat under another name": (
+        lambda x, w: (x @ w.T).sin() + F.linear(x.clone(), w).cos(),
+        (t(4, 8), t(6, 8)),
+        192,
+        32 + 48 + 24,
+    ),
+    "repeat after commuting": (
+        lambda a, b, w: ((a + b) @ w) * ((b + a) @ w),
+        (t(4, 8), t(4, 8), t(8, 2)),
+        64,
+        64 + 16 + 8,
+    ),
     "repeat of a slice": (lambda x, w: (x @ w, x[:3] @ w), (t(10, 4), t(4, 5)), 200, 60 + 65),
     "repeat along a broadcast": (lambda x, w: x.repeat(7, 1) @ w, (t(2, 4), t(4, 5)), 40, 28 + 70),
     "draws are not repeats": (lambda x, w: F.dropout(x) @ w + F.dropout(x) @ w, (t(2, 4), t(4, 5)), 80, 28 + 10),
@@ -126,7 +163,12 @@ CASES = {
     "indices from a range": (lambda x: x[torch.arange(10) // 2], (t(100, 4),), 0, 20 + 40),
     "chosen experts": (lambda w, i, x: w[i] @ x, (t(64, 8, 16), ids(2), t(16)), 256, 256 + 4 + 16 + 16),
     "scatter into a cache": (lambda c, i, x: c.index_copy_(1, i, x), (t(4, 1000, 8), ids(2), t(4, 2, 8)), 0, 4 + 128),
-    "scatter into a view": (lambda c, i, x: c[1].view(-1, 8).index_put_((i,), x), (t(2, 50, 16, 8), ids(3), t(3, 8)), 0, 6 + 48),
+    "scatter into a view": (
+        lambda c, i, x: c[1].view(-1, 8).index_put_((i,), x),
+        (t(2, 50, 16, 8), ids(3), t(3, 8)),
+        0,
+        6 + 48,
+    ),
     "accumulate into a table": (lambda c, i, x: c.index_add_(0, i, x), (t(1000, 8), ids(2), t(2, 8)), 0, 4 + 48),
     "cache written, then read": (write_then_attend, (t(4096, 8), t(8), t(8)), 808, 800 + 8 + 8 + 8 + 101),
     "updated twice, written once": (lambda x: x.add_(1).mul_(2), (t(10),), 0, 20),
@@ -134,12 +176,44 @@ CASES = {
     "rows filled in a loop": (fill_rows, (t(8, 4), t(4, 16)), 256, 16 + 64 + 128),
     "unrolled recurrence": (unrolled, (t(8, 8), t(20, 2, 8)), 19 * 128, 64 + 320 + 16),
     "scan operator": (scanned, (t(8, 8), t(2, 8), t(20, 2, 8)), 20 * 128, 64 + 320 + 32),
-    "causal, fewer queries": (lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True), (t(1, 2, 4, 8), t(1, 2, 100, 8), t(1, 2, 100, 8)), 2 * 2 * 8 * 10, 4 * 64),
-    "grouped queries": (lambda q, k, v: F.scaled_dot_product_attention(q, k, v, enable_gqa=True), (t(1, 8, 1, 4), t(1, 2, 50, 4), t(1, 2, 50, 4)), 3200, 64 + 800),
-    "hand-written causal mask": (lambda *x: masked_attention(*x, torch.ones(64, 64, dtype=torch.bool).tril()), (t(3, 64, 8), t(3, 64, 8), t(3, 64, 8)), 48 * triangle(64), 4 * 1536),
-    "sliding window": (lambda *x: F.scaled_dot_product_attention(*x, window(64, 4)), (t(64, 8), t(64, 8), t(64, 8)), 16 * (64 * 4 - 6), 4 * 512),
-    "a mask that is data": (masked_attention, (t(64, 8), t(64, 8), t(64, 8), t(64, 64, dtype=torch.bool)), 16 * 4096, 4 * 512 + 1024),
-    "flex attention": (causal_flex, (t(1, 2, 256, 16), t(1, 2, 256, 16), t(1, 2, 256, 16)), 64 * triangle(256), 4 * 8192),
+    "causal, fewer queries": (
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+        (t(1, 2, 4, 8), t(1, 2, 100, 8), t(1, 2, 100, 8)),
+        2 * 2 * 8 * 10,
+        4 * 64,
+    ),
+    "grouped queries": (
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, enable_gqa=True),
+        (t(1, 8, 1, 4), t(1, 2, 50, 4), t(1, 2, 50, 4)),
+        3200,
+        64 + 800,
+    ),
+    "hand-written causal mask": (
+        lambda *x: masked_attention(*x, torch.ones(64, 64, dtype=torch.bool).tril()),
+        (t(3, 64, 8), t(3, 64, 8), t(3, 64, 8)),
+        48 * triangle(64),
+        4 * 1536,
+    ),
+    "additive mask of large numbers": (lambda q, k, v: (q @ k.T + torch.full((64, 64), -1e9).triu(1)).softmax(-1) @ v, (t(64, 8), t(64, 8), t(64, 8)), 16 * triangle(64), 4 * 512),
+    "a large shift is no mask": (lambda x: (x + torch.full((8,), -1e9)).exp(), (t(8),), 0, 16),
+    "sliding window": (
+        lambda *x: F.scaled_dot_product_attention(*x, window(64, 4)),
+        (t(64, 8), t(64, 8), t(64, 8)),
+        16 * (64 * 4 - 6),
+        4 * 512,
+    ),
+    "a mask that is data": (
+        masked_attention,
+        (t(64, 8), t(64, 8), t(64, 8), t(64, 64, dtype=torch.bool)),
+        16 * 4096,
+        4 * 512 + 1024,
+    ),
+    "flex attention": (
+        causal_flex,
+        (t(1, 2, 256, 16), t(1, 2, 256, 16), t(1, 2, 256, 16)),
+        64 * triangle(256),
+        4 * 8192,
+    ),
 }
 
 
@@ -162,7 +236,9 @@ def gradients(function):
 
 def test_transposed_convolution_backward_costs_its_forward_twice():
     forward = report(lambda x, w: F.conv_transpose2d(x, w, stride=2, padding=1), t(2, 4, 8, 8), t(4, 6, 4, 4))["work"]
-    both = report(gradients(lambda x, w: F.conv_transpose2d(x, w, stride=2, padding=1)), t(2, 4, 8, 8), t(4, 6, 4, 4))["work"]
+    both = report(gradients(lambda x, w: F.conv_transpose2d(x, w, stride=2, padding=1)), t(2, 4, 8, 8), t(4, 6, 4, 4))[
+        "work"
+    ]
     assert (forward["macs"], forward["nominal_macs"]) == (48 * 30**2, 48 * 32**2)
     assert (both["macs"], both["nominal_macs"]) == (3 * forward["macs"], 3 * forward["nominal_macs"])
 
@@ -216,7 +292,12 @@ def test_unfused_kernels_pay_for_what_they_pass_on():
         return F.max_pool1d(x.t().sin().t().relu_(), 2)
 
     found = report(run, t(4, 10))
-    assert [(each["name"], each["unfused"]["bytes"]) for each in found["kernels"]] == [("cos", 320), ("sin", 320), ("relu", 320), ("max_pool2d_with_indices", 240)]
+    assert [(each["name"], each["unfused"]["bytes"]) for each in found["kernels"]] == [
+        ("cos", 320),
+        ("sin", 320),
+        ("relu", 320),
+        ("max_pool2d_with_indices", 240),
+    ]
     assert [each["fused"]["bytes"] for each in found["kernels"]] == [0, 320, 320, 240]
     assert found["bounds"]["unfused"]["seconds"] == pytest.approx(1200 / BANDWIDTH)
 
@@ -241,7 +322,11 @@ def autocast_product(a, b):
         (lambda a, b: a.float() @ b.float(), (bf16(N, N), bf16(N, N)), BF16_PEAK),
         (lambda a, b: a.float() @ b, (bf16(N, N), t(N, N)), TF32_PEAK),
         (lambda a, b: a.bfloat16() @ b.bfloat16(), (t(N, N), t(N, N)), BF16_PEAK),
-        (lambda a, b, s: (a.float() * s) @ (b.float() / 3), (t(N, N, dtype=torch.int8), t(N, N, dtype=torch.int8), t(N, 1)), INT8_PEAK),
+        (
+            lambda a, b, s: (a.float() * s) @ (b.float() / 3),
+            (t(N, N, dtype=torch.int8), t(N, N, dtype=torch.int8), t(N, 1)),
+            INT8_PEAK,
+        ),
         (lambda a, b, s: a @ (b.bfloat16() * s), (bf16(N, N), t(N, N, dtype=torch.int8), bf16(N)), BF16_PEAK),
         (lambda a, b: a.softmax(-1) @ b.float(), (t(N, N), bf16(N, N)), BF16_PEAK),
         (lambda a, b: a.float().sin() @ b.float(), (bf16(N, N), bf16(N, N)), TF32_PEAK),
@@ -252,10 +337,17 @@ def test_each_contraction_has_its_own_peak(function, args, peak):
     assert report(function, *args)["bounds"]["fused"]["seconds"] == pytest.approx(2 * N**3 / peak)
 
 
-@pytest.mark.parametrize(("policy", "product", "convolution"), [("tf32", TF32_PEAK, TF32_PEAK), ("torch", FP32_PEAK, TF32_PEAK), ("ieee", FP32_PEAK, FP32_PEAK)])
+@pytest.mark.parametrize(
+    ("policy", "product", "convolution"),
+    [("tf32", TF32_PEAK, TF32_PEAK), ("torch", FP32_PEAK, TF32_PEAK), ("ieee", FP32_PEAK, FP32_PEAK)],
+)
 def test_fp32_policies(policy, product, convolution):
-    assert report(torch.mm, t(N, N), t(N, N), fp32=policy)["bounds"]["fused"]["seconds"] == pytest.approx(2 * N**3 / product)
-    assert report(F.conv1d, t(1, N, N), t(N, N, 1), fp32=policy)["bounds"]["fused"]["seconds"] == pytest.approx(2 * N**3 / convolution)
+    assert report(torch.mm, t(N, N), t(N, N), fp32=policy)["bounds"]["fused"]["seconds"] == pytest.approx(
+        2 * N**3 / product
+    )
+    assert report(F.conv1d, t(1, N, N), t(N, N, 1), fp32=policy)["bounds"]["fused"]["seconds"] == pytest.approx(
+        2 * N**3 / convolution
+    )
 
 
 def test_modules_are_bounded_by_what_crosses_their_edge():
@@ -267,8 +359,14 @@ def test_modules_are_bounded_by_what_crosses_their_edge():
 
 
 def test_live_memory_and_fit():
-    memory = report(nn.Sequential(nn.Linear(8, 32, bias=False), nn.Tanh(), nn.Linear(32, 2, bias=False)), t(4, 8))["memory"]
-    assert (memory["weight_bytes"], memory["resident_bytes"], memory["peak_live_bytes"]) == (1280, 1280 + 160, 1280 + 128 + 1024)
+    memory = report(nn.Sequential(nn.Linear(8, 32, bias=False), nn.Tanh(), nn.Linear(32, 2, bias=False)), t(4, 8))[
+        "memory"
+    ]
+    assert (memory["weight_bytes"], memory["resident_bytes"], memory["peak_live_bytes"]) == (
+        1280,
+        1280 + 160,
+        1280 + 128 + 1024,
+    )
     too_big = report(nn.Linear(200_000, 200_000, device="meta"), t(1, 200_000))
     assert not too_big["memory"]["fits"]
     assert "cannot fit" in too_big["warnings"][0]

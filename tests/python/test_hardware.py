@@ -34,7 +34,11 @@ def test_every_catalog_figure_has_a_source_or_is_marked():
 
 def test_every_device_bounds_a_product_near_its_peak():
     for device in solbound.list_devices():
-        fastest = max(figure["value"] for key, figure in device.to_dict()["figures"].items() if key.startswith("peak") and key.endswith("16"))
+        fastest = max(
+            figure["value"]
+            for key, figure in device.to_dict()["figures"].items()
+            if key.startswith("peak") and key.endswith("16")
+        )
         assert 1 <= product(device, torch.float16).fused.compute_seconds * fastest / (2 * 4096**3) * 1.000001 < 4
 
 
@@ -43,7 +47,10 @@ def test_names_match_in_any_case_and_with_any_separator(name):
     assert solbound.load_device(name).name == "h100-sxm"
 
 
-@pytest.mark.parametrize(("name", "hint"), [("h100", "'h100-pcie' or 'h100-sxm'"), ("RTX4009", "'rtx-4090'"), ("abacus", "hw list"), ("", "hw list")])
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [("h100", "'h100-pcie' or 'h100-sxm'"), ("RTX4009", "'rtx-4090'"), ("abacus", "hw list"), ("", "hw list")],
+)
 def test_an_unknown_name_is_an_error_with_a_hint(name, hint):
     with pytest.raises(solbound.InputError, match=hint):
         solbound.load_device(name)
@@ -52,7 +59,10 @@ def test_an_unknown_name_is_an_error_with_a_hint(name, hint):
 def test_list_and_show(run):
     assert "jetson-thor" in run("hw", "list").stdout
     assert "unsourced, weak" in run("hw", "show", "l40s").stdout
-    assert json.loads(run("hw", "show", "h100-sxm", "--json").stdout)["on_chip_bytes"] == 50 * 2**20 + 132 * (256 + 228) * 1024
+    assert (
+        json.loads(run("hw", "show", "h100-sxm", "--json").stdout)["on_chip_bytes"]
+        == 50 * 2**20 + 132 * (256 + 228) * 1024
+    )
 
 
 @pytest.mark.parametrize("saved", [{"encoding": "utf-8"}, {"encoding": "utf-8-sig", "newline": "\r\n"}])
@@ -96,6 +106,8 @@ def test_a_bad_file_gets_one_message(run, write, old, new, message):
     assert message in done.stderr
 
 
-@pytest.mark.parametrize(("hw", "said"), [("v100", "next wider type"), ("rtx-5090", "above its rated"), ("a10g", "weakly sourced")])
+@pytest.mark.parametrize(
+    ("hw", "said"), [("v100", "next wider type"), ("rtx-5090", "above its rated"), ("a10g", "weakly sourced")]
+)
 def test_the_report_says_what_is_doubtful_about_a_peak(hw, said):
     assert any(said in each["text"] for each in product(hw).to_dict()["assumptions"])

@@ -11,9 +11,9 @@ from solbound import _core
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CONVOLUTION = """
-    import torch
-    def small(): return torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, padding=1), torch.nn.ReLU()), (torch.randn(1, 3, 8, 8),)
-    def huge(): return torch.nn.Sequential(torch.nn.Conv2d(512, 1024, 3, padding=1, groups=2), torch.nn.ReLU()), (torch.randn(4096, 512, 256, 256),)
+    from torch import nn, randn
+    def small(): return nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.ReLU()), randn(1, 3, 8, 8)
+    def huge(): return nn.Sequential(nn.Conv2d(512, 1024, 3, padding=1, groups=2), nn.ReLU()), randn(4096, 512, 99, 99)
 """
 
 
@@ -33,7 +33,9 @@ def test_a_whole_resnet18():
     assert (validation.passed, validation.mode) == (True, "whole")
 
 
-@pytest.mark.parametrize(("entry", "mode", "said"), [("small", "whole", "whole model"), ("huge", "operators", "operator by operator")])
+@pytest.mark.parametrize(
+    ("entry", "mode", "said"), [("small", "whole", "whole model"), ("huge", "operators", "operator by operator")]
+)
 def test_the_output_says_what_was_done(run, write, entry, mode, said):
     target = f"{write('m.py', CONVOLUTION)}:{entry}"
     done = run("validate", target)
@@ -51,9 +53,20 @@ def test_a_wrong_lowering_fails(run, write, wrong_lowering, entry):
 
 def test_a_training_step_with_gradients_that_cancel():
     model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.Dropout2d(), nn.Flatten(), nn.Linear(64, 3))
-    validation = solbound.validate(lambda x, labels: F.cross_entropy(model(x), labels).backward(), (torch.randn(4, 2, 6, 6), torch.tensor([0, 2, 1, 1])))
+    validation = solbound.validate(
+        lambda x, labels: F.cross_entropy(model(x), labels).backward(),
+        (torch.randn(4, 2, 6, 6), torch.tensor([0, 2, 1, 1])),
+    )
     assert validation.passed
     assert sum("gradient" in check.name for check in validation.checks) == 6
+
+
+def test_a_result_that_rounding_decides_is_checked_by_operator():
+    call = (lambda x: F.layer_norm(x, (500,)).mean(1), (torch.rand(8, 500),))
+    [check] = solbound.validate(*call, mode="whole").checks
+    assert (check.passed, check.is_rounding) == (False, True)
+    validation = solbound.validate(*call)
+    assert (validation.passed, validation.mode) == (True, "operators")
 
 
 def test_what_cannot_be_checked_does_not_pass():

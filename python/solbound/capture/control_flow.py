@@ -47,16 +47,34 @@ def _associative_scan(combine: Body, sequences: Tensors, additional_inputs: Tens
     return [torch.stack(column) for column in zip(*rows, strict=True)]
 
 
-def _flex_attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, score_mod: Body, block_mask: tuple[Any, ...], scale: float, _options: Any, score_buffers: Tensors = (), mask_buffers: Tensors = ()) -> Any:
+def _flex_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    score_mod: Body,
+    block_mask: tuple[Any, ...],
+    scale: float,
+    _options: Any,
+    score_buffers: Tensors = (),
+    mask_buffers: Tensors = (),
+) -> Any:
     key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], 1) for each in (key, value))
     scores = (query @ key.mT).to(torch.promote_types(query.dtype, torch.float32)) * scale
     positions = [torch.arange(extent).view(-1, *[1] * (3 - axis)) for axis, extent in enumerate(scores.shape)]
-    scores = torch.where(block_mask[-1](*positions, *mask_buffers), score_mod(scores, *positions, *score_buffers), -math.inf)
+    scores = torch.where(
+        block_mask[-1](*positions, *mask_buffers), score_mod(scores, *positions, *score_buffers), -math.inf
+    )
     attended = torch.ops.aten._safe_softmax(scores, -1).to(value.dtype) @ value
     return attended, scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)
 
 
-_UNROLLED: dict[str, Body] = {"cond": _cond, "while_loop": _while_loop, "scan": _scan, "map_impl": _map, "associative_scan": _associative_scan}
+_UNROLLED: dict[str, Body] = {
+    "cond": _cond,
+    "while_loop": _while_loop,
+    "scan": _scan,
+    "map_impl": _map,
+    "associative_scan": _associative_scan,
+}
 
 
 @contextmanager

@@ -16,12 +16,28 @@ aten = torch.ops.aten
 
 
 # These treat the real and the imaginary part alike.
-_BY_PARTS = {"cat", "constant_pad_nd", "flip", "index", "index_select", "mean", "neg", "repeat", "roll", "select_backward", "slice_backward", "sum", "unfold_backward"}
+_BY_PARTS = {
+    "cat",
+    "constant_pad_nd",
+    "flip",
+    "index",
+    "index_select",
+    "mean",
+    "neg",
+    "repeat",
+    "roll",
+    "select_backward",
+    "slice_backward",
+    "sum",
+    "unfold_backward",
+}
 
 
 def _by_parts(overload: OpOverload, *args: Any, **kwargs: Any) -> torch.Tensor:
     real = mapped(args, torch.Tensor, lambda each: each.real)
-    imaginary = mapped(args, torch.Tensor, lambda each: each.imag if each.is_complex() or each.is_floating_point() else each)
+    imaginary = mapped(
+        args, torch.Tensor, lambda each: each.imag if each.is_complex() or each.is_floating_point() else each
+    )
     return torch.complex(overload(*real, **kwargs), overload(*imaginary, **kwargs))
 
 
@@ -29,7 +45,9 @@ def _complex_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return torch.complex(a.real @ b.real - a.imag @ b.imag, a.real @ b.imag + a.imag @ b.real)
 
 
-def _complex_decomposition(operator: Operator, args: tuple[Any, ...], result: torch.Tensor) -> Callable[..., Any] | None:
+def _complex_decomposition(
+    operator: Operator, args: tuple[Any, ...], result: torch.Tensor
+) -> Callable[..., Any] | None:
     if operator.name in ("zeros", "zeros_like", "new_zeros"):
         return lambda *_args, **_kwargs: torch.view_as_complex(torch.zeros_like(torch.view_as_real(result)))
     if operator.name in ("mm", "bmm"):
@@ -54,14 +72,21 @@ def _as_strided_scatter(base: torch.Tensor, source: torch.Tensor, *layout: Any) 
     return result
 
 
-_OWN: dict[OpOverload, Callable[..., Any]] = {aten._trilinear.default: _trilinear, aten.as_strided_scatter.default: _as_strided_scatter}
+_OWN: dict[OpOverload, Callable[..., Any]] = {
+    aten._trilinear.default: _trilinear,
+    aten.as_strided_scatter.default: _as_strided_scatter,
+}
 
 
 def find_decomposition(operator: Operator, args: tuple[Any, ...], result: Any) -> Callable[..., Any] | None:
     overload = operator.overload
     if overload in _OWN:
         return _OWN[overload]
-    if isinstance(result, torch.Tensor) and result.is_complex() and (found := _complex_decomposition(operator, args, result)):
+    if (
+        isinstance(result, torch.Tensor)
+        and result.is_complex()
+        and (found := _complex_decomposition(operator, args, result))
+    ):
         return found
     if overload.namespace == "prims":
         return getattr(overload, "impl_aten", None)
@@ -70,7 +95,9 @@ def find_decomposition(operator: Operator, args: tuple[Any, ...], result: Any) -
     if overload in decomposition_table:
         return decomposition_table[overload]
     # These kernels only call other operators. Some others under the same key touch memory, which fakes do not have.
-    only_calls = operator.name.startswith("_foreach_") or (operator.name.endswith(("_copy", "_backward")) and operator.name != "_to_copy")
+    only_calls = operator.name.startswith("_foreach_") or (
+        operator.name.endswith(("_copy", "_backward")) and operator.name != "_to_copy"
+    )
     if only_calls and operator.has_kernel(DispatchKey.CompositeExplicitAutograd):
         return partial(overload._op_dk, DispatchKey.CompositeExplicitAutograd)
     return None
@@ -81,7 +108,11 @@ def _is_mask(index: torch.Tensor | None) -> bool:
 
 
 def _as_positions(indices: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
-    return [each for index in indices for each in (index.nonzero().unbind(1) if index is not None and _is_mask(index) else [index])]
+    return [
+        each
+        for index in indices
+        for each in (index.nonzero().unbind(1) if index is not None and _is_mask(index) else [index])
+    ]
 
 
 def _masked_select(values: torch.Tensor, mask: torch.Tensor) -> Any:

@@ -20,7 +20,10 @@ _TO_FLOAT32 = (
     "linalg_matrix_norm linalg_vector_norm log log10 log1p log2 log_softmax logsumexp norm nuclear_norm pdist pow "
     "reciprocal renorm rsqrt sinh softmax softplus sum tan"
 )
-_TO_LOWER = "addmv addr chain_matmul einsum gru gru_cell linalg_multi_dot lstm lstm_cell mv rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell"
+_TO_LOWER = (
+    "addmv addr chain_matmul einsum gru gru_cell linalg_multi_dot lstm lstm_cell mv "
+    "rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell"
+)
 
 
 def _on_cpu(device: Any) -> Any:
@@ -28,7 +31,9 @@ def _on_cpu(device: Any) -> Any:
 
 
 class _CpuDevices(TorchFunctionMode):
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         kwargs = kwargs or {}
         if func is torch.Tensor.cuda or func is torch.Tensor.pin_memory:
             return args[0]
@@ -43,7 +48,11 @@ class _CpuDevices(TorchFunctionMode):
 def _cast_and_call(overload: OpOverload, to_lower: bool, *args: Any, **kwargs: Any) -> Any:
     dtype = torch.get_autocast_dtype("cpu") if to_lower else torch.float32
     with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCPU)):
-        args = mapped(args, torch.Tensor, lambda each: each.to(dtype) if each.is_floating_point() and each.dtype != torch.float64 else each)
+        args = mapped(
+            args,
+            torch.Tensor,
+            lambda each: each.to(dtype) if each.is_floating_point() and each.dtype != torch.float64 else each,
+        )
         return overload(*args, **kwargs)
 
 
@@ -64,9 +73,11 @@ def _apply_cuda_autocast_policy(library: torch.library.Library) -> None:
 @contextmanager
 def on_cpu() -> Iterator[None]:
     initialise = torch.autocast.__init__
-    libraries = []
+    libraries: list[torch.library.Library] = []
 
-    def initialise_autocast(self: Any, device_type: str, dtype: torch.dtype | None = None, *args: Any, **kwargs: Any) -> None:
+    def initialise_autocast(
+        self: Any, device_type: str, dtype: torch.dtype | None = None, *args: Any, **kwargs: Any
+    ) -> None:
         if device_type.startswith("cuda"):
             device_type, dtype = "cpu", dtype or torch.float16
             if not libraries:

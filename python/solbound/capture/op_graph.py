@@ -36,7 +36,13 @@ def _layout_json(layout: Layout) -> dict[str, Any]:
     dtype, shape, strides, offset = layout
     if dtype.is_complex:
         shape, strides, offset = (*shape, 2), (*(2 * stride for stride in strides), 1), 2 * offset
-    return {"dtype": _type_name(dtype), "shape": shape, "strides": strides, "offset": offset, "complex": dtype.is_complex}
+    return {
+        "dtype": _type_name(dtype),
+        "shape": shape,
+        "strides": strides,
+        "offset": offset,
+        "complex": dtype.is_complex,
+    }
 
 
 class _Numbering(dict[Any, int]):
@@ -59,7 +65,9 @@ class _Writer:
             slots = _Numbering()
             arguments = {name: self._argument(value, slots) for name, value in node.arguments.items()}
             signature = json.dumps({"op": node.op, "args": arguments, "outputs": self._argument(node.outputs, slots)})
-            self.nodes.append([self.signatures[signature], kernel, int(position == 0), *(self.storages[each] for each in slots)])
+            self.nodes.append(
+                [self.signatures[signature], kernel, int(position == 0), *(self.storages[each] for each in slots)]
+            )
 
     def _argument(self, value: Any, slots: _Numbering) -> Any:
         if isinstance(value, Ref):
@@ -99,11 +107,16 @@ class OpGraph:
 
 
 def write_op_graph(earlier: list[Step], steps: list[Step], results: list[Ref], declared: list[Storage]) -> OpGraph:
-    """`earlier` built the model, `steps` are its run, and `declared` storages exist even if the run leaves them alone."""
+    """`earlier` built the model and `steps` are its run. `declared` storages exist even if it leaves them alone."""
     writers = {ref.storage: step for step in earlier for ref in instances([node.outputs for node in step.nodes], Ref)}
     written: set[Storage] = set()
     used = [storage for step in steps for storage in _operands(step.nodes, written)]
-    used += [storage for step in steps for storage, writer in step.inputs.items() if storage in written and (writer is None or storage in writers)]
+    used += [
+        storage
+        for step in steps
+        for storage, writer in step.inputs.items()
+        if storage in written and (writer is None or storage in writers)
+    ]
     used += [ref.storage for ref in results if ref.storage not in written]
     existing = dict.fromkeys([*declared, *used])
 
@@ -122,7 +135,9 @@ def write_op_graph(earlier: list[Step], steps: list[Step], results: list[Ref], d
         writer.add(step, is_constant=False)
 
     def role(storage: Storage) -> str:
-        return "input" if storage.is_argument else "state" if storage in written and not storage.is_parameter else "weight"
+        return (
+            "input" if storage.is_argument else "state" if storage in written and not storage.is_parameter else "weight"
+        )
 
     tables = {
         "version": 1,
@@ -131,7 +146,9 @@ def write_op_graph(earlier: list[Step], steps: list[Step], results: list[Ref], d
         "storages": [writer.layouts[each.layout] for each in writer.storages],
         "layouts": [_layout_json(each) for each in writer.layouts],
         "signatures": json.loads(f"[{','.join(writer.signatures)}]"),
-        "kernels": [{"name": name, **site._asdict(), "constant": is_constant} for name, site, is_constant in writer.kernels],
+        "kernels": [
+            {"name": name, **site._asdict(), "constant": is_constant} for name, site, is_constant in writer.kernels
+        ],
         "nodes": writer.nodes,
     }
     return OpGraph(json.dumps(tables, separators=(",", ":")), externals)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch._C import DispatchKey
@@ -24,7 +25,11 @@ aten = torch.ops.aten
 _LITERAL_LIMIT = 256
 _COUNTS_FROM_DATA = {"nonzero", "repeat_interleave", "bincount"}
 _READS_VALUES = {aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default}
-_NEEDS_VALUES = (fake_tensor.DynamicOutputShapeException, fake_tensor.DataDependentOutputException, fake_tensor.UnsupportedOperatorException)
+_NEEDS_VALUES = (
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.UnsupportedOperatorException,
+)
 
 
 class Recorder(TorchDispatchMode):
@@ -40,8 +45,8 @@ class Recorder(TorchDispatchMode):
         """Composite operators that are kept as one kernel."""
         self.read_by_host: list[tuple[Ref, Step | None, str]] = []
         """Tensors whose data steered the run, with their writer then and the source line."""
-        self.leaves: dict[int, torch.Tensor] = {}
-        """The tensors that a backward pass leaves gradients on."""
+        self.leaves: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
+        """The tensors that a backward pass leaves gradients on, for as long as anything else holds them."""
         self._sites = sites
         self._replay = Replay()
         self._step: Step | None = None
@@ -56,7 +61,14 @@ class Recorder(TorchDispatchMode):
         finally:
             self.is_paused = was_paused
 
-    def kernel(self, name: str, body: Callable[[], Any], function: Callable[..., Any] | None = None, args: Any = (), kwargs: Any = None) -> Any:
+    def kernel(
+        self,
+        name: str,
+        body: Callable[[], Any],
+        function: Callable[..., Any] | None = None,
+        args: Any = (),
+        kwargs: Any = None,
+    ) -> Any:
         """Records all that `body` does as one kernel, which `function(*args, **kwargs)` would run again."""
         if self._step is not None:
             return body()
@@ -69,7 +81,12 @@ class Recorder(TorchDispatchMode):
             self._step = None
         if step.nodes:
             step.outputs = self.tape.refs(flat_outputs(result))
-            step.outputs += [ref for node in step.nodes for ref in node.outputs if ref is not None and ref.storage in inputs and ref not in step.outputs]
+            step.outputs += [
+                ref
+                for node in step.nodes
+                for ref in node.outputs
+                if ref is not None and ref.storage in inputs and ref not in step.outputs
+            ]
             for ref in instances([node.outputs for node in step.nodes], Ref):
                 ref.storage.writer = step
             self.tape.steps.append(step)
@@ -88,23 +105,32 @@ class Recorder(TorchDispatchMode):
             (args, kwargs), is_from_data = self._replay.values(refs)
             result = function(*mapped(args, torch.Tensor, torch.clone), **kwargs)
         if is_from_data and is_read:
-            self.read_by_host += [(ref, ref.storage.writer, self._sites.current().source) for ref in instances(refs, Ref)]
+            self.read_by_host += [
+                (ref, ref.storage.writer, self._sites.current().source) for ref in instances(refs, Ref)
+            ]
         return result
 
-    def __torch_dispatch__(self, func: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
+    def __torch_dispatch__(
+        self, func: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         kwargs = kwargs or {}
         if self.is_paused or func is torch.ops.prim.device.default:
             return func(*args, **kwargs)
         if not all(map(is_plain, types)):
             return NotImplemented
         with torch._C.DisableTorchFunction():
-            if func is aten.lift_fresh.default and args[0].numel() <= _LITERAL_LIMIT and self.tape.find(args[0]) is None and not args[0].is_complex():
+            if (
+                func is aten.lift_fresh.default
+                and args[0].numel() <= _LITERAL_LIMIT
+                and self.tape.find(args[0]) is None
+                and not args[0].is_complex()
+            ):
                 return self._literal(args[0])
             args, kwargs = mapped((args, kwargs), torch.Tensor, self._operand)
             return self._dispatch(describe(func), args, kwargs)
 
     def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.requires_grad and tensor.is_leaf:
+        if tensor.requires_grad and (tensor._base is None or not tensor._base.requires_grad) and tensor.is_leaf:
             self.leaves[id(tensor)] = tensor
         return self.stand_ins.of(tensor) if self.is_fake else tensor
 
@@ -145,7 +171,11 @@ class Recorder(TorchDispatchMode):
             if not self.is_fake or not (isinstance(error, _NEEDS_VALUES) or "fake impl" in str(error)):
                 raise
             real = self.with_values(operator.overload, args, kwargs, is_read=isinstance(error, _NEEDS_VALUES[:2]))
-        return mapped(real if not isinstance(real, tuple) else tuple(real), torch.Tensor, lambda each: torch.empty(each.shape, dtype=each.dtype))
+        return mapped(
+            real if not isinstance(real, tuple) else tuple(real),
+            torch.Tensor,
+            lambda each: torch.empty(each.shape, dtype=each.dtype),
+        )
 
     def _record(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if operator.overload is aten.resize_.default:

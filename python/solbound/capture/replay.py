@@ -1,7 +1,7 @@
 """Real values on request: runs just the recorded steps that a tensor comes from."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._ops import OpOverload
@@ -59,7 +59,9 @@ class Replay:
         needed = self._held_bytes + sum(ref.storage.nbytes for step in steps for ref in step.outputs if ref is not None)
         if needed > LIMIT_BYTES:
             raise InputError(
-                _NOT_AT_HAND.format(f"computing them takes {needed / 2**30:.1f} GiB, over the limit of {LIMIT_BYTES >> 30} GiB. ")
+                _NOT_AT_HAND.format(
+                    f"computing them takes {needed / 2**30:.1f} GiB, over the limit of {LIMIT_BYTES >> 30} GiB. "
+                )
                 + "Use smaller inputs, or take the decision out of the model (torch.where, or a Python value)."
             )
         self._held_bytes = needed
@@ -75,7 +77,7 @@ class Replay:
             return self._written[writer][storage]
         if storage.real is None:
             raise InputError(_NOT_AT_HAND.format("the tensors given are on the meta device. Pass real ones."))
-        return storage.real.cpu()
+        return cast(torch.UntypedStorage, storage.real.cpu())
 
     def _run(self, step: Step) -> None:
         if step.function is None:

@@ -40,15 +40,31 @@ def tensors_in(value: Any, seen: set[int] | None = None) -> Iterator[torch.Tenso
     seen = set() if seen is None else seen
     if isinstance(value, torch.Tensor) and is_plain(type(value)):
         yield value
-    elif id(value) not in seen and not isinstance(value, type | nn.Module) and not inspect.ismodule(value) and not inspect.isroutine(value):
+    elif (
+        id(value) not in seen
+        and not isinstance(value, type | nn.Module)
+        and not inspect.ismodule(value)
+        and not inspect.isroutine(value)
+    ):
         seen.add(id(value))
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else getattr(value, "__dict__", {}).values()
+        items = (
+            value.values()
+            if isinstance(value, dict)
+            else value
+            if isinstance(value, list | tuple)
+            else getattr(value, "__dict__", {}).values()
+        )
         for item in items:
             yield from tensors_in(item, seen)
 
 
-def _attributes(module: nn.Module) -> dict[str, Any]:
-    return {**vars(module), **module._parameters, **module._buffers}
+def _tables(module: nn.Module) -> list[dict[str, Any]]:
+    """A scripted module has wrappers for the last two, which nothing in Python can store into."""
+    return [table for table in (vars(module), module._parameters, module._buffers) if isinstance(table, dict)]
+
+
+def _merged(tables: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: value for table in tables for name, value in table.items()}
 
 
 class _Capturer:
@@ -85,7 +101,9 @@ class _Capturer:
         host_reads = self._recorder.read_by_host
         results += [ref for ref, writer, _ in host_reads if writer is ref.storage.writer]
         lines = list(dict.fromkeys(line or "an unknown line" for _, _, line in host_reads))
-        conditions = [f"Control flow or a shape depends on data at {', '.join(lines)}: the bound is for the inputs given."]
+        conditions = [
+            f"Control flow or a shape depends on data at {', '.join(lines)}: the bound is for the inputs given."
+        ]
         earlier, steps = self._tape.steps[:first], self._tape.steps[first:]
         graph = write_op_graph(earlier, steps, results, self._declared)
         return Capture(graph, conditions if lines else [], steps, invocation, left_behind)
@@ -112,14 +130,22 @@ class _Capturer:
         for leaf in self._recorder.leaves.values():
             if leaf.is_leaf and leaf.grad is not None:
                 original = self._recorder.stand_ins.original(leaf)
-                yield f"the gradient of {self._tape.ref(leaf).storage.name or 'a tensor'}", leaf.grad, partial(getattr, original, "grad")
+                yield (
+                    f"the gradient of {self._tape.ref(leaf).storage.name or 'a tensor'}",
+                    leaf.grad,
+                    partial(getattr, original, "grad"),
+                )
                 if original is leaf and not isinstance(leaf, torch._subclasses.FakeTensor):
                     leaf.grad = None
         read = None
         for path, module, before in self._saved:
-            old = {name: value for table in before for name, value in table.items()}
-            for name, value in _attributes(module).items():
-                if value is old.get(name) or not isinstance(value, torch.Tensor) or not isinstance(old.get(name), torch.Tensor):
+            old = _merged(before)
+            for name, value in _merged(_tables(module)).items():
+                if (
+                    value is old.get(name)
+                    or not isinstance(value, torch.Tensor)
+                    or not isinstance(old.get(name), torch.Tensor)
+                ):
                     continue
                 read = read or {ref.storage for step in self._tape.steps for ref in instances(step.args, Ref)}
                 if self._tape.find(old[name]) in read:
@@ -141,9 +167,9 @@ class _Capturer:
         return storage
 
     def _note_module(self, path: str, module: nn.Module) -> None:
-        self._saved.append((path, module, [dict(table) for table in (vars(module), module._parameters, module._buffers)]))
+        self._saved.append((path, module, [dict(table) for table in _tables(module)]))
         with self._recorder.paused():
-            for name, value in _attributes(module).items():
+            for name, value in _merged(_tables(module)).items():
                 if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
                     for tensor in tensors_in(value):
                         self._declare(tensor, f"{path}.{name}".lstrip("."))
@@ -151,7 +177,7 @@ class _Capturer:
     def _restore_modules(self) -> None:
         """Takes out the fake tensors that the run has stored in the user's modules."""
         for _, module, before in self._saved:
-            for table, old in zip((vars(module), module._parameters, module._buffers), before, strict=True):
+            for table, old in zip(_tables(module), before, strict=True):
                 table.clear()
                 table.update(old)
 

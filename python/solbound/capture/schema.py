@@ -40,7 +40,9 @@ class Operator:
 
 
 def _has_kernel(overload: OpOverload, key: DispatchKey) -> bool:
-    return torch._C._dispatch_has_kernel(overload.name()) and torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key)
+    return torch._C._dispatch_has_kernel(overload.name()) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        overload.name(), key
+    )
 
 
 @cache
@@ -55,10 +57,15 @@ def describe(overload: OpOverload) -> Operator:
         overload=overload,
         name=name,
         parameters=tuple(each.name for each in schema.arguments),
-        defaults={each.name: each.default_value for each in schema.arguments if each.has_default_value() and each.name != "dtype"},
+        defaults={
+            each.name: each.default_value
+            for each in schema.arguments
+            if each.has_default_value() and each.name != "dtype"
+        },
         written=tuple(each.name for each in written),
         ignored=frozenset(_DESCRIPTIVE | {each.name for each in written if each.kwarg_only}),
-        is_composite=_has_kernel(overload, DispatchKey.CompositeImplicitAutograd) and not _has_kernel(overload, DispatchKey.CPU),
+        is_composite=_has_kernel(overload, DispatchKey.CompositeImplicitAutograd)
+        and not _has_kernel(overload, DispatchKey.CPU),
         is_random=torch.Tag.nondeterministic_seeded in overload.tags,
         changes_only_metadata=torch.Tag.inplace_view in overload.tags,
     )

@@ -23,7 +23,9 @@ class _Weightless(TorchFunctionMode):
         super().__init__()
         self._recorder = recorder
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         args, kwargs = mapped((args, kwargs or {}), torch.Tensor, self._recorder.stand_ins.of)
         if func in _READ_VALUES:
             return self._recorder.with_values(func, args, kwargs)
@@ -36,11 +38,15 @@ class _Weightless(TorchFunctionMode):
 
 def _copied(tensor: torch.Tensor, memo: dict[int, Any]) -> torch.Tensor:
     twin = tensor.detach().clone().requires_grad_(tensor.requires_grad)
-    twin.__dict__.update({name: copy.deepcopy(value, memo) for name, value in vars(tensor).items() if name not in vars(twin)})
+    twin.__dict__.update(
+        {name: copy.deepcopy(value, memo) for name, value in vars(tensor).items() if name not in vars(twin)}
+    )
     return twin
 
 
-def _truncated_normal(tensor: torch.Tensor, mean: float, std: float, a: float, b: float, generator: Any = None) -> torch.Tensor:
+def _truncated_normal(
+    tensor: torch.Tensor, mean: float, std: float, a: float, b: float, generator: Any = None
+) -> torch.Tensor:
     """PyTorch's own redraws until every value is in range, which needs the values."""
     with torch.no_grad():
         return tensor.normal_(mean, std).clamp_(a, b)
@@ -58,7 +64,14 @@ def without_fake_tensor_log() -> AbstractContextManager[object]:
 
 @contextmanager
 def weightless(recorder: Recorder) -> Iterator[None]:
+    apply = vars(torch.autograd.Function)["apply"].__func__
+
+    def apply_to_stand_ins(function: type, /, *args: Any, **kwargs: Any) -> Any:
+        """A custom function joins the graph without passing through a function mode."""
+        return apply(function, *mapped(args, torch.Tensor, recorder.stand_ins.of), **kwargs)
+
     with ExitStack() as stack:
+        stack.enter_context(patch.object(torch.autograd.Function, "apply", classmethod(apply_to_stand_ins)))
         stack.enter_context(patch.object(torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal))
         stack.enter_context(patch.object(torch.utils, "swap_tensors", _take_data))
         stack.enter_context(without_fake_tensor_log())

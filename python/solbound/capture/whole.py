@@ -25,7 +25,15 @@ class _Marker(torch.autograd.Function):
     """One node forward, and one named NAME_backward that gives a gradient for each tensor."""
 
     @staticmethod
-    def forward(ctx: Any, recorder: Recorder, op: str, options: dict[str, Any], names: list[str], allocate: Callable[[], list[torch.Tensor | None]], *tensors: torch.Tensor | None) -> Any:
+    def forward(
+        ctx: Any,
+        recorder: Recorder,
+        op: str,
+        options: dict[str, Any],
+        names: list[str],
+        allocate: Callable[[], list[torch.Tensor | None]],
+        *tensors: torch.Tensor | None,
+    ) -> Any:
         with recorder.paused():
             outputs = allocate()
         recorder.add_node(op, options | dict(zip(names, tensors, strict=True)), outputs)
@@ -41,7 +49,10 @@ class _Marker(torch.autograd.Function):
         saved = mapped(ctx.saved_tensors, torch.Tensor, recorder.stand_ins.of)
         tensors = dict(zip(names, saved, strict=False))
         with recorder.paused():
-            results = [torch.empty_like(each) if needed else None for each, needed in zip(saved, ctx.needs_input_grad[5:], strict=False)]
+            results = [
+                torch.empty_like(each) if needed else None
+                for each, needed in zip(saved, ctx.needs_input_grad[5:], strict=False)
+            ]
         arguments = options | tensors | {"gradients": list(gradients)}
         # Fused attention keeps a number a row for the backward pass, which is too little to count.
         arguments["saved"] = [] if op == "attention" else list(saved[len(names) :])
@@ -53,28 +64,60 @@ class _Marker(torch.autograd.Function):
         return (None,) * 5 + tuple(recorder.kernel(f"{op}_backward", body, args=(arguments,)))
 
 
-def _mark(recorder: Recorder, op: str, tensors: Tensors, options: dict[str, Any], allocate: Callable[[], list[torch.Tensor | None]]) -> Any:
+def _mark(
+    recorder: Recorder,
+    op: str,
+    tensors: Tensors,
+    options: dict[str, Any],
+    allocate: Callable[[], list[torch.Tensor | None]],
+) -> Any:
     return _Marker.apply(recorder, op, options, list(tensors), allocate, *tensors.values())
 
 
-def _attention(recorder: Recorder, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attn_mask: torch.Tensor | None, dropout_p: float, is_causal: bool, scale: float | None, enable_gqa: bool) -> Any:
+def _attention(
+    recorder: Recorder,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Any:
     with recorder.paused(), torch.no_grad():
         # PyTorch's own checks of the shapes and types.
-        scores = aten._scaled_dot_product_attention_math(query, key, value, attn_mask, 0.0, False, enable_gqa=enable_gqa)[1]
+        scores = aten._scaled_dot_product_attention_math(
+            query, key, value, attn_mask, 0.0, False, enable_gqa=enable_gqa
+        )[1]
     kept = torch.empty(scores.shape, dtype=torch.bool).bernoulli_(1 - dropout_p) if dropout_p > 0 else None
-    options = {"dropout": dropout_p, "is_causal": is_causal, "scale": max(query.shape[-1], 1) ** -0.5 if scale is None else scale}
+    options = {
+        "dropout": dropout_p,
+        "is_causal": is_causal,
+        "scale": max(query.shape[-1], 1) ** -0.5 if scale is None else scale,
+    }
 
     def allocate() -> list[torch.Tensor | None]:
         shape = [*scores.shape[:-1], value.shape[-1]]
         # Fused kernels lay the result out like the query, which spares the usual transpose a copy.
         follows_query = len(shape) == query.dim() == 4 and query.stride(1) < query.stride(2)
-        return [torch.empty_permuted(shape, (0, 2, 1, 3) if follows_query else list(range(len(shape))), dtype=query.dtype)]
+        return [
+            torch.empty_permuted(shape, (0, 2, 1, 3) if follows_query else list(range(len(shape))), dtype=query.dtype)
+        ]
 
     tensors = {"query": query, "key": key, "value": value, "mask": attn_mask, "kept": kept}
     return _mark(recorder, "attention", tensors, options, allocate)[0]
 
 
-def _recurrent_layer(recorder: Recorder, cell: str, steps: torch.Tensor, state: list[torch.Tensor], weights: list[torch.Tensor], has_biases: bool, reverse: bool) -> tuple[torch.Tensor, list[torch.Tensor]]:
+def _recurrent_layer(
+    recorder: Recorder,
+    cell: str,
+    steps: torch.Tensor,
+    state: list[torch.Tensor],
+    weights: list[torch.Tensor],
+    has_biases: bool,
+    reverse: bool,
+) -> tuple[torch.Tensor, list[torch.Tensor]]:
     """The outputs in time order, and the final state."""
     biases = weights[2:4] if has_biases else [None, None]
     tensors: Tensors = {
@@ -89,17 +132,35 @@ def _recurrent_layer(recorder: Recorder, cell: str, steps: torch.Tensor, state: 
     }
     count, batch, features = steps.shape
     if features != weights[0].shape[1] or tuple(state[0].shape) != (batch, weights[1].shape[1]):
-        raise ValueError(f"{cell} got an input {tuple(steps.shape)} or a state {tuple(state[0].shape)} that does not fit its weights")
+        raise ValueError(
+            f"{cell} got an input {tuple(steps.shape)} or a state {tuple(state[0].shape)} that does not fit its weights"
+        )
 
     def allocate() -> list[torch.Tensor | None]:
         hidden, memory = (steps.new_empty(count + 1, *each.shape) for each in (state[0], state[-1]))
-        return [hidden, memory, steps.new_empty(count, batch, weights[0].shape[0])] if cell in ("gru", "lstm") else [hidden, None, None]
+        return (
+            [hidden, memory, steps.new_empty(count, batch, weights[0].shape[0])]
+            if cell in ("gru", "lstm")
+            else [hidden, None, None]
+        )
 
     trace = _mark(recorder, "recurrent", tensors, {"cell": cell, "reverse": reverse}, allocate)
     return trace[0][1:].flip(0) if reverse else trace[0][1:], [each[-1] for each in trace[: len(state)]]
 
 
-def _recurrent(cell: str, recorder: Recorder, input: torch.Tensor, hx: Any, params: list[torch.Tensor], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool) -> Any:
+def _recurrent(
+    cell: str,
+    recorder: Recorder,
+    input: torch.Tensor,
+    hx: Any,
+    params: list[torch.Tensor],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> Any:
     steps = input.transpose(0, 1) if batch_first else input
     initial = list(hx) if cell == "lstm" else [hx]
     directions = 2 if bidirectional else 1
@@ -109,7 +170,9 @@ def _recurrent(cell: str, recorder: Recorder, input: torch.Tensor, hx: Any, para
         outputs = []
         for number in range(layer * directions, (layer + 1) * directions):
             weights = params[number * per_layer : (number + 1) * per_layer]
-            output, final = _recurrent_layer(recorder, cell, steps, [each[number] for each in initial], weights, has_biases, number % directions == 1)
+            output, final = _recurrent_layer(
+                recorder, cell, steps, [each[number] for each in initial], weights, has_biases, number % directions == 1
+            )
             outputs.append(output)
             finals.append(final)
         steps = torch.cat(outputs, 2)
@@ -118,14 +181,22 @@ def _recurrent(cell: str, recorder: Recorder, input: torch.Tensor, hx: Any, para
     return steps.transpose(0, 1) if batch_first else steps, *map(torch.stack, zip(*finals, strict=True))
 
 
-def _rms_norm(recorder: Recorder, input: torch.Tensor, normalized_shape: list[int], weight: torch.Tensor | None, eps: float | None) -> Any:
+def _rms_norm(
+    recorder: Recorder, input: torch.Tensor, normalized_shape: list[int], weight: torch.Tensor | None, eps: float | None
+) -> Any:
     leading = input.dim() - len(normalized_shape)
     if list(input.shape[leading:]) != list(normalized_shape):
         raise ValueError(f"rms_norm over {list(normalized_shape)} does not fit an input of shape {list(input.shape)}")
     wide = torch.promote_types(input.dtype, torch.float32)
     options = {"normalized_shape": list(normalized_shape), "eps": torch.finfo(wide).eps if eps is None else eps}
     statistics = [*input.shape[:leading], *[1] * len(normalized_shape)]
-    return _mark(recorder, "rms_norm", {"input": input, "weight": weight}, options, lambda: [torch.empty_like(input), torch.empty(statistics, dtype=wide)])[0]
+    return _mark(
+        recorder,
+        "rms_norm",
+        {"input": input, "weight": weight},
+        options,
+        lambda: [torch.empty_like(input), torch.empty(statistics, dtype=wide)],
+    )[0]
 
 
 def _dropout(_recorder: Recorder, input: torch.Tensor, p: float, train: bool) -> Any:

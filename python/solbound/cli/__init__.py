@@ -23,7 +23,9 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(_version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False) -> None:
+def _options(
+    _version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
     """Speed-of-light bounds for deep-learning workloads. Analysing a Python file runs it."""
 
 

@@ -20,7 +20,10 @@ def batch(
     as_json: Json = False,
     fp32: Fp32Option = Fp32.TF32,
     size: Sizes = None,
-    workers: Annotated[int | None, typer.Option("--workers", "--jobs", "-j", help="Processes at once; by default one a processor, up to 8.")] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option("--workers", "--jobs", "-j", help="Processes at once; by default one a processor, up to 8."),
+    ] = None,
     timeout: Annotated[float, typer.Option(help="Seconds for each workload.")] = 300,
 ) -> None:
     """Analyse many workloads, a line each. One failure never stops the rest, but the exit status is then 1."""
@@ -29,14 +32,26 @@ def batch(
     errors = console(stderr=True)
     failures = 0
     # No refreshing thread, since workers are forked.
-    bar = Progress(BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=errors, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False, disable=not errors.is_terminal)
+    bar = Progress(
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=errors,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not errors.is_terminal,
+    )
     task = bar.add_task("", total=len(targets))
     with bar:
         for outcome in outcomes:
             bar.stop()
             if isinstance(outcome, solbound.Failure):
                 failures += 1
-                print(outcome.to_json() if as_json else printable(f"{outcome.source} failed: {outcome.error}"), flush=True)
+                print(
+                    outcome.to_json() if as_json else printable(f"{outcome.source} failed: {outcome.error}"), flush=True
+                )
             else:
                 for warning in outcome.warnings:
                     tell("warning", f"{outcome.to_dict()['workload']['source']}: {warning}")

@@ -29,7 +29,9 @@ def analyze(
     target: Target,
     hw: Hw,
     as_json: Json = False,
-    by: Annotated[By | None, typer.Option(help="Show a row for each kernel or module. The JSON always has both.")] = None,
+    by: Annotated[
+        By | None, typer.Option(help="Show a row for each kernel or module. The JSON always has both.")
+    ] = None,
     fp32: Fp32Option = Fp32.TF32,
     size: Sizes = None,
 ) -> None:

@@ -14,11 +14,23 @@ class Fp32(StrEnum):
     IEEE = "ieee"
 
 
-Target = Annotated[str, typer.Argument(help="A file with Model and get_inputs, FILE.py:NAME where NAME() returns (callable, args), or a .loop file.")]
+Target = Annotated[
+    str,
+    typer.Argument(
+        help="A file with Model and get_inputs, FILE.py:NAME where NAME() returns (callable, args), or a .loop file."
+    ),
+]
 Hw = Annotated[str, typer.Option("--hw", help="A device from `solbound hw list`, or a device file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Fp32Option = Annotated[Fp32, typer.Option("--fp32", help="Which fp32 contractions may use TF32: all, convolutions and recurrent layers, or none.")]
-Sizes = Annotated[list[str] | None, typer.Option("--size", metavar="NAME=N", help="Set a named size of a .loop file. Repeatable.")]
+Fp32Option = Annotated[
+    Fp32,
+    typer.Option(
+        "--fp32", help="Which fp32 contractions may use TF32: all, convolutions and recurrent layers, or none."
+    ),
+]
+Sizes = Annotated[
+    list[str] | None, typer.Option("--size", metavar="NAME=N", help="Set a named size of a .loop file. Repeatable.")
+]
 
 
 def parse_sizes(written: list[str] | None) -> dict[str, int]:

@@ -26,13 +26,23 @@ def device_list(devices: list[Fields]) -> RenderableType:
         ]
         for each in devices
     )
-    return Group(table(("name", "device", ">dense 16-bit", ">bandwidth", ">memory"), rows), "", "? marks a weakly sourced figure.")
+    return Group(
+        table(("name", "device", ">dense 16-bit", ">bandwidth", ">memory"), rows),
+        "",
+        "? marks a weakly sourced figure.",
+    )
 
 
 def device_details(device: Fields) -> RenderableType:
     sources = list(dict.fromkeys(each["source"] for each in device["figures"].values() if each["source"]))
     rows = (
-        [key, each["written"], each["evidence"] + ", weak" * each["weak"], str(sources.index(each["source"]) + 1) if each["source"] else "", each["note"]]
+        [
+            key,
+            each["written"],
+            each["evidence"] + ", weak" * each["weak"],
+            str(sources.index(each["source"]) + 1) if each["source"] else "",
+            each["note"],
+        ]
         for key, each in device["figures"].items()
     )
     return Group(
@@ -40,6 +50,7 @@ def device_details(device: Fields) -> RenderableType:
         "",
         table(("figure", ">value", "evidence", ">source", "note"), rows),
         "",
-        f"On chip, all levels together: {device['on_chip_bytes'] / 2**20:.1f} MiB. Peaks are dense; a multiply-add is 2 FLOP.",
+        f"On chip, all levels together: {device['on_chip_bytes'] / 2**20:.1f} MiB.",
+        "Peaks are dense, and a multiply-add is 2 FLOP.",
         *(Text(printable(f"[{number}] {source}"), overflow="fold") for number, source in enumerate(sources, 1)),
     )

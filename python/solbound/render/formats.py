@@ -31,7 +31,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     made = Table(box=None, header_style="dim", pad_edge=False)
     for heading in headings:
         is_number = heading.startswith(">")
-        made.add_column(heading.lstrip(">"), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold")
+        made.add_column(
+            heading.lstrip(">"), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
+        )
     for row in rows:
         made.add_row(*(Text(printable(cell)) for cell in row))
     return made

@@ -17,14 +17,23 @@ _BOUND_HEADINGS = (">time", ">limit", ">MACs", ">traffic", ">FLOP/B")
 
 def _bound_cells(bound: Fields) -> list[str]:
     intensity = "-" if bound["flops_per_byte"] is None else f"{bound['flops_per_byte']:,.1f}"
-    return [duration(bound["seconds"]), bound["bottleneck"], amount(bound["macs"]), amount(bound["bytes"], "B"), intensity]
+    return [
+        duration(bound["seconds"]),
+        bound["bottleneck"],
+        amount(bound["macs"]),
+        amount(bound["bytes"], "B"),
+        intensity,
+    ]
 
 
 def headline(report: Fields) -> str:
     fused = report["bounds"]["fused"]
     opaque = len(report["coverage"]["opaque"])
     caveat = f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""
-    return printable(f"{report['workload']['source']} takes at least {duration(fused['seconds'])} on {report['hardware']['name']} ({fused['bottleneck']}-bound{caveat})")
+    return printable(
+        f"{report['workload']['source']} takes at least {duration(fused['seconds'])} "
+        f"on {report['hardware']['name']} ({fused['bottleneck']}-bound{caveat})"
+    )
 
 
 def _largest_kernels(report: Fields) -> RenderableType:
@@ -35,7 +44,11 @@ def _largest_kernels(report: Fields) -> RenderableType:
         seconds[key] += kernel["unfused"]["seconds"]
         calls[key] += 1
     total = report["bounds"]["unfused"]["seconds"]
-    rows = ([key[0], key[1], str(calls[key]), duration(time), f"{time / total:.0%}"] for key, time in seconds.most_common(_TOP_KERNELS) if time > 0)
+    rows = (
+        [key[0], key[1], str(calls[key]), duration(time), f"{time / total:.0%}"]
+        for key, time in seconds.most_common(_TOP_KERNELS)
+        if time > 0
+    )
     return table(("largest kernels", "at", ">calls", ">unfused", ">share"), rows)
 
 
@@ -45,10 +58,15 @@ def summary(report: Fields) -> RenderableType:
     parts: list[RenderableType] = [
         Text(headline(report), style="bold"),
         "",
-        table(("bound", *_BOUND_HEADINGS), ([name, *_bound_cells(report["bounds"][name])] for name in ("fused", "unfused"))),
+        table(
+            ("bound", *_BOUND_HEADINGS),
+            ([name, *_bound_cells(report["bounds"][name])] for name in ("fused", "unfused")),
+        ),
         "",
-        f"work    {amount(work['macs'])} MACs ({amount(2 * work['macs'], 'FLOP')}; {amount(work['nominal_macs'])} MACs as written), {amount(work['vector_ops'])} vector ops",
-        f"memory  {amount(memory['weight_bytes'], 'B')} of weights; {amount(memory['peak_live_bytes'], 'B')}{capacity} live at most",
+        f"work    {amount(work['macs'])} MACs ({amount(2 * work['macs'], 'FLOP')}; "
+        f"{amount(work['nominal_macs'])} MACs as written), {amount(work['vector_ops'])} vector ops",
+        f"memory  {amount(memory['weight_bytes'], 'B')} of weights; "
+        f"{amount(memory['peak_live_bytes'], 'B')}{capacity} live at most",
     ]
     if report["bounds"]["unfused"]["seconds"] > 0:
         parts += ["", _largest_kernels(report)]
@@ -63,5 +81,16 @@ def summary(report: Fields) -> RenderableType:
 def breakdown(report: Fields, by: str) -> RenderableType:
     """Each kernel or module as written, and last its bound as one fused kernel."""
     names = ("name", "module", "source") if by == "kernel" else ("name",)
-    rows = ([*(PurePath(part[name]).name if name == "source" else part[name] for name in names), *_bound_cells(part["unfused"]), duration(part["fused"]["seconds"])] for part in report[f"{by}s"])
-    return Group(Text(headline(report), style="bold"), "", table((by, *names[1:], ">unfused", *_BOUND_HEADINGS[1:], ">fused"), rows))
+    rows = (
+        [
+            *(PurePath(part[name]).name if name == "source" else part[name] for name in names),
+            *_bound_cells(part["unfused"]),
+            duration(part["fused"]["seconds"]),
+        ]
+        for part in report[f"{by}s"]
+    )
+    return Group(
+        Text(headline(report), style="bold"),
+        "",
+        table((by, *names[1:], ">unfused", *_BOUND_HEADINGS[1:], ">fused"), rows),
+    )

@@ -12,15 +12,17 @@ __all__ = ["Check", "Validation", "validate"]
 # What the executor does in about a minute on one core.
 _MAX_PRODUCTS = 1e11
 _MAX_POINTS = 3e9
-_MAX_BYTES = 3 * 2**30
+_MAX_BYTES = 2 * 2**30
 
 
-def validate(model: Model, args: Any = (), *, mode: Literal["auto", "whole", "operators"] = "auto", seed: int = 0) -> Validation:
+def validate(
+    model: Model, args: Any = (), *, mode: Literal["auto", "whole", "operators"] = "auto", seed: int = 0
+) -> Validation:
     """Runs a model and its Loop IR on the same inputs and random draws, and compares them.
 
     Args:
         model, args: As for `analyze`. A file's model is built from `seed`. A callable is run once for real.
-        mode: `auto` takes `whole` unless the model is too big for the executor.
+        mode: `auto` takes `whole` unless the model is too big for the executor, or rounding decides its results.
         seed: For the weights, the inputs and the model's own random draws.
     """
     source = source_name(model)
@@ -29,8 +31,8 @@ def validate(model: Model, args: Any = (), *, mode: Literal["auto", "whole", "op
     if mode not in ("auto", "whole", "operators"):
         raise InputError(f"mode must be auto, whole or operators, not '{mode}'")
     from solbound.capture.run import capture
-    from solbound.validation.compare import check_whole, seeded
     from solbound.validation.operators import check_operators
+    from solbound.validation.whole import check_whole, seeded
 
     with builder(model, args) as build, seeded(seed):
         captured = capture(build)
@@ -39,6 +41,9 @@ def validate(model: Model, args: Any = (), *, mode: Literal["auto", "whole", "op
         fits = products <= _MAX_PRODUCTS and points <= _MAX_POINTS and peak_bytes <= _MAX_BYTES
         if mode == "whole" and not has_values:
             raise InputError("a whole model can be validated only on real tensors, and these are on the meta device")
-        if mode == "operators" or (mode == "auto" and not (fits and has_values)):
-            return Validation(source, "operators", check_operators(captured.steps))
-        return Validation(source, "whole", check_whole(build))
+        if mode == "whole" or (mode == "auto" and fits and has_values):
+            checks = check_whole(build)
+            failed = [check for check in checks if not check.passed]
+            if mode == "whole" or not failed or not all(check.is_rounding for check in failed):
+                return Validation(source, "whole", checks)
+        return Validation(source, "operators", check_operators(captured.steps))

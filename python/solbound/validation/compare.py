@@ -1,23 +1,11 @@
-"""Runs a call for real and as Loop IR, and compares what comes out."""
+"""Whether what the IR gives agrees with a tensor from the source."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from solbound import _core
-from solbound.capture.on_cpu import on_cpu
-from solbound.capture.run import Capture, capture, tensors_in
-from solbound.capture.schema import describe
-from solbound.capture.sites import call_user
-from solbound.capture.tape import Storage
-from solbound.errors import InputError
-from solbound.targets import Invocation
 from solbound.validation.result import Check
 
 Values = NDArray[np.float64]
@@ -28,44 +16,12 @@ _NOISE = 1e-3
 _CHUNK = 2**20
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
-def _values(tensor: torch.Tensor) -> Values:
+def as_values(tensor: torch.Tensor) -> Values:
     tensor = tensor.detach().cpu()
     # A conjugate view is only a flag on the same memory, and the memory is what the IR computes.
     tensor = tensor.conj() if tensor.is_conj() else tensor
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     return tensor.to(torch.float64, memory_format=torch.contiguous_format, copy=True).numpy()
-
-
-def _contents(storage: Storage) -> torch.Tensor:
-    assert storage.real is not None
-    return storage.layout.on(storage.real)
-
-
-class _Draws(TorchDispatchMode):
-    """Keeps what each random operator gives."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.values: list[Values] = []
-
-    def __torch_dispatch__(self, func: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
-        operator = describe(func)
-        if operator.is_composite and operator.is_random:
-            with self:
-                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
-        result = func(*args, **(kwargs or {}))
-        if operator.name == "native_dropout":
-            self.values += [] if args[2] is False else [_values(result[1])]
-        elif operator.is_random and _core.has_lowering(operator.name):
-            self.values.append(_values(result))
-        return result
 
 
 def _root_mean_square(values: Values) -> float:
@@ -77,8 +33,8 @@ def _is_exact(tensor: torch.Tensor) -> bool:
     return not (tensor.is_floating_point() or tensor.is_complex())
 
 
-def compare(name: str, got: Values, expected: torch.Tensor, tolerance: float, least_scale: float) -> Check:
-    wanted = _values(expected)
+def _compare(name: str, got: Values, expected: torch.Tensor, tolerance: float, least_scale: float) -> Check:
+    wanted = as_values(expected)
     if got.size != wanted.size:
         return Check(name, False, f"the IR gives {got.size} elements, the source {wanted.size}")
     flat = wanted.reshape(-1)
@@ -99,32 +55,15 @@ def compare(name: str, got: Values, expected: torch.Tensor, tolerance: float, le
     return Check(name, False, f"at {position} the IR gives {got[place]:.7g}, the source {flat[place]:.7g}", worst)
 
 
-def _tolerance(captured: Capture) -> float:
-    storages = [*captured.graph.externals, *(ref.storage for step in captured.steps for ref in step.outputs if ref is not None)]
-    types = (storage.layout.dtype.to_real() for storage in storages)
-    return _TOLERANCES[min((each.itemsize for each in types if each.is_floating_point), default=8)]
+def compare(pairs: list[tuple[str, Values, torch.Tensor]], types: Iterable[torch.dtype]) -> list[Check]:
+    """Each pair is a name, the IR's values and the source's tensor. `types` are all that the program uses."""
+    tolerance = _TOLERANCES[min((each.to_real().itemsize for each in types if each.to_real().is_floating_point), default=8)]
+    largest = max((_root_mean_square(as_values(tensor)) for _, _, tensor in pairs if not _is_exact(tensor)), default=0)
+    return [_compare(name, got, tensor, tolerance, _NOISE * largest) for name, got, tensor in pairs]
 
 
-def check_whole(build: Callable[[], Invocation]) -> list[Check]:
-    """Compares the returned tensors, the gradients and attributes left behind, and the tensors changed in place."""
-    captured = capture(build, builds_real_tensors=True)
-    program = _core.lower(captured.graph.json)
-    externals = captured.graph.externals
-    feeds = {number: _values(_contents(storage)) for number, storage in enumerate(externals)}
-    function, args, kwargs = captured.invocation
-    with on_cpu(), _Draws() as draws:
-        returned = call_user("the model", function, *args, **kwargs)
-    expected = [(f"output {number}", tensor.detach()) for number, tensor in enumerate(tensors_in(returned))]
-    expected += [(name, find()) for name, find in captured.left_behind]
-    del returned
-    drawn = program.random_tensors()
-    if len(drawn) != len(draws.values):
-        return [Check("random draws", False, f"the IR makes {len(drawn)}, the source {len(draws.values)}")]
-    try:
-        results, states = program.execute(feeds | dict(zip(drawn, draws.values, strict=True)))
-    except InputError as error:
-        return [Check("execution", False, str(error))]
-    pairs = [(name, got, tensor) for (name, tensor), got in zip(expected, results, strict=False)]
-    pairs += [(f"{externals[number].name or 'a tensor'} after the run", got, _contents(externals[number])) for number, got in states.items()]
-    largest = max((_root_mean_square(_values(tensor)) for _, _, tensor in pairs if not _is_exact(tensor)), default=0)
-    return [compare(name, got, tensor, _tolerance(captured), _NOISE * largest) for name, got, tensor in pairs]
+def is_rounding(got: Values, nudged: Values, expected: torch.Tensor) -> bool:
+    """Whether moving the inputs by their last bit, which gave `nudged`, changes about as much as the two sides differ."""
+    wanted = as_values(expected).reshape(-1)
+    with np.errstate(all="ignore"):
+        return got.size == wanted.size and bool(np.abs(got - wanted).max() <= 10 * np.abs(got - nudged).max())

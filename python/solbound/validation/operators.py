@@ -13,7 +13,7 @@ from solbound.capture.tape import Ref, Step, instances, mapped
 from solbound.capture.whole import WITH_OWN_BACKWARD
 from solbound.errors import InputError
 from solbound.targets import Invocation
-from solbound.validation.compare import check_whole
+from solbound.validation.whole import check_whole
 from solbound.validation.result import Check
 from solbound.validation.shrink import Arguments, allocate, shrink
 
@@ -22,13 +22,17 @@ _MAX_ELEMENTS = 2**27
 
 def _fillings(arguments: Arguments) -> Iterator[Arguments]:
     """Random operands: signed values and any index first, then kinder ones for operators that need them."""
-    extents = sorted({each for ref in instances(arguments, Ref) for each in ref.layout.shape if each > 0} | {1}, reverse=True)
+    extents = sorted(
+        {each for ref in instances(arguments, Ref) for each in ref.layout.shape if each > 0} | {1}, reverse=True
+    )
     has_integers = any(not ref.layout.dtype.is_floating_point for ref in instances(arguments, Ref))
     for bound in extents if has_integers else [1]:
         for is_signed in (True, False):
             made: dict[Ref, torch.Tensor] = {}
 
-            def filled(ref: Ref, bound: int = bound, is_signed: bool = is_signed, made: dict[Ref, torch.Tensor] = made) -> torch.Tensor:
+            def filled(
+                ref: Ref, bound: int = bound, is_signed: bool = is_signed, made: dict[Ref, torch.Tensor] = made
+            ) -> torch.Tensor:
                 tensor = allocate(ref.layout)
                 if tensor.is_floating_point() or tensor.is_complex():
                     tensor.copy_(torch.randn(tensor.shape) if is_signed else torch.rand(tensor.shape) * 0.8 + 0.1)
@@ -36,7 +40,11 @@ def _fillings(arguments: Arguments) -> Iterator[Arguments]:
                     tensor.copy_(torch.randint(2 if tensor.dtype == torch.bool else bound, tensor.shape))
                 return made.setdefault(ref, tensor.expand(ref.layout.shape))
 
-            yield mapped(arguments, Ref, filled)
+            operands = mapped(arguments, Ref, filled)
+            # With weights this large a recurrent layer would be chaotic, and rounding would decide its results.
+            for weight in operands.get("params", ()):
+                weight /= weight.shape[-1] ** 0.5
+            yield operands
 
 
 def _runs_cleanly(overload: OpOverload, arguments: Arguments) -> bool:
@@ -77,7 +85,9 @@ def _check(step: Step, overload: OpOverload, is_differentiated: bool) -> Check:
         except InputError as error:
             return Check(name, False, str(error))
         worst = max(checks, key=lambda check: (not check.passed, check.error))
-        return Check(name, worst.passed, f"on {', '.join(map(str, shapes[:4])) or 'no operands'}: {worst.detail}", worst.error)
+        return Check(
+            name, worst.passed, f"on {', '.join(map(str, shapes[:4])) or 'no operands'}: {worst.detail}", worst.error
+        )
     return Check(name, False, "no smaller form of it could be run")
 
 

@@ -13,6 +13,8 @@ class Check:
     detail: str
     error: float = 0.0
     """The largest difference, relative to the element plus the root mean square of its tensor."""
+    is_rounding: bool = False
+    """A failure that shows nothing, because the result is so sensitive that rounding decides it."""
 
 
 @dataclass(frozen=True)
@@ -28,4 +30,10 @@ class Validation:
 
     def to_dict(self) -> dict[str, Any]:
         checks = [asdict(check) for check in self.checks]
-        return {"schema": 1, "workload": {"source": self.source}, "passed": self.passed, "mode": self.mode, "checks": checks}
+        return {
+            "schema": 1,
+            "workload": {"source": self.source},
+            "passed": self.passed,
+            "mode": self.mode,
+            "checks": checks,
+        }

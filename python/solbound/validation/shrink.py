@@ -15,13 +15,28 @@ from solbound.capture.weightless import without_fake_tensor_log
 
 _ELEMENTS = 2**16
 _FLOPS = 2e7
-_SIZE_ARGUMENTS = {"size", "normalized_shape", "output_size", "input_size", "input_sizes", "bias_sizes", "groups", "group", "num_weights", "k", "n", "end"}
+_SIZE_ARGUMENTS = {
+    "size",
+    "normalized_shape",
+    "output_size",
+    "input_size",
+    "input_sizes",
+    "bias_sizes",
+    "groups",
+    "group",
+    "num_weights",
+    "k",
+    "n",
+    "end",
+}
 Arguments = dict[str, Any]
 
 
 def allocate(layout: Layout) -> torch.Tensor:
     """Uninitialised. Gaps between elements are closed; broadcast axes stay so."""
-    stored = [extent if stride != 0 else min(extent, 1) for extent, stride in zip(layout.shape, layout.strides, strict=True)]
+    stored = [
+        extent if stride != 0 else min(extent, 1) for extent, stride in zip(layout.shape, layout.strides, strict=True)
+    ]
     order = sorted(range(len(stored)), key=lambda axis: -layout.strides[axis])
     return torch.empty_permuted(stored, order, dtype=layout.dtype)
 
@@ -56,11 +71,17 @@ def _reductions(arguments: Arguments) -> Iterator[dict[int, int]]:
     extents |= {each for name in _SIZE_ARGUMENTS & arguments.keys() for each in instances(arguments[name], int)}
     for extent in sorted(extents, reverse=True):
         for divisor in (256, 16, 4, 2):
-            smaller = next(each for each in range(max(extent // divisor, 2), extent + 3) if each not in extents or each >= extent)
+            smaller = next(
+                each for each in range(max(extent // divisor, 2), extent + 3) if each not in extents or each >= extent
+            )
             if smaller < extent and (smaller >= 8 or divisor == 2):
                 yield {extent: smaller}
         # Such as channels and the channels of a group, or a state and its gates.
-        yield {each: each // 2 for each in extents if each % 2 == 0 and each > 2 and (extent % each == 0 or each % extent == 0)}
+        yield {
+            each: each // 2
+            for each in extents
+            if each % 2 == 0 and each > 2 and (extent % each == 0 or each % extent == 0)
+        }
 
 
 def shrink(overload: OpOverload, args: Any, kwargs: Any) -> list[Arguments]:

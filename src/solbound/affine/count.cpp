@@ -50,7 +50,8 @@ class EdgeWalk {
       for (const Row& row : rows) {
         if (&row == &pivot) continue;
         remaining.push_back(eliminate(row, pivot, column));
-        if (std::ranges::any_of(remaining.back(), [](Wide v) { return magnitude(v) > coefficient_limit; })) return false;
+        if (std::ranges::any_of(remaining.back(), [](Wide v) { return magnitude(v) > coefficient_limit; }))
+          return false;
       }
       const Wide denominator = magnitude(pivot[column]) / common_factor(pivot, column + 1);
       if (!walk(remaining, column - 1, period * denominator)) return false;

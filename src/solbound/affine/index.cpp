@@ -220,7 +220,8 @@ Indices unflatten(const Index& position, const Shape& shape) {
   Indices point(shape.size());
   if (volume(shape) == 0) return point;
   const Shape strides = dense_strides(shape);
-  for (std::size_t k = 0; k < shape.size(); ++k) point[k] = k == 0 ? position / strides[k] : position / strides[k] % shape[k];
+  for (std::size_t k = 0; k < shape.size(); ++k)
+    point[k] = k == 0 ? position / strides[k] : position / strides[k] % shape[k];
   return point;
 }
 

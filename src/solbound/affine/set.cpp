@@ -70,7 +70,8 @@ bool is_dense(const Index& index, const Box& box) {
 }
 
 /// The image of one group of variables, on the coordinates that depend on it. The others keep their whole range.
-Projection project_group(const System& group, const Indices& map, const std::vector<int>& coordinates, const Box& ranges) {
+Projection project_group(const System& group, const Indices& map, const std::vector<int>& coordinates,
+                         const Box& ranges) {
   System lifted{ranges, {}};
   Indices renamed(group.box.size());
   for (int variable = 0; variable < length(group.box); ++variable) {
@@ -237,6 +238,12 @@ Set Set::closed_downward(int coordinate) const {
   return extended({{0, highest}})
       .where({Index::variable(coordinate) - lower})
       .image(with(variables_from(0, rank), coordinate, lower));
+}
+
+Set Set::as_inexact() const {
+  Set result = *this;
+  result.exact_ = false;
+  return result;
 }
 
 Set operator|(const Set& a, const Set& b) {

@@ -41,6 +41,9 @@ class Set {
   /// With every point added that is lower, down to zero, along one coordinate.
   Set closed_downward(int coordinate) const;
 
+  /// The same points, known to be only part of the true ones.
+  Set as_inexact() const;
+
   friend Set operator|(const Set& a, const Set& b);
   friend Set operator&(const Set& a, const Set& b);
   friend Set operator-(const Set& a, const Set& b);

@@ -133,7 +133,8 @@ bool System::solve_equation(int first) {
   for (const Index& guard : guards) {
     if (!std::ranges::binary_search(guards, -guard)) continue;
     for (const Index::Term& term : guard.terms()) {
-      if (term.variable < first || term.coefficient < 0 || (equation && term.coefficient >= pivot.coefficient)) continue;
+      if (term.variable < first || term.coefficient < 0 || (equation && term.coefficient >= pivot.coefficient))
+        continue;
       equation = guard;
       pivot = term;
     }

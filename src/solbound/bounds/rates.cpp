@@ -58,7 +58,8 @@ Rate find_rate(const Device& device, Work::Kind kind, DType dtype, Fp32Policy po
   }
   // Emulating a wide type takes at least as long as one pass in the widest that the device has.
   for (int format = length(format_names) - 1; format >= 0; --format) {
-    if (const Peak* peak = fastest(device, {static_cast<Format>(format)}, is_vector)) return {peak, Rate::Fit::Narrower};
+    if (const Peak* peak = fastest(device, {static_cast<Format>(format)}, is_vector))
+      return {peak, Rate::Fit::Narrower};
   }
   return {};
 }
@@ -66,10 +67,12 @@ Rate find_rate(const Device& device, Work::Kind kind, DType dtype, Fp32Policy po
 std::vector<Assumption> rate_assumptions(const Device& device, const Work& work, Fp32Policy policy) {
   std::vector<Assumption> found;
   const auto note = [&](std::string sentence, bool errs_upward) {
-    if (std::ranges::count(found, sentence, &Assumption::text) == 0) found.push_back({std::move(sentence), errs_upward});
+    if (std::ranges::count(found, sentence, &Assumption::text) == 0)
+      found.push_back({std::move(sentence), errs_upward});
   };
   const auto note_weakness = [&](const Figure& figure) {
-    if (figure.weak) note(text("{} of {} ({}) is a weakly sourced figure.", figure.key, device.name, figure.written), true);
+    if (figure.weak)
+      note(text("{} of {} ({}) is a weakly sourced figure.", figure.key, device.name, figure.written), true);
   };
   note_weakness(device.bandwidth);
   for (const Work::Item& item : work.items()) {
@@ -80,13 +83,18 @@ std::vector<Assumption> rate_assumptions(const Device& device, const Work& work,
     }
     if (fit != Rate::Fit::Native) {
       const bool is_wider = fit == Rate::Fit::Wider;
-      note(text("{} lists no unit for {} {}; they run at the peak of {}, {}.", device.name, name(item.dtype), item.kind == Work::Kind::Vector ? "vector operations" : "contractions",
-                name(peak->format), is_wider ? "the next wider type" : "the widest type that it has"), is_wider);
+      note(text("{} lists no unit for {} {}; they run at the peak of {}, {}.", device.name, name(item.dtype),
+                item.kind == Work::Kind::Vector ? "vector operations" : "contractions", name(peak->format),
+                is_wider ? "the next wider type" : "the widest type that it has"),
+           is_wider);
     }
     note_weakness(peak->figure);
     const Figure* measured = device.find(text("measured.{}", name(peak->format)));
     if (measured != nullptr && item.kind != Work::Kind::Vector && measured->value > peak->figure.value) {
-      note(text("{} has been measured at {} in {}, above its rated {}: a card that runs past the rated clock can beat the compute time.", device.name, measured->written, name(peak->format), peak->figure.written), true);
+      note(text("{} has been measured at {} in {}, above its rated {}: a card that runs past the rated clock can beat "
+                "the compute time.",
+                device.name, measured->written, name(peak->format), peak->figure.written),
+           true);
     }
   }
   return found;

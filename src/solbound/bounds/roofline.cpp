@@ -34,7 +34,14 @@ Bound Roofline::operator()(const Cost& cost) const {
   }
   const Seconds compute = std::ranges::max(busy);
   const Seconds memory(cost.bytes().real() / bandwidth_);
-  return {cost.work.macs(), cost.work.vector_ops(), cost.read, cost.written, std::max(compute, memory), compute, memory, compute > memory ? compute : Seconds{}};
+  return {cost.work.macs(),
+          cost.work.vector_ops(),
+          cost.read,
+          cost.written,
+          std::max(compute, memory),
+          compute,
+          memory,
+          compute > memory ? compute : Seconds{}};
 }
 
 Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy) {

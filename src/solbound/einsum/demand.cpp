@@ -11,7 +11,11 @@ namespace {
 class Propagator {
  public:
   Propagator(Pool& pool, const Program& program, EinsumGraph& graph)
-      : pool_(pool), program_(program), graph_(graph), is_state_(program.tensors.size()), first_writer_(program.tensors.size(), none) {
+      : pool_(pool),
+        program_(program),
+        graph_(graph),
+        is_state_(program.tensors.size()),
+        first_writer_(program.tensors.size(), none) {
     graph.demand.assign(program.tensors.size(), nullptr);
     for (int k = length(program.statements) - 1; k >= 0; --k) {
       const Statement& statement = program.statements[k];
@@ -50,16 +54,19 @@ class Propagator {
       const Region changed = fills ? wanted[id] : pool_.intersect(wanted[id], graph_.written[id]);
       if (changed != nullptr) graph_.kept.push_back({id, changed});
       if (is_state_[id]) need(id, changed);
-      if (tensor.updates != none) wanted[tensor.updates] = pool_.unite(wanted[tensor.updates], pool_.subtract(wanted[id], graph_.written[id]));
+      if (tensor.updates != none)
+        wanted[tensor.updates] = pool_.unite(wanted[tensor.updates], pool_.subtract(wanted[id], graph_.written[id]));
     }
   }
 
   Region iterations(const Einsum& einsum) {
     const Statement& statement = program_.statements[einsum.statement];
     // Wherever a scatter into state lands, it stays.
-    if (statement.nest && is_state_[einsum.tensors[0]] && !einsum.form->nest()->target.is_direct()) return einsum.form->domain();
+    if (statement.nest && is_state_[einsum.tensors[0]] && !einsum.form->nest()->target.is_direct())
+      return einsum.form->domain();
     Region needed = nullptr;
-    for (int slot = 0; slot < statement.outputs(); ++slot) needed = pool_.unite(needed, einsum.form->iterations(graph_.demand[einsum.tensors[slot]]));
+    for (int slot = 0; slot < statement.outputs(); ++slot)
+      needed = pool_.unite(needed, einsum.form->iterations(graph_.demand[einsum.tensors[slot]]));
     return needed;
   }
 
@@ -75,7 +82,8 @@ class Propagator {
   }
 
   void visit(const Block& block) {
-    const std::span<Einsum> einsums = std::span(graph_.einsums).subspan(block.first_einsum, block.end_einsum - block.first_einsum);
+    const std::span<Einsum> einsums =
+        std::span(graph_.einsums).subspan(block.first_einsum, block.end_einsum - block.first_einsum);
     const bool is_solved = solve_recurrence(pool_, einsums, graph_.demand);
     auto einsum = einsums.rbegin();
     for (int position = block.end_statement - 1; position >= block.first_statement; --position) {

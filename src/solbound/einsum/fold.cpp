@@ -18,7 +18,8 @@ Scalar from_index(const Index& index, const Box& box) {
 }
 
 bool is_small(const Index& index) {
-  return std::ranges::all_of(index.terms(), [](const Index::Term& term) { return std::abs(term.coefficient) < (1 << 24); });
+  return std::ranges::all_of(index.terms(),
+                             [](const Index::Term& term) { return std::abs(term.coefficient) < (1 << 24); });
 }
 
 std::optional<Index> index_arithmetic(const Scalar& node) {
@@ -85,7 +86,8 @@ Scalar fold_node(const Scalar& node, const Box& box) {
   if (node.op() == Op::Load) {
     std::vector<Scalar> subscripts = node.operands();
     for (Scalar& subscript : subscripts) {
-      if (is_constant(subscript) && std::abs(subscript.constant()) < 0x1p53) subscript = Scalar(Index(static_cast<Int>(subscript.constant())));
+      if (is_constant(subscript) && std::abs(subscript.constant()) < 0x1p53)
+        subscript = Scalar(Index(static_cast<Int>(subscript.constant())));
     }
     return Scalar::load(node.slot(), std::move(subscripts));
   }
@@ -93,7 +95,8 @@ Scalar fold_node(const Scalar& node, const Box& box) {
     if (is_constant(node[0])) return node[node[0].is(0) ? 2 : 1];
     return node[1] == node[2] ? node[1] : node;
   }
-  if (std::ranges::all_of(node.operands(), is_constant)) return apply(node.op(), node[0].constant(), node.operands().back().constant());
+  if (std::ranges::all_of(node.operands(), is_constant))
+    return apply(node.op(), node[0].constant(), node.operands().back().constant());
   if (const auto index = index_arithmetic(node)) return from_index(*index, box);
   const bool has_constant = info(node.op()).arity == 2 && (is_constant(node[0]) || is_constant(node[1]));
   return has_constant ? absorb(node, is_constant(node[0])) : node;
@@ -128,7 +131,9 @@ std::optional<Branch> as_branch(const Scalar& node) {
 
 std::optional<Index> as_index(const Scalar& value) {
   if (value.op() == Op::IndexValue) return value.index();
-  if (!is_constant(value) || !(std::abs(value.constant()) <= largest_index) || value.constant() != std::floor(value.constant())) return std::nullopt;
+  if (!is_constant(value) || !(std::abs(value.constant()) <= largest_index) ||
+      value.constant() != std::floor(value.constant()))
+    return std::nullopt;
   return Index(static_cast<Int>(value.constant()));
 }
 

@@ -43,7 +43,9 @@ Set iterations_writing(const Set& domain, const Scalar& target, const Shape& sha
     if (target[axis].op() == Op::IndexValue) direct_axes.push_back(Index::variable(axis));
   }
   const Set avoidable = (Set(box_of(shape)) - demand).image(direct_axes);
-  return domain.preimage(target.direct_subscripts(), demand.image(direct_axes) - avoidable);
+  const Set possible = domain.preimage(target.direct_subscripts(), demand.image(direct_axes));
+  const Set certain = possible - possible.preimage(target.direct_subscripts(), avoidable);
+  return certain.size() == possible.size() ? certain : certain.as_inexact();
 }
 
 }  // namespace solbound

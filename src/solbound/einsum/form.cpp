@@ -46,8 +46,9 @@ Region Form::iterations(Region demand) {
   if (demand == pool_.whole(types_[0])) return entry->second = domain_;
   const Shape shape = types_[0]->shape();
   const int scan = nest_->scan_axis();
-  if (scan >= 0) return entry->second = pool_.intern(iterations_writing(nest_->domain(), nest_->target, shape, *demand).closed_downward(scan) & *domain_);
-  if (!nest_->target.is_direct()) pool_.note_inexact();
+  if (scan >= 0)
+    return entry->second = pool_.intern(
+               iterations_writing(nest_->domain(), nest_->target, shape, *demand).closed_downward(scan) & *domain_);
   return entry->second = pool_.intern(iterations_writing(*domain_, nest_->target, shape, *demand));
 }
 
@@ -62,12 +63,15 @@ const Effect& Form::effect(Region iterations) {
 }
 
 Effect Form::nest_effect(const Set& iterations) const {
-  Effect effect{.reads = std::vector<Region>(types_.size()), .vector_ops = count_vector_ops(iterations), .has_indirection = !nest_->target.is_direct()};
+  Effect effect{.reads = std::vector<Region>(types_.size()),
+                .vector_ops = count_vector_ops(iterations),
+                .has_indirection = !nest_->target.is_direct()};
   for (const Scalar& load : nest_->loads()) {
     Region& read = effect.reads[load.slot()];
     const TensorType* type = types_[load.slot()];
     // Indices that fold to constants were never checked against the tensor.
-    read = pool_.unite(read, pool_.intersect(pool_.intern(footprint(iterations, load, type->shape())), pool_.whole(type)));
+    read =
+        pool_.unite(read, pool_.intersect(pool_.intern(footprint(iterations, load, type->shape())), pool_.whole(type)));
     effect.has_indirection |= !load.is_direct();
   }
   if (pattern_ != nullptr) effect.products = pool_.intern(iterations.image(product_key_));
@@ -76,19 +80,22 @@ Effect Form::nest_effect(const Set& iterations) const {
 
 Effect Form::call_effect(const Set& rows) const {
   Effect effect{.reads = std::vector<Region>(types_.size()), .vector_ops = {narrow(rows.size() * operations_per_row_)}};
-  for (const int slot : operands_) effect.reads[slot] = pool_.intern(rows.extended(box_of(part(types_[slot]->shape(), batch_rank_))));
+  for (const int slot : operands_)
+    effect.reads[slot] = pool_.intern(rows.extended(box_of(part(types_[slot]->shape(), batch_rank_))));
   return effect;
 }
 
 // Each operation is counted over the axes that it depends on, as if hoisted out of the others.
 VectorOps Form::count_vector_ops(const Set& iterations) const {
   std::vector<Scalar> operations;
-  for (const Scalar& value : pattern_ != nullptr ? factors(nest_->body) : std::vector{nest_->body}) collect_arithmetic(value, operations);
+  for (const Scalar& value : pattern_ != nullptr ? factors(nest_->body) : std::vector{nest_->body})
+    collect_arithmetic(value, operations);
   std::map<VariableMask, Int> counts;
   for (const Scalar& operation : operations) ++counts[operation.variables()];
   if (nest_->combine != Combine::Assign && pattern_ == nullptr) ++counts[nest_->body.variables()];
   VectorOps total;
-  for (const auto& [axes, count] : counts) total += VectorOps{narrow(size(pool_.intern(iterations.image(variables_in(axes)))) * count)};
+  for (const auto& [axes, count] : counts)
+    total += VectorOps{narrow(size(pool_.intern(iterations.image(variables_in(axes)))) * count)};
   return total;
 }
 

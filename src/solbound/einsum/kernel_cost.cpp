@@ -24,7 +24,10 @@ struct Port {
 Nest per_iteration(const Nest& nest, int depth) {
   const Indices iteration = variables_from(0, depth);
   const auto widen = [&](const Scalar& node) {
-    return node.op() == Op::Load ? Scalar::load(node.slot(), join(std::vector<Scalar>(iteration.begin(), iteration.end()), node.operands())) : node;
+    return node.op() == Op::Load
+               ? Scalar::load(node.slot(),
+                              join(std::vector<Scalar>(iteration.begin(), iteration.end()), node.operands()))
+               : node;
   };
   Nest widened{nest.axes, nest.guards, nest.combine, nest.target.rewrite(widen), nest.body.rewrite(widen)};
   for (int k = 0; k < depth; ++k) widened.axes[k].kind = AxisKind::Parallel;
@@ -33,8 +36,13 @@ Nest per_iteration(const Nest& nest, int depth) {
 
 class Isolator {
  public:
-  Isolator(Context& context, const Program& program, const std::vector<Precision>& precisions, const std::vector<Usage>& usage)
-      : context_(context), program_(program), precisions_(precisions), usage_(usage), port_of_(program.tensors.size(), none) {}
+  Isolator(Context& context, const Program& program, const std::vector<Precision>& precisions,
+           const std::vector<Usage>& usage)
+      : context_(context),
+        program_(program),
+        precisions_(precisions),
+        usage_(usage),
+        port_of_(program.tensors.size(), none) {}
 
   /// Starts on a kernel, and returns all that its cost depends on.
   Key enter(std::span<const Statement> statements) {
@@ -46,12 +54,14 @@ class Isolator {
     Key key;
     key << static_cast<Int>(kernel.kind) << depth_;
     for (const Statement& statement : statements) {
-      key << statement.nest.get() << (statement.call ? (static_cast<Int>(statement.call->builtin) << 32) + statement.outputs() : none);
+      key << statement.nest.get()
+          << (statement.call ? (static_cast<Int>(statement.call->builtin) << 32) + statement.outputs() : none);
       for (const TensorId tensor : statement.tensors) key << port(tensor);
     }
     for (const Port& each : ports_) {
       const Precision precision = precisions_[each.tensor];
-      const Int flags = Int{each.escapes} + (2 * Int{each.is_shared}) + (4 * static_cast<Int>(precision.origin)) + (16 * static_cast<Int>(precision.dtype));
+      const Int flags = Int{each.escapes} + (2 * Int{each.is_shared}) + (4 * static_cast<Int>(precision.origin)) +
+                        (16 * static_cast<Int>(precision.dtype));
       key << context_.pool.intern(program_.tensors[each.tensor].type) << flags + (Int{1024} * each.base);
     }
     return key;
@@ -66,7 +76,8 @@ class Isolator {
     for (const Port& each : ports_) {
       const TypePtr type = per_iteration_type(program_.tensors[each.tensor].type);
       alone.tensors.push_back({type, Role::State});
-      alone.tensors.push_back({type, each.is_written ? Role::Temp : Role::Input, each.base == none ? none : (2 * each.base) + 1});
+      alone.tensors.push_back(
+          {type, each.is_written ? Role::Temp : Role::Input, each.base == none ? none : (2 * each.base) + 1});
       precisions.insert(precisions.end(), 2, precisions_[each.tensor]);
     }
     std::vector<Region> written(alone.tensors.size());
@@ -75,9 +86,11 @@ class Isolator {
       if (depth_ > 0) statement.nest = std::make_shared<const Nest>(per_iteration(*statement.nest, depth_));
       statement.loop = statement.loop == kernel.loop ? none : 0;
       statement.kernel = 0;
-      if (const TensorId target = statement.nest ? statement.tensors[0] : none; target != none && ports_[target / 2].is_shared) {
+      if (const TensorId target = statement.nest ? statement.tensors[0] : none;
+          target != none && ports_[target / 2].is_shared) {
         const Nest& nest = *statement.nest;
-        written[target] = context_.pool.unite(written[target], context_.pool.intern(footprint(nest.domain(), nest.target, alone.type(target).shape())));
+        written[target] = context_.pool.unite(
+            written[target], context_.pool.intern(footprint(nest.domain(), nest.target, alone.type(target).shape())));
         if (nest.combine == Combine::Assign && ports_[target / 2].escapes) alone.tensors[target].updates = target - 1;
       }
       alone.statements.push_back(std::move(statement));
@@ -85,7 +98,10 @@ class Isolator {
     std::vector<Kept> results;
     for (int k = 0; k < length(ports_); ++k) {
       const TensorId tensor = (2 * k) + 1;
-      if (ports_[k].escapes) results.push_back({tensor, ports_[k].is_shared ? written[tensor] : context_.pool.whole(context_.pool.intern(alone.tensors[tensor].type))});
+      if (ports_[k].escapes)
+        results.push_back({tensor, ports_[k].is_shared
+                                       ? written[tensor]
+                                       : context_.pool.whole(context_.pool.intern(alone.tensors[tensor].type))});
     }
     return lift(context_, alone, precisions, results).cost;
   }
@@ -99,7 +115,9 @@ class Isolator {
     const Usage& use = usage_[tensor];
     const int kernel = statements_[0].kernel;
     Port added{tensor};
-    added.is_written = use.first_writer == kernel || use.last_writer == kernel || (use.first_writer < kernel && kernel < use.last_writer && std::ranges::any_of(statements_, writes));
+    added.is_written =
+        use.first_writer == kernel || use.last_writer == kernel ||
+        (use.first_writer < kernel && kernel < use.last_writer && std::ranges::any_of(statements_, writes));
     if (added.is_written) {
       added.escapes = use.escapes;
       added.is_shared = depth_ > 0 || use.first_writer != use.last_writer;
@@ -129,11 +147,14 @@ class Isolator {
 
 }  // namespace
 
-std::vector<const Cost*> kernel_costs(Context& context, const Program& program, const std::vector<Precision>& precisions, const std::vector<Usage>& usage, Memo<Cost>& store) {
+std::vector<const Cost*> kernel_costs(Context& context, const Program& program,
+                                      const std::vector<Precision>& precisions, const std::vector<Usage>& usage,
+                                      Memo<Cost>& store) {
   std::vector<const Cost*> costs(program.kernels.size(), &store.get(Key(), [] { return Cost{}; }));
   Isolator isolator(context, program, precisions, usage);
   for (auto first = program.statements.begin(); first != program.statements.end();) {
-    const auto end = std::find_if(first, program.statements.end(), [&](const Statement& statement) { return statement.kernel != first->kernel; });
+    const auto end = std::find_if(first, program.statements.end(),
+                                  [&](const Statement& statement) { return statement.kernel != first->kernel; });
     costs[first->kernel] = &store.get(isolator.enter({first, end}), [&] { return isolator.cost(); });
     first = end;
   }

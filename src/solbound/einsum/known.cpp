@@ -12,6 +12,8 @@ namespace {
 
 constexpr int case_limit = 256;
 constexpr int known_limit = 64;
+/// Part of a tensor set to this or less is masked: models write -1e4, -1e9 or the type's minimum for minus infinity.
+constexpr double mask_fill = -9900;
 
 struct Case {
   Set domain;
@@ -23,8 +25,13 @@ struct Case {
 class Splitter {
  public:
   Splitter(const Nest& nest, const Form::Types& types, const std::vector<Facts>& facts)
-      : box_(nest.box()), types_(types), facts_(facts), copies_(nest.body.op() == Op::Load && nest.combine == Combine::Assign) {
-    const auto is_all_known = [&](const Scalar& load) { return known_size(load.slot()) == volume(types[load.slot()]->shape()); };
+      : box_(nest.box()),
+        types_(types),
+        facts_(facts),
+        copies_(nest.body.op() == Op::Load && nest.combine == Combine::Assign) {
+    const auto is_all_known = [&](const Scalar& load) {
+      return known_size(load.slot()) == volume(types[load.slot()]->shape());
+    };
     reads_only_known_ = nest.combine == Combine::Assign && std::ranges::all_of(nest.loads(), is_all_known);
   }
 
@@ -50,7 +57,8 @@ class Splitter {
  private:
   Wide known_size(int slot) const {
     Wide total = 0;
-    for (const Known& known : facts_[slot] != nullptr ? *facts_[slot] : std::vector<Known>{}) total += size(known.region);
+    for (const Known& known : facts_[slot] != nullptr ? *facts_[slot] : std::vector<Known>{})
+      total += size(known.region);
     return total;
   }
 
@@ -64,7 +72,8 @@ class Splitter {
 
   bool split_on_load(const Set& domain, const Scalar& both, std::vector<Scalar>& settled) {
     for (const Scalar& load : both.loads()) {
-      if (facts_[load.slot()] == nullptr || !load.is_direct() || std::ranges::find(settled, load) != settled.end()) continue;
+      if (facts_[load.slot()] == nullptr || !load.is_direct() || std::ranges::find(settled, load) != settled.end())
+        continue;
       settled.push_back(load);
       const Indices subscripts = load.direct_subscripts();
       Set rest = domain;
@@ -82,7 +91,8 @@ class Splitter {
 
   /// Other constants, such as the ones of a scale, would multiply the cases and remove nothing.
   bool is_telling(const Scalar& value, int slot) const {
-    return reads_only_known_ || copies_ || !is_float(types_[slot]->dtype) || value.is(0) || std::isinf(value.constant());
+    return reads_only_known_ || copies_ || !is_float(types_[slot]->dtype) || value.is(0) ||
+           std::isinf(value.constant());
   }
 
   Box box_;
@@ -115,7 +125,8 @@ std::optional<Scalar> stored_value(const Case& each, DType dtype, const Box& box
 
 }  // namespace
 
-const Cases& KnownValues::specialise(const Nest* nest, const Form::Types& types, const std::vector<Facts>& facts, bool is_contraction) {
+const Cases& KnownValues::specialise(const Nest* nest, const Form::Types& types, const std::vector<Facts>& facts,
+                                     bool is_contraction) {
   Key key;
   key << nest << Int{is_contraction};
   for (std::size_t slot = 0; slot < types.size(); ++slot) key << types[slot] << facts[slot];
@@ -128,12 +139,16 @@ const Cases& KnownValues::specialise(const Nest* nest, const Form::Types& types,
       const bool is_idle = nest->combine != Combine::Assign && each.body.is(identity(nest->combine));
       if (is_idle) continue;
       const bool is_direct = each.target.is_direct();
-      cases.is_direct = cases.is_direct && is_direct;
       const Set& writing = nest->scan_axis() >= 0 ? nest->domain() : each.domain;
-      const Region written = is_direct ? pool_.intern(writing.image(each.target.direct_subscripts())) : pool_.whole(types[0]);
+      const Region written =
+          is_direct ? pool_.intern(writing.image(each.target.direct_subscripts())) : pool_.whole(types[0]);
       cases.changed = pool_.unite(cases.changed, written);
-      const auto value = is_direct && nest->combine == Combine::Assign ? stored_value(each, types[0]->dtype, nest->box()) : std::nullopt;
-      if (value) cases.known.push_back({written, *value});
+      const auto value = is_direct && nest->combine == Combine::Assign
+                             ? stored_value(each, types[0]->dtype, nest->box())
+                             : std::nullopt;
+      const bool is_mask_fill = value && value->constant() <= mask_fill && std::isfinite(value->constant()) && written != pool_.whole(types[0]);
+      has_finite_masks_ |= is_mask_fill;
+      if (value) cases.known.push_back({written, is_mask_fill ? -infinity : *value});
       const Nest* folded = pool_.intern(Nest{nest->axes, nest->guards, nest->combine, each.target, each.body});
       cases.forms.push_back(&forms_.emplace_back(pool_, folded, pool_.intern(each.domain), types, is_contraction));
     }
@@ -160,7 +175,8 @@ Facts KnownValues::intern(std::vector<Known> known) {
 }
 
 Facts KnownValues::uniform(const TensorType* type, double value) {
-  return transitions_.get(Key() << type << std::bit_cast<Int>(value) << Int{0}, [&] { return intern({{pool_.whole(type), value}}); });
+  return transitions_.get(Key() << type << std::bit_cast<Int>(value) << Int{0},
+                          [&] { return intern({{pool_.whole(type), value}}); });
 }
 
 Facts KnownValues::after(Facts before, const Cases& cases) {

@@ -24,7 +24,6 @@ struct Cases {
   std::vector<Known> known;
   /// The elements whose value the statement can change.
   Region changed = nullptr;
-  bool is_direct = true;
 };
 
 /// Follows constants through a program: padding, masks and index ranges become guards on their consumers.
@@ -33,7 +32,8 @@ class KnownValues {
   explicit KnownValues(Pool& pool) : pool_(pool) {}
 
   /// `types` and `facts` are by slot.
-  const Cases& specialise(const Nest* nest, const Form::Types& types, const std::vector<Facts>& facts, bool is_contraction);
+  const Cases& specialise(const Nest* nest, const Form::Types& types, const std::vector<Facts>& facts,
+                          bool is_contraction);
   const Cases& of_call(const Call& call, const Form::Types& types);
 
   /// The facts of a tensor that holds one value everywhere.
@@ -43,6 +43,8 @@ class KnownValues {
 
   /// False if a statement had too many cases to follow, so that some zeros were taken as data.
   bool complete() const { return complete_; }
+  /// Whether a large negative fill was taken as minus infinity, which can only remove work.
+  bool has_finite_masks() const { return has_finite_masks_; }
 
  private:
   Facts intern(std::vector<Known> known);
@@ -53,6 +55,7 @@ class KnownValues {
   Memo<std::vector<Known>> facts_;
   Memo<Facts> transitions_;
   bool complete_ = true;
+  bool has_finite_masks_ = false;
 };
 
 }  // namespace solbound

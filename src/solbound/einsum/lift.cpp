@@ -36,7 +36,8 @@ void count_work(Pool& pool, const Program& program, EinsumGraph& graph) {
       Region& products = formed.get(key, [] { return nullptr; });
       const Wide before = size(products);
       products = pool.unite(products, einsum.effect->products);
-      einsum.work.add({kind == KernelKind::Plain ? Work::Kind::Product : Work::Kind::Layer, einsum.product_type, narrow(size(products) - before)});
+      einsum.work.add({kind == KernelKind::Plain ? Work::Kind::Product : Work::Kind::Layer, einsum.product_type,
+                       narrow(size(products) - before)});
     }
     graph.cost.work += einsum.work;
   }
@@ -51,7 +52,8 @@ void count_bytes(const Program& program, EinsumGraph& graph) {
 
 }  // namespace
 
-EinsumGraph lift(Context& context, const Program& program, const std::vector<Precision>& precisions, const std::vector<Kept>& results) {
+EinsumGraph lift(Context& context, const Program& program, const std::vector<Precision>& precisions,
+                 const std::vector<Kept>& results) {
   EinsumGraph graph = simplify(context, program, precisions);
   propagate_demand(context.pool, program, results, graph);
   remove_dead(graph);

@@ -12,8 +12,10 @@ constexpr int version_limit = 64;
 
 class Boundaries {
  public:
-  explicit Boundaries(const Workload& workload) : workload_(workload), program_(workload.program()), graph_(workload.graph()) {
-    for (const Kernel& kernel : program_.kernels) parts_.kernels.push_back({"", kernel.site ? module(kernel.site->module) : none});
+  explicit Boundaries(const Workload& workload)
+      : workload_(workload), program_(workload.program()), graph_(workload.graph()) {
+    for (const Kernel& kernel : program_.kernels)
+      parts_.kernels.push_back({"", kernel.site ? module(kernel.site->module) : none});
   }
 
   Parts run() {
@@ -23,7 +25,8 @@ class Boundaries {
       for (Part* part : enclosing(kernel)) part->fused.work += einsum.work;
       for (const int slot : einsum.form->operands()) read(kernel, einsum.tensors[slot], einsum.effect->reads[slot]);
     }
-    for (const auto& [tensor, region] : graph_.kept) cross(workload_.usage()[tensor].last_writer, none, graph_.original[tensor], region);
+    for (const auto& [tensor, region] : graph_.kept)
+      cross(workload_.usage()[tensor].last_writer, none, graph_.original[tensor], region);
     for (const auto& [crossing, region] : crossings_) {
       const auto& [total, tensor] = crossing;
       *total += program_.type(tensor).bytes(size(region));
@@ -66,7 +69,8 @@ class Boundaries {
     if (writer == reader) return;
     std::vector<Part*> leaving = enclosing(writer);
     std::vector<Part*> entering = enclosing(reader);
-    for (; !leaving.empty() && !entering.empty() && leaving.back() == entering.back(); entering.pop_back()) leaving.pop_back();
+    for (; !leaving.empty() && !entering.empty() && leaving.back() == entering.back(); entering.pop_back())
+      leaving.pop_back();
     const auto add = [&](Bytes& total) {
       Region& crossed = crossings_[{&total, tensor}];
       crossed = pool_.unite(crossed, region);

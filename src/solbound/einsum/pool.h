@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "solbound/ir/program.h"
-#include "solbound/support/hash.h"
+#include "solbound/support/memo.h"
 
 namespace solbound {
 

@@ -23,7 +23,8 @@ class Inference {
       case Op::Exp:
         return {computed_, Origin::Exponential};
       case Op::Select:
-        return value[1].has_loads() == value[2].has_loads() ? Precision{computed_} : of(value[value[1].has_loads() ? 1 : 2]);
+        return value[1].has_loads() == value[2].has_loads() ? Precision{computed_}
+                                                            : of(value[value[1].has_loads() ? 1 : 2]);
       case Op::Add:
       case Op::Sub:
       case Op::Mul:
@@ -38,10 +39,12 @@ class Inference {
   Precision of_arithmetic(const Scalar& value) const {
     const Precision left = of(value[0]);
     const Precision right = of(value[1]);
-    if (value.op() == Op::Div && left.origin == Origin::Exponential && value[1].has_loads()) return {computed_, Origin::Probability};
+    if (value.op() == Op::Div && left.origin == Origin::Exponential && value[1].has_loads())
+      return {computed_, Origin::Probability};
     const auto is_scale = [](const Scalar& part, Precision precision, const Scalar& other) {
       const bool is_narrower = part.variables() != other.variables() && (part.variables() & ~other.variables()) == 0;
-      return !part.has_loads() || is_narrower || precision.origin == Origin::Broadcast || precision.dtype == DType::Bool;
+      return !part.has_loads() || is_narrower || precision.origin == Origin::Broadcast ||
+             precision.dtype == DType::Bool;
     };
     Precision scaled{computed_};
     if (is_scale(value[1], right, value[0])) {
@@ -63,7 +66,8 @@ Precision stored(const Statement& statement, const std::vector<Precision>& preci
   if (!statement.nest || statement.nest->combine != Combine::Assign) return {declared};
   const Nest& nest = *statement.nest;
   Precision found = Inference(statement.tensors, precisions, declared).of(nest.body);
-  const bool is_narrower = bits(found.dtype) < bits(declared) && (is_float(found.dtype) ? is_float(declared) : bits(found.dtype) <= 8);
+  const bool is_narrower =
+      bits(found.dtype) < bits(declared) && (is_float(found.dtype) ? is_float(declared) : bits(found.dtype) <= 8);
   if (!is_narrower) found.dtype = declared;
   if (nest.body.op() != Op::Load || found.origin != Origin::Data) return found;
   for (int axis = 0; axis < length(nest.axes); ++axis) {
@@ -84,7 +88,9 @@ std::vector<Precision> infer_precisions(const Program& program) {
     const TensorId target = statement.tensors[0];
     Precision found = stored(statement, precisions, program.type(target).dtype);
     const TensorId base = program.tensors[target].updates;
-    const bool keeps_base = base != none && !(statement.nest && statement.nest->guards.empty() && statement.nest->target.is_direct() && volume(statement.nest->box()) == volume(program.type(target).shape()));
+    const bool keeps_base =
+        base != none && !(statement.nest && statement.nest->guards.empty() && statement.nest->target.is_direct() &&
+                          volume(statement.nest->box()) == volume(program.type(target).shape()));
     if (has_data[target] || keeps_base) {
       const Precision other = precisions[has_data[target] ? target : base];
       found = {wider(found.dtype, other.dtype), found.origin == other.origin ? found.origin : Origin::Data};
@@ -95,7 +101,8 @@ std::vector<Precision> infer_precisions(const Program& program) {
   return precisions;
 }
 
-DType contraction_type(const Factors& product, const std::vector<TensorId>& tensors, const std::vector<Precision>& precisions, DType accumulator) {
+DType contraction_type(const Factors& product, const std::vector<TensorId>& tensors,
+                       const std::vector<Precision>& precisions, DType accumulator) {
   const Inference inference(tensors, precisions, accumulator);
   const Precision left = inference.of(product.left);
   const Precision right = inference.of(product.right);

@@ -19,7 +19,8 @@ struct Precision {
 std::vector<Precision> infer_precisions(const Program& program);
 
 /// The wider of the factors' types. Softmax probabilities take the other factor's.
-DType contraction_type(const Factors& product, const std::vector<TensorId>& tensors, const std::vector<Precision>& precisions, DType accumulator);
+DType contraction_type(const Factors& product, const std::vector<TensorId>& tensors,
+                       const std::vector<Precision>& precisions, DType accumulator);
 
 /// By kernel, the type of its vector work: its narrowest floating type of 16 bits or more, which is never slower than
 /// the type that it really computes in.

@@ -7,7 +7,9 @@ namespace solbound {
 namespace {
 
 bool is_separable(const Index& index, VariableMask summed) {
-  return std::ranges::all_of(index.terms(), [&](const Index::Term& term) { return (variables(term) & summed) == 0 || (variables(term) & ~summed) == 0; });
+  return std::ranges::all_of(index.terms(), [&](const Index::Term& term) {
+    return (variables(term) & summed) == 0 || (variables(term) & ~summed) == 0;
+  });
 }
 
 bool is_plain_product(const Nest& nest) {
@@ -73,7 +75,8 @@ Nest inline_definition(const Nest& nest, int slot, const Nest& definition, int f
   Nest inlined = nest;
   inlined.body = nest.body.rewrite([&](const Scalar& node) {
     if (!node.is_direct() || node.slot() != slot) return node;
-    return body.map_indices([&](const Index& index) { return simplify(index.substitute(node.direct_subscripts()), box); });
+    return body.map_indices(
+        [&](const Index& index) { return simplify(index.substitute(node.direct_subscripts()), box); });
   });
   return inlined;
 }

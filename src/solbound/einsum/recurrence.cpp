@@ -29,7 +29,8 @@ bool is_cyclic(std::span<const Einsum> einsums) {
 
 class Recurrence {
  public:
-  Recurrence(Pool& pool, std::span<Einsum> einsums, const std::vector<Region>& demand) : pool_(pool), einsums_(einsums), demand_(demand) {
+  Recurrence(Pool& pool, std::span<Einsum> einsums, const std::vector<Region>& demand)
+      : pool_(pool), einsums_(einsums), demand_(demand) {
     for (int k = 0; k < length(einsums); ++k) {
       for (const int slot : einsums[k].form->operands()) readers_[einsums[k].tensors[slot]].emplace_back(k, slot);
     }
@@ -55,7 +56,8 @@ class Recurrence {
     for (int k = length(einsums_) - 1; k >= 0; --k) {
       const TensorId target = einsums_[k].tensors[0];
       Region demand = demand_[target];
-      for (const auto& [reader, slot] : readers_[target]) demand = pool_.unite(demand, einsums_[reader].form->effect(needed[reader]).reads[slot]);
+      for (const auto& [reader, slot] : readers_[target])
+        demand = pool_.unite(demand, einsums_[reader].form->effect(needed[reader]).reads[slot]);
       const Region merged = (pool_.*merge)(needed[k], einsums_[k].form->iterations(demand));
       if (size(merged) == size(needed[k])) continue;
       needed[k] = merged;
@@ -70,7 +72,8 @@ class Recurrence {
       const Form& form = *einsums_[k].form;
       if (needed[k] == nullptr || form.nest() == nullptr) continue;
       Set earlier = *needed[k];
-      for (const Index& axis : variables_in(form.nest()->axes_of(AxisKind::Sequential))) earlier = earlier.closed_downward(axis.as_variable());
+      for (const Index& axis : variables_in(form.nest()->axes_of(AxisKind::Sequential)))
+        earlier = earlier.closed_downward(axis.as_variable());
       widened[k] = pool_.intern(earlier & *form.domain());
     }
     for (int trims = 0; trims < trim_limit; ++trims) {

@@ -15,15 +15,19 @@ NestTraits find_traits(Pool& pool, const Nest& nest, const TensorType& type) {
   const Box box = nest.box();
   const Set domain = nest.domain();
   const Indices all_axes = variables_from(0, length(box));
-  traits.defines_whole = nest.combine == Combine::Assign && nest.guards.empty() && nest.axes_of(AxisKind::Sequential) == 0 &&
-                         nest.target == Scalar::load(0, all_axes) && box == box_of(type.shape());
+  traits.defines_whole = nest.combine == Combine::Assign && nest.guards.empty() &&
+                         nest.axes_of(AxisKind::Sequential) == 0 && nest.target == Scalar::load(0, all_axes) &&
+                         box == box_of(type.shape());
   if (traits.defines_whole && nest.body.is_direct()) {
-    const auto simplified = [&](const Scalar& load) { return load.map_indices([&](const Index& index) { return simplify(index, box); }).operands(); };
+    const auto simplified = [&](const Scalar& load) {
+      return load.map_indices([&](const Index& index) { return simplify(index, box); }).operands();
+    };
     traits.is_plain_copy = simplified(nest.body) == simplified(nest.target);
     traits.replicates = domain.image(nest.body.direct_subscripts()).size() < domain.size();
   }
   const Scalar& body = nest.body;
-  traits.is_symmetric = is_commutative(body.op()) && body[0].is_direct() && body[0].slot() == 1 && body[1] == Scalar::load(2, body[0].operands()) && nest.target.is_direct();
+  traits.is_symmetric = is_commutative(body.op()) && body[0].is_direct() && body[0].slot() == 1 &&
+                        body[1] == Scalar::load(2, body[0].operands()) && nest.target.is_direct();
   traits.product = contracted_factors(nest);
   if (traits.product) traits.nominal_points = nest.rectangle().size();
   traits.written = pool.intern(footprint(domain, nest.target, type.shape()));
@@ -33,7 +37,11 @@ NestTraits find_traits(Pool& pool, const Nest& nest, const TensorType& type) {
 class Simplifier {
  public:
   Simplifier(Context& context, const Program& program, const std::vector<Precision>& precisions)
-      : context_(context), pool_(context.pool), program_(program), precisions_(precisions), tensors_(program.tensors.size()) {
+      : context_(context),
+        pool_(context.pool),
+        program_(program),
+        precisions_(precisions),
+        tensors_(program.tensors.size()) {
     graph_.original.resize(tensors_.size());
     std::iota(graph_.original.begin(), graph_.original.end(), 0);
     graph_.written.resize(tensors_.size());
@@ -113,14 +121,16 @@ class Simplifier {
     for (TensorId& tensor : applied.tensors) tensor = graph_.original[tensor];
     if (statement.call) {
       if (statement.call->builtin == Builtin::Empty) return applied;
-      for (int slot = 0; slot < statement.outputs(); ++slot) graph_.written[applied.tensors[slot]] = pool_.whole(tensors_[applied.tensors[slot]].type);
+      for (int slot = 0; slot < statement.outputs(); ++slot)
+        graph_.written[applied.tensors[slot]] = pool_.whole(tensors_[applied.tensors[slot]].type);
       return applied;
     }
     const TensorId target = applied.tensors[0];
     applied.nest = pool_.intern(statement.nest);
     applied.traits = traits(applied.nest, target);
     graph_.written[target] = pool_.unite(graph_.written[target], applied.traits->written);
-    if (applied.traits->is_symmetric && applied.tensors[2] < applied.tensors[1]) std::swap(applied.tensors[1], applied.tensors[2]);
+    if (applied.traits->is_symmetric && applied.tensors[2] < applied.tensors[1])
+      std::swap(applied.tensors[1], applied.tensors[2]);
     if (!applied.traits->product && applied.nest->combine == Combine::Sum) find_product(position, applied);
     if (applied.traits->product && program_.kernels[statement.kernel].kind != KernelKind::Constant) {
       graph_.nominal_macs += Macs{narrow(applied.traits->nominal_points)};
@@ -140,9 +150,12 @@ class Simplifier {
   /// A norm sums its operand and also uses it, which is no multiply-then-sum.
   bool is_read_again_in_kernel(int position) const {
     const Statement& statement = program_.statements[position];
-    for (int k = position + 1; k < length(program_.statements) && program_.statements[k].kernel == statement.kernel; ++k) {
+    for (int k = position + 1; k < length(program_.statements) && program_.statements[k].kernel == statement.kernel;
+         ++k) {
       const std::vector<TensorId>& later = program_.statements[k].tensors;
-      if (std::ranges::find_first_of(later.begin() + 1, later.end(), statement.tensors.begin() + 1, statement.tensors.end()) != later.end()) return true;
+      if (std::ranges::find_first_of(later.begin() + 1, later.end(), statement.tensors.begin() + 1,
+                                     statement.tensors.end()) != later.end())
+        return true;
     }
     return false;
   }
@@ -152,10 +165,13 @@ class Simplifier {
     Applied trial = applied;
     for (int step = 0; step < inlining_limit; ++step) {
       std::vector<Scalar> varying = factors(trial.nest->body);
-      std::erase_if(varying, [&](const Scalar& factor) { return (factor.variables() & trial.nest->reduction_axes()) == 0; });
+      std::erase_if(varying,
+                    [&](const Scalar& factor) { return (factor.variables() & trial.nest->reduction_axes()) == 0; });
       if (varying.size() != 1 || !varying[0].is_direct()) return;
       const Nest* definition = tensors_[trial.tensors[varying[0].slot()]].definition;
-      if (definition == nullptr || (definition->body.op() != Op::Load && definition->body.op() != Op::Mul && definition->body.op() != Op::Div)) return;
+      if (definition == nullptr ||
+          (definition->body.op() != Op::Load && definition->body.op() != Op::Mul && definition->body.op() != Op::Div))
+        return;
       inline_slot(trial, varying[0].slot());
       trial.traits = traits(trial.nest, trial.tensors[0]);
       if (!trial.traits->product) continue;
@@ -165,7 +181,8 @@ class Simplifier {
   }
 
   bool merge_copy(const Block& block, const Applied& applied) {
-    if (block.end_statement != block.first_statement + 1 || applied.nest == nullptr || !applied.traits->is_plain_copy) return false;
+    if (block.end_statement != block.first_statement + 1 || applied.nest == nullptr || !applied.traits->is_plain_copy)
+      return false;
     if (tensors_[applied.tensors[0]].type != tensors_[applied.tensors[1]].type) return false;
     graph_.original[applied.tensors[0]] = applied.tensors[1];
     return true;
@@ -184,7 +201,8 @@ class Simplifier {
           continue;
         }
         const TensorId base = program_.tensors[tensor].updates;
-        key << block.first_statement - tensors_[tensor].first_writer - 1 << tensors_[tensor].type << (base == none ? none : graph_.original[base]);
+        key << block.first_statement - tensors_[tensor].first_writer - 1 << tensors_[tensor].type
+            << (base == none ? none : graph_.original[base]);
       }
     }
     const int earlier = repeats_.get(key, [&] { return block.first_statement; });
@@ -199,7 +217,8 @@ class Simplifier {
     const bool is_contraction = applied.nest != nullptr && applied.traits->product;
     DType product_type = DType::F32;
     if (is_contraction) {
-      product_type = contraction_type(*applied.traits->product, applied.tensors, precisions_, tensors_[applied.tensors[0]].type->dtype);
+      product_type = contraction_type(*applied.traits->product, applied.tensors, precisions_,
+                                      tensors_[applied.tensors[0]].type->dtype);
       // Reading through a copy that replicates shows which sums are the same.
       for (int slot = length(applied.tensors) - 1; slot > 0; --slot) {
         if (tensors_[applied.tensors[slot]].replicates) inline_slot(applied, slot);
@@ -211,7 +230,8 @@ class Simplifier {
       types_.push_back(tensors_[tensor].type);
       facts_.push_back(facts_.empty() ? nullptr : tensors_[tensor].facts);
     }
-    const Cases& cases = statement.call ? context_.known.of_call(*statement.call, types_) : context_.known.specialise(applied.nest, types_, facts_, is_contraction);
+    const Cases& cases = statement.call ? context_.known.of_call(*statement.call, types_)
+                                        : context_.known.specialise(applied.nest, types_, facts_, is_contraction);
     if (statement.nest) record(position, applied, cases);
     for (Form* form : cases.forms) graph_.einsums.push_back({position, form, applied.tensors, product_type});
   }
@@ -220,10 +240,12 @@ class Simplifier {
     TensorState& target = tensors_[applied.tensors[0]];
     if (position == target.first_writer) {
       const TensorId base = program_.tensors[applied.tensors[0]].updates;
-      target.facts_with_unwritten = base == none ? context_.known.uniform(target.type, identity(applied.nest->combine)) : tensors_[graph_.original[base]].facts;
+      target.facts_with_unwritten = base == none ? context_.known.uniform(target.type, identity(applied.nest->combine))
+                                                 : tensors_[graph_.original[base]].facts;
     }
     target.facts_with_unwritten = context_.known.after(target.facts_with_unwritten, cases);
-    target.facts = position == target.last_writer ? target.facts_with_unwritten : context_.known.after(target.facts, cases);
+    target.facts =
+        position == target.last_writer ? target.facts_with_unwritten : context_.known.after(target.facts, cases);
     if (!applied.traits->defines_whole || cases.forms.empty()) return;
     target.definition = applied.nest;
     target.definition_einsum = length(graph_.einsums);

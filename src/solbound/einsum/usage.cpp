@@ -27,7 +27,8 @@ std::vector<Usage> find_usage(const Program& program) {
       }
     }
   }
-  for (const Result& result : program.all_results()) usage[result.tensor].is_result = usage[result.tensor].escapes = true;
+  for (const Result& result : program.all_results())
+    usage[result.tensor].is_result = usage[result.tensor].escapes = true;
   std::vector<bool> is_used(program.kernels.size());
   for (const Usage& use : usage) {
     if (use.escapes && use.last_writer != none) is_used[use.last_writer] = true;
@@ -53,7 +54,8 @@ MemoryUse find_memory_use(const Program& program, const std::vector<Usage>& usag
     if (id != storages[id] || (!tensor.is_external() && !life.escapes)) continue;
     const bool lasts = tensor.is_external() || life.is_result;
     // A tensor that a loop keeps to itself has an axis for the iterations, but needs room for few of them.
-    if (!lasts && program.kernels[life.last_kernel].loop != none && program.kernels[life.last_writer].loop != none) continue;
+    if (!lasts && program.kernels[life.last_kernel].loop != none && program.kernels[life.last_writer].loop != none)
+      continue;
     const Bytes bytes = tensor.type->bytes();
     if (tensor.role == Role::Weight) memory.weights += bytes;
     if (lasts) memory.resident += bytes;

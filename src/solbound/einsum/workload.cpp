@@ -42,11 +42,19 @@ std::vector<Assumption> find_assumptions(const Context& context, const Program& 
     }
   }
   std::vector<Assumption> found;
-  if (graph.has_indirection) found.push_back({"Gathers and scatters with unknown indices are taken to touch distinct rows.", true});
-  if (has_opaque) found.push_back({"An opaque operator is taken to need all of its operands, and to do no arithmetic.", true});
-  if (!context.known.complete()) found.push_back({"A mask has too many parts to follow, so some of its zeros are taken as dense values.", true});
-  if (has_builtin) found.push_back({"Sorts, transforms and factorisations are counted at one operation an element, and random draws at none."});
-  if (!context.pool.exact()) found.push_back({"Some demand could not be found exactly; the work and bytes that follow from it are counted low."});
+  if (graph.has_indirection)
+    found.push_back({"Gathers and scatters with unknown indices are taken to touch distinct rows.", true});
+  if (has_opaque)
+    found.push_back({"An opaque operator is taken to need all of its operands, and to do no arithmetic.", true});
+  if (!context.known.complete())
+    found.push_back({"A mask has too many parts to follow, so some of its zeros are taken as dense values.", true});
+  if (context.known.has_finite_masks()) found.push_back({"A mask that fills with -10,000 or less is taken to fill with minus infinity."});
+  if (has_builtin)
+    found.push_back(
+        {"Sorts, transforms and factorisations are counted at one operation an element, and random draws at none."});
+  if (!context.pool.exact())
+    found.push_back(
+        {"Some demand could not be found exactly; the work and bytes that follow from it are counted low."});
   return found;
 }
 

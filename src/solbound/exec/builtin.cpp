@@ -19,14 +19,18 @@ MatrixView matrix(const Buffer& row) { return {row.data, row.shape[0], row.shape
 void argsort(const Buffer& order, const Buffer& keys) {
   std::vector<Int> positions(keys.shape[0]);
   std::iota(positions.begin(), positions.end(), 0);
-  std::ranges::stable_sort(positions, [&](Int a, Int b) { return keys.data[a] < keys.data[b] || (std::isnan(keys.data[b]) && !std::isnan(keys.data[a])); });
-  std::transform(positions.begin(), positions.begin() + order.shape[0], order.data, [](Int position) { return static_cast<double>(position); });
+  std::ranges::stable_sort(positions, [&](Int a, Int b) {
+    return keys.data[a] < keys.data[b] || (std::isnan(keys.data[b]) && !std::isnan(keys.data[a]));
+  });
+  std::transform(positions.begin(), positions.begin() + order.shape[0], order.data,
+                 [](Int position) { return static_cast<double>(position); });
 }
 
 void nonzero(const Buffer& points, const Buffer& input) {
   const Int elements = volume(input.shape);
   const Int count = elements - std::count(input.data, input.data + elements, 0.0);
-  if (count != points.shape[0]) fail("nonzero finds {} elements, but the program was made for {}", count, points.shape[0]);
+  if (count != points.shape[0])
+    fail("nonzero finds {} elements, but the program was made for {}", count, points.shape[0]);
   const Shape strides = dense_strides(input.shape);
   double* next = points.data;
   for (Int position = 0; position < elements; ++position) {
@@ -43,7 +47,8 @@ void fft(const Buffer& spectrum, const Buffer& signal) {
     return;
   }
   using Complex = std::complex<double>;
-  Eigen::FFT<double>().fwd(reinterpret_cast<Complex*>(spectrum.data), reinterpret_cast<const Complex*>(signal.data), signal.shape[0]);
+  Eigen::FFT<double>().fwd(reinterpret_cast<Complex*>(spectrum.data), reinterpret_cast<const Complex*>(signal.data),
+                           signal.shape[0]);
 }
 
 void run_row(const Call& call, const std::vector<Buffer>& row) {
@@ -61,7 +66,8 @@ void run_row(const Call& call, const std::vector<Buffer>& row) {
       matrix(row[0]) = Eigen::MatrixXd(Eigen::MatrixXd(matrix(row[1])).llt().matrixL());
       break;
     case Builtin::Solve:
-      matrix(row[0]) = Eigen::MatrixXd(Eigen::MatrixXd(matrix(row[1])).partialPivLu().solve(Eigen::MatrixXd(matrix(row[2]))));
+      matrix(row[0]) =
+          Eigen::MatrixXd(Eigen::MatrixXd(matrix(row[1])).partialPivLu().solve(Eigen::MatrixXd(matrix(row[2]))));
       break;
     case Builtin::Empty:
       break;

@@ -91,7 +91,8 @@ bool run_contraction(const Nest& nest, const System& domain, const std::vector<B
   // Axes that the target lacks are summed (k), that the right factor lacks are rows (m), the left, columns (n).
   std::array<std::vector<int>, 4> groups;
   for (int axis = 0; axis < length(domain.box); ++axis) {
-    const auto* lacking = std::ranges::find_if(addresses, [&](const Index& address) { return (address.variables() & bit(axis)) == 0; });
+    const auto* lacking =
+        std::ranges::find_if(addresses, [&](const Index& address) { return (address.variables() & bit(axis)) == 0; });
     groups[lacking - addresses.begin()].push_back(axis);
   }
   Strip k(domain.box, groups[0]);
@@ -103,7 +104,8 @@ bool run_contraction(const Nest& nest, const System& domain, const std::vector<B
   if (Wide{m.total()} * n.total() * k.total() < least_tile_work) return false;
   Three<Indices> guards;
   for (const Index& guard : domain.guards) {
-    const auto* holder = std::ranges::find_if(unseen, [&](VariableMask mask) { return (guard.variables() & mask) == 0; });
+    const auto* holder =
+        std::ranges::find_if(unseen, [&](VariableMask mask) { return (guard.variables() & mask) == 0; });
     if (holder == unseen.end()) return false;
     guards[holder - unseen.begin()].push_back(guard);
   }
@@ -115,7 +117,8 @@ bool run_contraction(const Nest& nest, const System& domain, const std::vector<B
     Indices fixed = variables_from(0, length(point));
     for (const int axis : groups[3]) fixed[axis] = point[axis];
     const auto operand = [&](int t, const Strip& rows, const Strip& columns) {
-      return Operand(buffers[elements[t].slot()].data, addresses[t].substitute(fixed), substitute(guards[t], fixed), rows, columns);
+      return Operand(buffers[elements[t].slot()].data, addresses[t].substitute(fixed), substitute(guards[t], fixed),
+                     rows, columns);
     };
     Three<Operand> operands{operand(0, m, n), operand(1, m, k), operand(2, n, k)};
     multiply(operands, m, n, k);

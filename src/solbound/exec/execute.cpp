@@ -45,7 +45,8 @@ class Machine {
     for (const Result& result : program_.all_results()) execution.results.push_back(gather(result));
     const std::vector<TensorId> storages = program_.storages();
     for (TensorId id = 0; id < length(storages); ++id) {
-      if (id != storages[id] && program_.tensors[storages[id]].is_external() && values_[id]) execution.states[storages[id]] = std::move(*values_[id]);
+      if (id != storages[id] && program_.tensors[storages[id]].is_external() && values_[id])
+        execution.states[storages[id]] = std::move(*values_[id]);
     }
     return execution;
   }
@@ -77,7 +78,8 @@ class Machine {
       const Statement& statement = program_.statements[k];
       if (statement.nest && statement.nest->combine == Combine::Assign && statement.loop == none) continue;
       for (const TensorId target : part(statement.tensors, 0, statement.outputs())) {
-        store_as(program_.type(target).dtype, contents(target, statement.nest ? statement.nest->combine : Combine::Assign));
+        store_as(program_.type(target).dtype,
+                 contents(target, statement.nest ? statement.nest->combine : Combine::Assign));
       }
     }
     for (int k = first; k < last; ++k) {
@@ -95,9 +97,11 @@ class Machine {
     if (values) return *values;
     const Tensor& tensor = program_.tensors[id];
     const Int elements = volume(tensor.type->shape());
-    if (elements > max_elements) fail("'{}' has {} elements; the executor takes at most {}", name(id), elements, max_elements);
+    if (elements > max_elements)
+      fail("'{}' has {} elements; the executor takes at most {}", name(id), elements, max_elements);
     if (const auto fed = feeds_.find(id); fed != feeds_.end()) {
-      if (std::ssize(fed->second) != elements) fail("'{}' has {} elements, but {} are given", name(id), elements, fed->second.size());
+      if (std::ssize(fed->second) != elements)
+        fail("'{}' has {} elements, but {} are given", name(id), elements, fed->second.size());
       store_as(tensor.type->dtype, fed->second);
       return values.emplace(std::move(fed->second));
     }
@@ -113,16 +117,19 @@ class Machine {
 
   void run_statement(const Statement& statement) {
     std::vector<Buffer> buffers;
-    for (const TensorId tensor : statement.tensors) buffers.push_back(buffer(tensor, statement.nest && buffers.empty() ? statement.nest->combine : Combine::Assign));
+    for (const TensorId tensor : statement.tensors)
+      buffers.push_back(buffer(tensor, statement.nest && buffers.empty() ? statement.nest->combine : Combine::Assign));
     if (statement.call) {
       const auto is_fed = [&](TensorId output) { return feeds_.contains(output); };
-      if (!std::ranges::all_of(part(statement.tensors, 0, statement.outputs()), is_fed)) run_builtin(*statement.call, buffers);
+      if (!std::ranges::all_of(part(statement.tensors, 0, statement.outputs()), is_fed))
+        run_builtin(*statement.call, buffers);
       return;
     }
     const Nest& nest = *statement.nest;
     System domain{{}, nest.guards};
     for (int k = 0; k < length(nest.axes); ++k) {
-      domain.box.push_back(k < length(iteration_) ? Range{iteration_[k], iteration_[k]} : Range{0, nest.axes[k].extent.evaluate(iteration_) - 1});
+      domain.box.push_back(k < length(iteration_) ? Range{iteration_[k], iteration_[k]}
+                                                  : Range{0, nest.axes[k].extent.evaluate(iteration_) - 1});
     }
     if (domain.normalise() && !run_contraction(nest, domain, buffers)) run_pointwise(nest, domain, buffers);
   }
@@ -130,8 +137,10 @@ class Machine {
   Values gather(const Result& result) {
     const Shape shape = constants(result.extents);
     Values values(volume(shape));
-    const Nest copy{{}, {}, Combine::Assign, Scalar::load(0, variables_from(0, length(shape))), Scalar::load(1, result.subscripts)};
-    if (!values.empty()) run_pointwise(copy, {box_of(shape), {}}, {{values.data(), shape, DType::F64}, buffer(result.tensor)});
+    const Nest copy{
+        {}, {}, Combine::Assign, Scalar::load(0, variables_from(0, length(shape))), Scalar::load(1, result.subscripts)};
+    if (!values.empty())
+      run_pointwise(copy, {box_of(shape), {}}, {{values.data(), shape, DType::F64}, buffer(result.tensor)});
     return values;
   }
 
@@ -153,7 +162,8 @@ Execution execute(const Program& program, std::map<TensorId, Values> feeds) {
 std::vector<TensorId> random_tensors(const Program& program) {
   std::vector<TensorId> drawn;
   for (const Statement& statement : program.statements) {
-    if (statement.call && statement.call->builtin == Builtin::Random) drawn = join(std::move(drawn), part(statement.tensors, 0, statement.outputs()));
+    if (statement.call && statement.call->builtin == Builtin::Random)
+      drawn = join(std::move(drawn), part(statement.tensors, 0, statement.outputs()));
   }
   return drawn;
 }

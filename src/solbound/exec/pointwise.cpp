@@ -20,7 +20,8 @@ std::vector<int> axis_order(const Nest& nest, const Box& box, const std::vector<
   Shape steps(box.size());
   for (const Scalar& load : join(nest.loads(), {nest.target})) {
     const Index address = direct_address(load, buffers[load.slot()].shape, box);
-    for (const int axis : order) steps[axis] += std::abs(address.evaluate(with(corner, axis, corner[axis] + 1)) - address.evaluate(corner));
+    for (const int axis : order)
+      steps[axis] += std::abs(address.evaluate(with(corner, axis, corner[axis] + 1)) - address.evaluate(corner));
   }
   std::ranges::stable_sort(order, std::greater(), [&](int axis) { return steps[axis]; });
   return order;
@@ -28,7 +29,8 @@ std::vector<int> axis_order(const Nest& nest, const Box& box, const std::vector<
 
 class Interpreter {
  public:
-  Interpreter(const Nest& nest, const System& domain, const std::vector<Buffer>& buffers, const std::vector<int>& order, int split)
+  Interpreter(const Nest& nest, const System& domain, const std::vector<Buffer>& buffers, const std::vector<int>& order,
+              int split)
       : nest_(nest),
         buffers_(buffers),
         rows_(domain.box, part(order, 0, split)),
@@ -37,12 +39,15 @@ class Interpreter {
     // The target comes last, after the values that its subscripts need.
     std::vector<Scalar> nodes = call(Op::Add, nest.body, nest.target).nodes();
     nodes.pop_back();
-    const auto number = [&](const Scalar& node) { return static_cast<int>(std::ranges::find(nodes, node) - nodes.begin()); };
+    const auto number = [&](const Scalar& node) {
+      return static_cast<int>(std::ranges::find(nodes, node) - nodes.begin());
+    };
     for (const Scalar& node : nodes) {
       Step& step = steps_.emplace_back(Step{node, {}, length(indices_), Values(tile_points, node.constant())});
       for (const Scalar& operand : node.operands()) step.operands.push_back(number(operand));
       if (node.op() == Op::IndexValue) indices_.emplace_back(simplify(node.index(), domain.box), rows_, columns_);
-      if (node.op() == Op::Load) indices_.emplace_back(direct_address(node, buffers[node.slot()].shape, domain.box), rows_, columns_);
+      if (node.op() == Op::Load)
+        indices_.emplace_back(direct_address(node, buffers[node.slot()].shape, domain.box), rows_, columns_);
     }
     body_ = number(nest.body);
     if (nest.scan_axis() >= 0) prepare_scan(domain.box);

@@ -13,7 +13,8 @@ bool is_within(const Index::Term& term, VariableMask mask) { return (variables(t
 
 Index direct_address(const Scalar& load, const Shape& shape, const Box& box) {
   Indices point;
-  for (const Scalar& subscript : load.operands()) point.push_back(subscript.op() == Op::IndexValue ? subscript.index() : 0);
+  for (const Scalar& subscript : load.operands())
+    point.push_back(subscript.op() == Op::IndexValue ? subscript.index() : 0);
   return simplify(flatten(point, shape), box);
 }
 
@@ -36,14 +37,16 @@ void Strip::move_to(Int first, Int limit) {
   }
   for (Int position = 0; position < size_; ++position) {
     std::ranges::copy(point, coordinates_.begin() + (position * rank));
-    for (int k = length(axes_) - 1; k >= 0 && ++point[axes_[k]] > box_[axes_[k]].high; --k) point[axes_[k]] = box_[axes_[k]].low;
+    for (int k = length(axes_) - 1; k >= 0 && ++point[axes_[k]] > box_[axes_[k]].high; --k)
+      point[axes_[k]] = box_[axes_[k]].low;
   }
 }
 
 void Strip::tabulate(const Index& index, std::vector<Int>& values) const {
   const Index own = index.filter([&](const Index::Term& term) { return is_within(term, variables_); });
   values.resize(size_);
-  for (Int k = 0; k < size_; ++k) values[k] = own.evaluate(std::span(coordinates_).subspan(k * box_.size(), box_.size()));
+  for (Int k = 0; k < size_; ++k)
+    values[k] = own.evaluate(std::span(coordinates_).subspan(k * box_.size(), box_.size()));
 }
 
 void Strip::place(Int position, std::span<Int> point) const {
@@ -52,13 +55,17 @@ void Strip::place(Int position, std::span<Int> point) const {
 
 TileIndex::TileIndex(const Index& index, const Strip& rows, const Strip& columns)
     : index_(index),
-      mixed_(index.filter([&](const Index::Term& term) { return !is_within(term, rows.variables()) && !is_within(term, columns.variables()); })),
+      mixed_(index.filter([&](const Index::Term& term) {
+        return !is_within(term, rows.variables()) && !is_within(term, columns.variables());
+      })),
       rows_(&rows),
       columns_(&columns) {}
 
 void TileIndex::update_columns() {
   columns_->tabulate(index_, column_values_);
-  is_contiguous_ = mixed_.is_constant() && std::ranges::adjacent_find(column_values_, [](Int a, Int b) { return b != a + 1; }) == column_values_.end();
+  is_contiguous_ = mixed_.is_constant() && std::ranges::adjacent_find(column_values_, [](Int a, Int b) {
+                                             return b != a + 1;
+                                           }) == column_values_.end();
 }
 
 void TileIndex::row(Int position, std::vector<Int>& values) const {

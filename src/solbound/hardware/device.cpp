@@ -26,7 +26,8 @@ const std::map<std::string, Dimension>& figure_keys() {
         {"interconnect.link_bandwidth", Dimension::Bandwidth},
         {"interconnect.pcie_generation", Dimension::Count},
     };
-    for (const char* level : {"registers", "shared", "l1", "tensor_memory", "vector_memory", "l2", "l3"}) known[text("on_chip.{}", level)] = Dimension::Size;
+    for (const char* level : {"registers", "shared", "l1", "tensor_memory", "vector_memory", "l2", "l3"})
+      known[text("on_chip.{}", level)] = Dimension::Size;
     for (const char* table : {"peak.matrix", "peak.matrix_fp16_accumulate", "peak.vector", "measured"}) {
       for (const std::string_view format : format_names) known[text("{}.{}", table, format)] = Dimension::Rate;
     }
@@ -68,7 +69,8 @@ class Reader {
     for (const Figure& figure : device_.figures) {
       if (!figure.key.starts_with("peak.")) continue;
       const auto* format = std::ranges::find(format_names, figure.key.substr(figure.key.rfind('.') + 1));
-      device_.peaks.push_back({figure.key.starts_with("peak.vector") ? Unit::Vector : Unit::Matrix, static_cast<Format>(format - format_names.begin()), figure});
+      device_.peaks.push_back({figure.key.starts_with("peak.vector") ? Unit::Vector : Unit::Matrix,
+                               static_cast<Format>(format - format_names.begin()), figure});
     }
     const Figure* bandwidth = device_.find("memory.bandwidth");
     if (bandwidth == nullptr) fail("memory.bandwidth is missing; give it like \"3.35 TB/s\"");
@@ -97,14 +99,21 @@ class Reader {
   }
 
   void read_figure(const std::string& key, const Json& table) {
-    const std::vector<std::string> fields{key + ".value", key + ".source", key + ".evidence", key + ".note", key + ".weak", key + ".per_core"};
+    const std::vector<std::string> fields{key + ".value", key + ".source", key + ".evidence",
+                                          key + ".note",  key + ".weak",   key + ".per_core"};
     for (const auto& [name, value] : table.items()) {
       if (std::ranges::count(fields, text("{}.{}", key, name)) == 0) fail_unknown(text("{}.{}", key, name), fields);
     }
     if (!table.contains("value")) fail("{} has no value", key);
     const auto field = [&](const char* name) { return text_of(table.value(name, Json("")), text("{}.{}", key, name)); };
     const std::string written = table["value"].is_number() ? table["value"].dump() : field("value");
-    Figure figure{key, 0, written, field("source"), field("evidence"), field("note"), flag_of(table.value("weak", Json(false)), key + ".weak")};
+    Figure figure{key,
+                  0,
+                  written,
+                  field("source"),
+                  field("evidence"),
+                  field("note"),
+                  flag_of(table.value("weak", Json(false)), key + ".weak")};
     try {
       figure.value = parse_figure(written, figure_keys().at(key));
     } catch (const InputError& error) {
@@ -154,11 +163,13 @@ std::size_t match_device_name(std::string_view wanted, const std::vector<std::st
   for (std::size_t k = 0; k < candidates.size(); ++k) {
     if (plain(candidates[k]) == letters) return k;
     const bool is_short_name = candidates[k].find(' ') == std::string::npos;
-    if (is_short_name && letters.size() > 2 && plain(candidates[k]).find(letters) != std::string::npos) containing.push_back(candidates[k]);
+    if (is_short_name && letters.size() > 2 && plain(candidates[k]).find(letters) != std::string::npos)
+      containing.push_back(candidates[k]);
   }
   std::string lower(wanted);
   std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  const std::string hint = containing.empty() ? suggestion(lower, candidates) : text("; did you mean '{}'?", joined(containing, "' or '"));
+  const std::string hint =
+      containing.empty() ? suggestion(lower, candidates) : text("; did you mean '{}'?", joined(containing, "' or '"));
   fail("unknown device '{}'{} `solbound hw list` shows the catalog.", wanted, hint.empty() ? "." : hint);
 }
 

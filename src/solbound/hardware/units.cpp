@@ -58,7 +58,8 @@ std::optional<double> unit_factor(const std::string& unit, Dimension dimension) 
     if (power == std::string_view::npos || (prefix.size() > 1 && prefix.substr(1) != "i")) continue;
     if (dimension == Dimension::Power && prefix == "m") return 1e-3;
     // Where capitals are in use at all, a small b is a bit.
-    const bool is_bit = unit != lower && unit[prefix.size()] == 'b' && !known.spelling.starts_with("by") && known.factor == 1;
+    const bool is_bit =
+        unit != lower && unit[prefix.size()] == 'b' && !known.spelling.starts_with("by") && known.factor == 1;
     return std::pow(prefix.size() == 1 ? 1000 : 1024, power + 1) * (is_bit ? 0.125 : known.factor);
   }
   return std::nullopt;
@@ -77,11 +78,14 @@ double parse_figure(std::string_view written, Dimension dimension) {
   for (const std::string_view space : {" ", "\t", "\u00a0", "\u202f"}) {
     while (unit.find(space) != std::string::npos) unit.erase(unit.find(space), space.size());
   }
-  if (unit.starts_with(',')) fail("the comma in '{}' could mean decimals or thousands; write it like \"{}\"", written, example);
+  if (unit.starts_with(','))
+    fail("the comma in '{}' could mean decimals or thousands; write it like \"{}\"", written, example);
   const std::optional<double> factor = unit.empty() ? 1 : unit_factor(unit, dimension);
   if (!factor) fail("'{}' has a unit that does not fit here; write it like \"{}\"", written, example);
-  if (!(number > 0) || !std::isfinite(number * *factor)) fail("'{}' must be a finite number greater than zero", written);
-  if (unit.empty() && number < least_bare[static_cast<std::size_t>(dimension)]) fail("'{}' needs a unit, as in \"{}\"", written, example);
+  if (!(number > 0) || !std::isfinite(number * *factor))
+    fail("'{}' must be a finite number greater than zero", written);
+  if (unit.empty() && number < least_bare[static_cast<std::size_t>(dimension)])
+    fail("'{}' needs a unit, as in \"{}\"", written, example);
   return number * *factor;
 }
 

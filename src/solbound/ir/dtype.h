@@ -10,7 +10,26 @@
 namespace solbound {
 
 /// From narrow to wide within each kind.
-enum class DType : std::uint8_t { Bool, U4, I4, U8, I8, U16, I16, U32, I32, U64, I64, F4, F8E5M2, F8E4M3, F16, BF16, F32, F64 };
+enum class DType : std::uint8_t {
+  Bool,
+  U4,
+  I4,
+  U8,
+  I8,
+  U16,
+  I16,
+  U32,
+  I32,
+  U64,
+  I64,
+  F4,
+  F8E5M2,
+  F8E4M3,
+  F16,
+  BF16,
+  F32,
+  F64
+};
 
 int bits(DType type);
 inline bool is_float(DType type) { return type >= DType::F4; }

@@ -27,7 +27,8 @@ double inverse_erf(double y) {
 
 double digamma(double x) {
   if (x == 0) return std::copysign(infinity, -x);
-  if (x < 0) return x == std::floor(x) ? not_a_number : digamma(1 - x) - (std::numbers::pi / std::tan(std::numbers::pi * x));
+  if (x < 0)
+    return x == std::floor(x) ? not_a_number : digamma(1 - x) - (std::numbers::pi / std::tan(std::numbers::pi * x));
   if (x < 12) return digamma(x + 1) - (1 / x);
   const double z = 1 / (x * x);
   return std::log(x) - (0.5 / x) - (z * ((1.0 / 12) - (z * ((1.0 / 120) - (z * ((1.0 / 252) - (z / 240)))))));

@@ -27,7 +27,8 @@ class Parser {
   void version() {
     const Token token = lexer_.next();
     if (token.text == std::to_string(loop_format_version)) return;
-    lexer_.fail_at(token, text("this solbound reads Loop IR version {}; upgrade it to read this file", loop_format_version));
+    lexer_.fail_at(token,
+                   text("this solbound reads Loop IR version {}; upgrade it to read this file", loop_format_version));
   }
 
   bool declaration() {
@@ -59,7 +60,8 @@ class Parser {
   DType dtype() {
     const Token token = lexer_.word("an element type");
     const std::optional<DType> found = find_dtype(token.text);
-    if (!found) lexer_.fail_at(token, text("'{:.40}' is not an element type; they are {}", token.text, joined(dtype_names())));
+    if (!found)
+      lexer_.fail_at(token, text("'{:.40}' is not an element type; they are {}", token.text, joined(dtype_names())));
     return *found;
   }
 
@@ -67,7 +69,8 @@ class Parser {
     TensorType parsed{dtype(), {}, std::nullopt};
     if (lexer_.accept("[") && !lexer_.accept("]")) {
       do {
-        if (length(parsed.extents) == max_rank) lexer_.fail_at(lexer_.peek(), text("a tensor has at most {} axes", max_rank));
+        if (length(parsed.extents) == max_rank)
+          lexer_.fail_at(lexer_.peek(), text("a tensor has at most {} axes", max_rank));
         parsed.extents.push_back(expressions_.index());
       } while (lexer_.accept(","));
       lexer_.expect("]");
@@ -85,7 +88,8 @@ class Parser {
     while (lexer_.accept(",")) names.push_back(lexer_.word("the name of a tensor"));
     lexer_.expect(":");
     const TypePtr shared = type();
-    for (const Token& name : names) expressions_.declare(name, builder_.add_tensor({shared, role, none, std::string(name.text)}));
+    for (const Token& name : names)
+      expressions_.declare(name, builder_.add_tensor({shared, role, none, std::string(name.text)}));
   }
 
   void result() {
@@ -100,7 +104,8 @@ class Parser {
     lexer_.expect(":");
     const Token start = lexer_.peek();
     const Scalar view = expressions_.element(expressions_.tensor());
-    if (!view.is_direct() || !axes.guards().empty() || std::ranges::any_of(axes.list(), [](const Axis& axis) { return axis.kind != AxisKind::Parallel; })) {
+    if (!view.is_direct() || !axes.guards().empty() ||
+        std::ranges::any_of(axes.list(), [](const Axis& axis) { return axis.kind != AxisKind::Parallel; })) {
       lexer_.fail_at(start, "a result is a plain view: no guards, reductions or indirect subscripts");
     }
     Indices extents;
@@ -117,10 +122,12 @@ class Parser {
       builtin();
     } else if (lexer_.at("loop")) {
       loop();
-    } else if (const auto kind = syntax::find<KernelKind>(syntax::kernel_kinds, lexer_.peek().text); kind && !builder_.in_kernel()) {
+    } else if (const auto kind = syntax::find<KernelKind>(syntax::kernel_kinds, lexer_.peek().text);
+               kind && !builder_.in_kernel()) {
       kernel(*kind);
     } else {
-      lexer_.fail_expected(builder_.in_kernel() ? "'for', 'call', 'loop' or '}'" : "a declaration, 'kernel', 'loop' or 'for'");
+      lexer_.fail_expected(builder_.in_kernel() ? "'for', 'call', 'loop' or '}'"
+                                                : "a declaration, 'kernel', 'loop' or 'for'");
     }
   }
 
@@ -147,7 +154,8 @@ class Parser {
 
   void loop() {
     const Token keyword = lexer_.next();
-    if (length(builder_.axes().list()) == max_loop_depth) lexer_.fail_at(keyword, text("loops nest at most {} deep", max_loop_depth));
+    if (length(builder_.axes().list()) == max_loop_depth)
+      lexer_.fail_at(keyword, text("loops nest at most {} deep", max_loop_depth));
     const Token name = lexer_.word("the loop's index");
     lexer_.expect("<");
     expressions_.declare(name, builder_.begin_loop(expressions_.index(), std::string(name.text)));
@@ -212,7 +220,8 @@ class Parser {
     const int offset = lexer_.next().offset;
     const Token name = lexer_.word("a built-in");
     const std::optional<Builtin> found = find_builtin(name.text);
-    if (!found) lexer_.fail_at(name, text("'{:.40}' is not a built-in; they are {}", name.text, joined(builtin_names())));
+    if (!found)
+      lexer_.fail_at(name, text("'{:.40}' is not a built-in; they are {}", name.text, joined(builtin_names())));
     const std::string label = lexer_.peek().kind == Token::Kind::String ? lexer_.string("a label") : "";
     const std::vector<TensorId> inputs = tensor_list();
     lexer_.expect("->");

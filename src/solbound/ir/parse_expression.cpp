@@ -92,7 +92,9 @@ Index ExpressionParser::index_factor() {
 }
 
 Indices ExpressionParser::conditions() {
-  const auto at_comparison = [&] { return lexer_.at("<") || lexer_.at("<=") || lexer_.at(">") || lexer_.at(">=") || lexer_.at("=="); };
+  const auto at_comparison = [&] {
+    return lexer_.at("<") || lexer_.at("<=") || lexer_.at(">") || lexer_.at(">=") || lexer_.at("==");
+  };
   Indices guards;
   do {
     Index left = index();
@@ -189,7 +191,8 @@ Scalar ExpressionParser::element(TensorId tensor) {
     lexer_.expect("]");
   }
   if (const std::size_t rank = program_.type(tensor).extents.size(); subscripts.size() != rank) {
-    lexer_.fail_at(start, text("'{}' has {} axes, but {} subscripts are given", program_.tensors[tensor].name, rank, subscripts.size()));
+    lexer_.fail_at(start, text("'{}' has {} axes, but {} subscripts are given", program_.tensors[tensor].name, rank,
+                               subscripts.size()));
   }
   return Scalar::load(tensor, std::move(subscripts));
 }

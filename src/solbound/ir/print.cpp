@@ -19,12 +19,14 @@ std::string default_name(const std::vector<Axis>& axes, int position) {
     return axis.reduces() ? "rspq" : "ijklmn";
   };
   const std::string_view letters = family(axes[position]);
-  const auto earlier = static_cast<std::size_t>(std::count_if(axes.begin(), axes.begin() + position, [&](const Axis& axis) { return family(axis) == letters; }));
+  const auto earlier = static_cast<std::size_t>(
+      std::count_if(axes.begin(), axes.begin() + position, [&](const Axis& axis) { return family(axis) == letters; }));
   return earlier < letters.size() ? std::string(1, letters[earlier]) : text("{}_{}", letters[0], earlier);
 }
 
 std::string kernel_heading(const Kernel& kernel) {
-  std::string heading = kernel.kind == KernelKind::Plain ? "" : text("{} ", syntax::spell(syntax::kernel_kinds, kernel.kind));
+  std::string heading =
+      kernel.kind == KernelKind::Plain ? "" : text("{} ", syntax::spell(syntax::kernel_kinds, kernel.kind));
   heading += "kernel " + (is_word(kernel.name) ? kernel.name : quoted(kernel.name));
   if (kernel.site && !kernel.site->module.empty()) heading += " in " + quoted(kernel.site->module);
   if (kernel.site && !kernel.site->source.empty()) heading += " at " + quoted(kernel.site->source);
@@ -74,13 +76,15 @@ Printer::Printer(const Program& program) : program_(program) {
 }
 
 std::string Printer::unused_name(std::string wanted) const {
-  while (taken_.contains(wanted) || syntax::is_reserved(wanted) || std::ranges::count(axis_names_, wanted) > 0) wanted += '_';
+  while (taken_.contains(wanted) || syntax::is_reserved(wanted) || std::ranges::count(axis_names_, wanted) > 0)
+    wanted += '_';
   return wanted;
 }
 
 void Printer::enter(const std::vector<Axis>& axes) {
   axis_names_.clear();
-  for (int k = 0; k < length(axes); ++k) axis_names_.push_back(unused_name(axes[k].name.empty() ? default_name(axes, k) : axes[k].name));
+  for (int k = 0; k < length(axes); ++k)
+    axis_names_.push_back(unused_name(axes[k].name.empty() ? default_name(axes, k) : axes[k].name));
 }
 
 std::string Printer::axis_list(const std::vector<Axis>& axes) {
@@ -88,7 +92,8 @@ std::string Printer::axis_list(const std::vector<Axis>& axes) {
   std::vector<std::string> parts;
   for (int k = 0; k < length(axes); ++k) {
     if (axes[k].kind == AxisKind::Sequential) continue;
-    const std::string kind = axes[k].kind == AxisKind::Parallel ? "" : text("{} ", syntax::spell(syntax::axis_kinds, axes[k].kind));
+    const std::string kind =
+        axes[k].kind == AxisKind::Parallel ? "" : text("{} ", syntax::spell(syntax::axis_kinds, axes[k].kind));
     parts.push_back(text(" {}{} < {}", kind, axis(k), index(axes[k].extent)));
   }
   return "for" + joined(parts, ",");
@@ -103,10 +108,12 @@ std::string Printer::term(const Index::Term& value, bool leading) const {
   std::string factor;
   if (value.atom) {
     constexpr std::array<std::string_view, 3> symbols{"/", "%", "*"};
-    factor = text("{} {} {}", operand(value.atom->left), syntax::spell(symbols, value.atom->kind), operand(value.atom->right));
+    factor = text("{} {} {}", operand(value.atom->left), syntax::spell(symbols, value.atom->kind),
+                  operand(value.atom->right));
     if (magnitude != 1 || (leading && value.coefficient < 0)) factor = "(" + factor + ")";
   } else {
-    factor = value.variable < first_size_variable ? axis(value.variable) : program_.sizes[value.variable - first_size_variable].name;
+    factor = value.variable < first_size_variable ? axis(value.variable)
+                                                  : program_.sizes[value.variable - first_size_variable].name;
   }
   if (magnitude != 1) factor = text("{} * {}", magnitude, factor);
   if (leading) return value.coefficient < 0 ? "-" + factor : factor;
@@ -141,25 +148,30 @@ std::string Printer::scalar(const Scalar& value, const std::vector<TensorId>& te
   }
   const auto* infix = std::ranges::find(syntax::infixes, value.op(), &syntax::Infix::op);
   if (infix != syntax::infixes.end()) {
-    const std::string written = text("{} {} {}", scalar(value[0], tensors, infix->precedence), infix->symbol, scalar(value[1], tensors, infix->precedence + 1));
+    const std::string written = text("{} {} {}", scalar(value[0], tensors, infix->precedence), infix->symbol,
+                                     scalar(value[1], tensors, infix->precedence + 1));
     return infix->precedence < precedence ? "(" + written + ")" : written;
   }
   const bool is_load = value.op() == Op::Load;
   std::vector<std::string> parts;
-  for (const Scalar& each : value.operands()) parts.push_back(is_load && each.op() == Op::IndexValue ? index(each.index()) : scalar(each, tensors));
-  return is_load ? text("{}[{}]", name(tensors[value.slot()]), joined(parts)) : text("{}({})", info(value.op()).name, joined(parts));
+  for (const Scalar& each : value.operands())
+    parts.push_back(is_load && each.op() == Op::IndexValue ? index(each.index()) : scalar(each, tensors));
+  return is_load ? text("{}[{}]", name(tensors[value.slot()]), joined(parts))
+                 : text("{}({})", info(value.op()).name, joined(parts));
 }
 
 std::string Printer::assignment(const Nest& nest, const std::vector<TensorId>& tensors) const {
-  return text("{} {} {}", scalar(nest.target, tensors), syntax::spell(syntax::combines, nest.combine), scalar(nest.body, tensors));
+  return text("{} {} {}", scalar(nest.target, tensors), syntax::spell(syntax::combines, nest.combine),
+              scalar(nest.body, tensors));
 }
 
 std::string Printer::call(const Call& builtin, const std::vector<TensorId>& tensors) const {
   std::vector<std::string> names;
   names.reserve(tensors.size());
   for (const TensorId tensor : tensors) names.push_back(name(tensor));
-  return text("{}{}({}) -> ({})", solbound::name(builtin.builtin), builtin.label.empty() ? "" : " " + quoted(builtin.label),
-              joined(part(names, builtin.outputs)), joined(part(names, 0, builtin.outputs)));
+  return text("{}{}({}) -> ({})", solbound::name(builtin.builtin),
+              builtin.label.empty() ? "" : " " + quoted(builtin.label), joined(part(names, builtin.outputs)),
+              joined(part(names, 0, builtin.outputs)));
 }
 
 std::string Printer::declaration(TensorId tensor) const {
@@ -167,8 +179,10 @@ std::string Printer::declaration(TensorId tensor) const {
   if (declared.updates != none) return text("update {} of {}", name(tensor), name(declared.updates));
   std::vector<std::string> extents;
   for (const Index& extent : declared.type->extents) extents.push_back(index(extent));
-  std::string line = text("{} {}: {}[{}]", syntax::spell(syntax::roles, declared.role), name(tensor), solbound::name(declared.type->dtype), joined(extents));
-  if (const auto& scales = declared.type->scales) line += text(" scales {} per {}", solbound::name(scales->dtype), index(scales->group));
+  std::string line = text("{} {}: {}[{}]", syntax::spell(syntax::roles, declared.role), name(tensor),
+                          solbound::name(declared.type->dtype), joined(extents));
+  if (const auto& scales = declared.type->scales)
+    line += text(" scales {} per {}", solbound::name(scales->dtype), index(scales->group));
   return line;
 }
 

@@ -37,15 +37,17 @@ void SourceText::fail_at(int offset, const std::string& message) const {
   const std::string_view before = std::string_view(text).substr(0, offset);
   const std::size_t line_start = before.rfind('\n') + 1;
   const auto is_continuation = [](char byte) { return (byte & 0xC0) == 0x80; };
-  const auto letters = [&](std::size_t from) { return offset - from - std::ranges::count_if(before.substr(from), is_continuation); };
+  const auto letters = [&](std::size_t from) {
+    return offset - from - std::ranges::count_if(before.substr(from), is_continuation);
+  };
   std::size_t first = std::max(line_start + context, before.size()) - context;
   std::size_t last = std::min({text.find('\n', offset), text.size(), offset + context});
   while (first > line_start && is_continuation(text[first])) --first;
   while (last < text.size() && is_continuation(text[last])) ++last;
   std::string excerpt = text.substr(first, last - first);
   std::ranges::replace_if(excerpt, [](unsigned char byte) { return byte < ' '; }, ' ');
-  fail("{}:{}:{}: {}\n  {}\n  {}^", file, std::ranges::count(before, '\n') + 1, letters(line_start) + 1, message, excerpt,
-       std::string(letters(first), ' '));
+  fail("{}:{}:{}: {}\n  {}\n  {}^", file, std::ranges::count(before, '\n') + 1, letters(line_start) + 1, message,
+       excerpt, std::string(letters(first), ' '));
 }
 
 std::vector<Shape> Program::shapes(const Statement& statement) const {
@@ -63,7 +65,8 @@ std::vector<int> Program::loop_path(int loop) const {
 
 std::vector<TensorId> Program::storages() const {
   std::vector<TensorId> first(tensors.size());
-  for (TensorId id = 0; id < length(tensors); ++id) first[id] = tensors[id].updates == none ? id : first[tensors[id].updates];
+  for (TensorId id = 0; id < length(tensors); ++id)
+    first[id] = tensors[id].updates == none ? id : first[tensors[id].updates];
   return first;
 }
 

@@ -138,6 +138,8 @@ Scalar less(const Scalar& a, const Scalar& b) { return call(Op::Lt, a, b); }
 Scalar at_most(const Scalar& a, const Scalar& b) { return call(Op::Le, a, b); }
 Scalar equal(const Scalar& a, const Scalar& b) { return call(Op::Eq, a, b); }
 Scalar is_nan(const Scalar& a) { return call(Op::Ne, a, a); }
-Scalar clamp(const Scalar& a, const Scalar& low, const Scalar& high) { return call(Op::Min, call(Op::Max, a, low), high); }
+Scalar clamp(const Scalar& a, const Scalar& low, const Scalar& high) {
+  return call(Op::Min, call(Op::Max, a, low), high);
+}
 
 }  // namespace solbound

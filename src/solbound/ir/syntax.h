@@ -15,8 +15,8 @@ inline constexpr std::array<std::string_view, 4> kernel_kinds{"kernel", "convolu
 inline constexpr std::array<std::string_view, 5> axis_kinds{"loop", "parallel", "reduce", "contract", "scan"};
 inline constexpr std::array<std::string_view, 5> combines{"=", "+=", "*=", "max=", "min="};
 /// Words that cannot name a size, a tensor or an axis.
-inline constexpr std::array<std::string_view, 14> reserved{"for", "where", "and",  "or",       "inf",    "nan",      "index",
-                                                           "max", "min",   "loop", "parallel", "reduce", "contract", "scan"};
+inline constexpr std::array<std::string_view, 14> reserved{
+    "for", "where", "and", "or", "inf", "nan", "index", "max", "min", "loop", "parallel", "reduce", "contract", "scan"};
 
 struct Infix {
   std::string_view symbol;

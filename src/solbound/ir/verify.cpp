@@ -18,7 +18,8 @@ bool is_one_to_one(const Set& domain, const Indices& map) {
 
 class Verifier {
  public:
-  explicit Verifier(const Program& program) : program_(program), printer_(program), writers_(program.tensors.size()), written_(program.tensors.size()) {
+  explicit Verifier(const Program& program)
+      : program_(program), printer_(program), writers_(program.tensors.size()), written_(program.tensors.size()) {
     for (int k = 0; k < length(program.statements); ++k) {
       const Statement& statement = program.statements[k];
       for (const TensorId tensor : part(statement.tensors, 0, statement.outputs())) writers_[tensor].push_back(k);
@@ -28,7 +29,8 @@ class Verifier {
   void run() {
     std::vector<bool> updated(program_.tensors.size());
     for (TensorId id = 0; id < length(program_.tensors); ++id) located(none, [&] { check_tensor(id, updated); });
-    for (int k = 0; k < length(program_.statements); ++k) located(program_.statements[k].offset, [&] { check_statement(k); });
+    for (int k = 0; k < length(program_.statements); ++k)
+      located(program_.statements[k].offset, [&] { check_statement(k); });
     for (const Result& result : program_.all_results()) located(result.offset, [&] { check_result(result); });
   }
 
@@ -49,14 +51,17 @@ class Verifier {
   /// How many loops two statements have in common.
   int shared_depth(int a, int b) const {
     const std::vector<int> left = program_.loop_path(program_.statements[a].loop);
-    return static_cast<int>(std::ranges::mismatch(left, program_.loop_path(program_.statements[b].loop)).in1 - left.begin());
+    return static_cast<int>(std::ranges::mismatch(left, program_.loop_path(program_.statements[b].loop)).in1 -
+                            left.begin());
   }
 
   void check_tensor(TensorId id, std::vector<bool>& updated) const {
     const Tensor& tensor = program_.tensors[id];
     const Shape shape = tensor.type->shape();
-    if (std::ranges::any_of(shape, [](Int extent) { return extent < 0; })) fail("'{}' has the shape {}", name(id), shape_text(shape));
-    if (const auto& scales = tensor.type->scales; scales && scales->group.constant() <= 0) fail("the scales of '{}' need a positive group size", name(id));
+    if (std::ranges::any_of(shape, [](Int extent) { return extent < 0; }))
+      fail("'{}' has the shape {}", name(id), shape_text(shape));
+    if (const auto& scales = tensor.type->scales; scales && scales->group.constant() <= 0)
+      fail("the scales of '{}' need a positive group size", name(id));
     tensor.type->bytes();
     if (tensor.updates == none) return;
     if (updated[tensor.updates]) fail("'{}' is updated twice; update its newest version", name(tensor.updates));
@@ -77,10 +82,12 @@ class Verifier {
     const Statement& statement = program_.statements[position];
     for (const TensorId target : part(statement.tensors, 0, statement.outputs())) {
       if (program_.tensors[target].is_external()) {
-        fail("'{0}' cannot be written; to change it in place, declare 'update {0}_new of {0}' and write that", name(target));
+        fail("'{0}' cannot be written; to change it in place, declare 'update {0}_new of {0}' and write that",
+             name(target));
       }
       const Statement& first = program_.statements[writers_[target][0]];
-      if (combine_of(first) != combine_of(statement)) fail("the statements that write '{}' must all combine in the same way", name(target));
+      if (combine_of(first) != combine_of(statement))
+        fail("the statements that write '{}' must all combine in the same way", name(target));
       if (writers_[target].size() > 1 && (statement.call || statement.nest->scan_axis() >= 0)) {
         fail("a scan or a built-in must be the only writer of '{}'", name(target));
       }
@@ -99,7 +106,8 @@ class Verifier {
     for (const Scalar& load : nest.loads()) {
       check_range(domain, load, statement.tensors);
       for (const int writer : writers_[statement.tensors[load.slot()]]) {
-        if (reads_too_early(position, load, writer)) fail("{} is read before it is written", printer_.scalar(load, statement.tensors));
+        if (reads_too_early(position, load, writer))
+          fail("{} is read before it is written", printer_.scalar(load, statement.tensors));
       }
     }
   }
@@ -111,7 +119,8 @@ class Verifier {
       fail("{} needs {}", solbound::name(statement.call->builtin), *form);
     }
     for (const TensorId input : part(statement.tensors, statement.outputs())) {
-      if (!writers_[input].empty() && writers_[input].back() >= position) fail("'{}' is read before it is written", name(input));
+      if (!writers_[input].empty() && writers_[input].back() >= position)
+        fail("'{}' is read before it is written", name(input));
     }
   }
 
@@ -121,7 +130,8 @@ class Verifier {
       if (element[k].op() != Op::IndexValue) continue;
       const Index& subscript = element[k].index();
       if (domain.where({-subscript - 1}).empty() && domain.where({subscript - shape[k]}).empty()) continue;
-      fail("in {}, subscript {} leaves the range 0 to {}", printer_.scalar(element, tensors), printer_.index(subscript), shape[k] - 1);
+      fail("in {}, subscript {} leaves the range 0 to {}", printer_.scalar(element, tensors), printer_.index(subscript),
+           shape[k] - 1);
     }
   }
 
@@ -129,8 +139,10 @@ class Verifier {
     const Nest& nest = *statement.nest;
     const TensorId target = statement.tensors[0];
     const VariableMask scans = nest.axes_of(AxisKind::Scan);
-    if (nest.combine == Combine::Assign && (nest.reduction_axes() | scans) != 0) fail("a reduction or scan needs one of += *= max= min=");
-    if (scans != 0 && (std::popcount(scans) > 1 || nest.reduction_axes() != 0 || !nest.target.is_direct() || program_.tensors[target].updates != none)) {
+    if (nest.combine == Combine::Assign && (nest.reduction_axes() | scans) != 0)
+      fail("a reduction or scan needs one of += *= max= min=");
+    if (scans != 0 && (std::popcount(scans) > 1 || nest.reduction_axes() != 0 || !nest.target.is_direct() ||
+                       program_.tensors[target].updates != none)) {
       fail("a scan has one scan axis, no reduction, and writes a new tensor at direct subscripts");
     }
     const bool is_product = nest.combine == Combine::Sum && nest.body.op() == Op::Mul;
@@ -139,11 +151,13 @@ class Verifier {
     const bool accumulates = nest.combine != Combine::Assign && scans == 0;
     const VariableMask revisiting = accumulates ? nest.reduction_axes() | nest.axes_of(AxisKind::Sequential) : 0;
     if (!is_one_to_one(domain, join(nest.target.direct_subscripts(), variables_in(revisiting)))) {
-      fail("elements of '{}' are written more than once; every axis must be a subscript or be marked 'reduce'", name(target));
+      fail("elements of '{}' are written more than once; every axis must be a subscript or be marked 'reduce'",
+           name(target));
     }
     if (accumulates || writers_[target].size() == 1) return;
     const Set image = domain.image(nest.target.direct_subscripts());
-    if (!(image & written_[target]).empty()) fail("an earlier statement already writes some of these elements of '{}'", name(target));
+    if (!(image & written_[target]).empty())
+      fail("an earlier statement already writes some of these elements of '{}'", name(target));
     written_[target] = written_[target] | image;
   }
 

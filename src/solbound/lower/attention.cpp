@@ -6,7 +6,8 @@ namespace {
 /// Writes nests over the score matrix. A causal mask is a guard on all of them.
 class Scores {
  public:
-  Scores(Emitter& out, const Attention& operands) : out_(out), operands_(operands), wide_(accumulator(operands.query.dtype)) {
+  Scores(Emitter& out, const Attention& operands)
+      : out_(out), operands_(operands), wide_(accumulator(operands.query.dtype)) {
     Views leading;
     for (const View& each : {operands.query, operands.key, operands.value}) {
       leading.push_back({.shape = part(each.shape, 0, each.rank() - 2)});
@@ -16,7 +17,9 @@ class Scores {
   }
 
   /// The query's position is the last but one coordinate of a point, and the key's is the last.
-  Scalar by_query(const View& rows, const Indices& point, const Index& feature) const { return rows.broadcast(with(point, last(), feature)); }
+  Scalar by_query(const View& rows, const Indices& point, const Index& feature) const {
+    return rows.broadcast(with(point, last(), feature));
+  }
   Scalar by_key(const View& rows, const Indices& point, const Index& feature) const {
     Indices own = with(with(point, last() - 1, point[last()]), last(), feature);
     if (is_grouped(rows)) own[last() - 2] = own[last() - 2] / (operands_.query.extent(-3) / rows.extent(-3));
@@ -77,18 +80,21 @@ class Scores {
     const View& mask = operands_.mask;
     const View scores = define([&](const Indices& p) {
       const Scalar score = products(p) * operands_.scale;
-      return mask && mask.dtype == DType::Bool ? select(mask.broadcast(p), score, -infinity) : score + mask.broadcast_or(p, 0);
+      return mask && mask.dtype == DType::Bool ? select(mask.broadcast(p), score, -infinity)
+                                               : score + mask.broadcast_or(p, 0);
     });
     const View largest = along_keys(Combine::Max, scores);
     // The limits keep a row that is masked throughout at zero.
-    const View powers = define([&](const Indices& p) { return call(Op::Exp, scores(p) - call(Op::Max, largest.broadcast(p), -1e300)); });
+    const View powers = define(
+        [&](const Indices& p) { return call(Op::Exp, scores(p) - call(Op::Max, largest.broadcast(p), -1e300)); });
     const View sums = along_keys(Combine::Sum, powers);
     return define([&](const Indices& p) { return powers(p) / call(Op::Max, sums.broadcast(p), 1); });
   }
 
   View dropped(const View& scores) const {
     if (!operands_.kept) return scores;
-    return define([&](const Indices& p) { return select(operands_.kept.broadcast(p), scores(p) / (1 - operands_.dropout), 0); });
+    return define(
+        [&](const Indices& p) { return select(operands_.kept.broadcast(p), scores(p) / (1 - operands_.dropout), 0); });
   }
 
   Shape output_shape() const { return with(shape_, last(), operands_.value.extent(-1)); }
@@ -96,7 +102,8 @@ class Scores {
  private:
   int last() const { return length(shape_) - 1; }
   bool is_grouped(const View& rows) const {
-    return rows.rank() > 2 && operands_.query.rank() > 2 && rows.extent(-3) > 1 && rows.extent(-3) < operands_.query.extent(-3);
+    return rows.rank() > 2 && operands_.query.rank() > 2 && rows.extent(-3) > 1 &&
+           rows.extent(-3) < operands_.query.extent(-3);
   }
 
   /// A leading axis is summed where the target is narrower than the scores.
@@ -132,10 +139,14 @@ Views attention_gradients(Emitter& out, const Attention& operands, const View& g
   const View probabilities = scores.probabilities();
   const View for_value = scores.mix_queries(scores.dropped(probabilities), gradient, operands.value.shape);
   const View for_probabilities = scores.dropped(scores.pairs(gradient, operands.value));
-  const View expected = scores.along_keys(Combine::Sum, [&](const Indices& p) { return for_probabilities(p) * probabilities(p); });
-  const View for_scores = scores.define([&](const Indices& p) { return probabilities(p) * (for_probabilities(p) - expected.broadcast(p)); });
-  const View for_products = scores.define(operands.query.dtype, [&](const Indices& p) { return for_scores(p) * operands.scale; });
-  return {scores.mix_keys(for_products, operands.key, operands.query.shape), scores.mix_queries(for_products, operands.query, operands.key.shape), for_value,
+  const View expected =
+      scores.along_keys(Combine::Sum, [&](const Indices& p) { return for_probabilities(p) * probabilities(p); });
+  const View for_scores = scores.define(
+      [&](const Indices& p) { return probabilities(p) * (for_probabilities(p) - expected.broadcast(p)); });
+  const View for_products =
+      scores.define(operands.query.dtype, [&](const Indices& p) { return for_scores(p) * operands.scale; });
+  return {scores.mix_keys(for_products, operands.key, operands.query.shape),
+          scores.mix_queries(for_products, operands.query, operands.key.shape), for_value,
           operands.mask ? scores.sum_into(for_scores, operands.mask.shape) : View{}};
 }
 

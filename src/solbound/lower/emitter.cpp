@@ -6,11 +6,14 @@ namespace solbound {
 
 View Emitter::declare(const Shape& shape, DType dtype) {
   if (length(shape) > max_rank) throw Unsupported("too many axes");
-  if (std::ranges::any_of(shape, [](Int extent) { return extent < 0; })) throw InputError("an output would have a negative extent");
+  if (std::ranges::any_of(shape, [](Int extent) { return extent < 0; }))
+    throw InputError("an output would have a negative extent");
   return {builder_.add_tensor({make_type(dtype, shape)}), dtype, shape, variables_from(0, length(shape))};
 }
 
-View Emitter::update(const View& view) { return {builder_.add_update(view.tensor), view.dtype, view.shape, view.subscripts}; }
+View Emitter::update(const View& view) {
+  return {builder_.add_update(view.tensor), view.dtype, view.shape, view.subscripts};
+}
 
 void Emitter::write(const Axes& axes, const Scalar& target, Combine combine, const Scalar& body) {
   if (length(axes.list()) > max_axes) throw Unsupported("too many axes");
@@ -26,7 +29,8 @@ void Emitter::write(const Axes& axes, const Scalar& target, Combine combine, con
   }
   const auto simplified = [&](const Index& index) { return simplify(index, box); };
   // A plain axis stays in the target even at extent 1, so that whole-tensor writes keep one form.
-  const Scalar element = target.map_indices([&](const Index& index) { return index.as_variable() >= 0 ? index : simplified(index); });
+  const Scalar element =
+      target.map_indices([&](const Index& index) { return index.as_variable() >= 0 ? index : simplified(index); });
   builder_.add(needed, element, combine, body.map_indices(simplified));
 }
 
@@ -60,7 +64,8 @@ View Emitter::define(const Shape& shape, DType dtype, const Body& body) {
 
 View Emitter::copy(const View& source, DType dtype) { return define(source.shape, dtype, source); }
 
-View Emitter::reduce(const Shape& shape, const std::vector<int>& reduced, Combine combine, DType dtype, const Body& body) {
+View Emitter::reduce(const Shape& shape, const std::vector<int>& reduced, Combine combine, DType dtype,
+                     const Body& body) {
   Axes nest = axes();
   Indices point;
   Shape kept = shape;

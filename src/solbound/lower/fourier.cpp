@@ -22,7 +22,8 @@ View complete_spectrum(Emitter& out, const View& half, int axis, Int extent) {
   View full = out.declare(with(half.shape, axis, extent), half.dtype);
   out.assign(full.sliced(axis, 0, given), half.sliced(axis, 0, given));
   const View mirrored = half.sliced(axis, extent - given, extent - given, -1);
-  out.assign(full.sliced(axis, given, extent - given), [&](const Indices& p) { return mirrored(p) * Scalar(1 - p[parts] * 2); });
+  out.assign(full.sliced(axis, given, extent - given),
+             [&](const Indices& p) { return mirrored(p) * Scalar(1 - p[parts] * 2); });
   return full;
 }
 

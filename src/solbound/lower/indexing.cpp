@@ -14,14 +14,17 @@ Scalar evaluated(const Index& index, const Position& at) {
     if (coordinate.op() != Op::IndexValue) indirect |= bit(length(direct));
     direct.push_back(coordinate.index());
   }
-  const Index plain = (index.filter([&](const Index::Term& term) { return (variables(term) & indirect) == 0; }) + index.constant()).substitute(direct);
+  const Index plain =
+      (index.filter([&](const Index::Term& term) { return (variables(term) & indirect) == 0; }) + index.constant())
+          .substitute(direct);
   Scalar sum = plain == 0 && (index.variables() & indirect) != 0 ? Scalar(0.0) : Scalar(plain);
   for (const Index::Term& term : index.terms()) {
     if ((variables(term) & indirect) == 0) continue;
     Scalar factor = term.atom ? evaluated(term.atom->left, at) : at[term.variable];
     if (term.atom) {
       const Scalar divisor = real(term.atom->right.constant());
-      factor = term.atom->kind == Atom::Kind::Quotient ? call(Op::Floor, factor / divisor) : call(Op::Mod, factor, divisor);
+      factor =
+          term.atom->kind == Atom::Kind::Quotient ? call(Op::Floor, factor / divisor) : call(Op::Mod, factor, divisor);
     }
     sum = sum + factor * real(term.coefficient);
   }
@@ -45,7 +48,8 @@ View gather(Emitter& out, const View& source, const Shape& shape, const Locator&
   return out.define(shape, source.dtype, [&](const Indices& p) { return element(table, locate(p)); });
 }
 
-void scatter(Emitter& out, const View& target, const Shape& shape, const Locator& locate, Combine combine, const Body& value) {
+void scatter(Emitter& out, const View& target, const Shape& shape, const Locator& locate, Combine combine,
+             const Body& value) {
   const Indices point = variables_from(0, length(shape));
   const Scalar written = element(target, locate(point));
   const Indices direct = written.direct_subscripts();
@@ -59,7 +63,9 @@ void scatter(Emitter& out, const View& target, const Shape& shape, const Locator
 
 View tally(Emitter& out, const View& indices, Int bins, const View& weights) {
   View totals = out.declare({bins}, weights ? weights.dtype : DType::I64);
-  scatter(out, totals, indices.shape, [&](const Indices& p) { return Position{indices(p)}; }, Combine::Sum, [&](const Indices& p) { return weights.broadcast_or(p, 1); });
+  scatter(
+      out, totals, indices.shape, [&](const Indices& p) { return Position{indices(p)}; }, Combine::Sum,
+      [&](const Indices& p) { return weights.broadcast_or(p, 1); });
   return totals;
 }
 
@@ -98,10 +104,14 @@ Views sort(Emitter& out, const View& input, int axis, Int count, bool descending
   const int last = input.rank() - 1;
   const View rows = input.moved(axis, last);
   // Minus infinity stands in for NaN, which comes first in a descending order.
-  const View keys = descending ? out.define(rows.shape, DType::F64, [&](const Indices& p) { return select(is_nan(rows(p)), -infinity, -rows(p)); }) : rows;
+  const View keys = descending
+                        ? out.define(rows.shape, DType::F64,
+                                     [&](const Indices& p) { return select(is_nan(rows(p)), -infinity, -rows(p)); })
+                        : rows;
   const View order = out.declare(with(rows.shape, last, count), DType::I64);
   out.call(Builtin::Argsort, {order}, {keys});
-  const View values = gather(out, rows, order.shape, [&](const Indices& p) { return with(position(p), last, order(p)); });
+  const View values =
+      gather(out, rows, order.shape, [&](const Indices& p) { return with(position(p), last, order(p)); });
   return {values.moved(last, axis), order.moved(last, axis)};
 }
 

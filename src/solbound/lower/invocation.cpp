@@ -35,12 +35,15 @@ View view_of(TensorId tensor, const OpGraph::Layout& storage, const OpGraph::Lay
   View view{tensor, layout.dtype, layout.shape, Indices(storage.shape.size())};
   if (volume(layout.shape) == 0) return view;
   Index address = layout.offset;
-  for (int k = 0; k < rank; ++k) address = address + Index::variable(k) * (layout.shape[k] == 1 ? 0 : layout.strides[k]);
+  for (int k = 0; k < rank; ++k)
+    address = address + Index::variable(k) * (layout.shape[k] == 1 ? 0 : layout.strides[k]);
   const Box box = box_of(layout.shape);
   const Range reached = range_of(address, box);
-  if (reached.low < 0 || reached.high >= volume(storage.shape)) fail("a view of shape {} reaches outside its storage", shape_text(layout.shape));
+  if (reached.low < 0 || reached.high >= volume(storage.shape))
+    fail("a view of shape {} reaches outside its storage", shape_text(layout.shape));
   for (int k = 0; k < length(storage.shape); ++k) {
-    if (storage.shape[k] > 1) view.subscripts[k] = simplify(simplify(address / storage.strides[k], box) % storage.shape[k], box);
+    if (storage.shape[k] > 1)
+      view.subscripts[k] = simplify(simplify(address / storage.strides[k], box) % storage.shape[k], box);
   }
   return view;
 }
@@ -51,7 +54,9 @@ const Argument& Invocation::argument(Name name) const {
   return found == signature().arguments.end() ? absent : found->second;
 }
 
-bool Invocation::is_complex(Name name) const { return is_tensor(name) && graph_.layouts[std::get<Operand>(argument(name).value).layout].is_complex; }
+bool Invocation::is_complex(Name name) const {
+  return is_tensor(name) && graph_.layouts[std::get<Operand>(argument(name).value).layout].is_complex;
+}
 
 Invocation::Name Invocation::either(std::initializer_list<Name> names) const {
   const auto* found = std::ranges::find_if(names, [&](Name name) { return has(name); });
@@ -59,7 +64,11 @@ Invocation::Name Invocation::either(std::initializer_list<Name> names) const {
 }
 
 View Invocation::view(const Operand& operand) const {
-  return view_of(operand.slot, graph_.layouts[graph_.storages[node_.storages[operand.slot]]], graph_.layouts[operand.layout]);
+  View& found = views_[{operand.slot, operand.layout}];
+  if (!found)
+    found = view_of(operand.slot, graph_.layouts[graph_.storages[node_.storages[operand.slot]]],
+                    graph_.layouts[operand.layout]);
+  return found;
 }
 
 View Invocation::tensor(Name name) const {
@@ -131,7 +140,8 @@ DType Invocation::promoted(const std::vector<Name>& names) const {
 
 View Invocation::destination(Name name) const {
   const View target = tensor(name);
-  const bool is_in_place = !signature().outputs.empty() && signature().outputs[0] == std::get<Operand>(argument(name).value);
+  const bool is_in_place =
+      !signature().outputs.empty() && signature().outputs[0] == std::get<Operand>(argument(name).value);
   return out.update(is_in_place ? target : out.copy(target));
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,7 +19,8 @@ class Invocation {
  public:
   using Name = std::string_view;
 
-  Invocation(Emitter& emitter, const OpGraph& graph, const OpGraph::Node& node) : out(emitter), graph_(graph), node_(node) {}
+  Invocation(Emitter& emitter, const OpGraph& graph, const OpGraph::Node& node)
+      : out(emitter), graph_(graph), node_(node) {}
 
   Emitter& out;
 
@@ -50,7 +51,9 @@ class Invocation {
   DType dtype(Name name, DType absent) const;
 
   /// A tensor's element under broadcasting, or a number.
-  Scalar value(Name name, const Indices& point) const { return is_tensor(name) ? tensor(name).broadcast(point) : Scalar(number(name)); }
+  Scalar value(Name name, const Indices& point) const {
+    return is_tensor(name) ? tensor(name).broadcast(point) : Scalar(number(name));
+  }
   /// The type that PyTorch's promotion gives to these tensors and numbers.
   DType promoted(const std::vector<Name>& names) const;
   /// Where a scatter into an argument goes: a new version of it if the operator works in place, else of a copy.
@@ -61,6 +64,8 @@ class Invocation {
 
   const OpGraph& graph_;
   const OpGraph::Node& node_;
+  /// By slot and layout. A lowering asks for the same view many times.
+  mutable std::map<std::pair<int, int>, View> views_;
 };
 
 DType promote(DType a, DType b);

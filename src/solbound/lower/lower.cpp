@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "solbound/lower/aten/table.h"
-#include "solbound/support/hash.h"
+#include "solbound/support/memo.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -20,7 +20,8 @@ struct Fragment {
 class FragmentMaker {
  public:
   /// `current` is by storage, and `none` for one that holds nothing yet.
-  FragmentMaker(const OpGraph& graph, const OpGraph::Node& node, const std::vector<TensorId>& current) : graph_(graph), node_(node), call_(out_, graph, node) {
+  FragmentMaker(const OpGraph& graph, const OpGraph::Node& node, const std::vector<TensorId>& current)
+      : graph_(graph), node_(node), call_(out_, graph, node) {
     for (const int storage : node.storages) {
       const OpGraph::Layout& layout = graph.layouts[graph.storages[storage]];
       const TensorId tensor = builder_.add_tensor({make_type(layout.dtype, layout.shape), Role::Input});
@@ -45,7 +46,8 @@ class FragmentMaker {
     const auto opaque = [&](const Invocation& call) {
       Views results;
       for (const auto& output : call.signature().outputs) {
-        results.push_back(output ? out_.declare(graph_.layouts[output->layout].shape, graph_.layouts[output->layout].dtype) : View{});
+        results.push_back(
+            output ? out_.declare(graph_.layouts[output->layout].shape, graph_.layouts[output->layout].dtype) : View{});
       }
       Views written = results;
       std::erase_if(written, [](const View& each) { return !each; });
@@ -71,7 +73,8 @@ class FragmentMaker {
       return;
     }
     if (result.shape != layout.shape) {
-      fail<InternalError>("the lowering of {} gives the shape {}, but the framework gave {}", call_.signature().op, shape_text(result.shape), shape_text(layout.shape));
+      fail<InternalError>("the lowering of {} gives the shape {}, but the framework gave {}", call_.signature().op,
+                          shape_text(result.shape), shape_text(layout.shape));
     }
     const bool is_new = result.tensor >= length(after_) && std::ranges::count(after_, result.tensor) == 0;
     if (is_new && builder_.program().storages()[result.tensor] == output.slot) {
@@ -99,7 +102,8 @@ class Lowerer {
   Program run() {
     for (const auto& [storage, role, name] : graph_.externals) {
       current_[storage] = length(program_.tensors);
-      program_.tensors.push_back({make_type(storage_layout(storage).dtype, storage_layout(storage).shape), role, none, name});
+      program_.tensors.push_back(
+          {make_type(storage_layout(storage).dtype, storage_layout(storage).shape), role, none, name});
     }
     for (const OpGraph::Node& node : graph_.nodes) {
       Key key;
@@ -123,7 +127,8 @@ class Lowerer {
     const std::string& op = graph_.signatures[node.signature].op;
     try {
       const Lowering* lowering = find_aten_lowering(op);
-      return lowering != nullptr ? FragmentMaker(graph_, node, current_).make(*lowering) : FragmentMaker(graph_, node, current_).make_opaque();
+      return lowering != nullptr ? FragmentMaker(graph_, node, current_).make(*lowering)
+                                 : FragmentMaker(graph_, node, current_).make_opaque();
     } catch (const Unsupported&) {
       return FragmentMaker(graph_, node, current_).make_opaque();
     } catch (const InputError& error) {
@@ -144,7 +149,8 @@ class Lowerer {
       const Tensor& own = fragment.program.tensors[k];
       program_.tensors.push_back({own.type, own.role, tensor(own.updates)});
     }
-    for (const Loop& loop : fragment.program.loops) program_.loops.push_back({loop.extent, loop.parent == none ? none : first_loop + loop.parent});
+    for (const Loop& loop : fragment.program.loops)
+      program_.loops.push_back({loop.extent, loop.parent == none ? none : first_loop + loop.parent});
     for (const Statement& own : fragment.program.statements) {
       Statement& statement = program_.statements.emplace_back(own);
       std::ranges::transform(own.tensors, statement.tensors.begin(), tensor);

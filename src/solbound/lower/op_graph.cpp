@@ -15,16 +15,19 @@ constexpr int max_list_depth = 4;
 
 int checked_position(const Json& value, std::size_t count, const char* what) {
   const Int position = value.get<Int>();
-  if (position < 0 || position >= static_cast<Int>(count)) fail("the op graph refers to {} {}, but has {}", what, position, count);
+  if (position < 0 || position >= static_cast<Int>(count))
+    fail("the op graph refers to {} {}, but has {}", what, position, count);
   return static_cast<int>(position);
 }
 
 class Reader {
  public:
   OpGraph read(const Json& json) {
-    if (json.at("version") != OpGraph::format_version) fail("this solbound reads op graphs of version {}", OpGraph::format_version);
+    if (json.at("version") != OpGraph::format_version)
+      fail("this solbound reads op graphs of version {}", OpGraph::format_version);
     for (const Json& each : json.at("layouts")) graph_.layouts.push_back(layout(each));
-    for (const Json& each : json.at("storages")) graph_.storages.push_back(checked_position(each, graph_.layouts.size(), "layout"));
+    for (const Json& each : json.at("storages"))
+      graph_.storages.push_back(checked_position(each, graph_.layouts.size(), "layout"));
     for (const Json& each : json.at("externals")) {
       const auto role = syntax::find<Role>(syntax::roles, each.at("role").get<std::string>());
       if (!role || *role > Role::State) fail("an external tensor's role is input, weight or state");
@@ -33,11 +36,14 @@ class Reader {
     for (const Json& each : json.at("signatures")) graph_.signatures.push_back(signature(each));
     for (const Json& each : json.at("kernels")) {
       const KernelKind kind = each.value("constant", false) ? KernelKind::Constant : KernelKind::Plain;
-      graph_.kernels.push_back({each.at("name"), kind, std::make_shared<const Site>(Site{each.value("module", ""), each.value("source", "")})});
+      graph_.kernels.push_back(
+          {each.at("name"), kind,
+           std::make_shared<const Site>(Site{each.value("module", ""), each.value("source", "")})});
     }
     graph_.nodes.reserve(json.at("nodes").size());
     for (const Json& each : json.at("nodes")) graph_.nodes.push_back(node(each));
-    for (const Json& each : json.at("results")) graph_.results.push_back({storage(each.at(0)), checked_position(each.at(1), graph_.layouts.size(), "layout")});
+    for (const Json& each : json.at("results"))
+      graph_.results.push_back({storage(each.at(0)), checked_position(each.at(1), graph_.layouts.size(), "layout")});
     return std::move(graph_);
   }
 
@@ -49,7 +55,8 @@ class Reader {
     const std::optional<DType> dtype = find_dtype(type);
     if (!dtype) fail("'{}' is not an element type", type);
     const Shape shape = json.at("shape");
-    OpGraph::Layout read{*dtype, shape, json.value("strides", dense_strides(shape)), json.value("offset", Int{0}), json.value("complex", false)};
+    OpGraph::Layout read{*dtype, shape, json.value("strides", dense_strides(shape)), json.value("offset", Int{0}),
+                         json.value("complex", false)};
     if (length(shape) > max_rank) fail("a tensor has {} axes; the limit is {}", shape.size(), max_rank);
     if (read.strides.size() != shape.size() || std::ranges::any_of(shape, [](Int extent) { return extent < 0; })) {
       fail("the layout with shape {} and strides {} is not valid", shape_text(shape), shape_text(read.strides));
@@ -58,7 +65,8 @@ class Reader {
   }
 
   OpGraph::Operand operand(const Json& json, int& slots) const {
-    const OpGraph::Operand read{checked_position(json.at("slot"), graph_.storages.size(), "slot"), checked_position(json.at("layout"), graph_.layouts.size(), "layout")};
+    const OpGraph::Operand read{checked_position(json.at("slot"), graph_.storages.size(), "slot"),
+                                checked_position(json.at("layout"), graph_.layouts.size(), "layout")};
     slots = std::max(slots, read.slot + 1);
     return read;
   }
@@ -81,12 +89,15 @@ class Reader {
   OpGraph::Signature signature(const Json& json) const {
     OpGraph::Signature read{json.at("op")};
     for (const auto& [name, value] : json.at("args").items()) read.arguments[name] = argument(value, read.slots, 0);
-    for (const Json& output : json.at("outputs")) read.outputs.push_back(output.is_null() ? std::nullopt : std::optional(operand(output, read.slots)));
+    for (const Json& output : json.at("outputs"))
+      read.outputs.push_back(output.is_null() ? std::nullopt : std::optional(operand(output, read.slots)));
     return read;
   }
 
   OpGraph::Node node(const Json& json) const {
-    OpGraph::Node read{checked_position(json.at(0), graph_.signatures.size(), "signature"), checked_position(json.at(1), graph_.kernels.size(), "kernel"), json.at(2) != 0 || graph_.nodes.empty()};
+    OpGraph::Node read{checked_position(json.at(0), graph_.signatures.size(), "signature"),
+                       checked_position(json.at(1), graph_.kernels.size(), "kernel"),
+                       json.at(2) != 0 || graph_.nodes.empty()};
     const OpGraph::Signature& used = graph_.signatures[read.signature];
     if (length(json) != 3 + used.slots) fail("a node of '{}' needs {} storages", used.op, used.slots);
     read.storages.reserve(used.slots);

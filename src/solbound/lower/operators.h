@@ -55,7 +55,8 @@ View average_pool_gradient(Emitter& out, const View& gradient, const Shape& inpu
 
 enum class Border : std::uint8_t { Reflect, Replicate };
 /// Negative amounts crop. `transposed` maps a gradient back.
-View pad_border(Emitter& out, const View& input, int axis, Int before, Int after, Border border, bool transposed = false);
+View pad_border(Emitter& out, const View& input, int axis, Int before, Int after, Border border,
+                bool transposed = false);
 
 struct Resampling {
   enum class Filter : std::uint8_t { Nearest, NearestExact, Linear, Cubic } filter;
@@ -76,8 +77,10 @@ View drop_axes(const View& view, const AxisList& axes);
 
 View reduce(Emitter& out, const View& input, const AxisList& axes, Combine combine, DType dtype);
 View mean(Emitter& out, const View& input, const AxisList& axes, DType dtype);
-View variance(Emitter& out, const View& input, const View& average, const AxisList& axes, double correction, DType dtype);
-View vector_norm(Emitter& out, const Shape& shape, const AxisList& axes, double order, DType dtype, const Body& element);
+View variance(Emitter& out, const View& input, const View& average, const AxisList& axes, double correction,
+              DType dtype);
+View vector_norm(Emitter& out, const Shape& shape, const AxisList& axes, double order, DType dtype,
+                 const Body& element);
 /// The first position along `axis` at which `input` equals `extreme`.
 View position_of(Emitter& out, const View& input, const View& extreme, int axis);
 View scan(Emitter& out, const Shape& shape, int axis, Combine combine, DType dtype, const Body& element);
@@ -99,7 +102,8 @@ Statistics statistics(Emitter& out, const View& input, const AxisList& axes, dou
 View inverse_deviation(Emitter& out, const View& variance, double epsilon);
 View normalise(Emitter& out, const View& input, const Statistics& of, const View& weight, const View& bias);
 /// For the input, the weight and the bias. The statistics were taken over `axes`, or are given if there are none.
-Views normalise_gradients(Emitter& out, const View& gradient, const View& input, const Statistics& of, const View& weight, const AxisList& axes, const AxisList& shared_axes);
+Views normalise_gradients(Emitter& out, const View& gradient, const View& input, const Statistics& of,
+                          const View& weight, const AxisList& axes, const AxisList& shared_axes);
 
 // attention.cpp
 
@@ -144,7 +148,8 @@ struct RecurrentTrace {
 };
 RecurrentTrace recur(Emitter& out, const Recurrent& layer);
 /// From the gradients of the trace's `hidden` and `memory`, those of the layer's tensors.
-Recurrent recurrent_gradients(Emitter& out, const Recurrent& layer, const RecurrentTrace& trace, const RecurrentTrace& gradient);
+Recurrent recurrent_gradients(Emitter& out, const Recurrent& layer, const RecurrentTrace& trace,
+                              const RecurrentTrace& gradient);
 
 // indexing.cpp
 
@@ -158,7 +163,8 @@ Scalar element(const View& source, const Position& at);
 using Locator = std::function<Position(const Indices&)>;
 View gather(Emitter& out, const View& source, const Shape& shape, const Locator& locate);
 /// Writes `value` for each point of `shape` into `target`.
-void scatter(Emitter& out, const View& target, const Shape& shape, const Locator& locate, Combine combine, const Body& value);
+void scatter(Emitter& out, const View& target, const Shape& shape, const Locator& locate, Combine combine,
+             const Body& value);
 /// How often each of `bins` values occurs in `indices`, or with `weights` the sum of theirs.
 View tally(Emitter& out, const View& indices, Int bins, const View& weights = {});
 /// For each position below `count`, how many of the `marks` are at or before it.

@@ -20,7 +20,9 @@ class Layer {
         gate_width(layer.input_weight.shape[0]),
         units(gate_width / (layer.cell == Cell::Lstm ? 4 : (layer.cell == Cell::Gru ? 3 : 1))) {}
 
-  View declare(Int count, Int width) const { return out.declare({count, layer.input.shape[1], width}, layer.input.dtype); }
+  View declare(Int count, Int width) const {
+    return out.declare({count, layer.input.shape[1], width}, layer.input.dtype);
+  }
   View gate(const View& gates, Int number) const { return gates.sliced(2, number * units, units); }
   /// Of a tensor that starts with the initial state, the states that each step makes.
   View next(const View& states) const { return states.sliced(0, 1, steps); }
@@ -42,7 +44,8 @@ class Layer {
 
   View weight_gradient(const View& gradient, const View& source) const {
     const Int rows = steps * source.shape[1];
-    return matmul(out, gradient.reshaped({rows, gradient.shape[2]}).moved(0, 1), source.sliced(0, 0, steps).reshaped({rows, source.shape[2]}), gradient.dtype);
+    return matmul(out, gradient.reshaped({rows, gradient.shape[2]}).moved(0, 1),
+                  source.sliced(0, 0, steps).reshaped({rows, source.shape[2]}), gradient.dtype);
   }
 
   Emitter& out;
@@ -58,9 +61,12 @@ using GateSums = std::function<std::pair<Scalar, Scalar>(Int, const Indices&)>;
 void lstm_step(const Layer& at, const Index& t, const RecurrentTrace& trace, const GateSums& sums) {
   const auto gate = [&](Int number) { return at.gate(trace.gates, number); };
   for (Int number = 0; number < 4; ++number) {
-    at.assign(gate(number), t, [&](const Indices& p) { return call(number == 2 ? Op::Tanh : Op::Sigmoid, sums(number, p).first + sums(number, p).second); });
+    at.assign(gate(number), t, [&](const Indices& p) {
+      return call(number == 2 ? Op::Tanh : Op::Sigmoid, sums(number, p).first + sums(number, p).second);
+    });
   }
-  at.assign(at.next(trace.memory), t, [&](const Indices& p) { return gate(1)(p) * trace.memory(p) + gate(0)(p) * gate(2)(p); });
+  at.assign(at.next(trace.memory), t,
+            [&](const Indices& p) { return gate(1)(p) * trace.memory(p) + gate(0)(p) * gate(2)(p); });
   const View& projection = at.layer.projection;
   const View unprojected = projection ? at.declare(at.steps, at.units) : at.next(trace.hidden);
   at.assign(unprojected, t, [&](const Indices& p) { return gate(3)(p) * tanh(at.next(trace.memory)(p)); });
@@ -72,10 +78,14 @@ void lstm_step(const Layer& at, const Index& t, const RecurrentTrace& trace, con
 
 void gru_step(const Layer& at, const Index& t, const RecurrentTrace& trace, const GateSums& sums) {
   const auto gate = [&](Int number) { return at.gate(trace.gates, number); };
-  for (Int number = 0; number < 2; ++number) at.assign(gate(number), t, [&](const Indices& p) { return sigmoid(sums(number, p).first + sums(number, p).second); });
+  for (Int number = 0; number < 2; ++number)
+    at.assign(gate(number), t,
+              [&](const Indices& p) { return sigmoid(sums(number, p).first + sums(number, p).second); });
   at.assign(at.next(trace.memory), t, [&](const Indices& p) { return sums(2, p).second; });
-  at.assign(gate(2), t, [&](const Indices& p) { return tanh(sums(2, p).first + gate(0)(p) * at.next(trace.memory)(p)); });
-  at.assign(at.next(trace.hidden), t, [&](const Indices& p) { return gate(2)(p) + gate(1)(p) * (trace.hidden(p) - gate(2)(p)); });
+  at.assign(gate(2), t,
+            [&](const Indices& p) { return tanh(sums(2, p).first + gate(0)(p) * at.next(trace.memory)(p)); });
+  at.assign(at.next(trace.hidden), t,
+            [&](const Indices& p) { return gate(2)(p) + gate(1)(p) * (trace.hidden(p) - gate(2)(p)); });
 }
 
 /// The gradients that flow back through time.
@@ -88,7 +98,8 @@ struct Flow {
   View hidden_gates;
 };
 
-void lstm_back_step(const Layer& at, const Index& t, const RecurrentTrace& trace, const View& outside_memory, const Flow& flow) {
+void lstm_back_step(const Layer& at, const Index& t, const RecurrentTrace& trace, const View& outside_memory,
+                    const Flow& flow) {
   const auto gate = [&](Int number) { return at.gate(trace.gates, number); };
   View above = at.next(flow.hidden);
   if (at.layer.projection) {
@@ -97,11 +108,17 @@ void lstm_back_step(const Layer& at, const Index& t, const RecurrentTrace& trace
   }
   const auto squashed = [&](const Indices& p) { return tanh(at.next(trace.memory)(p)); };
   const View cell = at.declare(at.steps, at.units);
-  at.assign(cell, t, [&](const Indices& p) { return at.next(flow.memory)(p) + above(p) * gate(3)(p) * tanh_slope(squashed(p)); });
-  at.assign(at.gate(flow.input_gates, 0), t, [&](const Indices& p) { return cell(p) * gate(2)(p) * sigmoid_slope(gate(0)(p)); });
-  at.assign(at.gate(flow.input_gates, 1), t, [&](const Indices& p) { return cell(p) * trace.memory(p) * sigmoid_slope(gate(1)(p)); });
-  at.assign(at.gate(flow.input_gates, 2), t, [&](const Indices& p) { return cell(p) * gate(0)(p) * tanh_slope(gate(2)(p)); });
-  at.assign(at.gate(flow.input_gates, 3), t, [&](const Indices& p) { return above(p) * squashed(p) * sigmoid_slope(gate(3)(p)); });
+  at.assign(cell, t, [&](const Indices& p) {
+    return at.next(flow.memory)(p) + above(p) * gate(3)(p) * tanh_slope(squashed(p));
+  });
+  at.assign(at.gate(flow.input_gates, 0), t,
+            [&](const Indices& p) { return cell(p) * gate(2)(p) * sigmoid_slope(gate(0)(p)); });
+  at.assign(at.gate(flow.input_gates, 1), t,
+            [&](const Indices& p) { return cell(p) * trace.memory(p) * sigmoid_slope(gate(1)(p)); });
+  at.assign(at.gate(flow.input_gates, 2), t,
+            [&](const Indices& p) { return cell(p) * gate(0)(p) * tanh_slope(gate(2)(p)); });
+  at.assign(at.gate(flow.input_gates, 3), t,
+            [&](const Indices& p) { return above(p) * squashed(p) * sigmoid_slope(gate(3)(p)); });
   at.assign(flow.memory, t, [&](const Indices& p) { return cell(p) * gate(1)(p) + outside_memory.broadcast_or(p, 0); });
 }
 
@@ -110,8 +127,10 @@ void gru_back_step(const Layer& at, const Index& t, const RecurrentTrace& trace,
   const View above = at.next(flow.hidden);
   const View fresh = at.gate(flow.input_gates, 2);
   at.assign(fresh, t, [&](const Indices& p) { return above(p) * (1 - gate(1)(p)) * tanh_slope(gate(2)(p)); });
-  at.assign(at.gate(flow.input_gates, 1), t, [&](const Indices& p) { return above(p) * (trace.hidden(p) - gate(2)(p)) * sigmoid_slope(gate(1)(p)); });
-  at.assign(at.gate(flow.input_gates, 0), t, [&](const Indices& p) { return fresh(p) * at.next(trace.memory)(p) * sigmoid_slope(gate(0)(p)); });
+  at.assign(at.gate(flow.input_gates, 1), t,
+            [&](const Indices& p) { return above(p) * (trace.hidden(p) - gate(2)(p)) * sigmoid_slope(gate(1)(p)); });
+  at.assign(at.gate(flow.input_gates, 0), t,
+            [&](const Indices& p) { return fresh(p) * at.next(trace.memory)(p) * sigmoid_slope(gate(0)(p)); });
   at.assign(flow.hidden_gates.sliced(2, 0, 2 * at.units), t, flow.input_gates);
   at.assign(at.gate(flow.hidden_gates, 2), t, [&](const Indices& p) { return fresh(p) * gate(0)(p); });
 }
@@ -123,12 +142,15 @@ RecurrentTrace recur(Emitter& out, const Recurrent& layer) {
   const bool is_gated = layer.cell == Cell::Gru || layer.cell == Cell::Lstm;
   const View from_input = at.in_time_order(matmul(out, layer.input, layer.input_weight.moved(0, 1), layer.input.dtype));
   const View from_hidden = at.declare(at.steps, at.gate_width);
-  RecurrentTrace trace{at.declare(at.steps + 1, layer.hidden.shape[1]), is_gated ? at.declare(at.steps + 1, at.units) : View{}, is_gated ? at.declare(at.steps, at.gate_width) : View{}};
+  RecurrentTrace trace{at.declare(at.steps + 1, layer.hidden.shape[1]),
+                       is_gated ? at.declare(at.steps + 1, at.units) : View{},
+                       is_gated ? at.declare(at.steps, at.gate_width) : View{}};
   out.assign(trace.hidden.selected(0, 0), layer.hidden);
   if (layer.memory) out.assign(trace.memory.selected(0, 0), layer.memory);
   const GateSums sums = [&](Int number, const Indices& point) {
     const Indices p = with(point, 2, point[2] + number * at.units);
-    return std::pair(from_input(p) + layer.input_bias.broadcast_or(p, 0), from_hidden(p) + layer.hidden_bias.broadcast_or(p, 0));
+    return std::pair(from_input(p) + layer.input_bias.broadcast_or(p, 0),
+                     from_hidden(p) + layer.hidden_bias.broadcast_or(p, 0));
   };
   out.loop(at.steps, [&](const Index& t) {
     at.project(from_hidden, t, trace.hidden, layer.hidden_weight);
@@ -143,11 +165,13 @@ RecurrentTrace recur(Emitter& out, const Recurrent& layer) {
   return trace;
 }
 
-Recurrent recurrent_gradients(Emitter& out, const Recurrent& layer, const RecurrentTrace& trace, const RecurrentTrace& gradient) {
+Recurrent recurrent_gradients(Emitter& out, const Recurrent& layer, const RecurrentTrace& trace,
+                              const RecurrentTrace& gradient) {
   const Layer at(out, layer);
   const Int width = layer.hidden.shape[1];
   const bool is_lstm = layer.cell == Cell::Lstm;
-  Flow flow{at.declare(at.steps + 1, width), is_lstm ? at.declare(at.steps + 1, at.units) : View{}, at.declare(at.steps, at.gate_width)};
+  Flow flow{at.declare(at.steps + 1, width), is_lstm ? at.declare(at.steps + 1, at.units) : View{},
+            at.declare(at.steps, at.gate_width)};
   flow.hidden_gates = layer.cell == Cell::Gru ? at.declare(at.steps, at.gate_width) : flow.input_gates;
   const View through_weights = at.declare(at.steps, width);
   at.assign(flow.hidden, at.steps, [&](const Indices& p) { return gradient.hidden.broadcast_or(p, 0); });
@@ -170,7 +194,9 @@ Recurrent recurrent_gradients(Emitter& out, const Recurrent& layer, const Recurr
       return through_weights(p) + kept + gradient.hidden.broadcast_or(p, 0);
     });
   });
-  const auto bias_gradient = [&](const View& gates) { return drop_axes(reduce(out, gates, {0, 1}, Combine::Sum, gates.dtype), {0, 1}); };
+  const auto bias_gradient = [&](const View& gates) {
+    return drop_axes(reduce(out, gates, {0, 1}, Combine::Sum, gates.dtype), {0, 1});
+  };
   Recurrent result{layer.cell,
                    matmul(out, at.in_time_order(flow.input_gates), layer.input_weight, layer.input.dtype),
                    flow.hidden.selected(0, 0),
@@ -180,7 +206,9 @@ Recurrent recurrent_gradients(Emitter& out, const Recurrent& layer, const Recurr
                    bias_gradient(flow.input_gates),
                    bias_gradient(flow.hidden_gates)};
   if (layer.projection) {
-    const View unprojected = out.define(at.next(trace.memory).shape, layer.input.dtype, [&](const Indices& p) { return at.gate(trace.gates, 3)(p) * tanh(at.next(trace.memory)(p)); });
+    const View unprojected = out.define(at.next(trace.memory).shape, layer.input.dtype, [&](const Indices& p) {
+      return at.gate(trace.gates, 3)(p) * tanh(at.next(trace.memory)(p));
+    });
     result.projection = at.weight_gradient(at.next(flow.hidden), unprojected);
   }
   return result;

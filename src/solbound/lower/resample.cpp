@@ -21,8 +21,11 @@ Fraction as_fraction(double value) {
   double rest = value;
   while (true) {
     const auto whole = static_cast<Int>(rest);
-    previous = std::exchange(current, Fraction{(whole * current.numerator) + previous.numerator, (whole * current.denominator) + previous.denominator});
-    if (std::abs((static_cast<double>(current.numerator) / static_cast<double>(current.denominator)) - value) <= 1e-9 * value) return current;
+    previous = std::exchange(current, Fraction{(whole * current.numerator) + previous.numerator,
+                                               (whole * current.denominator) + previous.denominator});
+    if (std::abs((static_cast<double>(current.numerator) / static_cast<double>(current.denominator)) - value) <=
+        1e-9 * value)
+      return current;
     rest = 1 / (rest - static_cast<double>(whole));
   }
 }
@@ -57,13 +60,15 @@ View pad_border(Emitter& out, const View& input, int axis, Int before, Int after
     Axes axes = out.axes();
     Indices padded;
     for (int k = 0; k < input.rank(); ++k) {
-      padded.push_back(k == axis ? axes.add(transposed ? AxisKind::Reduce : AxisKind::Parallel, end - first) + first : axes.parallel(input.shape[k]));
+      padded.push_back(k == axis ? axes.add(transposed ? AxisKind::Reduce : AxisKind::Parallel, end - first) + first
+                                 : axes.parallel(input.shape[k]));
     }
     Index source = padded[axis] - before;
     const Int edge = side < 0 ? 0 : inner - 1;
     if (side != 0) source = border == Border::Reflect ? 2 * edge - source : edge;
     const Indices plain = with(padded, axis, source);
-    out.write(axes, result(transposed ? plain : padded), transposed ? Combine::Sum : Combine::Assign, input(transposed ? padded : plain));
+    out.write(axes, result(transposed ? plain : padded), transposed ? Combine::Sum : Combine::Assign,
+              input(transposed ? padded : plain));
   }
   return result;
 }
@@ -73,7 +78,9 @@ View resample(Emitter& out, const View& input, int axis, const Resampling& how, 
   if (how.from == how.to && how.filter != Filter::Cubic && how.filter != Filter::NearestExact) return input;
   Axes axes = out.axes();
   Indices point;
-  for (int k = 0; k < input.rank(); ++k) point.push_back(k == axis ? axes.add(transposed ? AxisKind::Reduce : AxisKind::Parallel, how.to) : axes.parallel(input.shape[k]));
+  for (int k = 0; k < input.rank(); ++k)
+    point.push_back(k == axis ? axes.add(transposed ? AxisKind::Reduce : AxisKind::Parallel, how.to)
+                              : axes.parallel(input.shape[k]));
   const auto [numerator, denominator] = source_coordinate(point[axis], how);
   Index source = numerator / denominator;
   Scalar weight = 1;
@@ -95,7 +102,8 @@ View resample(Emitter& out, const View& input, int axis, const Resampling& how, 
     return pad_border(out, padded, axis, before, after, Border::Replicate, true);
   }
   const View padded = pad_border(out, input, axis, before, after, Border::Replicate);
-  const View result = out.declare(with(input.shape, axis, how.to), is_float(input.dtype) || is_nearest ? input.dtype : DType::F32);
+  const View result =
+      out.declare(with(input.shape, axis, how.to), is_float(input.dtype) || is_nearest ? input.dtype : DType::F32);
   out.write(axes, result(point), is_nearest ? Combine::Assign : Combine::Sum, weight * padded(tap));
   return result;
 }

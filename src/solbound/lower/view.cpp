@@ -9,7 +9,8 @@ namespace solbound {
 namespace {
 
 Indices broadcast_point(const Shape& shape, const Indices& point) {
-  if (shape.size() > point.size()) fail("a tensor of shape {} cannot be broadcast to {} axes", shape_text(shape), point.size());
+  if (shape.size() > point.size())
+    fail("a tensor of shape {} cannot be broadcast to {} axes", shape_text(shape), point.size());
   Indices own = part(point, length(point) - length(shape));
   for (std::size_t k = 0; k < shape.size(); ++k) {
     if (shape[k] == 1) own[k] = 0;
@@ -26,7 +27,8 @@ int View::axis(Int position) const {
 }
 
 Scalar View::operator()(const Indices& point) const {
-  if (point.size() != shape.size()) fail("a tensor of shape {} is used as one with {} axes", shape_text(shape), point.size());
+  if (point.size() != shape.size())
+    fail("a tensor of shape {} is used as one with {} axes", shape_text(shape), point.size());
   return Scalar::load(tensor, substitute(subscripts, point));
 }
 
@@ -42,7 +44,8 @@ View View::mapped(Shape extents, const Indices& map) const {
 
 View View::reshaped(const Shape& extents) const {
   if (!*this || extents == shape) return *this;
-  if (volume(extents) != volume(shape)) fail("a tensor of shape {} cannot be seen as {}", shape_text(shape), shape_text(extents));
+  if (volume(extents) != volume(shape))
+    fail("a tensor of shape {} cannot be seen as {}", shape_text(shape), shape_text(extents));
   return mapped(extents, unflatten(flatten(variables_from(0, length(extents)), extents), shape));
 }
 
@@ -63,7 +66,8 @@ View View::moved(int from, int to) const {
 }
 
 View View::sliced(int along, Int start, Int count, Int step) const {
-  return mapped(with(shape, along, count), with(variables_from(0, rank()), along, Index::variable(along) * step + start));
+  return mapped(with(shape, along, count),
+                with(variables_from(0, rank()), along, Index::variable(along) * step + start));
 }
 
 View View::selected(int along, Int position) const {
@@ -74,7 +78,9 @@ View View::expanded(const Shape& extents) const {
   return mapped(extents, broadcast_point(shape, variables_from(0, length(extents))));
 }
 
-View View::padded_to(int wanted) const { return rank() >= wanted ? *this : expanded(join(Shape(wanted - rank(), 1), shape)); }
+View View::padded_to(int wanted) const {
+  return rank() >= wanted ? *this : expanded(join(Shape(wanted - rank(), 1), shape));
+}
 
 Shape broadcast_shapes(const std::vector<View>& views) {
   Shape shape;
@@ -82,7 +88,8 @@ Shape broadcast_shapes(const std::vector<View>& views) {
     if (view.rank() > length(shape)) shape.insert(shape.begin(), view.rank() - shape.size(), 1);
     for (int k = 0; k < view.rank(); ++k) {
       Int& extent = shape[length(shape) - view.rank() + k];
-      if (extent != 1 && view.shape[k] != 1 && view.shape[k] != extent) fail("the shapes {} and {} do not broadcast", shape_text(shape), shape_text(view.shape));
+      if (extent != 1 && view.shape[k] != 1 && view.shape[k] != extent)
+        fail("the shapes {} and {} do not broadcast", shape_text(shape), shape_text(view.shape));
       if (extent == 1) extent = view.shape[k];
     }
   }

@@ -13,7 +13,9 @@ struct PoolingNest {
 };
 
 Index adaptive_start(const Index& position, Int input, Int positions) { return position * input / positions; }
-Index adaptive_end(const Index& position, Int input, Int positions) { return ((position + 1) * input + positions - 1) / positions; }
+Index adaptive_end(const Index& position, Int input, Int positions) {
+  return ((position + 1) * input + positions - 1) / positions;
+}
 
 PoolingNest pooling_nest(Emitter& out, const Shape& input, const Pooling& pooling, AxisKind position_kind) {
   const int leading = length(input) - length(pooling.positions);
@@ -32,7 +34,9 @@ PoolingNest pooling_nest(Emitter& out, const Shape& input, const Pooling& poolin
   return {axes, join(batch, position), join(batch, source)};
 }
 
-Shape pooled_shape(const Shape& input, const Pooling& pooling) { return join(part(input, 0, length(input) - length(pooling.positions)), pooling.positions); }
+Shape pooled_shape(const Shape& input, const Pooling& pooling) {
+  return join(part(input, 0, length(input) - length(pooling.positions)), pooling.positions);
+}
 
 Scalar window_area(const Shape& input, const Pooling& pooling, const Indices& pooled) {
   if (pooling.divisor != 0) return real(pooling.divisor);
@@ -50,14 +54,19 @@ Scalar window_area(const Shape& input, const Pooling& pooling, const Indices& po
     const Window& window = *pooling.window;
     const Int margin = pooling.counts_padding ? window.padding[k] : 0;
     const Index start = position * window.stride[k] - window.padding[k];
-    const bool is_cut = margin < window.padding[k] || ((pooling.positions[k] - 1) * window.stride[k]) - window.padding[k] + window.size[k] > extent + margin;
-    area = area * (is_cut ? call(Op::Min, Scalar(start + window.size[k]), real(extent + margin)) - call(Op::Max, Scalar(start), real(-margin)) : real(window.size[k]));
+    const bool is_cut =
+        margin < window.padding[k] ||
+        ((pooling.positions[k] - 1) * window.stride[k]) - window.padding[k] + window.size[k] > extent + margin;
+    area = area * (is_cut ? call(Op::Min, Scalar(start + window.size[k]), real(extent + margin)) -
+                                call(Op::Max, Scalar(start), real(-margin))
+                          : real(window.size[k]));
   }
   return area;
 }
 
 View divided_by_area(Emitter& out, const View& pooled, const Shape& input, const Pooling& pooling) {
-  return out.define(pooled.shape, pooled.dtype, [&](const Indices& point) { return pooled(point) / window_area(input, pooling, point); });
+  return out.define(pooled.shape, pooled.dtype,
+                    [&](const Indices& point) { return pooled(point) / window_area(input, pooling, point); });
 }
 
 }  // namespace
@@ -84,7 +93,9 @@ Indices Window::tap(Axes& axes, const Indices& position, const Indices& offset, 
 
 void convolve(Emitter& out, const Convolution& operands, View Convolution::* target) {
   const auto& [image, filter, features, window, groups] = operands;
-  const auto kind = [&](View Convolution::* summed_for) { return target == summed_for ? AxisKind::Contract : AxisKind::Parallel; };
+  const auto kind = [&](View Convolution::* summed_for) {
+    return target == summed_for ? AxisKind::Contract : AxisKind::Parallel;
+  };
   const Int features_per_group = filter.shape[0] / groups;
   Axes axes = out.axes();
   const Index sample = axes.add(kind(&Convolution::filter), image.shape[0]);
@@ -92,10 +103,12 @@ void convolve(Emitter& out, const Convolution& operands, View Convolution::* tar
   const Index feature = group * features_per_group + axes.add(kind(&Convolution::image), features_per_group);
   const Indices position = axes.add(kind(&Convolution::filter), part(features.shape, 2));
   const Index channel = axes.add(kind(&Convolution::features), filter.shape[1]);
-  const Indices offset = axes.add(target == &Convolution::filter ? AxisKind::Parallel : AxisKind::Contract, window.size);
+  const Indices offset =
+      axes.add(target == &Convolution::filter ? AxisKind::Parallel : AxisKind::Contract, window.size);
   const Indices pixel = window.tap(axes, position, offset, part(image.shape, 2));
 
-  std::vector<Scalar> elements{image(join({sample, group * filter.shape[1] + channel}, pixel)), features(join({sample, feature}, position)), filter(join({feature, channel}, offset))};
+  std::vector<Scalar> elements{image(join({sample, group * filter.shape[1] + channel}, pixel)),
+                               features(join({sample, feature}, position)), filter(join({feature, channel}, offset))};
   const int written = int{target == &Convolution::features} + (2 * int{target == &Convolution::filter});
   const std::vector<Scalar> read = without(elements, written);
   out.write(axes, elements[written], Combine::Sum, read[0] * read[1]);
@@ -108,7 +121,8 @@ Views max_pool(Emitter& out, const View& input, const Pooling& pooling) {
   const int leading = input.rank() - length(pooling.positions);
   const Scalar flat(flatten(part(source, leading), part(input.shape, leading)));
   const View positions = out.declare(maxima.shape, DType::I64);
-  out.write(axes, positions(pooled), Combine::Min, select(equal(input(source), maxima(pooled)), flat, real(volume(part(input.shape, leading)) - 1)));
+  out.write(axes, positions(pooled), Combine::Min,
+            select(equal(input(source), maxima(pooled)), flat, real(volume(part(input.shape, leading)) - 1)));
   return {maxima, positions};
 }
 

@@ -35,12 +35,16 @@ Json work_json(const EinsumGraph& graph) {
     const std::string type(name(item.dtype));
     if (item.kind != Work::Kind::Vector) by_type[type] = by_type.value(type, Int{0}) + item.count;
   }
-  return {{"macs", work.macs().value}, {"nominal_macs", graph.nominal_macs.value}, {"vector_ops", work.vector_ops().value}, {"macs_by_type", by_type}};
+  return {{"macs", work.macs().value},
+          {"nominal_macs", graph.nominal_macs.value},
+          {"vector_ops", work.vector_ops().value},
+          {"macs_by_type", by_type}};
 }
 
 Json opaque_json(const Workload& workload) {
   Json list = Json::array();
-  for (const auto& [name, site, calls] : workload.opaque()) list.push_back({{"op", name}, {"source", site.source}, {"module", site.module}, {"calls", calls}});
+  for (const auto& [name, site, calls] : workload.opaque())
+    list.push_back({{"op", name}, {"source", site.source}, {"module", site.module}, {"calls", calls}});
   return list;
 }
 
@@ -59,15 +63,21 @@ Json assumptions_json(const Workload& workload, const Device& device, Fp32Policy
 std::vector<std::string> warnings(const Workload& workload, const Device& device) {
   std::vector<std::string> found;
   for (const OpaqueOperator& each : workload.opaque()) {
-    found.push_back(text("{}{} is opaque: its arithmetic is not counted.", each.name, each.site.source.empty() ? "" : " at " + each.site.source));
+    found.push_back(text("{}{} is opaque: its arithmetic is not counted.", each.name,
+                         each.site.source.empty() ? "" : " at " + each.site.source));
   }
   const Figure* capacity = device.find("memory.capacity");
   const MemoryUse& memory = workload.memory();
   if (capacity == nullptr || memory.peak.real() <= capacity->value) return found;
   if (memory.resident.real() > capacity->value) {
-    found.push_back(text("The model cannot fit {}: weights, inputs and outputs take {:.1f} GB, and it has {:.1f} GB of memory.", device.name, memory.resident.real() / 1e9, capacity->value / 1e9));
+    found.push_back(
+        text("The model cannot fit {}: weights, inputs and outputs take {:.1f} GB, and it has {:.1f} GB of memory.",
+             device.name, memory.resident.real() / 1e9, capacity->value / 1e9));
   } else {
-    found.push_back(text("As written, the model does not fit {}: {:.1f} GB are live at once, and it has {:.1f} GB of memory. A fused version may fit.", device.name, memory.peak.real() / 1e9, capacity->value / 1e9));
+    found.push_back(
+        text("As written, the model does not fit {}: {:.1f} GB are live at once, and it has {:.1f} GB of memory. A "
+             "fused version may fit.",
+             device.name, memory.peak.real() / 1e9, capacity->value / 1e9));
   }
   return found;
 }
@@ -89,7 +99,8 @@ void add_parts(Json& report, const Workload& workload, const Roofline& roofline)
     const Kernel& kernel = workload.program().kernels[k];
     if (kernel.kind == KernelKind::Constant) continue;
     const Bound unfused = roofline(*workload.kernel_costs()[k]);
-    for (int module = parts.kernels[k].parent; module != none; module = parts.modules[module].parent) module_sums[module] += unfused;
+    for (int module = parts.kernels[k].parent; module != none; module = parts.modules[module].parent)
+      module_sums[module] += unfused;
     Json& row = kernels.emplace_back();
     row["name"] = kernel.name;
     row["module"] = kernel.site ? kernel.site->module : "";
@@ -99,7 +110,9 @@ void add_parts(Json& report, const Workload& workload, const Roofline& roofline)
   }
   Json modules = Json::array();
   for (int k = 0; k < length(parts.modules); ++k) {
-    modules.push_back({{"name", parts.modules[k].path}, {"unfused", bound_json(module_sums[k])}, {"fused", bound_json(roofline(parts.modules[k].fused))}});
+    modules.push_back({{"name", parts.modules[k].path},
+                       {"unfused", bound_json(module_sums[k])},
+                       {"fused", bound_json(roofline(parts.modules[k].fused))}});
   }
   report["workload"]["kernels"] = kernels.size();
   report["kernels"] = std::move(kernels);
@@ -113,7 +126,10 @@ std::string report_json(const Workload& workload, const std::string& source, con
   Json report;
   report["schema"] = report_schema;
   report["workload"] = {{"source", source}};
-  report["hardware"] = {{"name", device.name}, {"title", device.title}, {"bytes_per_second", device.bandwidth.value}, {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
+  report["hardware"] = {{"name", device.name},
+                        {"title", device.title},
+                        {"bytes_per_second", device.bandwidth.value},
+                        {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
   report["work"] = work_json(workload.graph());
   report["bounds"] = {{"unfused", bound_json(bounds.unfused)}, {"fused", bound_json(bounds.fused)}};
   report["memory"] = memory_json(workload.memory(), device);
@@ -127,9 +143,13 @@ std::string report_json(const Workload& workload, const std::string& source, con
 std::string device_json(const Device& device) {
   Json figures = Json::object();
   for (const Figure& figure : device.figures) {
-    figures[figure.key] = {{"value", figure.value}, {"written", figure.written}, {"source", figure.source}, {"evidence", figure.evidence}, {"note", figure.note}, {"weak", figure.weak}};
+    figures[figure.key] = {{"value", figure.value},       {"written", figure.written}, {"source", figure.source},
+                           {"evidence", figure.evidence}, {"note", figure.note},       {"weak", figure.weak}};
   }
-  return dumped({{"name", device.name}, {"title", device.title}, {"on_chip_bytes", device.on_chip_bytes()}, {"figures", figures}});
+  return dumped({{"name", device.name},
+                 {"title", device.title},
+                 {"on_chip_bytes", device.on_chip_bytes()},
+                 {"figures", figures}});
 }
 
 }  // namespace solbound

@@ -9,7 +9,8 @@ namespace solbound {
 inline constexpr int report_schema = 1;
 
 /// The report of docs/report.md, in seconds and bytes. `source` names the workload.
-std::string report_json(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy = Fp32Policy::Tf32);
+std::string report_json(const Workload& workload, const std::string& source, const Device& device,
+                        Fp32Policy policy = Fp32Policy::Tf32);
 
 /// A device with each figure in base units, and where it comes from.
 std::string device_json(const Device& device);

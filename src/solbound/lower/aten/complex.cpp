@@ -61,9 +61,13 @@ void add_real(Table& table, std::string_view names, const std::function<Scalar(c
   });
 }
 
-Complex times(const Complex& a, const Complex& b) { return {a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real}; }
+Complex times(const Complex& a, const Complex& b) {
+  return {a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
+}
 Scalar squared_length(const Complex& a) { return a.real * a.real + a.imaginary * a.imaginary; }
-Complex polar(const Scalar& length, const Scalar& angle) { return {length * call(Op::Cos, angle), length * call(Op::Sin, angle)}; }
+Complex polar(const Scalar& length, const Scalar& angle) {
+  return {length * call(Op::Cos, angle), length * call(Op::Sin, angle)};
+}
 
 AxisList transformed_axes(Call call) {
   AxisList axes;
@@ -73,7 +77,8 @@ AxisList transformed_axes(Call call) {
 
 /// PyTorch's normalisations are none, by the root of the size, and by the size.
 double scale_of(Call call, const Shape& signal) {
-  return std::pow(static_cast<double>(reduced_count(signal, transformed_axes(call))), -0.5 * call.number("normalization"));
+  return std::pow(static_cast<double>(reduced_count(signal, transformed_axes(call))),
+                  -0.5 * call.number("normalization"));
 }
 
 View from_real(Call call) {
@@ -100,9 +105,16 @@ void add_complex(Table& table) {
   add(table, "complex.exp", [](At a) { return polar(call(Op::Exp, a("self").real), a("self").imaginary); });
   add(table, "complex.clone complex._to_copy", [](At a) { return a("self"); });
   add(table, "complex.copy", [](At a) { return a("src"); });
-  add(table, "complex.conj_physical complex._conj_physical", [](At a) { return Complex{a("self").real, -a("self").imaginary}; });
-  add(table, "complex.add", [](At a) { return Complex{a("self").real + a("other").real * a.alpha(), a("self").imaginary + a("other").imaginary * a.alpha()}; });
-  add(table, "complex.sub", [](At a) { return Complex{a("self").real - a("other").real * a.alpha(), a("self").imaginary - a("other").imaginary * a.alpha()}; });
+  add(table, "complex.conj_physical complex._conj_physical",
+      [](At a) { return Complex{a("self").real, -a("self").imaginary}; });
+  add(table, "complex.add", [](At a) {
+    return Complex{a("self").real + a("other").real * a.alpha(),
+                   a("self").imaginary + a("other").imaginary * a.alpha()};
+  });
+  add(table, "complex.sub", [](At a) {
+    return Complex{a("self").real - a("other").real * a.alpha(),
+                   a("self").imaginary - a("other").imaginary * a.alpha()};
+  });
   add(table, "complex.mul", [](At a) { return times(a("self"), a("other")); });
   add(table, "complex.div", [](At a) {
     const Complex product = times(a("self"), {a("other").real, -a("other").imaginary});

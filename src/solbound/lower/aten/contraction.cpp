@@ -5,21 +5,26 @@ namespace {
 
 /// A vector on the right is a column, and on the left a row.
 View product(Call call, const View& left, const View& right) {
-  const View result = matmul(call.out, left.padded_to(2), right.rank() == 1 ? right.reshaped({right.shape[0], 1}) : right, call.dtype("out_dtype", left.dtype));
+  const View result =
+      matmul(call.out, left.padded_to(2), right.rank() == 1 ? right.reshaped({right.shape[0], 1}) : right,
+             call.dtype("out_dtype", left.dtype));
   return right.rank() == 1 ? result.reshaped(part(left.shape, 0, left.rank() - 1)) : result;
 }
 
 /// beta * self + alpha * product, where a zero beta ignores self.
 View with_addend(Call call, const View& summed) {
   const double beta = call.number("beta");
-  return call.out.define(summed.shape, summed.dtype, [&](const Indices& p) { return summed(p) * call.number("alpha") + (beta == 0 ? 0 : call.value("self", p) * beta); });
+  return call.out.define(summed.shape, summed.dtype, [&](const Indices& p) {
+    return summed(p) * call.number("alpha") + (beta == 0 ? 0 : call.value("self", p) * beta);
+  });
 }
 
 View summed_over_batch(Call call) {
   const View left = call.tensor("batch1");
   const View right = call.tensor("batch2");
   const Int depth = left.shape[0] * left.shape[2];
-  return with_addend(call, product(call, left.moved(0, 1).reshaped({left.shape[1], depth}), right.reshaped({depth, right.shape[2]})));
+  return with_addend(
+      call, product(call, left.moved(0, 1).reshaped({left.shape[1], depth}), right.reshaped({depth, right.shape[2]})));
 }
 
 View scaled_product(Call call) {
@@ -30,21 +35,25 @@ View scaled_product(Call call) {
     if (count != 1 && count != summed.shape[name[6] == 'a' ? 0 : 1]) throw Unsupported("scales by block");
   }
   return call.out.define(summed.shape, call.dtype("out_dtype", left.dtype), [&](const Indices& p) {
-    return summed(p) * call.value("scale_a", p) * call.value("scale_b", p) + call.optional_tensor("bias").broadcast_or(p, 0);
+    return summed(p) * call.value("scale_a", p) * call.value("scale_b", p) +
+           call.optional_tensor("bias").broadcast_or(p, 0);
   });
 }
 
 View solved(Call call, const View& matrix, const View& right) {
-  const Shape batch = broadcast_shapes({{.shape = part(matrix.shape, 0, matrix.rank() - 2)}, {.shape = part(right.shape, 0, right.rank() - 2)}});
+  const Shape batch = broadcast_shapes(
+      {{.shape = part(matrix.shape, 0, matrix.rank() - 2)}, {.shape = part(right.shape, 0, right.rank() - 2)}});
   View solution = call.out.declare(join(batch, part(right.shape, right.rank() - 2)), matrix.dtype);
-  call.out.call(Builtin::Solve, {solution}, {matrix.expanded(join(batch, part(matrix.shape, matrix.rank() - 2))), right.expanded(solution.shape)});
+  call.out.call(Builtin::Solve, {solution},
+                {matrix.expanded(join(batch, part(matrix.shape, matrix.rank() - 2))), right.expanded(solution.shape)});
   return solution;
 }
 
 View transposed(const View& matrix) { return matrix.moved(matrix.rank() - 1, matrix.rank() - 2); }
 
 View solved_from_side(Call call, const View& matrix, const View& right) {
-  return call.flag("left") ? solved(call, matrix, right) : transposed(solved(call, transposed(matrix), transposed(right)));
+  return call.flag("left") ? solved(call, matrix, right)
+                           : transposed(solved(call, transposed(matrix), transposed(right)));
 }
 
 /// LAPACK's status for each matrix.
@@ -61,7 +70,8 @@ void add_factorisations(Table& table) {
   });
   table.add("linalg_inv_ex", [](Call call) {
     const View matrix = call.tensor("A");
-    const View unit = call.out.define(part(matrix.shape, matrix.rank() - 2), matrix.dtype, [](const Indices& p) { return equal(Scalar(p[0]), Scalar(p[1])); });
+    const View unit = call.out.define(part(matrix.shape, matrix.rank() - 2), matrix.dtype,
+                                      [](const Indices& p) { return equal(Scalar(p[0]), Scalar(p[1])); });
     return Views{solved(call, matrix, unit), successes(call, matrix)};
   });
   table.add_single("linalg_solve_triangular", [](Call call) {
@@ -89,16 +99,21 @@ void add_factorisations(Table& table) {
 }  // namespace
 
 void add_contractions(Table& table) {
-  table.add_single("mm bmm mv dot vdot", [](Call call) { return product(call, call.tensor("self"), call.tensor(call.either({"mat2", "vec", "tensor", "other"}))); });
+  table.add_single("mm bmm mv dot vdot", [](Call call) {
+    return product(call, call.tensor("self"), call.tensor(call.either({"mat2", "vec", "tensor", "other"})));
+  });
   table.add_single("addmm addmv baddbmm", [](Call call) {
-    return with_addend(call, product(call, call.tensor(call.either({"mat1", "mat", "batch1"})), call.tensor(call.either({"mat2", "vec", "batch2"}))));
+    return with_addend(call, product(call, call.tensor(call.either({"mat1", "mat", "batch1"})),
+                                     call.tensor(call.either({"mat2", "vec", "batch2"}))));
   });
   table.add_single("addbmm", summed_over_batch);
-  table.add_single("_int_mm", [](Call call) { return matmul(call.out, call.tensor("self"), call.tensor("mat2"), DType::I32); });
+  table.add_single("_int_mm",
+                   [](Call call) { return matmul(call.out, call.tensor("self"), call.tensor("mat2"), DType::I32); });
   table.add_single("_scaled_mm", scaled_product);
   table.add_single("_weight_int8pack_mm", [](Call call) {
     const View summed = product(call, call.tensor("self"), transposed(call.tensor("mat2")));
-    return call.out.define(summed.shape, summed.dtype, [&](const Indices& p) { return summed(p) * call.value("scales", p); });
+    return call.out.define(summed.shape, summed.dtype,
+                           [&](const Indices& p) { return summed(p) * call.value("scales", p); });
   });
   add_factorisations(table);
 }

@@ -29,7 +29,8 @@ Selection advanced_selection(const Shape& indexed, Views indices) {
     const Indices plain = join(part(p, 0, start), part(p, start + length(common)));
     Position at;
     auto next = plain.begin();
-    for (int axis = 0; axis < length(indexed); ++axis) at.push_back(indices[axis] ? wrapped(indices[axis].broadcast(picked), indexed[axis]) : Scalar(*next++));
+    for (int axis = 0; axis < length(indexed); ++axis)
+      at.push_back(indices[axis] ? wrapped(indices[axis].broadcast(picked), indexed[axis]) : Scalar(*next++));
     return at;
   };
   return selection;
@@ -39,7 +40,8 @@ Selection advanced_selection(const Shape& indexed, Views indices) {
 Selection slice_selection(Call call, const View& indexed) {
   const int axis = indexed.axis(call.integer("dim"));
   const View index = call.tensor("index").padded_to(1);
-  return {with(indexed.shape, axis, index.shape[0]), [=](const Indices& p) { return with(position(p), axis, index({p[axis]})); }};
+  return {with(indexed.shape, axis, index.shape[0]),
+          [=](const Indices& p) { return with(position(p), axis, index({p[axis]})); }};
 }
 
 /// As gather: a position along `dim` for each point.
@@ -77,14 +79,18 @@ View scattered(Call call, Selector selector, const std::string& reduction) {
     scatter(call.out, target, points, locate, Combine::Assign, [&](const Indices&) { return identity(combine); });
     target = call.out.update(target);
   }
-  scatter(call.out, target, points, locate, combine, [&](const Indices& p) { return call.value(name, p) * call.number("alpha", 1); });
+  scatter(call.out, target, points, locate, combine,
+          [&](const Indices& p) { return call.value(name, p) * call.number("alpha", 1); });
   if (reduction != "mean") return target.reshaped(shape);
   const View hits = call.out.declare(target.shape, DType::I64);
   scatter(call.out, hits, points, locate, Combine::Sum, [](const Indices&) { return 1; });
-  return call.out.define(target.shape, target.dtype, [&](const Indices& p) {
-    const Scalar average = target(p) / (drops_self ? solbound::call(Op::Max, hits(p), 1) : hits(p) + 1);
-    return is_float(target.dtype) ? average : solbound::call(Op::Floor, average);
-  }).reshaped(shape);
+  return call.out
+      .define(target.shape, target.dtype,
+              [&](const Indices& p) {
+                const Scalar average = target(p) / (drops_self ? solbound::call(Op::Max, hits(p), 1) : hits(p) + 1);
+                return is_float(target.dtype) ? average : solbound::call(Op::Floor, average);
+              })
+      .reshaped(shape);
 }
 
 View index_put(Call call) {
@@ -92,7 +98,8 @@ View index_put(Call call) {
   const Selection selection = advanced_selection(target.shape, call.tensors("indices"));
   View values = call.tensor("values");
   while (values.rank() > length(selection.shape)) values = values.selected(0, 0);
-  scatter(call.out, target, selection.shape, selection.locate, call.flag("accumulate") ? Combine::Sum : Combine::Assign, values.expanded(selection.shape));
+  scatter(call.out, target, selection.shape, selection.locate, call.flag("accumulate") ? Combine::Sum : Combine::Assign,
+          values.expanded(selection.shape));
   return target;
 }
 
@@ -130,12 +137,15 @@ View embedding_bag(Call call) {
   const Combine combine = mode == Max ? Combine::Max : Combine::Sum;
   const View totals = call.out.declare({bags, weight.shape[1]}, weight.dtype);
   scatter(call.out, totals, {items, weight.shape[1]}, bag, combine, [&](const Indices& p) {
-    const Scalar value = element(weight, {indices({p[0]}), Scalar(p[1])}) * call.optional_tensor("per_sample_weights").broadcast_or({p[0]}, 1);
+    const Scalar value = element(weight, {indices({p[0]}), Scalar(p[1])}) *
+                         call.optional_tensor("per_sample_weights").broadcast_or({p[0]}, 1);
     return select(is_padding(p), identity(combine), value);
   });
   const View sizes = call.out.declare({bags}, DType::I64);
   scatter(call.out, sizes, {items}, bag, Combine::Sum, [&](const Indices& p) { return select(is_padding(p), 0, 1); });
-  return mode == Sum ? totals : call.out.define(totals.shape, weight.dtype, [&](const Indices& p) { return select(sizes({p[0]}), totals(p) / (mode == Mean ? sizes({p[0]}) : 1), 0); });
+  return mode == Sum ? totals : call.out.define(totals.shape, weight.dtype, [&](const Indices& p) {
+    return select(sizes({p[0]}), totals(p) / (mode == Mean ? sizes({p[0]}) : 1), 0);
+  });
 }
 
 View masked_scatter(Call call) {
@@ -145,8 +155,11 @@ View masked_scatter(Call call) {
   const View source = call.tensor("source");
   if (volume(source.shape) == 0) return base.expanded(shape);
   const View taken = scan(call.out, mask.shape, 0, Combine::Sum, DType::I64, mask);
-  const View picked = gather(call.out, source.reshaped({volume(source.shape)}), mask.shape, [&](const Indices& p) { return Position{solbound::call(Op::Max, taken(p) - 1, 0)}; });
-  return call.out.define(shape, base.dtype, [&](const Indices& p) { return select(mask.reshaped(shape)(p), picked.reshaped(shape)(p), base.broadcast(p)); });
+  const View picked = gather(call.out, source.reshaped({volume(source.shape)}), mask.shape,
+                             [&](const Indices& p) { return Position{solbound::call(Op::Max, taken(p) - 1, 0)}; });
+  return call.out.define(shape, base.dtype, [&](const Indices& p) {
+    return select(mask.reshaped(shape)(p), picked.reshaped(shape)(p), base.broadcast(p));
+  });
 }
 
 }  // namespace
@@ -157,17 +170,22 @@ void add_indexing(Table& table) {
     const Selection selection = advanced_selection(source.shape, call.tensors("indices"));
     return gather(call.out, source, selection.shape, selection.locate);
   });
-  table.add_single("index_select", [](Call call) { return call.tensor("self").rank() == 0 ? call.tensor("self") : gathered(call, slice_selection); });
-  table.add_single("gather", [](Call call) { return gathered(call, point_selection).reshaped(call.tensor("index").shape); });
+  table.add_single("index_select", [](Call call) {
+    return call.tensor("self").rank() == 0 ? call.tensor("self") : gathered(call, slice_selection);
+  });
+  table.add_single("gather",
+                   [](Call call) { return gathered(call, point_selection).reshaped(call.tensor("index").shape); });
   table.add_single("embedding", [](Call call) {
     const View weight = call.tensor("weight");
     const View indices = call.tensor("indices");
     return gather(call.out, weight, join(indices.shape, {weight.shape[1]}), embedding_rows(indices));
   });
   table.add_single("index_put _index_put_impl _unsafe_index_put", index_put);
-  table.add_single("scatter scatter_reduce", [](Call call) { return scattered(call, point_selection, call.word("reduce")); });
+  table.add_single("scatter scatter_reduce",
+                   [](Call call) { return scattered(call, point_selection, call.word("reduce")); });
   table.add_single("scatter_add", [](Call call) { return scattered(call, point_selection, "sum"); });
-  table.add_single("index_copy index_reduce", [](Call call) { return scattered(call, slice_selection, call.word("reduce")); });
+  table.add_single("index_copy index_reduce",
+                   [](Call call) { return scattered(call, slice_selection, call.word("reduce")); });
   table.add_single("index_add", [](Call call) { return scattered(call, slice_selection, "sum"); });
   table.add_single("embedding_dense_backward", embedding_gradient);
   table.add_single("_embedding_bag _embedding_bag_forward_only", embedding_bag);
@@ -175,18 +193,25 @@ void add_indexing(Table& table) {
   table.add_single("take", [](Call call) {
     const View source = call.tensor("self");
     const View index = call.tensor("index");
-    return gather(call.out, source.reshaped({volume(source.shape)}), index.shape, [&](const Indices& p) { return Position{wrapped(index(p), volume(source.shape))}; });
+    return gather(call.out, source.reshaped({volume(source.shape)}), index.shape,
+                  [&](const Indices& p) { return Position{wrapped(index(p), volume(source.shape))}; });
   });
   table.add_single("bucketize searchsorted", [](Call call) {
     if (call.has("sorter")) throw Unsupported("a sorter");
-    const View values = call.is_tensor("self") ? call.tensor("self") : call.out.define({}, DType::F64, [&](const Indices&) { return call.number("self"); });
-    return search_sorted(call.out, call.tensor(call.either({"boundaries", "sorted_sequence"})), values, call.flag("right") || call.word("side") == "right");
+    const View values = call.is_tensor("self")
+                            ? call.tensor("self")
+                            : call.out.define({}, DType::F64, [&](const Indices&) { return call.number("self"); });
+    return search_sorted(call.out, call.tensor(call.either({"boundaries", "sorted_sequence"})), values,
+                         call.flag("right") || call.word("side") == "right");
   });
   // For these three the result's length is not in the operands' shapes, so the capture states it.
-  table.add_single("bincount", [](Call call) { return tally(call.out, call.tensor("self"), call.integer("count"), call.optional_tensor("weights")); });
+  table.add_single("bincount", [](Call call) {
+    return tally(call.out, call.tensor("self"), call.integer("count"), call.optional_tensor("weights"));
+  });
   table.add_single("repeat_interleave", [](Call call) {
     const View repeats = call.tensor("repeats");
-    return marks_up_to(call.out, scan(call.out, repeats.shape, 0, Combine::Sum, DType::I64, repeats), call.integer("count"));
+    return marks_up_to(call.out, scan(call.out, repeats.shape, 0, Combine::Sum, DType::I64, repeats),
+                       call.integer("count"));
   });
   table.add_single("nonzero", [](Call call) {
     const View input = call.tensor("self");

@@ -23,7 +23,8 @@ View constant_pad(Call call) {
     const auto [low, high] = std::pair(amounts[std::size_t{2} * k], amounts[(2 * k) + 1]);
     shape[axis] += low + high;
     before[axis] = std::clamp<Int>(low, 0, shape[axis]);
-    input = input.sliced(axis, std::max<Int>(-low, 0), std::max<Int>(input.shape[axis] + std::min<Int>(low, 0) + std::min<Int>(high, 0), 0));
+    input = input.sliced(axis, std::max<Int>(-low, 0),
+                         std::max<Int>(input.shape[axis] + std::min<Int>(low, 0) + std::min<Int>(high, 0), 0));
   }
   View padded = call.out.declare(shape, input.dtype);
   View inner = padded;
@@ -44,7 +45,8 @@ View border_pad(Call call, Border border) {
   const Shape amounts = call.integers("padding");
   View current = call.tensor(is_gradient ? "grad_output" : "self");
   for (std::size_t k = 0; k < amounts.size(); k += 2) {
-    current = pad_border(call.out, current, current.rank() - 1 - static_cast<int>(k / 2), amounts[k], amounts[k + 1], border, is_gradient);
+    current = pad_border(call.out, current, current.rank() - 1 - static_cast<int>(k / 2), amounts[k], amounts[k + 1],
+                         border, is_gradient);
   }
   return current;
 }
@@ -59,7 +61,9 @@ View roll(Call call) {
     const int axis = axes.empty() ? 0 : input.axis(axes[k]);
     const Int extent = current.shape[axis];
     const Int shift = floor_mod(shifts[k], extent);
-    current = concatenate(call.out, {current.sliced(axis, extent - shift, shift), current.sliced(axis, 0, extent - shift)}, axis, input.dtype);
+    current =
+        concatenate(call.out, {current.sliced(axis, extent - shift, shift), current.sliced(axis, 0, extent - shift)},
+                    axis, input.dtype);
   }
   return current.reshaped(input.shape);
 }
@@ -93,7 +97,9 @@ View slice_scatter(Call call) {
   const Int extent = target.shape[axis];
   const Int start = call.integer(call.either({"start", "index"}), 0);
   const Int first = std::clamp<Int>(start < 0 ? start + extent : start, 0, extent);
-  call.out.assign(call.has("index") ? target.selected(axis, first) : target.sliced(axis, first, source.shape[axis], call.integer("step")), source);
+  call.out.assign(call.has("index") ? target.selected(axis, first)
+                                    : target.sliced(axis, first, source.shape[axis], call.integer("step")),
+                  source);
   return target;
 }
 
@@ -101,12 +107,15 @@ View unfold_gradient(Call call) {
   const Shape shape = call.integers("input_sizes");
   View result = call.out.declare(shape, call.tensor("grad_in").dtype);
   const View gradient = call.tensor("grad_in");
-  if (shape.empty()) return volume(gradient.shape) == 0 ? call.out.define({}, gradient.dtype, [](const Indices&) { return 0; }) : gradient.reshaped({});
+  if (shape.empty())
+    return volume(gradient.shape) == 0 ? call.out.define({}, gradient.dtype, [](const Indices&) { return 0; })
+                                       : gradient.reshaped({});
   const int axis = result.axis(call.integer("dim"));
   Axes axes = call.out.axes();
   const Indices window = axes.parallel(part(gradient.shape, 0, gradient.rank() - 1));
   const Index offset = axes.reduce(gradient.shape.back());
-  call.out.write(axes, result(with(window, axis, window[axis] * call.integer("step") + offset)), Combine::Sum, gradient(join(window, {offset})));
+  call.out.write(axes, result(with(window, axis, window[axis] * call.integer("step") + offset)), Combine::Sum,
+                 gradient(join(window, {offset})));
   return result;
 }
 
@@ -118,7 +127,8 @@ View upsample(Call call, Resampling::Filter filter) {
   const std::vector<std::string_view> scale_names{"scales_d", "scales_h", "scales_w"};
   for (int k = 0; k < length(to); ++k) {
     const double scale = call.number(to.size() == 1 ? "scales" : scale_names[3 - to.size() + k], 0);
-    current = resample(call.out, current, 2 + k, {filter, from[2 + k], to[k], call.flag("align_corners"), scale}, is_gradient);
+    current = resample(call.out, current, 2 + k, {filter, from[2 + k], to[k], call.flag("align_corners"), scale},
+                       is_gradient);
   }
   return current;
 }
@@ -141,7 +151,8 @@ void add_movement(Table& table) {
   table.add_single("copy", [](Call call) { return call.tensor("src").expanded(call.tensor("self").shape); });
   table.add_single("flip", [](Call call) {
     View current = call.tensor("self");
-    for (const Int axis : call.integers("dims")) current = current.rank() == 0 ? current : current.flipped(current.axis(axis));
+    for (const Int axis : call.integers("dims"))
+      current = current.rank() == 0 ? current : current.flipped(current.axis(axis));
     return current;
   });
   table.add_single("cat", cat);
@@ -152,12 +163,17 @@ void add_movement(Table& table) {
   table.add_single("triu", [](Call call) { return triangle(call, -1); });
   table.add_single("slice_scatter select_scatter", slice_scatter);
   table.add_single("unfold_backward", unfold_gradient);
-  add_with_gradients(table, {"reflection_pad1d", "reflection_pad2d", "reflection_pad3d"}, [](Call call) { return border_pad(call, Border::Reflect); });
-  add_with_gradients(table, {"replication_pad1d", "replication_pad2d", "replication_pad3d"}, [](Call call) { return border_pad(call, Border::Replicate); });
+  add_with_gradients(table, {"reflection_pad1d", "reflection_pad2d", "reflection_pad3d"},
+                     [](Call call) { return border_pad(call, Border::Reflect); });
+  add_with_gradients(table, {"replication_pad1d", "replication_pad2d", "replication_pad3d"},
+                     [](Call call) { return border_pad(call, Border::Replicate); });
   using enum Resampling::Filter;
-  add_with_gradients(table, {"upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"}, [](Call call) { return upsample(call, Nearest); });
-  add_with_gradients(table, {"_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d"}, [](Call call) { return upsample(call, NearestExact); });
-  add_with_gradients(table, {"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"}, [](Call call) { return upsample(call, Linear); });
+  add_with_gradients(table, {"upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"},
+                     [](Call call) { return upsample(call, Nearest); });
+  add_with_gradients(table, {"_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d"},
+                     [](Call call) { return upsample(call, NearestExact); });
+  add_with_gradients(table, {"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"},
+                     [](Call call) { return upsample(call, Linear); });
   add_with_gradients(table, {"upsample_bicubic2d"}, [](Call call) { return upsample(call, Cubic); });
 }
 

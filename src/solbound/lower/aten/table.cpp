@@ -30,7 +30,9 @@ const Lowering* find_aten_lowering(std::string_view op) {
   static const aten::Table table = [] {
     using namespace aten;
     Table filled;
-    for (const auto add : {add_pointwise, add_creation, add_movement, add_contractions, add_windows, add_reductions, add_normalisations, add_indexing, add_sequence_layers, add_complex}) add(filled);
+    for (const auto add : {add_pointwise, add_creation, add_movement, add_contractions, add_windows, add_reductions,
+                           add_normalisations, add_indexing, add_sequence_layers, add_complex})
+      add(filled);
     return filled;
   }();
   return table.find(op);

@@ -6,7 +6,8 @@ namespace {
 
 Window window_of(Call call, const Shape& size) {
   const int rank = length(size);
-  return {size, call.integers("stride").empty() ? size : call.integers("stride", rank), call.integers("padding", rank), call.has("dilation") ? call.integers("dilation", rank) : Shape(rank, 1)};
+  return {size, call.integers("stride").empty() ? size : call.integers("stride", rank), call.integers("padding", rank),
+          call.has("dilation") ? call.integers("dilation", rank) : Shape(rank, 1)};
 }
 
 Convolution convolution_of(Call call) {
@@ -16,7 +17,8 @@ Convolution convolution_of(Call call) {
 
 /// A transposed convolution has its input on the side of the features.
 std::pair<View Convolution::*, View Convolution::*> input_and_output(Call call) {
-  return call.flag("transposed") ? std::pair(&Convolution::features, &Convolution::image) : std::pair(&Convolution::image, &Convolution::features);
+  return call.flag("transposed") ? std::pair(&Convolution::features, &Convolution::image)
+                                 : std::pair(&Convolution::image, &Convolution::features);
 }
 
 View convolution(Call call) {
@@ -28,7 +30,8 @@ View convolution(Call call) {
     shape[1] = operands.filter.shape[1] * operands.groups;
     const Shape extra = call.integers("output_padding", length(window.size));
     for (int k = 0; k < length(extra); ++k) {
-      shape[2 + k] = ((input.shape[2 + k] - 1) * window.stride[k]) - (2 * window.padding[k]) + (window.dilation[k] * (window.size[k] - 1)) + extra[k] + 1;
+      shape[2 + k] = ((input.shape[2 + k] - 1) * window.stride[k]) - (2 * window.padding[k]) +
+                     (window.dilation[k] * (window.size[k] - 1)) + extra[k] + 1;
     }
   }
   const auto [from, to] = input_and_output(call);
@@ -62,10 +65,12 @@ Views convolution_gradients(Call call) {
 Pooling pooling_of(Call call, int rank) {
   const Shape input = call.tensor("self").shape;
   if (!call.has("kernel_size")) {
-    return {.positions = call.has("output_size") ? call.integers("output_size", rank) : part(call.tensor("grad_output").shape, length(input) - rank)};
+    return {.positions = call.has("output_size") ? call.integers("output_size", rank)
+                                                 : part(call.tensor("grad_output").shape, length(input) - rank)};
   }
   const Window window = window_of(call, call.integers("kernel_size", rank));
-  return {window, window.positions(part(input, length(input) - rank), call.flag("ceil_mode")), call.flag("count_include_pad"), call.integer("divisor_override", 0)};
+  return {window, window.positions(part(input, length(input) - rank), call.flag("ceil_mode")),
+          call.flag("count_include_pad"), call.integer("divisor_override", 0)};
 }
 
 /// Sends each value to the place in its plane that `indices` names.
@@ -73,7 +78,9 @@ View unpool(Call call, const View& values, const Shape& shape, int rank, Combine
   const int leading = length(shape) - rank;
   const View indices = call.tensor("indices");
   const View planes = call.out.declare(join(part(shape, 0, leading), {volume(part(shape, leading))}), values.dtype);
-  scatter(call.out, planes, values.shape, [&](const Indices& p) { return join(position(part(p, 0, leading)), {indices(p)}); }, combine, values);
+  scatter(
+      call.out, planes, values.shape,
+      [&](const Indices& p) { return join(position(part(p, 0, leading)), {indices(p)}); }, combine, values);
   return planes.reshaped(shape);
 }
 
@@ -86,7 +93,8 @@ View columns(Call call, bool folds) {
   const Int channels = folds ? given.extent(-2) / taps : given.extent(-3);
   const Shape plane = folds ? call.integers("output_size", 2) : part(given.shape, given.rank() - 2);
   const Shape positions = window.positions(plane);
-  View result = call.out.declare(join(batch, folds ? join({channels}, plane) : Shape{channels * taps, volume(positions)}), given.dtype);
+  View result = call.out.declare(
+      join(batch, folds ? join({channels}, plane) : Shape{channels * taps, volume(positions)}), given.dtype);
   Axes axes = call.out.axes();
   const Indices sample = axes.parallel(batch);
   const Index channel = axes.parallel(channels);
@@ -94,7 +102,8 @@ View columns(Call call, bool folds) {
   const Indices place = axes.parallel(positions);
   const Indices pixel = join(join(sample, {channel}), window.tap(axes, place, offset, plane));
   const Indices cell = join(sample, {channel * taps + flatten(offset, window.size), flatten(place, positions)});
-  call.out.write(axes, result(folds ? pixel : cell), folds ? Combine::Sum : Combine::Assign, given(folds ? cell : pixel));
+  call.out.write(axes, result(folds ? pixel : cell), folds ? Combine::Sum : Combine::Assign,
+                 given(folds ? cell : pixel));
   return result;
 }
 
@@ -106,17 +115,22 @@ void add_windows(Table& table) {
   table.add_single("im2col", [](Call call) { return columns(call, false); });
   table.add_single("col2im", [](Call call) { return columns(call, true); });
   for (const int rank : {2, 3}) {
-    table.add(text("max_pool{0}d_with_indices adaptive_max_pool{0}d", rank), [rank](Call call) { return max_pool(call.out, call.tensor("self"), pooling_of(call, rank)); });
-    table.add_single(text("max_pool{0}d_with_indices_backward adaptive_max_pool{0}d_backward", rank), [rank](Call call) {
-      return unpool(call, call.tensor("grad_output"), call.tensor("self").shape, rank, Combine::Sum);
-    });
+    table.add(text("max_pool{0}d_with_indices adaptive_max_pool{0}d", rank),
+              [rank](Call call) { return max_pool(call.out, call.tensor("self"), pooling_of(call, rank)); });
+    table.add_single(text("max_pool{0}d_with_indices_backward adaptive_max_pool{0}d_backward", rank),
+                     [rank](Call call) {
+                       return unpool(call, call.tensor("grad_output"), call.tensor("self").shape, rank, Combine::Sum);
+                     });
     table.add_single(text("max_unpool{}d", rank), [rank](Call call) {
       const View values = call.tensor("self");
-      return unpool(call, values, join(part(values.shape, 0, values.rank() - rank), call.integers("output_size", rank)), rank, Combine::Assign);
+      return unpool(call, values, join(part(values.shape, 0, values.rank() - rank), call.integers("output_size", rank)),
+                    rank, Combine::Assign);
     });
-    table.add_single(text("avg_pool{0}d _adaptive_avg_pool{0}d", rank), [rank](Call call) { return average_pool(call.out, call.tensor("self"), pooling_of(call, rank)); });
+    table.add_single(text("avg_pool{0}d _adaptive_avg_pool{0}d", rank),
+                     [rank](Call call) { return average_pool(call.out, call.tensor("self"), pooling_of(call, rank)); });
     table.add_single(text("avg_pool{0}d_backward _adaptive_avg_pool{0}d_backward", rank), [rank](Call call) {
-      return average_pool_gradient(call.out, call.tensor("grad_output"), call.tensor("self").shape, pooling_of(call, rank));
+      return average_pool_gradient(call.out, call.tensor("grad_output"), call.tensor("self").shape,
+                                   pooling_of(call, rank));
     });
   }
 }

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BIN := $(CURDIR)/.venv/bin
+CXX_FILES = $(shell find src tests examples -name '*.cpp' -o -name '*.h')
+export PATH := $(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+.PHONY: demo build test test-install lint format
+
+demo: build
+	$(BIN)/solbound analyze examples/resnet18.py --hw h100-sxm
+
+.venv/installed: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	touch $@
+
+build: .venv/installed
+	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build --editable .
+
+test: build
+	$(BIN)/cmake -B build -DSOLBOUND_TESTS=ON $$(cmake/googletest-sources.sh $(CURDIR)/.venv/googletest) > /dev/null
+	$(BIN)/cmake --build build --target core_tests
+	build/tests/cpp/core_tests --gtest_brief=1
+	$(BIN)/cmake --install build --component core --prefix build/prefix > /dev/null
+	$(BIN)/cmake -S examples/cpp -B build/example -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix > /dev/null
+	$(BIN)/cmake --build build/example
+	build/example/ridge | grep 'from batch 319$$'
+	$(BIN)/pytest --quiet
+
+# Builds from nothing twice, so it takes several minutes. The git+file install is of the last commit.
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh
+
+# Needs the compile commands that `make test` leaves.
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	echo $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy -p build --quiet
+
+format: .venv/installed
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CXX_FILES)
