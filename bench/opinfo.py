@@ -16,8 +16,8 @@ from solbound.batches import Failure, run_isolated
 from solbound.capture.tape import mapped
 from solbound.errors import InputError
 from solbound.targets import Invocation
-from solbound.validation.whole import check_whole, seeded
 from solbound.validation.operators import with_gradients
+from solbound.validation.whole import check_whole, seeded
 
 OPERATORS = {op.full_name: op for op in op_db}
 

@@ -1,6 +1,7 @@
 """Many workloads, each in a process of its own, so that a failure, a crash or a hang costs only that one."""
 
 import contextlib
+import gc
 import json
 import multiprocessing
 import os
@@ -62,6 +63,8 @@ def find_targets(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
 def _work(job: Callable[[str], object], target: str, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.dup2(2, 1)
+    # Collecting what the parent holds would only copy its pages.
+    gc.freeze()
     if torch := sys.modules.get("torch"):
         # A thread pool that the parent has started does not survive the fork.
         torch.set_num_threads(1)

@@ -232,6 +232,13 @@ def test_a_custom_operator_is_opaque_and_never_merged(has_fake):
     assert "opaque" in found["warnings"][0]
 
 
+def test_work_outside_pytorch_is_never_a_silent_zero():
+    found = analyze(lambda x: torch.from_numpy(x.numpy() @ x.numpy()), (torch.ones(4, 4),))
+    assert [each["op"] for each in found["coverage"]["opaque"]] == ["numpy"]
+    with pytest.raises(solbound.InputError, match="no PyTorch operator"):
+        analyze(lambda x: x @ x, (torch.ones(4, 4).numpy(),))
+
+
 def test_a_custom_operator_may_write_in_place():
     @torch.library.custom_op("tests::fill_from", mutates_args=("out",))
     def fill_from(x: torch.Tensor, out: torch.Tensor) -> None:

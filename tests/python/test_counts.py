@@ -194,7 +194,12 @@ CASES = {
         48 * triangle(64),
         4 * 1536,
     ),
-    "additive mask of large numbers": (lambda q, k, v: (q @ k.T + torch.full((64, 64), -1e9).triu(1)).softmax(-1) @ v, (t(64, 8), t(64, 8), t(64, 8)), 16 * triangle(64), 4 * 512),
+    "additive mask of large numbers": (
+        lambda q, k, v: (q @ k.T + torch.full((64, 64), -1e9).triu(1)).softmax(-1) @ v,
+        (t(64, 8), t(64, 8), t(64, 8)),
+        16 * triangle(64),
+        4 * 512,
+    ),
     "a large shift is no mask": (lambda x: (x + torch.full((8,), -1e9)).exp(), (t(8),), 0, 16),
     "sliding window": (
         lambda *x: F.scaled_dot_product_attention(*x, window(64, 4)),

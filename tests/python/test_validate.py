@@ -72,7 +72,7 @@ def test_a_result_that_rounding_decides_is_checked_by_operator():
 def test_what_cannot_be_checked_does_not_pass():
     x = torch.randn(4, 4)
     assert not solbound.validate(lambda x: (-x.abs()).sqrt(), (x,)).passed
-    assert not solbound.validate(lambda x: None, (x,)).passed
+    assert not solbound.validate(lambda x: x.sin().shape, (x,)).passed
     [check] = solbound.validate(torch.linalg.svdvals, (x,)).checks
     assert not check.passed
     assert "opaque" in check.detail

@@ -1,6 +1,5 @@
 """One capture, from building the model to the op graph."""
 
-import gc
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ from solbound.capture.stand_ins import is_plain
 from solbound.capture.tape import Ref, Step, Storage, instances
 from solbound.capture.weightless import weightless
 from solbound.capture.whole import keeping_whole
+from solbound.errors import InputError
 from solbound.targets import Invocation
 
 
@@ -105,6 +105,8 @@ class _Capturer:
             f"Control flow or a shape depends on data at {', '.join(lines)}: the bound is for the inputs given."
         ]
         earlier, steps = self._tape.steps[:first], self._tape.steps[first:]
+        if not steps and not results:
+            raise InputError("the model ran no PyTorch operator and returned no tensor, so there is nothing to bound")
         graph = write_op_graph(earlier, steps, results, self._declared)
         return Capture(graph, conditions if lines else [], steps, invocation, left_behind)
 
@@ -190,4 +192,3 @@ def capture(build: Callable[[], Invocation], builds_real_tensors: bool = False) 
 def warm_up() -> None:
     """Makes PyTorch load what it leaves until the first capture."""
     capture(lambda: Invocation.of(nn.Sequential(nn.Conv1d(1, 1, 1), nn.Linear(1, 1)), torch.ones(1, 1, 1)))
-    gc.freeze()

@@ -13,8 +13,6 @@ from torch.overrides import TorchFunctionMode
 from solbound.capture.recorder import Recorder
 from solbound.capture.tape import mapped
 
-_READ_VALUES = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
-
 
 class _Weightless(TorchFunctionMode):
     """Swaps real tensors for stand-ins above autograd, and serves the methods that need real memory."""
@@ -27,13 +25,25 @@ class _Weightless(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         args, kwargs = mapped((args, kwargs or {}), torch.Tensor, self._recorder.stand_ins.of)
-        if func in _READ_VALUES:
+        if func is torch.Tensor.tolist:
             return self._recorder.with_values(func, args, kwargs)
+        if func is torch.Tensor.numpy or func is torch.Tensor.__array__:
+            return self._as_array(func, args, kwargs)
         if func is torch.Tensor.__deepcopy__:
             return _copied(*args)
         if func is torch.Tensor.__format__:
             return repr(args[0])
         return func(*args, **kwargs)
+
+    def _as_array(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What NumPy does with data cannot be seen, so it is listed as opaque."""
+        recorder = self._recorder
+        reads = len(recorder.read_by_host)
+        array = recorder.with_values(func, args, kwargs)
+        if len(recorder.read_by_host) > reads:
+            with torch._C.DisableTorchFunction():
+                recorder.kernel("numpy", lambda: recorder.add_node("numpy", {"self": args[0]}, []), args=args[:1])
+        return array
 
 
 def _copied(tensor: torch.Tensor, memo: dict[int, Any]) -> torch.Tensor:

@@ -8,7 +8,7 @@ import typer
 
 from solbound.cli import batch, hw, model
 from solbound.cli.streams import tell
-from solbound.errors import InputError, InternalError
+from solbound.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (model.analyze, batch.batch, model.ir, model.validate):
@@ -35,6 +35,6 @@ def main() -> None:
     except InputError as error:
         tell("error", str(error))
         sys.exit(2)
-    except InternalError as error:
-        tell("error", f"{error}. This is a fault in solbound; please report it.")
+    except Exception as error:
+        tell("error", f"{type(error).__name__}: {error}. This is a fault in solbound; please report it.")
         sys.exit(3)

@@ -9,10 +9,10 @@ from solbound.validation.result import Check, Validation
 
 __all__ = ["Check", "Validation", "validate"]
 
-# What the executor does in about a minute on one core.
-_MAX_PRODUCTS = 1e11
-_MAX_POINTS = 3e9
-_MAX_BYTES = 2 * 2**30
+# What the executor does in well under a minute on one core.
+_MAX_PRODUCTS = 5e10
+_MAX_POINTS = 1e9
+_MAX_BYTES = 2**30
 
 
 def validate(

@@ -57,13 +57,15 @@ def _compare(name: str, got: Values, expected: torch.Tensor, tolerance: float, l
 
 def compare(pairs: list[tuple[str, Values, torch.Tensor]], types: Iterable[torch.dtype]) -> list[Check]:
     """Each pair is a name, the IR's values and the source's tensor. `types` are all that the program uses."""
-    tolerance = _TOLERANCES[min((each.to_real().itemsize for each in types if each.to_real().is_floating_point), default=8)]
+    tolerance = _TOLERANCES[
+        min((each.to_real().itemsize for each in types if each.to_real().is_floating_point), default=8)
+    ]
     largest = max((_root_mean_square(as_values(tensor)) for _, _, tensor in pairs if not _is_exact(tensor)), default=0)
     return [_compare(name, got, tensor, tolerance, _NOISE * largest) for name, got, tensor in pairs]
 
 
 def is_rounding(got: Values, nudged: Values, expected: torch.Tensor) -> bool:
-    """Whether moving the inputs by their last bit, which gave `nudged`, changes about as much as the two sides differ."""
+    """Whether the two sides differ by little more than `nudged`, from inputs with other last bits, does."""
     wanted = as_values(expected).reshape(-1)
     with np.errstate(all="ignore"):
         return got.size == wanted.size and bool(np.abs(got - wanted).max() <= 10 * np.abs(got - nudged).max())

@@ -13,9 +13,9 @@ from solbound.capture.tape import Ref, Step, instances, mapped
 from solbound.capture.whole import WITH_OWN_BACKWARD
 from solbound.errors import InputError
 from solbound.targets import Invocation
-from solbound.validation.whole import check_whole
 from solbound.validation.result import Check
 from solbound.validation.shrink import Arguments, allocate, shrink
+from solbound.validation.whole import check_whole
 
 _MAX_ELEMENTS = 2**27
 

@@ -59,7 +59,9 @@ class _Draws(TorchDispatchMode):
 def _nudged(values: Values, dtype: torch.dtype) -> Values:
     if not dtype.to_real().is_floating_point:
         return values
-    return values * (1 + torch.finfo(dtype).eps * np.random.default_rng(0).choice((-1, 1), values.shape))
+    # Wide types gather rounding errors inside each operator too. Narrow ones compute wide and round once.
+    step = torch.finfo(dtype).eps * (8 if dtype.itemsize >= 4 else 1)
+    return values * (1 + step * np.random.default_rng(0).choice((-1, 1), values.shape))
 
 
 def check_whole(build: Callable[[], Invocation]) -> list[Check]:
@@ -80,7 +82,10 @@ def check_whole(build: Callable[[], Invocation]) -> list[Check]:
 
     def paired(inputs: dict[int, Values]) -> list[tuple[str, Values, torch.Tensor]]:
         results, states = program.execute(inputs | dict(zip(drawn, draws.values, strict=True)))
-        changed = [(f"{externals[each].name or 'a tensor'} after the run", got, _contents(externals[each])) for each, got in states.items()]
+        changed = [
+            (f"{externals[each].name or 'a tensor'} after the run", got, _contents(externals[each]))
+            for each, got in states.items()
+        ]
         return [(name, got, tensor) for (name, tensor), got in zip(expected, results, strict=False)] + changed
 
     try:

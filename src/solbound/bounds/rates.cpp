@@ -13,7 +13,7 @@ using Rung = std::vector<Format>;
 /// The type's own formats first, then each wider one that holds all of its values.
 std::vector<Rung> contraction_ladder(DType dtype, bool allows_tf32) {
   using enum Format;
-  const std::vector<Rung> wide{{Tf32, Fp32}, {Fp64}};
+  std::vector<Rung> wide{{Tf32, Fp32}, {Fp64}};
   const std::vector<Rung> from_half = join({{Fp16, Bf16}}, wide);
   if (dtype == DType::F64) return {{Fp64}};
   if (dtype == DType::F32 && !allows_tf32) return {{Fp32}, {Fp64}};

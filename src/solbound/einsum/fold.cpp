@@ -28,7 +28,7 @@ std::optional<Index> index_arithmetic(const Scalar& node) {
     const auto divisor = as_index(node[0][1]);
     if (dividend && divisor && divisor->is_constant() && divisor->constant() > 0) return *dividend / *divisor;
   }
-  const auto a = as_index(node[0]);
+  auto a = as_index(node[0]);
   const auto b = as_index(node.operands().back());
   if (!a || !b) return std::nullopt;
   switch (node.op()) {

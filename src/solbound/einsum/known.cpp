@@ -146,7 +146,8 @@ const Cases& KnownValues::specialise(const Nest* nest, const Form::Types& types,
       const auto value = is_direct && nest->combine == Combine::Assign
                              ? stored_value(each, types[0]->dtype, nest->box())
                              : std::nullopt;
-      const bool is_mask_fill = value && value->constant() <= mask_fill && std::isfinite(value->constant()) && written != pool_.whole(types[0]);
+      const bool is_mask_fill = value && value->constant() <= mask_fill && std::isfinite(value->constant()) &&
+                                written != pool_.whole(types[0]);
       has_finite_masks_ |= is_mask_fill;
       if (value) cases.known.push_back({written, is_mask_fill ? -infinity : *value});
       const Nest* folded = pool_.intern(Nest{nest->axes, nest->guards, nest->combine, each.target, each.body});

@@ -48,7 +48,8 @@ std::vector<Assumption> find_assumptions(const Context& context, const Program& 
     found.push_back({"An opaque operator is taken to need all of its operands, and to do no arithmetic.", true});
   if (!context.known.complete())
     found.push_back({"A mask has too many parts to follow, so some of its zeros are taken as dense values.", true});
-  if (context.known.has_finite_masks()) found.push_back({"A mask that fills with -10,000 or less is taken to fill with minus infinity."});
+  if (context.known.has_finite_masks())
+    found.push_back({"A mask that fills with -10,000 or less is taken to fill with minus infinity."});
   if (has_builtin)
     found.push_back(
         {"Sorts, transforms and factorisations are counted at one operation an element, and random draws at none."});

@@ -46,7 +46,7 @@ class Machine {
     const std::vector<TensorId> storages = program_.storages();
     for (TensorId id = 0; id < length(storages); ++id) {
       if (id != storages[id] && program_.tensors[storages[id]].is_external() && values_[id])
-        execution.states[storages[id]] = std::move(*values_[id]);
+        execution.states[storages[id]] = std::move(contents(id));
     }
     return execution;
   }
@@ -117,6 +117,7 @@ class Machine {
 
   void run_statement(const Statement& statement) {
     std::vector<Buffer> buffers;
+    buffers.reserve(statement.tensors.size());
     for (const TensorId tensor : statement.tensors)
       buffers.push_back(buffer(tensor, statement.nest && buffers.empty() ? statement.nest->combine : Combine::Assign));
     if (statement.call) {

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <optional>
+#include <cmath>
 
 #include "solbound/exec/run.h"
 #include "solbound/support/text.h"
@@ -115,7 +115,7 @@ class Interpreter {
       for (std::size_t k = 0; k < signs.size(); ++k) {
         if (signs[k] < 0) continue;
         const double subscript = steps_[step.operands[axis]].values[k];
-        if (!(subscript >= 0 && subscript < static_cast<double>(shape[axis]))) {
+        if (std::isnan(subscript) || subscript < 0 || subscript >= static_cast<double>(shape[axis])) {
           fail("an indirect subscript is {}, outside an axis of {} elements", subscript, shape[axis]);
         }
         addresses_[k] += static_cast<Int>(subscript) * strides[axis];

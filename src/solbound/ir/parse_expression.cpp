@@ -16,9 +16,9 @@ bool uses_axes(const Index& index) { return (index.variables() & ~bit(first_size
 template <class Number>
 Number number(const Lexer& lexer, const Token& token, const char* expected) {
   Number value{};
-  const auto [end, error] = std::from_chars(token.text.begin(), token.text.end(), value);
+  const auto [end, error] = std::from_chars(token.text.data(), token.text.data() + token.text.size(), value);
   if (error == std::errc::result_out_of_range) lexer.fail_at(token, "this number does not fit in 64 bits");
-  if (end != token.text.end()) lexer.fail_at(token, text("'{:.40}' is not {}", token.text, expected));
+  if (end != token.text.data() + token.text.size()) lexer.fail_at(token, text("'{:.40}' is not {}", token.text, expected));
   return value;
 }
 

@@ -28,11 +28,11 @@ View constant_pad(Call call) {
   }
   View padded = call.out.declare(shape, input.dtype);
   View inner = padded;
-  const Scalar value = call.number("value");
+  const double value = call.number("value");
   for (int axis = 0; axis < input.rank(); ++axis) {
     const Int end = before[axis] + input.shape[axis];
     for (const View& margin : {inner.sliced(axis, 0, before[axis]), inner.sliced(axis, end, shape[axis] - end)}) {
-      if (!value.is(0) && volume(margin.shape) > 0) call.out.assign(margin, [&](const Indices&) { return value; });
+      if (value != 0 && volume(margin.shape) > 0) call.out.assign(margin, [&](const Indices&) { return value; });
     }
     inner = inner.sliced(axis, before[axis], input.shape[axis]);
   }
@@ -52,7 +52,7 @@ View border_pad(Call call, Border border) {
 }
 
 View roll(Call call) {
-  const View input = call.tensor("self");
+  View input = call.tensor("self");
   const Shape shifts = call.integers("shifts");
   const Shape axes = call.integers("dims");
   if (volume(input.shape) <= 1) return input;
