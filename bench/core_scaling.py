@@ -4,19 +4,29 @@ python bench/core_scaling.py
 """
 
 import json
-import time
+import statistics
+import subprocess
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
-import solbound
-from solbound import _core
 from solbound.capture.run import capture
 from solbound.targets import Invocation
 
 Graph = dict[str, Any]
+# A new process for each run, so that the small graph gains nothing from memory that an earlier run has touched.
+TIMED = """
+import os, sys, time, solbound
+text, device = sys.stdin.read(), solbound.load_device("h100-sxm")._core
+start = time.perf_counter()
+workload = solbound._core.lift_op_graph(text, [])
+workload.seconds(device, "tf32")
+print(time.perf_counter() - start, flush=True)
+os._exit(0)
+"""
 
 
 def chained(block: Graph, operators: int) -> Graph:
@@ -80,15 +90,8 @@ def steps(operators: int) -> Graph:
 
 
 def seconds(make: Callable[[int], Graph], operators: int) -> float:
-    text, device = json.dumps(make(operators)), solbound.load_device("h100-sxm")._core
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        workload = _core.lift_op_graph(text, [])
-        workload.seconds(device, "tf32")
-        times.append(time.perf_counter() - start)
-        del workload
-    return min(times)
+    text = json.dumps(make(operators), separators=(",", ":"))
+    return statistics.median(float(subprocess.check_output([sys.executable, "-c", TIMED], input=text, text=True)) for _ in range(3))
 
 
 if __name__ == "__main__":

@@ -39,11 +39,13 @@ std::pair<std::vector<Array>, std::map<TensorId, Array>> run(const Program& prog
   return converted;
 }
 
-Workload make_workload(Program program, const std::vector<std::string>& conditions) {
+Program lower_json(std::string_view json_text) { return lower(read_op_graph(json_text)); }
+
+Workload lift_json(std::string_view json_text, const std::vector<std::string>& conditions) {
   std::vector<Assumption> assumptions;
   assumptions.reserve(conditions.size());
   for (const std::string& condition : conditions) assumptions.push_back({condition, true});
-  return Workload(std::move(program), assumptions);
+  return Workload(lower_json(json_text), assumptions);
 }
 
 }  // namespace
@@ -62,7 +64,7 @@ NB_MODULE(_core, module) {
         return std::tuple(cost.products, cost.other_points, cost.peak_bytes);
       });
   module.def("parse_program", &parse_program);
-  module.def("lower", [](std::string_view json_text) { return lower(read_op_graph(json_text)); });
+  module.def("lower", &lower_json);
   module.def("has_lowering", &has_lowering);
 
   nb::class_<Device>(module, "Device").def("json", &device_json);
@@ -82,7 +84,5 @@ NB_MODULE(_core, module) {
              return report_json(workload, source, device, parse_fp32_policy(fp32));
            });
   module.def("lift", [](const Program& program) { return Workload(program); });
-  module.def("lift_op_graph", [](std::string_view json_text, const std::vector<std::string>& conditions) {
-    return make_workload(lower(read_op_graph(json_text)), conditions);
-  });
+  module.def("lift_op_graph", &lift_json);
 }

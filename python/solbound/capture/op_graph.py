@@ -139,16 +139,20 @@ def write_op_graph(earlier: list[Step], steps: list[Step], results: list[Ref], d
             "input" if storage.is_argument else "state" if storage in written and not storage.is_parameter else "weight"
         )
 
+    # Each of these can add rows to the tables that come before it in the file.
+    external_rows = [{"storage": writer.storages[each], "role": role(each), "name": each.name} for each in externals]
+    result_rows = [[writer.storages[ref.storage], writer.layouts[ref.layout]] for ref in results]
+    storage_rows = [writer.layouts[each.layout] for each in writer.storages]
     tables = {
         "version": 1,
-        "externals": [{"storage": writer.storages[each], "role": role(each), "name": each.name} for each in externals],
-        "results": [[writer.storages[ref.storage], writer.layouts[ref.layout]] for ref in results],
-        "storages": [writer.layouts[each.layout] for each in writer.storages],
         "layouts": [_layout_json(each) for each in writer.layouts],
+        "storages": storage_rows,
+        "externals": external_rows,
         "signatures": json.loads(f"[{','.join(writer.signatures)}]"),
         "kernels": [
             {"name": name, **site._asdict(), "constant": is_constant} for name, site, is_constant in writer.kernels
         ],
         "nodes": writer.nodes,
+        "results": result_rows,
     }
     return OpGraph(json.dumps(tables, separators=(",", ":")), externals)

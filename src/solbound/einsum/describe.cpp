@@ -24,9 +24,9 @@ std::string iterations_text(const Printer& printer, const Set& iterations) {
 
 std::string work_text(const Einsum& einsum) {
   std::vector<std::string> parts;
-  if (const Int macs = einsum.work.macs().value; macs > 0)
+  if (const Int macs = einsum.macs.value; macs > 0)
     parts.push_back(text("{} MACs in {}", macs, name(einsum.product_type)));
-  if (const Int operations = einsum.work.vector_ops().value; operations > 0)
+  if (const Int operations = einsum.vector_ops.value; operations > 0)
     parts.push_back(text("{} vector ops", operations));
   return parts.empty() ? "" : "  # " + joined(parts);
 }

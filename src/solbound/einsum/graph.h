@@ -9,15 +9,23 @@ namespace solbound {
 
 /// One node of the einsum graph: a form applied to tensors, over the iterations that a result needs.
 struct Einsum {
-  int statement;
   Form* form;
   /// By slot. Repeats are merged, and a product that is only summed is replaced by its factors.
   std::vector<TensorId> tensors;
+  int statement;
   /// For a contraction, the type that decides its rate.
   DType product_type = DType::F32;
+  DType vector_type = DType::F32;
+  Work::Kind product_kind = Work::Kind::Product;
   const Effect* effect = nullptr;
   /// Without the products that an earlier node forms too.
-  Work work;
+  Macs macs;
+  VectorOps vector_ops;
+
+  void add_to(Work& work) const {
+    work.add({Work::Kind::Vector, vector_type, vector_ops.value});
+    work.add({product_kind, product_type, macs.value});
+  }
 };
 
 /// Consecutive statements that are analysed together, because they share a loop or a target.

@@ -28,7 +28,8 @@ void count_work(Pool& pool, const Program& program, EinsumGraph& graph) {
     const KernelKind kind = program.kernels[kernel].kind;
     if (kind == KernelKind::Constant) continue;
     graph.has_indirection |= einsum.effect->has_indirection;
-    einsum.work.add({Work::Kind::Vector, types[kernel], einsum.effect->vector_ops.value});
+    einsum.vector_type = types[kernel];
+    einsum.vector_ops = einsum.effect->vector_ops;
     if (const Nest* pattern = einsum.form->product_pattern()) {
       Key key;
       key << pattern;
@@ -36,10 +37,10 @@ void count_work(Pool& pool, const Program& program, EinsumGraph& graph) {
       Region& products = formed.get(key, [] { return nullptr; });
       const Wide before = size(products);
       products = pool.unite(products, einsum.effect->products);
-      einsum.work.add({kind == KernelKind::Plain ? Work::Kind::Product : Work::Kind::Layer, einsum.product_type,
-                       narrow(size(products) - before)});
+      einsum.product_kind = kind == KernelKind::Plain ? Work::Kind::Product : Work::Kind::Layer;
+      einsum.macs = {narrow(size(products) - before)};
     }
-    graph.cost.work += einsum.work;
+    einsum.add_to(graph.cost.work);
   }
 }
 

@@ -22,7 +22,7 @@ class Boundaries {
     for (const Einsum& einsum : graph_.einsums) {
       const int kernel = program_.statements[einsum.statement].kernel;
       if (program_.kernels[kernel].kind == KernelKind::Constant) continue;
-      for (Part* part : enclosing(kernel)) part->fused.work += einsum.work;
+      for (Part* part : enclosing(kernel)) einsum.add_to(part->fused.work);
       for (const int slot : einsum.form->operands()) read(kernel, einsum.tensors[slot], einsum.effect->reads[slot]);
     }
     for (const auto& [tensor, region] : graph_.kept)

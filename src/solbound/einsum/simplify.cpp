@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "solbound/einsum/footprint.h"
+#include "solbound/einsum/repeats.h"
 
 namespace solbound {
 namespace {
@@ -45,6 +46,7 @@ class Simplifier {
     graph_.original.resize(tensors_.size());
     std::iota(graph_.original.begin(), graph_.original.end(), 0);
     graph_.written.resize(tensors_.size());
+    graph_.blocks.reserve(program.statements.size());
     graph_.einsums.reserve(program.statements.size());
     for (TensorId id = 0; id < length(tensors_); ++id) tensors_[id].type = pool_.intern(program.tensors[id].type);
     for (int k = 0; k < length(program.statements); ++k) {
@@ -190,6 +192,7 @@ class Simplifier {
 
   bool merge_repeat(const Block& block, const std::vector<Applied>& applied) {
     Key key;
+    TensorId newest = none;
     for (int k = block.first_statement; k < block.end_statement; ++k) {
       const Statement& statement = program_.statements[k];
       if (statement.call && statement.call->builtin <= Builtin::Empty) return false;
@@ -198,6 +201,7 @@ class Simplifier {
       for (const TensorId tensor : each.tensors) {
         if (tensors_[tensor].first_writer < block.first_statement) {
           key << tensor;
+          newest = std::max(newest, tensor);
           continue;
         }
         const TensorId base = program_.tensors[tensor].updates;
@@ -205,7 +209,7 @@ class Simplifier {
             << (base == none ? none : graph_.original[base]);
       }
     }
-    const int earlier = repeats_.get(key, [&] { return block.first_statement; });
+    const int earlier = repeats_.earliest(key, newest, block.first_statement);
     for (int k = 0; earlier != block.first_statement && k < length(applied); ++k) {
       graph_.original[applied[k].tensors[0]] = program_.statements[earlier + k].tensors[0];
     }
@@ -233,7 +237,7 @@ class Simplifier {
     const Cases& cases = statement.call ? context_.known.of_call(*statement.call, types_)
                                         : context_.known.specialise(applied.nest, types_, facts_, is_contraction);
     if (statement.nest) record(position, applied, cases);
-    for (Form* form : cases.forms) graph_.einsums.push_back({position, form, applied.tensors, product_type});
+    for (Form* form : cases.forms) graph_.einsums.push_back({form, applied.tensors, position, product_type});
   }
 
   void record(int position, const Applied& applied, const Cases& cases) {
@@ -257,7 +261,7 @@ class Simplifier {
   const Program& program_;
   const std::vector<Precision>& precisions_;
   std::vector<TensorState> tensors_;
-  Memo<int> repeats_;
+  Repeats repeats_{length(tensors_)};
   EinsumGraph graph_;
   Form::Types types_;
   std::vector<Facts> facts_;

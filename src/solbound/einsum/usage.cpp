@@ -37,11 +37,11 @@ std::vector<Usage> find_usage(const Program& program) {
   return usage;
 }
 
-MemoryUse find_memory_use(const Program& program, const std::vector<Usage>& usage) {
+MemoryUse find_memory_use(const Program& program, std::vector<Usage> usage) {
   const std::vector<TensorId> storages = program.storages();
-  std::vector<Usage> lives = usage;
+  // The first version of each storage takes on the uses of the later ones.
   for (TensorId id = 0; id < length(storages); ++id) {
-    Usage& life = lives[storages[id]];
+    Usage& life = usage[storages[id]];
     life.last_kernel = std::max(life.last_kernel, usage[id].last_kernel);
     life.is_result |= usage[id].is_result;
     life.escapes |= usage[id].escapes;
@@ -50,7 +50,7 @@ MemoryUse find_memory_use(const Program& program, const std::vector<Usage>& usag
   std::vector<Wide> change(program.kernels.size() + 2);
   for (TensorId id = 0; id < length(storages); ++id) {
     const Tensor& tensor = program.tensors[id];
-    const Usage& life = lives[id];
+    const Usage& life = usage[id];
     if (id != storages[id] || (!tensor.is_external() && !life.escapes)) continue;
     const bool lasts = tensor.is_external() || life.is_result;
     // A tensor that a loop keeps to itself has an axis for the iterations, but needs room for few of them.

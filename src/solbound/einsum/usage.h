@@ -28,6 +28,6 @@ struct MemoryUse {
   Bytes peak;
 };
 
-MemoryUse find_memory_use(const Program& program, const std::vector<Usage>& usage);
+MemoryUse find_memory_use(const Program& program, std::vector<Usage> usage);
 
 }  // namespace solbound

@@ -12,11 +12,6 @@ void Work::add(Item item) {
   items_.push_back(item);
 }
 
-Work& Work::operator+=(const Work& other) {
-  for (const Item& item : other.items_) add(item);
-  return *this;
-}
-
 Macs Work::macs() const {
   Macs total;
   for (const Item& item : items_) total += Macs{item.kind == Kind::Vector ? 0 : item.count};
@@ -27,13 +22,6 @@ VectorOps Work::vector_ops() const {
   VectorOps total;
   for (const Item& item : items_) total += VectorOps{item.kind == Kind::Vector ? item.count : 0};
   return total;
-}
-
-Cost& Cost::operator+=(const Cost& other) {
-  work += other.work;
-  read += other.read;
-  written += other.written;
-  return *this;
 }
 
 }  // namespace solbound

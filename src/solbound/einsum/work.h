@@ -23,7 +23,6 @@ class Work {
   };
 
   void add(Item item);
-  Work& operator+=(const Work& other);
   const std::vector<Item>& items() const { return items_; }
   Macs macs() const;
   VectorOps vector_ops() const;
@@ -39,7 +38,6 @@ struct Cost {
   Bytes written;
 
   Bytes bytes() const { return read + written; }
-  Cost& operator+=(const Cost& other);
 };
 
 }  // namespace solbound

@@ -19,13 +19,13 @@ struct Fragment {
 
 class FragmentMaker {
  public:
-  /// `current` is by storage, and `none` for one that holds nothing yet.
-  FragmentMaker(const OpGraph& graph, const OpGraph::Node& node, const std::vector<TensorId>& current)
+  /// `holds_values` is by storage.
+  FragmentMaker(const OpGraph& graph, const OpGraph::Node& node, const std::vector<bool>& holds_values)
       : graph_(graph), node_(node), call_(out_, graph, node) {
     for (const int storage : node.storages) {
       const OpGraph::Layout& layout = graph.layouts[graph.storages[storage]];
       const TensorId tensor = builder_.add_tensor({make_type(layout.dtype, layout.shape), Role::Input});
-      after_.push_back(current[storage] == none ? none : tensor);
+      after_.push_back(holds_values[storage] ? tensor : none);
     }
     for (const View& operand : call_.all_tensors()) {
       if (after_[operand.tensor] == none) fail("an operand is used before anything has written it");
@@ -39,6 +39,7 @@ class FragmentMaker {
     for (int k = 0; k < length(outputs); ++k) {
       if (const auto& output = outputs[k]) deliver(*output, k < length(results) ? results[k] : View{});
     }
+    if (std::ranges::count(after_, none) > 0) fail("a slot is neither an operand nor an output");
     return {builder_.finish(), std::move(after_), lowering.kind};
   }
 
@@ -100,18 +101,16 @@ class Lowerer {
   explicit Lowerer(const OpGraph& graph) : graph_(graph), current_(graph.storages.size(), none) {}
 
   Program run() {
+    const std::vector<const Fragment*> fragments = find_fragments();
+    reserve(fragments);
+    std::vector<TypePtr> types(graph_.layouts.size());
     for (const auto& [storage, role, name] : graph_.externals) {
+      TypePtr& type = types[graph_.storages[storage]];
+      if (!type) type = make_type(storage_layout(storage).dtype, storage_layout(storage).shape);
       current_[storage] = length(program_.tensors);
-      program_.tensors.push_back(
-          {make_type(storage_layout(storage).dtype, storage_layout(storage).shape), role, none, name});
+      program_.tensors.push_back({type, role, none, name});
     }
-    for (const OpGraph::Node& node : graph_.nodes) {
-      Key key;
-      key << node.signature;
-      for (const int storage : node.storages) key << (2 * graph_.storages[storage]) + Int{current_[storage] == none};
-      if (node.starts_kernel) program_.kernels.push_back(graph_.kernels[node.kernel]);
-      append(fragments_.get(key, [&] { return fragment(node); }), node);
-    }
+    for (std::size_t k = 0; k < fragments.size(); ++k) append(*fragments[k], graph_.nodes[k]);
     for (const auto& [storage, layout] : graph_.results) {
       if (current_[storage] == none) fail("a result of the op graph is never written");
       const View view = view_of(current_[storage], storage_layout(storage), graph_.layouts[layout]);
@@ -123,14 +122,42 @@ class Lowerer {
  private:
   const OpGraph::Layout& storage_layout(int storage) const { return graph_.layouts[graph_.storages[storage]]; }
 
-  Fragment fragment(const OpGraph::Node& node) const {
+  /// By node.
+  std::vector<const Fragment*> find_fragments() {
+    std::vector<bool> holds_values(graph_.storages.size());
+    for (const OpGraph::External& external : graph_.externals) holds_values[external.storage] = true;
+    std::vector<const Fragment*> found;
+    found.reserve(graph_.nodes.size());
+    for (const OpGraph::Node& node : graph_.nodes) {
+      Key key;
+      key << node.signature;
+      for (const int storage : node.storages) key << (2 * graph_.storages[storage]) + Int{holds_values[storage]};
+      found.push_back(&fragments_.get(key, [&] { return fragment(node, holds_values); }));
+      for (const int storage : node.storages) holds_values[storage] = true;
+    }
+    return found;
+  }
+
+  void reserve(const std::vector<const Fragment*>& fragments) {
+    std::size_t tensors = graph_.externals.size();
+    std::size_t statements = 0;
+    for (const Fragment* each : fragments) {
+      tensors += each->program.tensors.size() - each->after.size();
+      statements += each->program.statements.size();
+    }
+    program_.tensors.reserve(tensors);
+    program_.statements.reserve(statements);
+    program_.kernels.reserve(fragments.size());
+  }
+
+  Fragment fragment(const OpGraph::Node& node, const std::vector<bool>& holds_values) const {
     const std::string& op = graph_.signatures[node.signature].op;
     try {
       const Lowering* lowering = find_aten_lowering(op);
-      return lowering != nullptr ? FragmentMaker(graph_, node, current_).make(*lowering)
-                                 : FragmentMaker(graph_, node, current_).make_opaque();
+      return lowering != nullptr ? FragmentMaker(graph_, node, holds_values).make(*lowering)
+                                 : FragmentMaker(graph_, node, holds_values).make_opaque();
     } catch (const Unsupported&) {
-      return FragmentMaker(graph_, node, current_).make_opaque();
+      return FragmentMaker(graph_, node, holds_values).make_opaque();
     } catch (const InputError& error) {
       const std::string& source = graph_.kernels[node.kernel].site->source;
       fail("{}{}: {}", op, source.empty() ? "" : " at " + source, error.what());
@@ -138,6 +165,7 @@ class Lowerer {
   }
 
   void append(const Fragment& fragment, const OpGraph::Node& node) {
+    if (node.starts_kernel) program_.kernels.push_back(graph_.kernels[node.kernel]);
     const int slots = length(node.storages);
     const int first_tensor = length(program_.tensors) - slots;
     const int first_loop = length(program_.loops);

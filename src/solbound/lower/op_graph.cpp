@@ -22,32 +22,45 @@ int checked_position(const Json& value, std::size_t count, const char* what) {
 
 class Reader {
  public:
-  OpGraph read(const Json& json) {
-    if (json.at("version") != OpGraph::format_version)
-      fail("this solbound reads op graphs of version {}", OpGraph::format_version);
-    for (const Json& each : json.at("layouts")) graph_.layouts.push_back(layout(each));
-    for (const Json& each : json.at("storages"))
-      graph_.storages.push_back(checked_position(each, graph_.layouts.size(), "layout"));
-    for (const Json& each : json.at("externals")) {
-      const auto role = syntax::find<Role>(syntax::roles, each.at("role").get<std::string>());
-      if (!role || *role > Role::State) fail("an external tensor's role is input, weight or state");
-      graph_.externals.push_back({storage(each.at("storage")), *role, each.at("name")});
-    }
-    for (const Json& each : json.at("signatures")) graph_.signatures.push_back(signature(each));
-    for (const Json& each : json.at("kernels")) {
-      const KernelKind kind = each.value("constant", false) ? KernelKind::Constant : KernelKind::Plain;
-      graph_.kernels.push_back(
-          {each.at("name"), kind,
-           std::make_shared<const Site>(Site{each.value("module", ""), each.value("source", "")})});
-    }
-    graph_.nodes.reserve(json.at("nodes").size());
-    for (const Json& each : json.at("nodes")) graph_.nodes.push_back(node(each));
-    for (const Json& each : json.at("results"))
-      graph_.results.push_back({storage(each.at(0)), checked_position(each.at(1), graph_.layouts.size(), "layout")});
+  /// Rows are converted and dropped as they are parsed, so a large graph is never held as a JSON tree.
+  OpGraph read(std::string_view json_text) {
+    std::string table;
+    const auto take_rows = [&](int depth, Json::parse_event_t event, const Json& parsed) {
+      using enum Json::parse_event_t;
+      if (depth == 1 && event == key) table = parsed;
+      if (depth != 2 || (event != value && event != object_end && event != array_end)) return true;
+      add_row(table, parsed);
+      return false;
+    };
+    const Json rest = Json::parse(json_text, take_rows);
+    if (rest.at("version") != OpGraph::format_version) fail("this solbound reads op graphs of version {}", OpGraph::format_version);
     return std::move(graph_);
   }
 
  private:
+  void add_row(std::string_view table, const Json& row) {
+    if (table == "nodes") {
+      graph_.nodes.push_back(node(row));
+    } else if (table == "storages") {
+      graph_.storages.push_back(checked_position(row, graph_.layouts.size(), "layout"));
+    } else if (table == "externals") {
+      const auto role = syntax::find<Role>(syntax::roles, row.at("role").get<std::string>());
+      if (!role || *role > Role::State) fail("an external tensor's role is input, weight or state");
+      graph_.externals.push_back({storage(row.at("storage")), *role, row.at("name")});
+    } else if (table == "layouts") {
+      graph_.layouts.push_back(layout(row));
+    } else if (table == "signatures") {
+      graph_.signatures.push_back(signature(row));
+    } else if (table == "kernels") {
+      const KernelKind kind = row.value("constant", false) ? KernelKind::Constant : KernelKind::Plain;
+      graph_.kernels.push_back({row.at("name"), kind, std::make_shared<const Site>(Site{row.value("module", ""), row.value("source", "")})});
+    } else if (table == "results") {
+      graph_.results.push_back({storage(row.at(0)), checked_position(row.at(1), graph_.layouts.size(), "layout")});
+    } else {
+      fail("an op graph has no table '{}'", table);
+    }
+  }
+
   int storage(const Json& value) const { return checked_position(value, graph_.storages.size(), "storage"); }
 
   static OpGraph::Layout layout(const Json& json) {
@@ -112,7 +125,7 @@ class Reader {
 
 OpGraph read_op_graph(std::string_view json_text) {
   try {
-    return Reader().read(Json::parse(json_text));
+    return Reader().read(json_text);
   } catch (const Json::exception& error) {
     fail("the op graph is malformed: {}", error.what());
   }
