@@ -91,7 +91,9 @@ def steps(operators: int) -> Graph:
 
 def seconds(make: Callable[[int], Graph], operators: int) -> float:
     text = json.dumps(make(operators), separators=(",", ":"))
-    return statistics.median(float(subprocess.check_output([sys.executable, "-c", TIMED], input=text, text=True)) for _ in range(3))
+    return statistics.median(
+        float(subprocess.check_output([sys.executable, "-c", TIMED], input=text, text=True)) for _ in range(3)
+    )
 
 
 if __name__ == "__main__":

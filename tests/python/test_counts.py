@@ -70,6 +70,12 @@ def overwritten(x, w, v):
     return y
 
 
+def shifted_windows(x, w):
+    """Mixes the pixels of each 7 by 7 window of a padded image, and crops the result."""
+    windows = F.pad(x, (0, 0, 4, 3, 4, 3)).view(2, 5, 7, 5, 7, 8).transpose(2, 3).reshape(50, 49, 8)
+    return (w @ windows).view(2, 5, 5, 7, 7, 8).transpose(2, 3).reshape(2, 35, 35, 8)[:, 4:-3, 4:-3]
+
+
 def causal_flex(q, k, v):
     return flex_attention(
         q, k, v, block_mask=create_block_mask(lambda b, h, i, j: i >= j, None, None, 256, 256, device="cpu")
@@ -127,6 +133,7 @@ CASES = {
     "diagonal operand": (lambda d, b: torch.diag(d) @ b, (t(32), t(32, 8)), 256, 32 + 512),
     "strided rows": (lambda a, b: (a @ b)[::3], (t(10, 4), t(4, 5)), 80, 16 + 20 + 20),
     "slice across a reshape": (lambda a, b: (a @ b).flatten()[3:12], (t(10, 4), t(4, 5)), 36, 12 + 20 + 9),
+    "shifted windows": (shifted_windows, (t(2, 28, 28, 8), t(49, 49)), 16 * (9 + 3 * 49 + 16) ** 2, 32 * 784 + 49**2),
     "one of three chunks": (lambda x, w: F.linear(x, w).chunk(3, -1)[1], (t(2, 5, 8), t(24, 8)), 640, 80 + 64 + 80),
     "one head": (lambda x, w: (x @ w).view(6, 4, 8).transpose(0, 1)[2], (t(6, 16), t(16, 32)), 768, 96 + 128 + 48),
     "slice of a concatenation": (lambda a, b: torch.cat([a, b])[:12] * 2, (t(10), t(10)), 0, 24),

@@ -8,6 +8,7 @@ namespace solbound {
 namespace {
 
 constexpr int case_limit = 512;
+constexpr int digit_limit = 32;
 constexpr std::size_t guard_limit = 64;
 
 /// Holds when an integer v has `lower` <= a * v and b * v <= `upper`.
@@ -45,15 +46,55 @@ std::optional<System> without_variable(const System& system, int variable, int k
   return result.guards.size() <= guard_limit ? std::optional(result) : std::nullopt;
 }
 
+/// Splits a variable that is divided into its two digits, which is how a reshape made it.
+bool split_digits(System& system, int kept) {
+  for (const Index& guard : system.guards) {
+    const std::optional<Index::Term> term = innermost_division(guard, ~(bit(kept) - 1));
+    if (!term) continue;
+    const Index& dividend = term->atom->left;
+    const int variable = (dividend - dividend.constant()).as_variable();
+    if (variable < 0 || length(system.box) > digit_limit) continue;
+    const Int base = term->atom->right.constant();
+    const Index high = Index::variable(system.add_variable(range_of(dividend / base, system.box)));
+    const Index low = Index::variable(system.add_variable({0, base - 1}));
+    system.replace(variable, high * base + low - dividend.constant());
+    return true;
+  }
+  return false;
+}
+
+/// Replaces a variable for which two guards leave at most one value, whatever the others are. That keeps the guards
+/// few, where elimination would pair each with each.
+bool replace_determined(System& system, int kept) {
+  const auto is_kept = [&](const Index::Term& term) { return variables(term) < bit(kept); };
+  for (const Index& upper : system.guards) {
+    for (const Index& lower : system.guards) {
+      if (upper.variables() != lower.variables() || upper.filter(is_kept) != -lower.filter(is_kept)) continue;
+      for (const Index::Term& term : lower.terms()) {
+        if (is_kept(term) || term.coefficient <= 1 || upper.coefficient(term.variable) != -term.coefficient) continue;
+        const Index known = upper.filter(is_kept);
+        const Int above = range_of(upper - known + Index(term), system.box).high;
+        const Int below = range_of(lower + known - Index(term), system.box).high;
+        if (above + below >= term.coefficient) continue;
+        system.replace(term.variable, (known + above) / term.coefficient);
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 class Projector {
  public:
   explicit Projector(int kept) : kept_(kept) {}
 
   void eliminate(System system) {
-    if (!system.normalise()) return;
+    do {
+      if (!system.normalise()) return;
+    } while (split_digits(system, kept_));
     system.lift_divisions(kept_);
     while (system.normalise()) {
-      if (system.solve_equation(kept_)) continue;
+      if (system.solve_equation(kept_) || replace_determined(system, kept_)) continue;
       const std::vector<int> remaining = remaining_variables(system);
       if (remaining.empty()) {
         system.box.resize(kept_);

@@ -20,6 +20,38 @@ bool overlap(const Box& a, const Box& b) {
   return true;
 }
 
+/// Whether the boxes alone show that every point of `inner` is in `outer`.
+bool encloses(const System& outer, const System& inner) {
+  for (std::size_t k = 0; k < outer.box.size(); ++k) {
+    if (inner.box[k].low < outer.box[k].low || inner.box[k].high > outer.box[k].high) return false;
+  }
+  return outer.guards.empty() || outer.guards == inner.guards;
+}
+
+/// The image under a map that only reorders and shifts the guarded variables, which needs no counting.
+std::optional<Set::Piece> renamed_piece(const Set::Piece& piece, const Indices& map) {
+  const Box& box = piece.system.box;
+  Set::Piece image{{}, piece.size};
+  Indices inverse(box.size());
+  VariableMask kept = 0;
+  for (const Index& written : map) {
+    const Index index = simplify(written, box);
+    if (!index.is_constant()) {
+      const int variable = (index - index.constant()).as_variable();
+      if (variable < 0 || (kept & bit(variable)) != 0) return std::nullopt;
+      kept |= bit(variable);
+      inverse[variable] = Index::variable(length(image.system.box)) - index.constant();
+    }
+    image.system.box.push_back(range_of(index, box));
+  }
+  for (const Index& guard : piece.system.guards) {
+    if ((guard.variables() & ~kept) != 0) return std::nullopt;
+    image.system.guards.push_back(guard.substitute(inverse));
+  }
+  image.size /= volume(System{box, {}}.restricted_to(~kept).box);
+  return image;
+}
+
 Box hull(Box a, const Box& b) {
   for (std::size_t k = 0; k < a.size(); ++k) a[k] = {std::min(a[k].low, b[k].low), std::max(a[k].high, b[k].high)};
   return a;
@@ -128,6 +160,7 @@ void Set::add(Piece piece) {
 }
 
 void Set::add_difference(const Piece& piece, const System& removed) {
+  if (encloses(removed, piece.system)) return;
   Set common;
   if (overlap(piece.system.box, removed.box)) common.add(intersection(piece.system, removed));
   if (common.exact_ && common.empty()) {
@@ -218,7 +251,20 @@ Set Set::image_of(const System& domain, const Indices& written_map) {
 Set Set::image(const Indices& map) const {
   Set result;
   result.exact_ = exact_;
-  for (const Piece& piece : pieces_) result = result | image_of(piece.system, map);
+  VariableMask plain = 0;
+  for (const Index& index : map) plain |= (index - index.constant()).as_variable() < 0 ? 0 : index.variables();
+  for (const Piece& piece : pieces_) {
+    // Under a map that keeps every variable, the pieces stay disjoint.
+    const bool is_one_to_one = plain == bit(length(piece.system.box)) - 1;
+    Set part;
+    if (auto renamed = renamed_piece(piece, map)) {
+      (is_one_to_one ? result : part).add(std::move(*renamed));
+    } else {
+      part = image_of(piece.system, map);
+    }
+    if (!part.empty() || !part.exact_) result = result | part;
+  }
+  result.merge_into_hull();
   return result;
 }
 
@@ -247,13 +293,12 @@ Set Set::as_inexact() const {
 }
 
 Set operator|(const Set& a, const Set& b) {
+  // Taking the smaller set from the larger is the slow way to learn that it adds nothing.
+  if (a.size_ < b.size_) return b | a;
   const Set extra = b - a;
-  const bool is_superset = extra.exact_ && a.size_ + extra.size_ == b.size_;
-  Set result = is_superset && (!extra.empty() || b.pieces_.size() < a.pieces_.size()) ? b : a;
-  if (!is_superset) {
-    for (const Set::Piece& piece : extra.pieces_) result.add(piece);
-    result.merge_into_hull();
-  }
+  Set result = extra.empty() && a.size_ == b.size_ && b.pieces_.size() < a.pieces_.size() ? b : a;
+  for (const Set::Piece& piece : extra.pieces_) result.add(piece);
+  result.merge_into_hull();
   result.exact_ = result.exact_ && extra.exact_;
   return result;
 }
@@ -263,7 +308,13 @@ Set operator&(const Set& a, const Set& b) {
   result.exact_ = a.exact_ && b.exact_;
   for (const Set::Piece& left : a.pieces_) {
     for (const Set::Piece& right : b.pieces_) {
-      if (overlap(left.system.box, right.system.box)) result.add(intersection(left.system, right.system));
+      if (encloses(left.system, right.system)) {
+        result.add(right);
+      } else if (encloses(right.system, left.system)) {
+        result.add(left);
+      } else if (overlap(left.system.box, right.system.box)) {
+        result.add(intersection(left.system, right.system));
+      }
     }
   }
   result.merge_into_hull();

@@ -42,15 +42,6 @@ bool same_terms(const Index& a, const Index& b, Int sign) {
   return a.terms().size() == b.terms().size() && a.variables() == b.variables() && (a - b * sign).is_constant();
 }
 
-std::optional<Index::Term> innermost_division(const Index& index, VariableMask involving) {
-  for (const Index::Term& term : index.terms()) {
-    if (!term.atom || (variables(term) & involving) == 0) continue;
-    const auto inner = innermost_division(term.atom->left, involving);
-    return inner ? inner : term;
-  }
-  return std::nullopt;
-}
-
 Index with_quotient(const Index& index, const Atom& division, const Index& quotient) {
   Index sum = index.constant();
   for (const Index::Term& term : index.terms()) {
@@ -68,6 +59,15 @@ Index with_quotient(const Index& index, const Atom& division, const Index& quoti
 }
 
 }  // namespace
+
+std::optional<Index::Term> innermost_division(const Index& index, VariableMask involving) {
+  for (const Index::Term& term : index.terms()) {
+    if (!term.atom || (variables(term) & involving) == 0) continue;
+    const auto inner = innermost_division(term.atom->left, involving);
+    return inner ? inner : term;
+  }
+  return std::nullopt;
+}
 
 bool System::normalise() {
   if (std::ranges::any_of(box, &Range::empty)) return false;

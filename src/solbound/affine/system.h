@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "solbound/affine/range.h"
@@ -27,5 +28,8 @@ struct System {
   /// The guards of one group. The variables outside it are held at zero.
   System restricted_to(VariableMask group) const;
 };
+
+/// A division that involves some variables, and has no other such inside it.
+std::optional<Index::Term> innermost_division(const Index& index, VariableMask involving);
 
 }  // namespace solbound

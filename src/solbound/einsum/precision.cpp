@@ -77,7 +77,8 @@ Precision stored(const Statement& statement, const std::vector<Precision>& preci
 }
 
 bool overwrites(const Statement& statement, const TensorType& type) {
-  return statement.nest && statement.nest->guards.empty() && statement.nest->target.is_direct() && volume(statement.nest->box()) == volume(type.shape());
+  return statement.nest && statement.nest->guards.empty() && statement.nest->target.is_direct() &&
+         volume(statement.nest->box()) == volume(type.shape());
 }
 
 }  // namespace

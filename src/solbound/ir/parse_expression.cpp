@@ -18,7 +18,8 @@ Number number(const Lexer& lexer, const Token& token, const char* expected) {
   Number value{};
   const auto [end, error] = std::from_chars(token.text.data(), token.text.data() + token.text.size(), value);
   if (error == std::errc::result_out_of_range) lexer.fail_at(token, "this number does not fit in 64 bits");
-  if (end != token.text.data() + token.text.size()) lexer.fail_at(token, text("'{:.40}' is not {}", token.text, expected));
+  if (end != token.text.data() + token.text.size())
+    lexer.fail_at(token, text("'{:.40}' is not {}", token.text, expected));
   return value;
 }
 

@@ -33,7 +33,8 @@ class Reader {
       return false;
     };
     const Json rest = Json::parse(json_text, take_rows);
-    if (rest.at("version") != OpGraph::format_version) fail("this solbound reads op graphs of version {}", OpGraph::format_version);
+    if (rest.at("version") != OpGraph::format_version)
+      fail("this solbound reads op graphs of version {}", OpGraph::format_version);
     return std::move(graph_);
   }
 
@@ -53,7 +54,8 @@ class Reader {
       graph_.signatures.push_back(signature(row));
     } else if (table == "kernels") {
       const KernelKind kind = row.value("constant", false) ? KernelKind::Constant : KernelKind::Plain;
-      graph_.kernels.push_back({row.at("name"), kind, std::make_shared<const Site>(Site{row.value("module", ""), row.value("source", "")})});
+      graph_.kernels.push_back(
+          {row.at("name"), kind, std::make_shared<const Site>(Site{row.value("module", ""), row.value("source", "")})});
     } else if (table == "results") {
       graph_.results.push_back({storage(row.at(0)), checked_position(row.at(1), graph_.layouts.size(), "layout")});
     } else {
