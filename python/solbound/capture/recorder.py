@@ -165,6 +165,8 @@ class Recorder(TorchDispatchMode):
 
     def _outputs(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs the operator, for real if its shapes cannot be had otherwise."""
+        if self.is_fake and operator.overload is aten.native_batch_norm.default:
+            return _batch_norm_outputs(args[0], training=args[5])
         try:
             return operator.overload(*args, **kwargs)
         except RuntimeError as error:
@@ -230,6 +232,12 @@ class Recorder(TorchDispatchMode):
             kept = Layout(tensor.dtype, (before.nbytes // tensor.dtype.itemsize,), (1,), 0)
             self._step.nodes.append(Node("clone", {"self": Ref(before, kept)}, [Ref(after, kept)]))
         return tensor
+
+
+def _batch_norm_outputs(images: torch.Tensor, training: bool) -> tuple[torch.Tensor, ...]:
+    """Fake tensors find these by running a decomposition, which is a third of the time to capture a CNN."""
+    wide = torch.promote_types(images.dtype, torch.float32)
+    return torch.empty_like(images), *(torch.empty(images.shape[1] if training else 0, dtype=wide) for _ in range(2))
 
 
 def _core_name(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor | None]) -> str:
