@@ -43,7 +43,7 @@ def validate(
             raise InputError("a whole model can be validated only on real tensors, and these are on the meta device")
         if mode == "whole" or (mode == "auto" and fits and has_values):
             checks = check_whole(build)
-            failed = [check for check in checks if not check.passed]
-            if mode == "whole" or not failed or not all(check.is_rounding for check in failed):
+            # Once rounding has spoilt one tensor, those computed from it show nothing either.
+            if mode == "whole" or not any(check.is_rounding for check in checks):
                 return Validation(source, "whole", checks)
         return Validation(source, "operators", check_operators(captured.steps))
