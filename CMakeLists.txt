@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.26)
 project(solbound VERSION 0.1.0 LANGUAGES CXX)
 
-option(SOLBOUND_PYTHON "Build the Python extension" ${SKBUILD})
+option(SOLBOUND_PYTHON "Build the Python extension" OFF)
 option(SOLBOUND_TESTS "Build the C++ tests" OFF)
 
 set(CMAKE_CXX_EXTENSIONS OFF)
