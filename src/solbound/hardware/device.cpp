@@ -56,7 +56,7 @@ class Reader {
   Device read(const Json& file) {
     if (!file.is_object()) fail("a device is a table of keys");
     if (file.value("version", Json(device_format_version)) != device_format_version) {
-      fail("this solbound reads device files of version {}; upgrade it to read this one", device_format_version);
+      fail("version must be the number {}; upgrade solbound to read a later one", device_format_version);
     }
     device_.name = text_of(file.value("name", Json("device")), "name");
     device_.title = text_of(file.value("title", Json(device_.name)), "title");
