@@ -61,7 +61,8 @@ def _nudged(values: Values, dtype: torch.dtype) -> Values:
         return values
     # Wide types gather rounding errors inside each operator too. Narrow ones compute wide and round once.
     step = torch.finfo(dtype).eps * (8 if dtype.itemsize >= 4 else 1)
-    return values * (1 + step * np.random.default_rng(0).choice((-1, 1), values.shape))
+    factors: Values = 1 + step * np.random.default_rng(0).choice((-1, 1), values.shape)
+    return values * factors
 
 
 def check_whole(build: Callable[[], Invocation]) -> list[Check]:
