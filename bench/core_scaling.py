@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from solbound.capture.run import capture
+from solbound.capture.pytorch.run import capture
 from solbound.targets import Invocation
 
 Graph = dict[str, Any]

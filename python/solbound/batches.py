@@ -92,7 +92,7 @@ class _Worker:
 def _warm_up() -> None:
     """Pays for PyTorch's imports once, before the workers are forked."""
     with contextlib.suppress(InputError):
-        from solbound.capture.run import warm_up
+        from solbound.capture.pytorch.run import warm_up
 
         warm_up()
 

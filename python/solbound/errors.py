@@ -1,10 +1,11 @@
 """The user's mistakes, kept apart from ours."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from solbound._core import InputError, InternalError
 
-__all__ = ["InputError", "InternalError", "read_text"]
+__all__ = ["InputError", "InternalError", "read_text", "require"]
 
 
 def read_text(path: Path) -> str:
@@ -15,3 +16,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+
+
+def require(package: str, purpose: str, extra: str) -> None:
+    """Raises an `InputError` that says how to install an optional package, if it is missing."""
+    if find_spec(package) is None:
+        raise InputError(
+            f"{purpose} needs {package}; run `pip install {package}`, or install solbound's [{extra}] extra"
+        )

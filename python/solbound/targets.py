@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 
 Model = Callable[..., Any] | str | os.PathLike[str]
@@ -65,8 +66,6 @@ class FileTarget:
 
     def build(self) -> Invocation:
         """Runs the file and makes its model and inputs."""
-        from solbound.capture.sites import call_user
-
         module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
         module.__file__ = str(self.path)
         try:

@@ -46,7 +46,7 @@ def load(model: Model, args: Any = (), *, sizes: Mapping[str, int] | None = None
         return Workload(_core.lift(_loop_program(target, sizes or {})), source)
     if sizes:
         raise InputError("sizes can be set only on a .loop file; a Python model takes them from its inputs")
-    from solbound.capture.run import capture
+    from solbound.capture.pytorch.run import capture
 
     with builder(model, args) as build:
         captured = capture(build)

@@ -9,9 +9,9 @@ from torch import nn
 
 import solbound
 from solbound import _core
-from solbound.capture.decompose import find_decomposition
-from solbound.capture.schema import describe
-from solbound.validation.operators import with_gradients
+from solbound.capture.pytorch.decompose import find_decomposition
+from solbound.capture.pytorch.schema import describe
+from solbound.validation.pytorch.operators import with_gradients
 
 aten = torch.ops.aten
 M, CUBE, IMAGE, VOLUME = (5, 7), (3, 4, 5), (2, 4, 9, 8), (2, 2, 5, 6, 7)

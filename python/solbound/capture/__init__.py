@@ -1,8 +1,1 @@
-"""Drives PyTorch to record the operators that a workload runs, without allocating its tensors."""
-
-from solbound.errors import InputError
-
-try:
-    import torch  # noqa: F401
-except ModuleNotFoundError as error:
-    raise InputError("this workload needs PyTorch; install it with `pip install torch`") from error
+"""Drives a framework to record the operators of a workload, without allocating its tensors."""

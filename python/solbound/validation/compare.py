@@ -1,9 +1,10 @@
 """Whether what the IR gives agrees with a tensor from the source."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from solbound.validation.result import Check
@@ -16,12 +17,14 @@ _NOISE = 1e-3
 _CHUNK = 2**20
 
 
-def as_values(tensor: torch.Tensor) -> Values:
-    tensor = tensor.detach().cpu()
-    # A conjugate view is only a flag on the same memory, and the memory is what the IR computes.
-    tensor = tensor.conj() if tensor.is_conj() else tensor
-    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    return tensor.to(torch.float64, memory_format=torch.contiguous_format, copy=True).numpy()
+class Pair(NamedTuple):
+    name: str
+    got: Values
+    """From the IR, flat."""
+    wanted: Values
+    """From the source. A complex tensor has a last axis for its two parts."""
+    is_exact: bool
+    """Of a whole-number or boolean type."""
 
 
 def _root_mean_square(values: Values) -> float:
@@ -29,12 +32,8 @@ def _root_mean_square(values: Values) -> float:
     return float(np.linalg.norm(finite) / np.sqrt(max(finite.size, 1)))
 
 
-def _is_exact(tensor: torch.Tensor) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex())
-
-
-def _compare(name: str, got: Values, expected: torch.Tensor, tolerance: float, least_scale: float) -> Check:
-    wanted = as_values(expected)
+def _compare(pair: Pair, tolerance: float, least_scale: float) -> Check:
+    name, got, wanted, is_exact = pair
     if got.size != wanted.size:
         return Check(name, False, f"the IR gives {got.size} elements, the source {wanted.size}")
     flat = wanted.reshape(-1)
@@ -49,23 +48,32 @@ def _compare(name: str, got: Values, expected: torch.Tensor, tolerance: float, l
         errors[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
         if errors.max() > worst:
             worst, place = float(errors.max()), start + int(errors.argmax())
-    if worst <= (0 if _is_exact(expected) else tolerance):
+    if worst <= (0 if is_exact else tolerance):
         return Check(name, True, f"{flat.size} elements agree", worst)
     position = [int(each) for each in np.unravel_index(place, wanted.shape)]
     return Check(name, False, f"at {position} the IR gives {got[place]:.7g}, the source {flat[place]:.7g}", worst)
 
 
-def compare(pairs: list[tuple[str, Values, torch.Tensor]], types: Iterable[torch.dtype]) -> list[Check]:
-    """Each pair is a name, the IR's values and the source's tensor. `types` are all that the program uses."""
-    tolerance = _TOLERANCES[
-        min((each.to_real().itemsize for each in types if each.to_real().is_floating_point), default=8)
-    ]
-    largest = max((_root_mean_square(as_values(tensor)) for _, _, tensor in pairs if not _is_exact(tensor)), default=0)
-    return [_compare(name, got, tensor, tolerance, _NOISE * largest) for name, got, tensor in pairs]
+def compare(pairs: Sequence[Pair], float_bytes: Iterable[int]) -> list[Check]:
+    """`float_bytes` are the sizes of all the floating types that the program uses."""
+    tolerance = _TOLERANCES[min(float_bytes, default=8)]
+    largest = max((_root_mean_square(pair.wanted) for pair in pairs if not pair.is_exact), default=0)
+    return [_compare(pair, tolerance, _NOISE * largest) for pair in pairs]
 
 
-def is_rounding(got: Values, nudged: Values, expected: torch.Tensor) -> bool:
-    """Whether the two sides differ by little more than `nudged`, from inputs with other last bits, does."""
-    wanted = as_values(expected).reshape(-1)
+def nudged(values: Values, epsilon: float) -> Values:
+    """The values with other last bits, in a floating type of that precision."""
+    # Wide types gather rounding errors inside each operator too. Narrow ones compute wide and round once.
+    step = epsilon * (8 if epsilon < 1e-6 else 1)
+    factors: Values = 1 + step * np.random.default_rng(0).choice((-1, 1), values.shape)
+    return values * factors
+
+
+def excuse_rounding(check: Check, pair: Pair, from_nudged: Values) -> Check:
+    """Marks a failure where the two sides differ by little more than the IR does from itself on nudged inputs."""
+    if check.passed or pair.got.size != pair.wanted.size:
+        return check
     with np.errstate(all="ignore"):
-        return got.size == wanted.size and bool(np.abs(got - wanted).max() <= 10 * np.abs(got - nudged).max())
+        if not np.abs(pair.got - pair.wanted.reshape(-1)).max() <= 10 * np.abs(pair.got - from_nudged).max():
+            return check
+    return replace(check, is_rounding=True, detail=f"{check.detail}, but rounding alone moves it that far")

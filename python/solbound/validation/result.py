@@ -3,6 +3,16 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from solbound import _core
+
+Mode = Literal["auto", "whole", "operators"]
+
+
+def fits_executor(program: _core.Program) -> bool:
+    """Whether it runs in well under a minute on one core."""
+    products, points, peak_bytes = program.execution_cost()
+    return products <= 5e10 and points <= 1e9 and peak_bytes <= 2**30
+
 
 @dataclass(frozen=True)
 class Check:

@@ -27,10 +27,21 @@ struct Scales {
   bool operator==(const Scales&) const = default;
 };
 
+/// A table of experts: each of `tokens` picks `picks` different rows, and all may pick the same ones.
+struct Routing {
+  Int picks;
+  Int tokens;
+  bool operator==(const Routing&) const = default;
+};
+
 struct TensorType {
   DType dtype;
   Indices extents;
   std::optional<Scales> scales;
+  /// Two of every four elements are zero and are not stored. Each of the others has a 2-bit position.
+  bool is_sparse = false;
+  /// Found by the analysis; a program does not state it.
+  std::optional<Routing> routing;
 
   bool operator==(const TensorType&) const = default;
   std::size_t hash() const;
@@ -73,10 +84,13 @@ enum class KernelKind : std::uint8_t {
   Constant,  ///< Ran before the workload, to make a constant. It costs nothing.
 };
 
+enum class Phase : std::uint8_t { Forward, Backward, Optimizer };
+
 /// Where an operator was called.
 struct Site {
   std::string module;
   std::string source;
+  Phase phase = Phase::Forward;
 };
 
 /// What the source ran as one operator.

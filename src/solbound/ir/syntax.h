@@ -12,6 +12,7 @@ namespace solbound::syntax {
 
 inline constexpr std::array<std::string_view, 5> roles{"input", "weight", "state", "temp", "output"};
 inline constexpr std::array<std::string_view, 4> kernel_kinds{"kernel", "convolution", "recurrent", "constant"};
+inline constexpr std::array<std::string_view, 3> phases{"forward", "backward", "optimizer"};
 inline constexpr std::array<std::string_view, 5> axis_kinds{"loop", "parallel", "reduce", "contract", "scan"};
 inline constexpr std::array<std::string_view, 5> combines{"=", "+=", "*=", "max=", "min="};
 /// Words that cannot name a size, a tensor or an axis.

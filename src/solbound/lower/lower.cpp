@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "solbound/lower/aten/table.h"
+#include "solbound/lower/table.h"
 #include "solbound/support/memo.h"
 #include "solbound/support/text.h"
 
@@ -153,7 +153,7 @@ class Lowerer {
   Fragment fragment(const OpGraph::Node& node, const std::vector<bool>& holds_values) const {
     const std::string& op = graph_.signatures[node.signature].op;
     try {
-      const Lowering* lowering = find_aten_lowering(op);
+      const Lowering* lowering = find_lowering(op);
       return lowering != nullptr ? FragmentMaker(graph_, node, holds_values).make(*lowering)
                                  : FragmentMaker(graph_, node, holds_values).make_opaque();
     } catch (const Unsupported&) {
@@ -200,6 +200,6 @@ class Lowerer {
 
 Program lower(const OpGraph& graph) { return Lowerer(graph).run(); }
 
-bool has_lowering(std::string_view op) { return find_aten_lowering(op) != nullptr; }
+bool has_lowering(std::string_view op) { return find_lowering(op) != nullptr; }
 
 }  // namespace solbound

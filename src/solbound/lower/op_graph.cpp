@@ -54,8 +54,10 @@ class Reader {
       graph_.signatures.push_back(signature(row));
     } else if (table == "kernels") {
       const KernelKind kind = row.value("constant", false) ? KernelKind::Constant : KernelKind::Plain;
-      graph_.kernels.push_back(
-          {row.at("name"), kind, std::make_shared<const Site>(Site{row.value("module", ""), row.value("source", "")})});
+      const auto phase = syntax::find<Phase>(syntax::phases, row.value("phase", "forward"));
+      if (!phase) fail("a kernel's phase is forward, backward or optimizer");
+      const Site site{row.value("module", ""), row.value("source", ""), *phase};
+      graph_.kernels.push_back({row.at("name"), kind, std::make_shared<const Site>(site)});
     } else if (table == "results") {
       graph_.results.push_back({storage(row.at(0)), checked_position(row.at(1), graph_.layouts.size(), "layout")});
     } else {

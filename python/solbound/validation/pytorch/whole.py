@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from solbound import _core
-from solbound.capture.on_cpu import on_cpu
-from solbound.capture.run import capture, tensors_in
-from solbound.capture.schema import describe
-from solbound.capture.sites import call_user
-from solbound.capture.tape import Storage
+from solbound.capture.pytorch.on_cpu import on_cpu
+from solbound.capture.pytorch.run import capture, tensors_in
+from solbound.capture.pytorch.schema import describe
+from solbound.capture.pytorch.tape import Storage
+from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.targets import Invocation
-from solbound.validation.compare import Values, as_values, compare, is_rounding
+from solbound.validation.compare import Pair, Values, compare, excuse_rounding, nudged
 from solbound.validation.result import Check
 
 
@@ -27,6 +25,18 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def as_values(tensor: torch.Tensor) -> Values:
+    tensor = tensor.detach().cpu()
+    # A conjugate view is only a flag on the same memory, and the memory is what the IR computes.
+    tensor = tensor.conj() if tensor.is_conj() else tensor
+    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return tensor.to(torch.float64, memory_format=torch.contiguous_format, copy=True).numpy()
+
+
+def _is_float(dtype: torch.dtype) -> bool:
+    return dtype.to_real().is_floating_point
 
 
 def _contents(storage: Storage) -> torch.Tensor:
@@ -57,12 +67,7 @@ class _Draws(TorchDispatchMode):
 
 
 def _nudged(values: Values, dtype: torch.dtype) -> Values:
-    if not dtype.to_real().is_floating_point:
-        return values
-    # Wide types gather rounding errors inside each operator too. Narrow ones compute wide and round once.
-    step = torch.finfo(dtype).eps * (8 if dtype.itemsize >= 4 else 1)
-    factors: Values = 1 + step * np.random.default_rng(0).choice((-1, 1), values.shape)
-    return values * factors
+    return nudged(values, torch.finfo(dtype).eps) if _is_float(dtype) else values
 
 
 def check_whole(build: Callable[[], Invocation]) -> list[Check]:
@@ -90,17 +95,13 @@ def check_whole(build: Callable[[], Invocation]) -> list[Check]:
         return [(name, got, tensor) for (name, tensor), got in zip(expected, results, strict=False)] + changed
 
     try:
-        pairs = paired(feeds)
+        pairs = [Pair(name, got, as_values(tensor), not _is_float(tensor.dtype)) for name, got, tensor in paired(feeds)]
         made = [ref.storage for step in captured.steps for ref in step.outputs if ref is not None]
-        checks = compare(pairs, {storage.layout.dtype for storage in externals + made})
+        types = {storage.layout.dtype for storage in externals + made}
+        checks = compare(pairs, [dtype.to_real().itemsize for dtype in types if _is_float(dtype)])
         if all(check.passed for check in checks):
             return checks
-        nudged = paired({number: _nudged(values, externals[number].layout.dtype) for number, values in feeds.items()})
+        again = paired({number: _nudged(values, externals[number].layout.dtype) for number, values in feeds.items()})
     except InputError as error:
         return [Check("execution", False, str(error))]
-    return [
-        replace(check, is_rounding=True, detail=f"{check.detail}, but rounding alone moves it that far")
-        if not check.passed and is_rounding(got, again, tensor)
-        else check
-        for check, (_, got, tensor), (_, again, _) in zip(checks, pairs, nudged, strict=True)
-    ]
+    return [excuse_rounding(check, pair, got) for check, pair, (_, got, _) in zip(checks, pairs, again, strict=True)]

@@ -9,8 +9,8 @@ from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
-from solbound.capture.schema import Operator
-from solbound.capture.tape import mapped
+from solbound.capture.pytorch.schema import Operator
+from solbound.capture.pytorch.tape import mapped
 
 aten = torch.ops.aten
 

@@ -10,8 +10,8 @@ from unittest.mock import patch
 import torch
 from torch.overrides import TorchFunctionMode
 
-from solbound.capture.recorder import Recorder
-from solbound.capture.tape import mapped
+from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.tape import mapped
 
 
 class _Weightless(TorchFunctionMode):

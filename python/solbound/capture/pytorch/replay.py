@@ -6,8 +6,8 @@ from typing import Any, cast
 import torch
 from torch._ops import OpOverload
 
-from solbound.capture.schema import describe
-from solbound.capture.tape import Ref, Step, Storage, flat_outputs, instances, mapped
+from solbound.capture.pytorch.schema import describe
+from solbound.capture.pytorch.tape import Ref, Step, Storage, flat_outputs, instances, mapped
 from solbound.errors import InputError
 
 LIMIT_BYTES = 2**30

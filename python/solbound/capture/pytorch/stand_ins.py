@@ -7,7 +7,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from solbound.capture.tape import Storage, Tape
+from solbound.capture.pytorch.tape import Storage, Tape
 
 
 def is_plain(kind: type) -> bool:

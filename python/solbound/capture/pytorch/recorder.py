@@ -12,17 +12,17 @@ from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from solbound import _core
-from solbound.capture.decompose import find_decomposition, without_masks
-from solbound.capture.replay import Replay
-from solbound.capture.schema import Operator, describe
-from solbound.capture.sites import Sites
-from solbound.capture.stand_ins import StandIns, is_plain
-from solbound.capture.tape import Layout, Node, Ref, Step, Tape, flat_outputs, instances, mapped
+from solbound.capture.pytorch.decompose import find_decomposition, without_masks
+from solbound.capture.pytorch.replay import Replay
+from solbound.capture.pytorch.schema import Operator, describe
+from solbound.capture.pytorch.sites import Sites
+from solbound.capture.pytorch.stand_ins import StandIns, is_plain
+from solbound.capture.pytorch.tape import Layout, Node, Ref, Step, Tape, flat_outputs, instances, mapped
+from solbound.capture.values import LITERAL_LIMIT
 from solbound.errors import InputError
 
 aten = torch.ops.aten
 
-_LITERAL_LIMIT = 256
 _COUNTS_FROM_DATA = {"nonzero", "repeat_interleave", "bincount"}
 _READS_VALUES = {aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default}
 _NEEDS_VALUES = (
@@ -121,7 +121,7 @@ class Recorder(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             if (
                 func is aten.lift_fresh.default
-                and args[0].numel() <= _LITERAL_LIMIT
+                and args[0].numel() <= LITERAL_LIMIT
                 and self.tape.find(args[0]) is None
                 and not args[0].is_complex()
             ):

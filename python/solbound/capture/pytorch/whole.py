@@ -13,9 +13,9 @@ import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
 
-from solbound.capture.recorder import Recorder
-from solbound.capture.schema import describe
-from solbound.capture.tape import mapped
+from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.schema import describe
+from solbound.capture.pytorch.tape import mapped
 
 aten = torch.ops.aten
 Tensors = dict[str, torch.Tensor | None]

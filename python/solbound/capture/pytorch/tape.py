@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from solbound.capture.graph import Site
 from solbound.errors import InputError
 
 
@@ -51,11 +52,6 @@ class Storage:
 class Ref:
     storage: Storage
     layout: Layout
-
-
-class Site(NamedTuple):
-    module: str
-    source: str
 
 
 class Node(NamedTuple):

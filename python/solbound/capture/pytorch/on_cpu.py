@@ -12,7 +12,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
 
-from solbound.capture.tape import mapped
+from solbound.capture.pytorch.tape import mapped
 
 # What CUDA's autocast casts up or down and the CPU's does not, from PyTorch's "Autocast Op Reference".
 _TO_FLOAT32 = (

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import torch
 from torch._ops import HigherOrderOperator
 
-from solbound.capture.recorder import Recorder
-from solbound.capture.tape import flat_outputs
+from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.tape import flat_outputs
 from solbound.errors import InputError
 
 Body = Callable[..., Any]

@@ -11,15 +11,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from solbound.capture.control_flow import running_bodies
-from solbound.capture.on_cpu import on_cpu
-from solbound.capture.op_graph import OpGraph, write_op_graph
-from solbound.capture.recorder import Recorder
-from solbound.capture.sites import Sites, call_user
-from solbound.capture.stand_ins import is_plain
-from solbound.capture.tape import Ref, Step, Storage, instances
-from solbound.capture.weightless import weightless
-from solbound.capture.whole import keeping_whole
+from solbound.capture.pytorch.control_flow import running_bodies
+from solbound.capture.pytorch.on_cpu import on_cpu
+from solbound.capture.pytorch.op_graph import OpGraph, write_op_graph
+from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.sites import Sites
+from solbound.capture.pytorch.stand_ins import is_plain
+from solbound.capture.pytorch.tape import Ref, Step, Storage, instances
+from solbound.capture.pytorch.weightless import weightless
+from solbound.capture.pytorch.whole import keeping_whole
+from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.targets import Invocation
 

@@ -1,0 +1,5 @@
+"""PyTorch, under fake tensors."""
+
+from solbound.errors import require
+
+require("torch", "a PyTorch workload", extra="torch")

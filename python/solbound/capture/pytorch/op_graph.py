@@ -1,0 +1,88 @@
+"""The tape as the op graph that the core reads."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from solbound.capture import graph
+from solbound.capture.pytorch.replay import history, reads_data
+from solbound.capture.pytorch.tape import Layout, Node, Ref, Step, Storage, instances
+from solbound.capture.values import type_name
+
+_MASKING = {"tril", "triu", "eq", "ne", "lt", "le", "gt", "ge"}
+
+
+def _type_name(dtype: torch.dtype) -> str:
+    return type_name(str(dtype.to_real()).removeprefix("torch."))
+
+
+def _as_layout(layout: Layout) -> graph.Layout:
+    dtype, shape, strides, offset = layout
+    if dtype.is_complex:
+        shape, strides, offset = (*shape, 2), (*(2 * stride for stride in strides), 1), 2 * offset
+    return graph.Layout(_type_name(dtype), shape, strides, offset, dtype.is_complex)
+
+
+def _as_word(value: Any) -> str:
+    return _type_name(value) if isinstance(value, torch.dtype) else str(value)
+
+
+def _operands(nodes: list[Node], written: set[Storage]) -> list[Storage]:
+    """The storages that the nodes use before they make them. Adds those that they write to `written`."""
+    found = []
+    for node in nodes:
+        found += [ref.storage for ref in instances(node.arguments, Ref) if ref.storage not in written]
+        written.update(ref.storage for ref in node.outputs if ref is not None)
+    return found
+
+
+def _mask_steps(storage: Storage, writer: Step | None) -> list[Step]:
+    """The steps that made a mask from constants before the run; none if the storage is data."""
+    if storage.is_argument or storage.is_parameter:
+        return []
+    steps = history([writer])
+    is_mask = any(node.op in _MASKING for step in steps for node in step.nodes) and not any(map(reads_data, steps))
+    return steps if is_mask else []
+
+
+@dataclass(frozen=True)
+class OpGraph:
+    json: str
+    externals: list[Storage]
+    """External k is tensor k of the lowered program."""
+
+
+def write_op_graph(earlier: list[Step], steps: list[Step], results: list[Ref], declared: list[Storage]) -> OpGraph:
+    """`earlier` built the model and `steps` are its run. `declared` storages exist even if it leaves them alone."""
+    writers = {ref.storage: step for step in earlier for ref in instances([node.outputs for node in step.nodes], Ref)}
+    written: set[Storage] = set()
+    used = [storage for step in steps for storage in _operands(step.nodes, written)]
+    used += [
+        storage
+        for step in steps
+        for storage, writer in step.inputs.items()
+        if storage in written and (writer is None or storage in writers)
+    ]
+    used += [ref.storage for ref in results if ref.storage not in written]
+    existing = dict.fromkeys([*declared, *used])
+
+    masks = {storage: _mask_steps(storage, writers.get(storage)) for storage in existing if storage not in written}
+    # A mask whose making involves another tensor of the model stays data, and so that tensor can too.
+    plain = {storage for storage in existing if not masks.get(storage)}
+    constant = [made for made in masks.values() if all(plain.isdisjoint(step.inputs) for step in made)]
+    constant_steps = {step for made in constant for step in made}
+    externals = [storage for storage in existing if writers.get(storage) not in constant_steps]
+
+    tables = graph.Tables(Ref, _as_layout, _as_word)
+    for step in [*filter(constant_steps.__contains__, earlier), *steps]:
+        tables.begin_kernel(step.name, step.site, step in constant_steps)
+        for node in step.nodes:
+            tables.add_node(*node)
+
+    def role(storage: Storage) -> graph.Role:
+        if storage.is_argument:
+            return "input"
+        return "state" if storage in written and not storage.is_parameter else "weight"
+
+    return OpGraph(tables.to_json([(each, role(each), each.name) for each in externals], results), externals)

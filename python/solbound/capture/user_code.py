@@ -1,0 +1,46 @@
+"""The user's code: how reports show its lines, and its failures as errors of input."""
+
+import traceback
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from solbound.errors import InputError, InternalError
+
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
+
+
+@cache
+def _framework_folders() -> list[Path]:
+    specs = map(find_spec, ("solbound", "torch", "jax", "jaxlib", "flax"))
+    return [Path(spec.origin).parent for spec in specs if spec is not None and spec.origin]
+
+
+@cache
+def shown(filename: str) -> str:
+    """A file's name as reports show it, or nothing for files that are not the user's."""
+    path = Path(filename)
+    if any(path.is_relative_to(root) for root in _framework_folders()) or filename.startswith("<frozen"):
+        return ""
+    if "site-packages" in path.parts:
+        return "/".join(path.parts[path.parts.index("site-packages") + 1 :])
+    if path.is_relative_to(_STANDARD_LIBRARY):
+        return ""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def call_user(doing: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Runs the user's code. Whatever it raises becomes an `InputError` with the line."""
+    try:
+        return function(*args, **kwargs)
+    except InternalError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if shown(frame.filename)]
+        place = f"{shown(frames[-1].filename)}:{frames[-1].lineno}: " if frames else ""
+        if isinstance(error, InputError):
+            raise InputError(f"{place}{error}") from error
+        first_paragraph = str(error).split("\n\n")[0].split("\nException raised from")[0]
+        raise InputError(f"{place}{doing} raised {type(error).__name__}: {first_paragraph}") from error

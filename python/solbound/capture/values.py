@@ -1,0 +1,136 @@
+"""Tensors as values, for frameworks that have no memory of their own. As in PyTorch, a view is a layout and is free."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from solbound.capture.graph import Layout, Role, Tables
+from solbound.errors import InputError
+
+LITERAL_LIMIT = 256
+"""A constant of up to this many elements is part of the program. A larger one is data."""
+
+_TYPES = {
+    "bool": "bool",
+    **{f"int{bits}": f"i{bits}" for bits in (4, 8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (4, 8, 16, 32, 64)},
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "bf16",
+    **dict.fromkeys(("float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e4m3b11fnuz"), "f8e4m3"),
+    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), "f8e5m2"),
+    "float4_e2m1fn": "f4",
+    **dict.fromkeys(("float8_e8m0fnu", "float4_e2m1fn_x2"), "u8"),
+}
+
+
+def type_name(name: str) -> str:
+    """The Loop IR type for a name that NumPy and the frameworks share, such as `bfloat16`."""
+    if name not in _TYPES:
+        raise InputError(f"tensors of type {name} are not supported")
+    return _TYPES[name]
+
+
+def dense(dtype: str, shape: Sequence[int]) -> Layout:
+    return Layout(dtype, tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Storage:
+    layout: Layout
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    storage: Storage
+    layout: Layout
+
+    @staticmethod
+    def new(dtype: str, shape: Sequence[int]) -> Value:
+        layout = dense(dtype, shape)
+        return Value(Storage(layout), layout)
+
+    @property
+    def dtype(self) -> str:
+        return self.layout.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    def strided(self, shape: Iterable[int], strides: Iterable[int], shift: int = 0) -> Value:
+        offset = self.layout.offset + shift
+        return Value(self.storage, self.layout._replace(shape=tuple(shape), strides=tuple(strides), offset=offset))
+
+    def permuted(self, order: Sequence[int]) -> Value:
+        return self.strided((self.shape[axis] for axis in order), (self.layout.strides[axis] for axis in order))
+
+    def sliced(self, axis: int, positions: range) -> Value:
+        shape, strides = list(self.shape), list(self.layout.strides)
+        shift = positions.start * strides[axis] if positions else 0
+        shape[axis], strides[axis] = len(positions), strides[axis] * positions.step
+        return self.strided(shape, strides, shift)
+
+    def expanded(self, shape: Sequence[int], axes: Sequence[int] | None = None) -> Value:
+        """Axis k becomes `axes[k]`, by default a trailing one. The others repeat, as do those of extent 1."""
+        strides = [0] * len(shape)
+        for own, axis in enumerate(range(len(shape) - len(self.shape), len(shape)) if axes is None else axes):
+            strides[axis] = self.layout.strides[own] if self.shape[own] != 1 else 0
+        return self.strided(shape, strides)
+
+    def viewed(self, shape: Sequence[int]) -> Value | None:
+        """The same elements in another shape, or None if strides cannot say that."""
+        if 0 in shape:
+            return self.strided(shape, [0] * len(shape))
+        runs: list[tuple[int, int]] = []
+        for extent, stride in zip(self.shape, self.layout.strides, strict=True):
+            if extent != 1:
+                joins = bool(runs) and runs[-1][1] == extent * stride
+                runs.append((runs.pop()[0] * extent if joins else extent, stride))
+        strides, left, stride = [], 1, 1
+        for extent in reversed(shape):
+            if left == 1 and extent != 1:
+                left, stride = runs.pop()
+            if left % extent:
+                return None
+            strides.append(stride)
+            left, stride = left // extent, stride * extent
+        return self.strided(shape, reversed(strides))
+
+
+class GraphBuilder(Tables):
+    """An op graph from operators on values. Call `begin_kernel` before the nodes of each operator."""
+
+    def __init__(self) -> None:
+        super().__init__(Value, lambda layout: layout, str)
+        self._externals: list[tuple[Storage, Role, str]] = []
+
+    def external(self, role: Role, name: str, dtype: str, shape: Sequence[int]) -> Value:
+        value = Value.new(dtype, shape)
+        self._externals.append((value.storage, role, name))
+        return value
+
+    def apply(self, op: str, arguments: Mapping[str, Any], dtype: str, shape: Sequence[int]) -> Value:
+        """A node with one output."""
+        output = Value.new(dtype, shape)
+        self.add_node(op, arguments, [output])
+        return output
+
+    def literal(self, array: np.ndarray[Any, Any]) -> Value:
+        dtype = type_name(array.dtype.name)
+        values = array.astype(np.float64).ravel().tolist()
+        return self.apply("literal", {"values": values, "size": array.shape, "dtype": dtype}, dtype, array.shape)
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        """A view, of a copy if need be."""
+        viewed = value.viewed(shape)
+        if viewed is not None:
+            return viewed
+        return self.reshape(self.apply("clone", {"self": value}, value.dtype, value.shape), shape)
+
+    def finish(self, results: Iterable[Value]) -> str:
+        return self.to_json(self._externals, results)

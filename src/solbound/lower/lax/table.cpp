@@ -1,0 +1,7 @@
+#include "solbound/lower/table.h"
+
+namespace solbound {
+
+Table lax_table() { return {}; }
+
+}  // namespace solbound

@@ -1,0 +1,7 @@
+#include "solbound/lower/table.h"
+
+namespace solbound {
+
+Table onnx_table() { return {}; }
+
+}  // namespace solbound
