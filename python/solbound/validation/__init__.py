@@ -1,8 +1,7 @@
 """Checks the Loop IR of a model by running it beside the model."""
 
-from typing import Any, Literal
+from typing import Any
 
-from solbound import _core
 from solbound.errors import InputError
 from solbound.targets import FileTarget, Model, builder, source_name
 from solbound.validation.result import Check, Mode, Validation

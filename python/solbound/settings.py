@@ -1,0 +1,104 @@
+"""What a user can set about a workload, apart from the device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Literal, TypedDict
+
+from solbound.errors import InputError
+
+Optimizer = Literal["sgd", "adamw"]
+_FLOATS = {"fp64": "f64", "fp32": "f32", "fp16": "f16", "bf16": "bf16", "fp8": "f8e4m3"}
+_QUANTISED = {"int8": "i8", "int4": "i4", "fp8": "f8e4m3", "fp4": "f4"}
+TYPES = _FLOATS | _QUANTISED
+"""The Loop IR type for each name that a setting takes."""
+_ALIASES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"} | {
+    own: name for name, own in TYPES.items()
+}
+_CHOICES = {
+    "dtype": list(_FLOATS),
+    "weights": [*_QUANTISED, "fp16", "bf16"],
+    "kv_dtype": [*_QUANTISED, "fp16", "bf16", "fp32"],
+    "autocast": ["fp16", "bf16"],
+    "train": ["sgd", "adamw"],
+    "sparsity": ["2:4"],
+}
+_LEAST = {"batch": 1, "prompt": 1, "generate": 0, "context": 0, "trips": 0, "group": 1}
+_MOST = 2**31 - 1
+
+
+class SettingArguments(TypedDict, total=False):
+    """The fields of `Settings`, as keyword arguments."""
+
+    sizes: Mapping[str, int] | None
+    batch: int | None
+    prompt: int | None
+    generate: int | None
+    context: int | None
+    trips: int | None
+    train: Optimizer | None
+    autocast: str | None
+    dtype: str | None
+    weights: str | None
+    group: int | None
+    kv_dtype: str | None
+    sparsity: str | None
+
+
+def flag(name: str) -> str:
+    return "--size" if name == "sizes" else f"--{name.replace('_', '-')}"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves a thing as the workload has it. docs/usage.md describes each."""
+
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Named sizes: those of a `.loop` file, an ONNX file's symbolic dimensions, or those of a model by name."""
+    batch: int | None = None
+    prompt: int | None = None
+    generate: int | None = None
+    """Decode steps after the prompt."""
+    context: int | None = None
+    """Tokens that are in the cache before the prompt."""
+    trips: int | None = None
+    """How often each while loop runs, where data decides that."""
+    train: Optimizer | None = None
+    autocast: str | None = None
+    dtype: str | None = None
+    weights: str | None = None
+    group: int | None = None
+    """Quantised weights for each scale."""
+    kv_dtype: str | None = None
+    sparsity: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sizes", dict(self.sizes or {}))
+        for name, value in self.sizes.items():
+            if not isinstance(value, int) or abs(value) >= 2**63:
+                raise InputError(f"size {name} must be a whole number that fits in 64 bits, not {value}")
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and least <= value <= _MOST):
+                raise InputError(f"{flag(name)} takes a whole number from {least} to {_MOST:,}, not {value}")
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) is None:
+                continue
+            word = str(value).lower().removeprefix("torch.")
+            if (word := _ALIASES.get(word, word)) not in choices:
+                raise InputError(f"{flag(name)} takes {' or '.join(choices)}, not '{value}'")
+            object.__setattr__(self, name, word)
+        if self.group is not None and self.weights not in _QUANTISED:
+            raise InputError("--group sets the scales of quantised weights, so it needs --weights")
+        if self.autocast and self.dtype:
+            raise InputError("--dtype sets every floating type and --autocast mixes them; give one of the two")
+
+    def given(self) -> dict[str, object]:
+        """The settings that are not left alone."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: value for name, value in values.items() if value is not None and value != {}}
+
+    def allow_only(self, kind: str, *names: str) -> None:
+        """A setting that would have no effect is an error. Those that change types apply to every workload."""
+        for name in self.given():
+            if name not in (*names, "dtype", "weights", "group", "kv_dtype", "sparsity"):
+                raise InputError(f"{flag(name)} does not apply to {kind}")

@@ -1,0 +1,1 @@
+"""Workloads that are named or described, not written by the user."""
