@@ -9,10 +9,12 @@ import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
 from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from solbound import _core
 from solbound.capture.pytorch.decompose import find_decomposition, without_masks
+from solbound.capture.pytorch.outputs import FakeOutputs
 from solbound.capture.pytorch.replay import Replay
 from solbound.capture.pytorch.schema import Operator, describe
 from solbound.capture.pytorch.sites import Sites
@@ -23,6 +25,7 @@ from solbound.errors import InputError
 
 aten = torch.ops.aten
 
+_DEVICE = torch.ops.prim.device.default
 _COUNTS_FROM_DATA = {"nonzero", "repeat_interleave", "bincount"}
 _READS_VALUES = {aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default}
 _NEEDS_VALUES = (
@@ -39,6 +42,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.tape = Tape()
         self.stand_ins = StandIns(self.tape, self.paused)
+        self.fake_outputs = FakeOutputs(self.stand_ins.mode)
         self.is_fake = True
         self.is_paused = False
         self.whole: dict[OpOverload, Callable[..., Any]] = {}
@@ -51,6 +55,11 @@ class Recorder(TorchDispatchMode):
         self._replay = Replay()
         self._step: Step | None = None
         self._decomposing: list[OpOverload] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled during a capture, so PyTorch's guard around each call would only cost time."""
+        return False
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -72,7 +81,7 @@ class Recorder(TorchDispatchMode):
         """Records all that `body` does as one kernel, which `function(*args, **kwargs)` would run again."""
         if self._step is not None:
             return body()
-        refs = self.tape.refs((args, kwargs or {}))
+        refs = self.tape.refs(args), self.tape.refs(kwargs) if kwargs else {}
         inputs = {ref.storage: ref.storage.writer for ref in instances(refs, Ref)}
         step = self._step = Step(name, self._sites.current(), function, refs[0], refs[1], inputs)
         try:
@@ -114,7 +123,10 @@ class Recorder(TorchDispatchMode):
         self, func: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if self.is_paused or func is torch.ops.prim.device.default:
+        if func is _DEVICE:
+            is_known = type(args[0]) is FakeTensor and not args[0].fake_mode.in_kernel_invocation
+            return args[0].fake_device if is_known else func(*args)
+        if self.is_paused:
             return func(*args, **kwargs)
         if not all(map(is_plain, types)):
             return NotImplemented
@@ -126,7 +138,8 @@ class Recorder(TorchDispatchMode):
                 and not args[0].is_complex()
             ):
                 return self._literal(args[0])
-            args, kwargs = mapped((args, kwargs), torch.Tensor, self._operand)
+            args = mapped(args, torch.Tensor, self._operand)
+            kwargs = kwargs and mapped(kwargs, torch.Tensor, self._operand)
             return self._dispatch(describe(func), args, kwargs)
 
     def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -146,6 +159,9 @@ class Recorder(TorchDispatchMode):
                 if func in self.whole and self.is_fake:
                     return self.whole[func](*args, **kwargs)
                 return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if operator.is_view:
+            self.tape.ref(args[0])
+            return self._outputs(operator, args, kwargs)
         if (expanded := without_masks(func, args, kwargs)) is not None:
             with self:
                 return expanded()
@@ -165,12 +181,12 @@ class Recorder(TorchDispatchMode):
 
     def _outputs(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs the operator, for real if its shapes cannot be had otherwise."""
-        if self.is_fake and operator.overload is aten.native_batch_norm.default:
-            return _batch_norm_outputs(args[0], training=args[5])
-        try:
+        if not self.is_fake:
             return operator.overload(*args, **kwargs)
+        try:
+            return self.fake_outputs.of(operator.overload, args, kwargs)
         except RuntimeError as error:
-            if not self.is_fake or not (isinstance(error, _NEEDS_VALUES) or "fake impl" in str(error)):
+            if not (isinstance(error, _NEEDS_VALUES) or "fake impl" in str(error)):
                 raise
             real = self.with_values(operator.overload, args, kwargs, is_read=isinstance(error, _NEEDS_VALUES[:2]))
         return mapped(
@@ -232,12 +248,6 @@ class Recorder(TorchDispatchMode):
             kept = Layout(tensor.dtype, (before.nbytes // tensor.dtype.itemsize,), (1,), 0)
             self._step.nodes.append(Node("clone", {"self": Ref(before, kept)}, [Ref(after, kept)]))
         return tensor
-
-
-def _batch_norm_outputs(images: torch.Tensor, training: bool) -> tuple[torch.Tensor, ...]:
-    """Fake tensors find these by running a decomposition, which is a third of the time to capture a CNN."""
-    wide = torch.promote_types(images.dtype, torch.float32)
-    return torch.empty_like(images), *(torch.empty(images.shape[1] if training else 0, dtype=wide) for _ in range(2))
 
 
 def _core_name(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor | None]) -> str:

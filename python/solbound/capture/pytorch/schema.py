@@ -8,6 +8,8 @@ import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
 
+_VIEWS = {"_unsafe_view", "alias", "detach", "expand", "permute", "select", "slice", "split", "squeeze", "t"}
+_VIEWS |= {"split_with_sizes", "transpose", "unbind", "unsqueeze", "view"}
 _DESCRIPTIVE = {"layout", "device", "pin_memory", "memory_format", "generator", "non_blocking"}
 
 
@@ -22,6 +24,8 @@ class Operator:
     ignored: frozenset[str]
     is_composite: bool
     is_random: bool
+    is_view: bool
+    """Gives the elements of its first argument, with the same type."""
     changes_only_metadata: bool
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -67,5 +71,6 @@ def describe(overload: OpOverload) -> Operator:
         is_composite=_has_kernel(overload, DispatchKey.CompositeImplicitAutograd)
         and not _has_kernel(overload, DispatchKey.CPU),
         is_random=torch.Tag.nondeterministic_seeded in overload.tags,
+        is_view=overload.namespace == "aten" and name in _VIEWS and not written and "dtype" not in str(schema),
         changes_only_metadata=torch.Tag.inplace_view in overload.tags,
     )

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from solbound.capture.graph import Site
 from solbound.errors import InputError
+
+SCALARS = {int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
 
 
 class Layout(NamedTuple):
@@ -80,13 +83,12 @@ class Step:
 
 def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """An operator's arguments with `change` applied to each instance of `kind`. Quicker than a pytree."""
-    if isinstance(value, kind):
-        return change(value)
-    if type(value) in (tuple, list):
-        return type(value)([mapped(item, kind, change) for item in value])
-    if type(value) is dict:
-        return {key: mapped(item, kind, change) for key, item in value.items()}
-    return value
+    own = type(value)
+    if own is tuple or own is list:
+        return own([item if type(item) in SCALARS else mapped(item, kind, change) for item in value])
+    if own is dict:
+        return {key: item if type(item) in SCALARS else mapped(item, kind, change) for key, item in value.items()}
+    return change(value) if isinstance(value, kind) else value
 
 
 def instances(value: Any, kind: type) -> Iterator[Any]:
@@ -94,7 +96,10 @@ def instances(value: Any, kind: type) -> Iterator[Any]:
         yield value
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from instances(item, kind)
+            if type(item) is kind:
+                yield item
+            elif type(item) not in SCALARS:
+                yield from instances(item, kind)
 
 
 def flat_outputs(result: Any) -> list[torch.Tensor | None]:
@@ -125,7 +130,9 @@ class Tape:
         if storage is None:
             storage = _new_storage(tensor)
             self.bind(tensor, storage)
-        storage.is_parameter |= isinstance(tensor, torch.nn.Parameter)
+        # A fake parameter is a fake tensor with a mark, and looking for that is quicker than `isinstance`.
+        if type(tensor) is not FakeTensor or "_is_param" in vars(tensor):
+            storage.is_parameter |= isinstance(tensor, torch.nn.Parameter)
         return Ref(storage, Layout.of(tensor))
 
     def refs(self, value: Any) -> Any:

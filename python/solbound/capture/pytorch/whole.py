@@ -87,9 +87,8 @@ def _attention(
 ) -> Any:
     with recorder.paused(), torch.no_grad():
         # PyTorch's own checks of the shapes and types.
-        scores = aten._scaled_dot_product_attention_math(
-            query, key, value, attn_mask, 0.0, False, enable_gqa=enable_gqa
-        )[1]
+        check = aten._scaled_dot_product_attention_math.default
+        scores = recorder.fake_outputs.of(check, (query, key, value, attn_mask), {"enable_gqa": enable_gqa})[1]
     kept = torch.empty(scores.shape, dtype=torch.bool).bernoulli_(1 - dropout_p) if dropout_p > 0 else None
     options = {
         "dropout": dropout_p,
