@@ -22,7 +22,7 @@ TIMED = """
 import os, sys, time, solbound
 text, device = sys.stdin.read(), solbound.load_device("h100-sxm")._core
 start = time.perf_counter()
-workload = solbound._core.lift_op_graph(text, [])
+workload = solbound._core.lift_op_graph(text, solbound.settings.Settings().type_changes(), [])
 workload.seconds(device, "tf32")
 print(time.perf_counter() - start, flush=True)
 os._exit(0)

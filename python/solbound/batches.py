@@ -10,16 +10,18 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from solbound.errors import InputError
 from solbound.hardware import Hardware, load_device
 from solbound.report import Report
+from solbound.settings import SettingArguments, Settings
+from solbound.targets import is_problem
 from solbound.workload import Fp32Policy, load
 
 _Result = TypeVar("_Result")
@@ -40,23 +42,39 @@ def _natural_order(path: Path) -> list[str | int]:
     return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
-def find_targets(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
-    """The targets given, and the `.py` and `.loop` files under the folders given but for hidden ones."""
-    targets = []
-    for given in paths:
-        if not Path(given).is_dir():
-            targets.append(os.fspath(given))
+def _expanded(target: str) -> list[str]:
+    """A problem stands for its workloads. One that cannot be read stays, to fail in its turn."""
+    if is_problem(Path(target)):
+        from solbound.zoo import problems
+
+        with contextlib.suppress(InputError):
+            return [f"{Path(target)}#{label}" for label in problems.workloads(Path(target))]
+    return [target]
+
+
+def _is_model_folder(path: Path) -> bool:
+    return is_problem(path) or (path / "config.json").is_file()
+
+
+def _targets_under(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir(), key=_natural_order):
+        if path.name.startswith((".", "__")):
             continue
-        found = [
-            path
-            for path in Path(given).rglob("*")
-            if path.suffix.lower() in (".py", ".loop")
-            and path.is_file()
-            and not any(part.startswith((".", "__")) for part in path.relative_to(given).parts)
-        ]
+        if _is_model_folder(path) or (path.suffix.lower() in (".py", ".loop", ".onnx") and path.is_file()):
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _targets_under(path)
+
+
+def find_targets(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """The targets given, and those under the folders given but for hidden ones."""
+    targets = []
+    for given in map(os.fspath, paths):
+        is_plain_folder = Path(given).is_dir() and not _is_model_folder(Path(given))
+        found = list(map(str, _targets_under(Path(given)))) if is_plain_folder else [given]
         if not found:
-            raise InputError(f"{os.fspath(given)} has no .py or .loop file")
-        targets += map(str, sorted(found, key=_natural_order))
+            raise InputError(f"{given} has no .py, .loop or .onnx file, and no problem or model folder")
+        targets += [each for target in found for each in _expanded(target)]
     return targets
 
 
@@ -103,7 +121,7 @@ def run_isolated(
     """Yields `job(target)` for each target, in order."""
     if (workers is not None and workers < 1) or not 0 < timeout <= 1e6:
         raise InputError("a batch needs at least one worker, and a time limit between 0 and 1,000,000 seconds")
-    if not all(target.lower().endswith(".loop") for target in targets):
+    if not all(target.lower().endswith((".loop", ".onnx")) for target in targets):
         _warm_up()
     context = multiprocessing.get_context("fork")
     waiting = deque(enumerate(targets))
@@ -146,18 +164,19 @@ def batch(
     hw: Hardware,
     *,
     fp32: Fp32Policy = "tf32",
-    sizes: Mapping[str, int] | None = None,
     workers: int | None = None,
     timeout: float = 300,
+    **settings: Unpack[SettingArguments],
 ) -> Iterator[Report | Failure]:
     """Analyses many targets, and yields a `Report` or a `Failure` for each, in order.
 
     Args:
         paths: Targets, and folders of them.
-        hw, fp32, sizes: As for `analyze`.
+        hw, fp32, settings: As for `analyze`.
         workers: How many run at once. By default one for each processor, up to 8.
         timeout: The seconds that each may take.
     """
     device = load_device(hw)
+    Settings.of(settings)
     targets = find_targets([paths] if isinstance(paths, str | os.PathLike) else paths)
-    return run_isolated(lambda target: load(target, sizes=sizes).analyze(device, fp32=fp32), targets, workers, timeout)
+    return run_isolated(lambda target: load(target, **settings).analyze(device, fp32=fp32), targets, workers, timeout)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from solbound.errors import InputError
 
@@ -35,7 +35,7 @@ class SettingArguments(TypedDict, total=False):
     generate: int | None
     context: int | None
     trips: int | None
-    train: Optimizer | None
+    train: Optimizer | bool | None
     autocast: str | None
     dtype: str | None
     weights: str | None
@@ -71,8 +71,14 @@ class Settings:
     kv_dtype: str | None = None
     sparsity: str | None = None
 
+    @staticmethod
+    def of(arguments: SettingArguments) -> "Settings":
+        values: dict[str, Any] = {**arguments, "sizes": dict(arguments.get("sizes") or {})}
+        if isinstance(values.get("train"), bool):
+            values["train"] = "adamw" if values["train"] else None
+        return Settings(**values)
+
     def __post_init__(self) -> None:
-        object.__setattr__(self, "sizes", dict(self.sizes or {}))
         for name, value in self.sizes.items():
             if not isinstance(value, int) or abs(value) >= 2**63:
                 raise InputError(f"size {name} must be a whole number that fits in 64 bits, not {value}")
@@ -89,8 +95,15 @@ class Settings:
             object.__setattr__(self, name, word)
         if self.group is not None and self.weights not in _QUANTISED:
             raise InputError("--group sets the scales of quantised weights, so it needs --weights")
+        if self.train and (self.weights or self.sparsity):
+            raise InputError("--weights and --sparsity describe weights for inference, so they do not go with --train")
         if self.autocast and self.dtype:
             raise InputError("--dtype sets every floating type and --autocast mixes them; give one of the two")
+
+    def type_changes(self) -> tuple[str | None, str | None, int | None, str | None, bool]:
+        """The what-ifs, as the core takes them."""
+        floats, weights, cache = (TYPES[name] if name else None for name in (self.dtype, self.weights, self.kv_dtype))
+        return floats, weights, self.group, cache, self.sparsity is not None
 
     def given(self) -> dict[str, object]:
         """The settings that are not left alone."""

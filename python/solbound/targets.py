@@ -1,4 +1,4 @@
-"""What to analyse: a `.loop` file, a Python file in one of two forms, or a callable."""
+"""What to analyse: a callable, a file, a model by name, or a benchmark problem."""
 
 import os
 import sys
@@ -6,11 +6,13 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
+from solbound.settings import Settings
 
 Model = Callable[..., Any] | str | os.PathLike[str]
 _MODULE_NAME = "_solbound_target"
@@ -29,6 +31,46 @@ class Invocation(NamedTuple):
         return Invocation(function, tuple(args) if isinstance(args, tuple | list) else (args,), {})
 
 
+class Kind(Enum):
+    """Each value is how a message names the kind."""
+
+    CALLABLE = "a callable"
+    PYTHON = "a Python file"
+    LOOP = "a .loop file"
+    ONNX = "an ONNX file"
+    TRANSFORMERS = "a transformers model"
+    TIMM = "a timm model"
+    PROBLEM = "a benchmark problem"
+
+
+_SUFFIXES = {".py": Kind.PYTHON, ".loop": Kind.LOOP, ".onnx": Kind.ONNX, ".json": Kind.TRANSFORMERS}
+_PREFIXES = {"hf:": Kind.TRANSFORMERS, "timm:": Kind.TIMM}
+
+
+def is_problem(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("definition.json", "workload.jsonl"))
+
+
+def split_problem(target: str) -> tuple[Path, str | None]:
+    """FOLDER#LABEL is one workload of a problem."""
+    folder, mark, label = target.rpartition("#")
+    return (Path(folder), label) if mark and not is_problem(Path(target)) else (Path(target), None)
+
+
+def kind_of(model: Model) -> Kind:
+    if callable(model):
+        return Kind.CALLABLE
+    written = source_name(model)
+    for prefix, kind in _PREFIXES.items():
+        if written.startswith(prefix):
+            return kind
+    if is_problem(split_problem(written)[0]):
+        return Kind.PROBLEM
+    if Path(written, "config.json").is_file():
+        return Kind.TRANSFORMERS
+    return _SUFFIXES[FileTarget.parse(written).path.suffix.lower()]
+
+
 @dataclass(frozen=True)
 class FileTarget:
     path: Path
@@ -43,13 +85,12 @@ class FileTarget:
             raise InputError(f"{found.path} is a folder; `solbound batch` analyses the files in one")
         if not found.path.exists():
             raise InputError(f"{found.path}: no such file")
-        if found.path.suffix.lower() not in (".py", ".loop"):
-            raise InputError(f"{found.path}: a target is a .py file, FILE.py:NAME or a .loop file")
+        if found.path.suffix.lower() not in _SUFFIXES:
+            raise InputError(
+                f"{found.path}: a target is a .py file, FILE.py:NAME, a .loop or .onnx file, a config.json, "
+                "hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl"
+            )
         return found
-
-    @property
-    def is_loop(self) -> bool:
-        return self.path.suffix.lower() == ".loop"
 
     @contextmanager
     def importable(self) -> Iterator[None]:
@@ -98,15 +139,58 @@ class FileTarget:
         )
 
 
+def _problem_builder(target: str) -> Callable[[], Invocation]:
+    from solbound.zoo import problems
+
+    folder, label = split_problem(target)
+    labels = problems.workloads(folder) if label is None else [label]
+    if len(labels) > 1:
+        raise InputError(f"{folder} has {len(labels)} workloads; name one, as in {folder}#{labels[0]}, or use batch")
+    return lambda: problems.build(folder, labels[0])
+
+
 @contextmanager
-def builder(model: Model, args: Any) -> Iterator[Callable[[], Invocation]]:
-    """How to get the call that a Python target stands for."""
+def builder(model: Model, args: Any, settings: Settings) -> Iterator[Callable[[], Invocation]]:
+    """How to get the call that a target stands for, if it is PyTorch or JAX code."""
+    kind = kind_of(model)
     if callable(model):
         yield lambda: Invocation.of(model, args)
+    elif kind is Kind.TRANSFORMERS:
+        from solbound.zoo.hf import open_model
+
+        yield open_model(os.fspath(model), settings).build
+    elif kind is Kind.TIMM:
+        from solbound.zoo import timm_models
+
+        yield lambda: timm_models.build(os.fspath(model).removeprefix("timm:"), settings)
+    elif kind is Kind.PROBLEM:
+        yield _problem_builder(os.fspath(model))
     else:
         target = FileTarget.parse(model)
         with target.importable():
             yield target.build
+
+
+def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "onnx", "jax", "pytorch"]:
+    """What reads a target. Also checks that the settings apply to it."""
+    kind = kind_of(model)
+    if kind is Kind.LOOP:
+        settings.allow_only(kind.value, "sizes")
+        return "loop"
+    if kind is Kind.ONNX:
+        settings.allow_only(kind.value, "sizes", "batch", "trips")
+        return "onnx"
+    if kind in (Kind.CALLABLE, Kind.PYTHON):
+        from solbound.capture.detect import uses_jax
+
+        if uses_jax(model if callable(model) else FileTarget.parse(model), args):
+            settings.allow_only("JAX code, which takes its sizes and types from its inputs", "train", "trips")
+            return "jax"
+        settings.allow_only("PyTorch code, which takes its sizes from its inputs", "train", "autocast")
+    else:
+        own = {Kind.TRANSFORMERS: ("batch", "prompt", "generate", "context"), Kind.TIMM: ("batch", "sizes")}
+        settings.allow_only(kind.value, "train", "autocast", *own.get(kind, ()))
+    return "pytorch"
 
 
 def source_name(model: Model) -> str:

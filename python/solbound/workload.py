@@ -1,22 +1,28 @@
 """From a model to its bounds."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, Unpack
 
 from solbound import _core
+from solbound.capture.graph import Assumption, Traced
 from solbound.errors import InputError, read_text
+from solbound.generation import decode_stretches
 from solbound.hardware import Hardware, load_device
 from solbound.report import Report
-from solbound.targets import FileTarget, Model, builder, source_name
+from solbound.settings import SettingArguments, Settings
+from solbound.targets import Invocation, Kind, Model, builder, front_end, kind_of, source_name
 
+_DEFAULT_DECODE_STEPS = 128
 Fp32Policy = Literal["tf32", "torch", "ieee"]
 
 
 class Workload:
     """A model, analysed as far as is possible without a device. From `load`; it serves any number of devices."""
 
-    def __init__(self, core: _core.Workload, source: str) -> None:
+    def __init__(self, core: _core.Workload | _core.Generation, source: str) -> None:
         self._core = core
+        self._first_pass = core.prefill if isinstance(core, _core.Generation) else core
         self.source = source
 
     def analyze(self, hw: Hardware, *, fp32: Fp32Policy = "tf32") -> Report:
@@ -24,33 +30,66 @@ class Workload:
         return Report(self._core.report(self.source, load_device(hw)._core, fp32))
 
     def loop_ir(self) -> str:
-        """The program as text that a `.loop` file can hold."""
-        return self._core.program().text()
+        """The program as text that a `.loop` file can hold. Of a language model, the prefill."""
+        return self._first_pass.program().text()
 
     def einsum_graph(self) -> str:
         """What is left of the program once dead and repeated work is gone, as text."""
-        return self._core.einsums()
+        return self._first_pass.einsums()
 
 
-def _loop_program(target: FileTarget, sizes: Mapping[str, int]) -> _core.Program:
-    for name, value in sizes.items():
-        if not isinstance(value, int) or abs(value) >= 2**63:
-            raise InputError(f"size {name} must be a whole number that fits in 64 bits, not {value}")
-    return _core.parse_program(read_text(target.path), str(target.path)).resize(dict(sizes))
+def _lift(traced: Traced, settings: Settings) -> _core.Workload:
+    return _core.lift_op_graph(traced.op_graph, settings.type_changes(), traced.assumptions)
 
 
-def load(model: Model, args: Any = (), *, sizes: Mapping[str, int] | None = None) -> Workload:
+def _lift_pytorch(build: Callable[[], Invocation], settings: Settings) -> _core.Workload:
+    from solbound.capture.pytorch.run import capture
+    from solbound.capture.pytorch.training import as_set
+
+    captured = capture(as_set(build, settings))
+    return _lift(Traced(captured.graph.json, [Assumption(each, True) for each in captured.conditions]), settings)
+
+
+def _lift_transformers(target: str, settings: Settings) -> _core.Workload | _core.Generation:
+    from solbound.zoo.hf import open_model
+
+    model = open_model(target, settings)
+    if settings.train or not model.generates:
+        kind = "a training step" if settings.train else "a model that does not generate text"
+        settings.allow_only(kind, "batch", "prompt", "train", "autocast")
+        return _lift_pytorch(model.build, settings)
+    settings.allow_only("generation; give --dtype instead", "batch", "prompt", "generate", "context")
+    prefill = _lift(model.prefill(), settings)
+    cached = (settings.context or 0) + model.prompt
+    steps = settings.generate if settings.generate is not None else 0 if settings.prompt else _DEFAULT_DECODE_STEPS
+    decode = decode_stretches(lambda at: _lift(model.decode(at), settings), range(cached, cached + steps), model.limits)
+    return _core.Generation(model.batch, model.prompt, prefill, decode)
+
+
+def _lift_target(model: Model, args: Any, settings: Settings) -> _core.Workload | _core.Generation:
+    reader = front_end(model, args, settings)
+    path = Path(source_name(model))
+    if reader == "loop":
+        program = _core.parse_program(read_text(path), str(path)).resize(dict(settings.sizes))
+        return _core.lift(program, settings.type_changes())
+    if reader == "onnx":
+        from solbound.capture.onnx.run import trace as trace_onnx
+
+        return _lift(trace_onnx(path, settings), settings)
+    if kind_of(model) is Kind.TRANSFORMERS:
+        return _lift_transformers(source_name(model), settings)
+    with builder(model, args, settings) as build:
+        if reader == "pytorch":
+            return _lift_pytorch(build, settings)
+        from solbound.capture.jax.run import trace as trace_jax
+
+        return _lift(trace_jax(build, settings), settings)
+
+
+def load(model: Model, args: Any = (), **settings: Unpack[SettingArguments]) -> Workload:
     """Captures or reads a model; the arguments are those of `solbound.analyze`."""
     source = source_name(model).encode(errors="replace").decode()
-    if not callable(model) and (target := FileTarget.parse(model)).is_loop:
-        return Workload(_core.lift(_loop_program(target, sizes or {})), source)
-    if sizes:
-        raise InputError("sizes can be set only on a .loop file; a Python model takes them from its inputs")
-    from solbound.capture.pytorch.run import capture
-
-    with builder(model, args) as build:
-        captured = capture(build)
-    return Workload(_core.lift_op_graph(captured.graph.json, captured.conditions), source)
+    return Workload(_lift_target(model, args, Settings.of(settings)), source)
 
 
 def analyze(
@@ -59,17 +98,18 @@ def analyze(
     hw: Hardware | None = None,
     *,
     fp32: Fp32Policy = "tf32",
-    sizes: Mapping[str, int] | None = None,
+    **settings: Unpack[SettingArguments],
 ) -> Report:
     """The least time that `model(*args)` could take on a device.
 
     Args:
-        model: A PyTorch module or function, or a target as the command line takes it: the path of a `.py` or `.loop`
-            file, or `FILE.py:NAME`. Its tensors, which may be on the meta device, are neither copied nor changed.
+        model: A PyTorch or JAX callable, or a target as the command line takes it: a file, `FILE.py:NAME`,
+            `hf:ORG/NAME` or `timm:NAME`. Its tensors, which may have no values, are neither copied nor changed.
         args: For a callable, a tuple of positional arguments or a mapping of named ones.
         hw: A catalog name, the path of a device file, or a `Device`. There is no default.
         fp32: Which fp32 contractions may use TF32: all (`tf32`), convolutions and recurrent layers (`torch`), or none.
-        sizes: Values for the named sizes of a `.loop` file.
+        settings: Sizes and what-ifs, named like the command line's options: `sizes`, `batch`, `prompt`, `generate`,
+            `context`, `trips`, `train` (an optimiser), `autocast`, `dtype`, `weights`, `group`, `kv_dtype`, `sparsity`.
 
     Raises:
         InputError: The model, its arguments or the device are at fault. The message names the cause.
@@ -77,4 +117,4 @@ def analyze(
     if hw is None:
         raise InputError('name a device, as in hw="h100-sxm"; solbound.list_devices() gives the catalog')
     device = load_device(hw)
-    return load(model, args, sizes=sizes).analyze(device, fp32=fp32)
+    return load(model, args, **settings).analyze(device, fp32=fp32)

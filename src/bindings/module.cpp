@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -8,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "solbound/einsum/describe.h"
+#include "solbound/einsum/retype.h"
 #include "solbound/exec/execute.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
@@ -41,11 +43,23 @@ std::pair<std::vector<Array>, std::map<TensorId, Array>> run(const Program& prog
 
 Program lower_json(std::string_view json_text) { return lower(read_op_graph(json_text)); }
 
-Workload lift_json(std::string_view json_text, const std::vector<std::string>& conditions) {
+using Word = std::optional<std::string>;
+/// As `TypeChanges`, with the types by name.
+using Changes = std::tuple<Word, Word, std::optional<Int>, Word, bool>;
+using Assumptions = std::vector<std::pair<std::string, bool>>;
+
+Workload lift_changed(Program program, const Changes& changes, const Assumptions& given) {
+  const auto type = [](const Word& word) { return word ? find_dtype(*word) : std::nullopt; };
+  const auto& [floats, weights, group, cache, sparse] = changes;
   std::vector<Assumption> assumptions;
-  assumptions.reserve(conditions.size());
-  for (const std::string& condition : conditions) assumptions.push_back({condition, true});
-  return Workload(lower_json(json_text), assumptions);
+  assumptions.reserve(given.size());
+  for (const auto& [sentence, errs_upward] : given) assumptions.push_back({sentence, errs_upward});
+  return Workload(retype(std::move(program), {type(floats), type(weights), group, type(cache), sparse}), assumptions);
+}
+
+template <class Subject>
+std::string report(const Subject& subject, const std::string& source, const Device& device, std::string_view fp32) {
+  return report_json(subject, source, device, parse_fp32_policy(fp32));
 }
 
 }  // namespace
@@ -79,10 +93,15 @@ NB_MODULE(_core, module) {
              const Bounds bounds = find_bounds(workload, device, parse_fp32_policy(fp32));
              return std::pair(bounds.unfused.time.count(), bounds.fused.time.count());
            })
-      .def("report",
-           [](const Workload& workload, const std::string& source, const Device& device, std::string_view fp32) {
-             return report_json(workload, source, device, parse_fp32_policy(fp32));
-           });
-  module.def("lift", [](const Program& program) { return Workload(program); });
-  module.def("lift_op_graph", &lift_json);
+      .def("report", &report<Workload>);
+  module.def("lift", [](const Program& program, const Changes& changes) { return lift_changed(program, changes, {}); });
+  module.def("lift_op_graph", [](std::string_view json_text, const Changes& changes, const Assumptions& assumptions) {
+    return lift_changed(lower_json(json_text), changes, assumptions);
+  });
+
+  nb::class_<Stretch>(module, "Stretch").def(nb::init<Workload, Workload, Int>()).def("predicts", &Stretch::predicts);
+  nb::class_<Generation>(module, "Generation")
+      .def(nb::init<Int, Int, Workload, std::vector<Stretch>>())
+      .def_ro("prefill", &Generation::prefill)
+      .def("report", &report<Generation>);
 }

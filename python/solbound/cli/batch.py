@@ -7,28 +7,44 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 import solbound
 from solbound.batches import find_targets
-from solbound.cli.options import Fp32, Fp32Option, Hw, Json, Sizes, parse_sizes
+from solbound.cli.options import Fp32, Fp32Option, Hw, Json, with_settings
 from solbound.cli.streams import tell
 from solbound.render import console
 from solbound.render.formats import printable
 from solbound.render.report import headline
+from solbound.settings import SettingArguments
 
 
+@with_settings
 def batch(
-    paths: Annotated[list[str], typer.Argument(help="Targets, and folders of .py and .loop files.")],
+    paths: Annotated[list[str], typer.Argument(help="Targets, and folders of them.")],
     hw: Hw,
     as_json: Json = False,
     fp32: Fp32Option = Fp32.TF32,
-    size: Sizes = None,
     workers: Annotated[
         int | None,
         typer.Option("--workers", "--jobs", "-j", help="Processes at once; by default one a processor, up to 8."),
     ] = None,
     timeout: Annotated[float, typer.Option(help="Seconds for each workload.")] = 300,
+    *,
+    settings: SettingArguments,
 ) -> None:
     """Analyse many workloads, a line each. One failure never stops the rest, but the exit status is then 1."""
+    raise typer.Exit(1 if print_outcomes(paths, hw, as_json, fp32, settings, workers, timeout) else 0)
+
+
+def print_outcomes(
+    paths: list[str],
+    hw: str,
+    as_json: bool,
+    fp32: Fp32,
+    settings: SettingArguments,
+    workers: int | None = None,
+    timeout: float = 300,
+) -> int:
+    """Returns the number of failures."""
     targets = find_targets(paths)
-    outcomes = solbound.batch(targets, hw, fp32=fp32.value, sizes=parse_sizes(size), workers=workers, timeout=timeout)
+    outcomes = solbound.batch(targets, hw, fp32=fp32.value, workers=workers, timeout=timeout, **settings)
     errors = console(stderr=True)
     failures = 0
     # No refreshing thread, since workers are forked.
@@ -59,4 +75,4 @@ def batch(
             bar.advance(task)
             bar.start()
     tell("done", f"{len(targets) - failures} analysed, {failures} failed")
-    raise typer.Exit(1 if failures else 0)
+    return failures

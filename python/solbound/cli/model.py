@@ -2,16 +2,21 @@
 
 import json
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import solbound
-from solbound.cli.options import Fp32, Fp32Option, Hw, Json, Sizes, Target, parse_sizes
+from solbound.cli.batch import print_outcomes
+from solbound.cli.options import Fp32, Fp32Option, Hw, Json, Target, with_settings
 from solbound.cli.streams import output_to_stderr, tell
+from solbound.errors import InputError
 from solbound.render import console
 from solbound.render.report import breakdown, summary
 from solbound.render.validation import verdict
+from solbound.settings import SettingArguments
+from solbound.targets import is_problem
 
 
 class By(StrEnum):
@@ -25,6 +30,7 @@ class Mode(StrEnum):
     OPERATORS = "operators"
 
 
+@with_settings
 def analyze(
     target: Target,
     hw: Hw,
@@ -33,11 +39,17 @@ def analyze(
         By | None, typer.Option(help="Show a row for each kernel or module. The JSON always has both.")
     ] = None,
     fp32: Fp32Option = Fp32.TF32,
-    size: Sizes = None,
+    *,
+    settings: SettingArguments,
 ) -> None:
     """The least time that a workload could take on a device."""
+    if is_problem(Path(target)):
+        if by is not None:
+            raise InputError(f"--by needs one workload of the problem, as in {target}#LABEL")
+        failures = print_outcomes([target], hw, as_json, fp32, settings)
+        raise typer.Exit(2 if failures else 0)
     with output_to_stderr():
-        report = solbound.analyze(target, hw=hw, fp32=fp32.value, sizes=parse_sizes(size))
+        report = solbound.analyze(target, hw=hw, fp32=fp32.value, **settings)
     for warning in report.warnings:
         tell("warning", warning)
     if as_json:
@@ -46,26 +58,31 @@ def analyze(
         console().print(summary(report.to_dict()) if by is None else breakdown(report.to_dict(), by))
 
 
+@with_settings
 def ir(
     target: Target,
     einsum: Annotated[bool, typer.Option("--einsum", help="Print the einsum graph: what the results need.")] = False,
-    size: Sizes = None,
+    *,
+    settings: SettingArguments,
 ) -> None:
     """Print a workload as Loop IR, or its einsum graph."""
     with output_to_stderr():
-        workload = solbound.load(target, sizes=parse_sizes(size))
+        workload = solbound.load(target, **settings)
     print(workload.einsum_graph() if einsum else workload.loop_ir(), end="")
 
 
+@with_settings
 def validate(
     target: Target,
     mode: Annotated[Mode, typer.Option(help="auto runs the whole model unless it is too big.")] = Mode.AUTO,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="For weights, inputs and random draws.")] = 0,
     as_json: Json = False,
+    *,
+    settings: SettingArguments,
 ) -> None:
     """Run a model beside its Loop IR and compare. Exits with 1 if they differ."""
     with output_to_stderr():
-        validation = solbound.validate(target, mode=mode.value, seed=seed)
+        validation = solbound.validate(target, mode=mode.value, seed=seed, **settings)
     if as_json:
         print(json.dumps(validation.to_dict()))
     else:

@@ -1,7 +1,10 @@
 """The arguments that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
@@ -17,7 +20,8 @@ class Fp32(StrEnum):
 Target = Annotated[
     str,
     typer.Argument(
-        help="A file with Model and get_inputs, FILE.py:NAME where NAME() returns (callable, args), or a .loop file."
+        help="A Python file with Model and get_inputs, FILE.py:NAME where NAME() returns (callable, args), a .loop or "
+        ".onnx file, a config.json, hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl."
     ),
 ]
 Hw = Annotated[str, typer.Option("--hw", help="A device from `solbound hw list`, or a device file.")]
@@ -28,12 +32,9 @@ Fp32Option = Annotated[
         "--fp32", help="Which fp32 contractions may use TF32: all, convolutions and recurrent layers, or none."
     ),
 ]
-Sizes = Annotated[
-    list[str] | None, typer.Option("--size", metavar="NAME=N", help="Set a named size of a .loop file. Repeatable.")
-]
 
 
-def parse_sizes(written: list[str] | None) -> dict[str, int]:
+def _parse_sizes(written: list[str] | None) -> dict[str, int]:
     sizes = {}
     for setting in (part for each in written or [] for part in each.split(",")):
         name, _, value = setting.partition("=")
@@ -42,3 +43,49 @@ def parse_sizes(written: list[str] | None) -> dict[str, int]:
         except ValueError:
             raise InputError(f"--size takes NAME=N with a whole number, as in M=4096, not '{setting}'") from None
     return sizes
+
+
+def _number(meaning: str) -> Any:
+    return typer.Option(metavar="N", help=meaning)
+
+
+def _word(choices: str, meaning: str) -> Any:
+    return typer.Option(metavar=choices, help=meaning)
+
+
+def _settings(
+    size: Annotated[list[str] | None, _word("NAME=N", "Set a named size or symbolic dimension. Repeatable.")] = None,
+    batch: Annotated[int | None, _number("The batch size of a model by name or an ONNX file.")] = None,
+    prompt: Annotated[int | None, _number("Tokens in the prompt.")] = None,
+    generate: Annotated[int | None, _number("Decode steps after the prompt.")] = None,
+    context: Annotated[int | None, _number("Tokens that are cached before the prompt.")] = None,
+    trips: Annotated[int | None, _number("Trips of each while loop that data ends.")] = None,
+    train: Annotated[bool, typer.Option("--train", help="Add a backward pass and an optimiser step.")] = False,
+    optimizer: Annotated[str | None, _word("sgd|adamw", "The optimiser of --train; adamw by default.")] = None,
+    autocast: Annotated[str | None, _word("fp16|bf16", "Run PyTorch code under CUDA's autocast.")] = None,
+    dtype: Annotated[str | None, _word("fp64|fp32|fp16|bf16|fp8", "What if floats had this type?")] = None,
+    weights: Annotated[str | None, _word("int4|int8|fp4|fp8|fp16|bf16", "What if weight matrices had this?")] = None,
+    group: Annotated[int | None, _number("Quantised weights for each scale.")] = None,
+    kv_dtype: Annotated[str | None, _word("int4|int8|fp4|fp8|fp16|bf16|fp32", "What if the KV cache had this?")] = None,
+    sparsity: Annotated[str | None, _word("2:4", "What if weight matrices were pruned?")] = None,
+) -> dict[str, Any]:
+    given = dict(locals())
+    del given["size"], given["optimizer"]
+    if optimizer and not train:
+        raise InputError("--optimizer needs --train")
+    return given | {"sizes": _parse_sizes(size), "train": optimizer or train}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of a workload, which it receives as its parameter `settings`."""
+    shared = inspect.signature(_settings).parameters
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        settings = _settings(**{name: arguments.pop(name) for name in shared})
+        command(**arguments, settings=settings)
+
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
+    run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in [*own, *shared.values()]}
+    return run

@@ -52,6 +52,36 @@ def _largest_kernels(report: Fields) -> RenderableType:
     return table(("largest kernels", "at", ">calls", ">unfused", ">share"), rows)
 
 
+def _generation_lines(tokens: Fields) -> list[RenderableType]:
+    lines: list[RenderableType] = [
+        f"prefill first token in at least {duration(tokens['first_token_seconds'])} "
+        f"({tokens['batch']:,} x {tokens['prompt_tokens']:,} tokens)"
+    ]
+    if tokens["tokens_per_second"] is not None:
+        lines.append(
+            f"decode  at least {duration(tokens['seconds_per_token'])} a step, "
+            f"at most {tokens['tokens_per_second']:,.1f} tokens/s ({tokens['decode_steps']:,} steps)"
+        )
+    return lines
+
+
+def _routing_line(routing: Fields, tokens: Fields | None) -> str:
+    rate = tokens and tokens["expected_tokens_per_second"]
+    return (
+        f"experts {routing['fewest_experts']} of {routing['experts']} are charged; even routing would use "
+        f"{routing['expected_experts']:.1f}: {duration(routing['expected_fused']['seconds'])} fused"
+        + (f", {rate:,.1f} tokens/s" if rate else "")
+    )
+
+
+def _training_line(held: Fields) -> str:
+    return (
+        f"        {amount(held['gradient_bytes'], 'B')} of gradients, "
+        f"{amount(held['optimizer_state_bytes'], 'B')} of optimiser state, "
+        f"{amount(held['saved_activation_bytes'], 'B')} of saved activations"
+    )
+
+
 def summary(report: Fields) -> RenderableType:
     work, memory = report["work"], report["memory"]
     capacity = f" of {amount(memory['capacity_bytes'], 'B')}" if memory["capacity_bytes"] else ""
@@ -68,6 +98,18 @@ def summary(report: Fields) -> RenderableType:
         f"memory  {amount(memory['weight_bytes'], 'B')} of weights; "
         f"{amount(memory['peak_live_bytes'], 'B')}{capacity} live at most",
     ]
+    if report["training"]:
+        parts.append(_training_line(report["training"]))
+    if report["generation"]:
+        parts += _generation_lines(report["generation"])
+    if report["routing"]:
+        parts.append(_routing_line(report["routing"], report["generation"]))
+    if len(report["phases"]) > 1:
+        rows = (
+            [each["name"], *_bound_cells(each["fused"]), duration(each["unfused"]["seconds"])]
+            for each in report["phases"]
+        )
+        parts += ["", table(("phase", ">fused", *_BOUND_HEADINGS[1:], ">unfused"), rows)]
     if report["bounds"]["unfused"]["seconds"] > 0:
         parts += ["", _largest_kernels(report)]
     assumptions = [printable(each["text"]) for each in report["assumptions"]]

@@ -1,28 +1,48 @@
 """Checks the Loop IR of a model by running it beside the model."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
 from solbound.errors import InputError
-from solbound.targets import FileTarget, Model, builder, source_name
+from solbound.settings import SettingArguments, Settings, flag
+from solbound.targets import Model, builder, front_end, source_name
 from solbound.validation.result import Check, Mode, Validation
 
 __all__ = ["Check", "Validation", "validate"]
 
 
-def validate(model: Model, args: Any = (), *, mode: Mode = "auto", seed: int = 0) -> Validation:
+def validate(
+    model: Model, args: Any = (), *, mode: Mode = "auto", seed: int = 0, **settings: Unpack[SettingArguments]
+) -> Validation:
     """Runs a model and its Loop IR on the same inputs and random draws, and compares them.
 
     Args:
         model, args: As for `analyze`. A file's model is built from `seed`. A callable is run once for real.
         mode: `auto` takes `whole` unless the model is too big for the executor, or rounding decides its results.
         seed: For the weights, the inputs and the model's own random draws.
+        settings: Sizes, as for `analyze`.
     """
     source = source_name(model)
-    if not callable(model) and FileTarget.parse(model).is_loop:
-        raise InputError(f"{source} is Loop IR already; validation compares it with a Python model")
     if mode not in ("auto", "whole", "operators"):
         raise InputError(f"mode must be auto, whole or operators, not '{mode}'")
-    from solbound.validation import pytorch
+    chosen = Settings.of(settings)
+    if what_ifs := chosen.given().keys() & {"dtype", "weights", "kv_dtype", "sparsity"}:
+        raise InputError(f"{flag(min(what_ifs))} changes the IR but not its source, so the two cannot be compared")
+    reader = front_end(model, args, chosen)
+    if reader == "loop":
+        raise InputError(f"{source} is Loop IR already; validation compares it with a model")
+    if reader == "onnx":
+        from solbound.validation import onnx
 
-    with builder(model, args) as build:
-        return pytorch.validate(source, build, callable(model), mode, seed)
+        return onnx.validate(source, Path(source), chosen, mode, seed)
+    if chosen.train or chosen.trips is not None:
+        raise InputError("validation runs the model as it is written, so --train and --trips do not apply")
+    with builder(model, args, chosen) as build:
+        if reader == "jax":
+            from solbound.validation import jax
+
+            return jax.validate(source, build, callable(model), mode, seed)
+        from solbound.capture.pytorch.training import as_set
+        from solbound.validation import pytorch
+
+        return pytorch.validate(source, as_set(build, chosen), callable(model), mode, seed)

@@ -19,11 +19,12 @@ Indices dependencies(const Scalar& value) {
 
 }  // namespace
 
-Set footprint(const Set& iterations, const Scalar& element, const Shape& shape) {
+Set footprint(const Set& iterations, const Scalar& element, const TensorType& type) {
   const Indices direct = element.direct_subscripts();
   Set known = iterations.image(direct);
   if (element.is_direct() || known.empty()) return known;
 
+  const Shape shape = type.shape();
   Shape unknown;
   Indices order;
   for (int axis = 0; axis < length(shape); ++axis) {
@@ -31,7 +32,8 @@ Set footprint(const Set& iterations, const Scalar& element, const Shape& shape) 
     order.push_back(Index::variable(is_direct ? axis - length(unknown) : length(direct) + length(unknown)));
     if (!is_direct) unknown.push_back(shape[axis]);
   }
-  const Wide rows = std::min<Wide>(iterations.image(dependencies(element)).size() / known.size(), volume(unknown));
+  Wide rows = std::min<Wide>(iterations.image(dependencies(element)).size() / known.size(), volume(unknown));
+  if (type.routing) rows = std::min<Wide>(rows, type.routing->picks);
   const Index row = flatten(variables_from(length(direct), length(unknown)), unknown);
   return known.extended(box_of(unknown)).where({narrow(rows) - 1 - row}).image(order);
 }

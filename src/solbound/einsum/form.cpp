@@ -70,9 +70,8 @@ Effect Form::nest_effect(const Set& iterations) const {
     Region& read = effect.reads[load.slot()];
     const TensorType* type = types_[load.slot()];
     // Indices that fold to constants were never checked against the tensor.
-    read =
-        pool_.unite(read, pool_.intersect(pool_.intern(footprint(iterations, load, type->shape())), pool_.whole(type)));
-    effect.has_indirection |= !load.is_direct();
+    read = pool_.unite(read, pool_.intersect(pool_.intern(footprint(iterations, load, *type)), pool_.whole(type)));
+    effect.has_indirection |= !load.is_direct() && !type->routing;
   }
   if (pattern_ != nullptr) effect.products = pool_.intern(iterations.image(product_key_));
   return effect;

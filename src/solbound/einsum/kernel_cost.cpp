@@ -90,7 +90,7 @@ class Isolator {
           target != none && ports_[target / 2].is_shared) {
         const Nest& nest = *statement.nest;
         written[target] = context_.pool.unite(
-            written[target], context_.pool.intern(footprint(nest.domain(), nest.target, alone.type(target).shape())));
+            written[target], context_.pool.intern(footprint(nest.domain(), nest.target, alone.type(target))));
         if (nest.combine == Combine::Assign && ports_[target / 2].escapes) alone.tensors[target].updates = target - 1;
       }
       alone.statements.push_back(std::move(statement));

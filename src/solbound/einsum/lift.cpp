@@ -39,6 +39,8 @@ void count_work(Pool& pool, const Program& program, EinsumGraph& graph) {
       products = pool.unite(products, einsum.effect->products);
       einsum.product_kind = kind == KernelKind::Plain ? Work::Kind::Product : Work::Kind::Layer;
       einsum.macs = {narrow(size(products) - before)};
+      const auto is_sparse = [&](int slot) { return program.type(einsum.tensors[slot]).is_sparse; };
+      if (std::ranges::any_of(einsum.form->operands(), is_sparse)) einsum.macs.value /= 2;
     }
     einsum.add_to(graph.cost.work);
   }

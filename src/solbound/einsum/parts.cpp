@@ -23,6 +23,7 @@ class Boundaries {
       const int kernel = program_.statements[einsum.statement].kernel;
       if (program_.kernels[kernel].kind == KernelKind::Constant) continue;
       for (Part* part : enclosing(kernel)) einsum.add_to(part->fused.work);
+      einsum.add_to(phase(kernel)->fused.work);
       for (const int slot : einsum.form->operands()) read(kernel, einsum.tensors[slot], einsum.effect->reads[slot]);
     }
     for (const auto& [tensor, region] : graph_.kept)
@@ -53,6 +54,10 @@ class Boundaries {
     return chain;
   }
 
+  Part* phase(int kernel) {
+    return kernel == none ? nullptr : &parts_.phases[static_cast<std::size_t>(program_.kernels[kernel].phase())];
+  }
+
   void read(int kernel, TensorId tensor, Region region) {
     for (int step = 0; region != nullptr; ++step) {
       const TensorId base = step < version_limit ? program_.tensors[tensor].updates : none;
@@ -71,6 +76,10 @@ class Boundaries {
     std::vector<Part*> entering = enclosing(reader);
     for (; !leaving.empty() && !entering.empty() && leaving.back() == entering.back(); entering.pop_back())
       leaving.pop_back();
+    if (phase(writer) != phase(reader) && has_phases_) {
+      if (writer != none) leaving.push_back(phase(writer));
+      if (reader != none) entering.push_back(phase(reader));
+    }
     const auto add = [&](Bytes& total) {
       Region& crossed = crossings_[{&total, tensor}];
       crossed = pool_.unite(crossed, region);
@@ -82,6 +91,7 @@ class Boundaries {
   const Workload& workload_;
   const Program& program_;
   const EinsumGraph& graph_;
+  bool has_phases_ = workload_.is_training();
   Pool pool_;
   Parts parts_;
   std::map<std::string, int> modules_;

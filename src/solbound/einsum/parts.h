@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -7,8 +8,8 @@
 
 namespace solbound {
 
-/// A kernel or a module, and what it would cost as one fused kernel: the work that the results need of it, and the
-/// needed elements that cross its boundary.
+/// A kernel, a module or a phase, and what it would cost as one fused kernel: the work that the results need of it, and
+/// the needed elements that cross its boundary.
 struct Part {
   /// Of a module, its path.
   std::string path;
@@ -21,6 +22,8 @@ struct Parts {
   std::vector<Part> kernels;
   /// Parents come before their children.
   std::vector<Part> modules;
+  /// By `Phase`.
+  std::array<Part, 3> phases;
 };
 
 Parts find_parts(const Workload& workload);

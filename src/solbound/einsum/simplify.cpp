@@ -31,7 +31,7 @@ NestTraits find_traits(Pool& pool, const Nest& nest, const TensorType& type) {
                         body[1] == Scalar::load(2, body[0].operands()) && nest.target.is_direct();
   traits.product = contracted_factors(nest);
   if (traits.product) traits.nominal_points = nest.rectangle().size();
-  traits.written = pool.intern(footprint(domain, nest.target, type.shape()));
+  traits.written = pool.intern(footprint(domain, nest.target, type));
   return traits;
 }
 

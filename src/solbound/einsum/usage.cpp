@@ -67,4 +67,29 @@ MemoryUse find_memory_use(const Program& program, std::vector<Usage> usage) {
   return memory;
 }
 
+TrainingMemory find_training_memory(const Program& program, const std::vector<Usage>& usage) {
+  const std::vector<TensorId> storages = program.storages();
+  const auto mask = [](Phase phase) { return 1U << static_cast<unsigned>(phase); };
+  std::vector<unsigned> used_in(storages.size());
+  for (const Statement& statement : program.statements) {
+    for (const TensorId tensor : statement.tensors)
+      used_in[storages[tensor]] |= mask(program.kernels[statement.kernel].phase());
+  }
+  std::vector<bool> is_result(storages.size());
+  for (const Result& result : program.all_results()) is_result[storages[result.tensor]] = true;
+  TrainingMemory memory;
+  for (TensorId id = 0; id < length(storages); ++id) {
+    const Tensor& tensor = program.tensors[id];
+    if (tensor.is_external() && tensor.role != Role::Weight && used_in[id] == mask(Phase::Optimizer))
+      memory.optimizer_state += tensor.type->bytes();
+    if (id != storages[id] || usage[id].first_writer == none) continue;
+    const Phase made = program.kernels[usage[id].first_writer].phase();
+    if (made == Phase::Forward && (used_in[id] & mask(Phase::Backward)) != 0)
+      memory.saved_activations += tensor.type->bytes();
+    if (made == Phase::Backward && (is_result[id] || (used_in[id] & mask(Phase::Optimizer)) != 0))
+      memory.gradients += tensor.type->bytes();
+  }
+  return memory;
+}
+
 }  // namespace solbound

@@ -30,4 +30,16 @@ struct MemoryUse {
 
 MemoryUse find_memory_use(const Program& program, std::vector<Usage> usage);
 
+/// What a training step holds beside its weights, as written.
+struct TrainingMemory {
+  /// What the backward pass leaves for the optimiser or the caller.
+  Bytes gradients;
+  /// State that only the optimiser uses.
+  Bytes optimizer_state;
+  /// What the forward pass leaves for the backward pass.
+  Bytes saved_activations;
+};
+
+TrainingMemory find_training_memory(const Program& program, const std::vector<Usage>& usage);
+
 }  // namespace solbound

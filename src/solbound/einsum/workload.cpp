@@ -1,5 +1,6 @@
 #include "solbound/einsum/workload.h"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -50,6 +51,8 @@ std::vector<Assumption> find_assumptions(const Context& context, const Program& 
     found.push_back({"A mask has too many parts to follow, so some of its zeros are taken as dense values.", true});
   if (context.known.has_finite_masks())
     found.push_back({"A mask that fills with -10,000 or less is taken to fill with minus infinity."});
+  if (std::ranges::any_of(program.tensors, [](const Tensor& tensor) { return tensor.type->is_sparse; }))
+    found.push_back({"The device is taken to skip the zeros of 2:4 sparse tensors, at twice its dense peak."});
   if (has_builtin)
     found.push_back(
         {"Sorts, transforms and factorisations are counted at one operation an element, and random draws at none."});
@@ -67,6 +70,7 @@ Workload::Workload(Program program, std::vector<Assumption> assumptions) {
   state->program = bind_sizes(std::move(program));
   const Program& bound = state->program;
   if (bound.source) verify(bound);
+  mark_routing(state->program);
 
   const std::vector<Precision> precisions = infer_precisions(bound);
   state->graph = lift(state->context, bound, precisions, result_regions(state->context.pool, bound));
@@ -75,7 +79,13 @@ Workload::Workload(Program program, std::vector<Assumption> assumptions) {
   state->memory = find_memory_use(bound, state->usage);
   state->opaque = find_opaque(bound);
   state->assumptions = join(std::move(assumptions), find_assumptions(state->context, bound, state->graph));
+  state->experts = expect_experts(bound, state->graph);
+  if (state->experts) state->assumptions.push_back({"All tokens are taken to pick the same experts."});
   state_ = std::move(state);
+}
+
+bool Workload::is_training() const {
+  return std::ranges::any_of(program().kernels, [](const Kernel& kernel) { return kernel.phase() != Phase::Forward; });
 }
 
 }  // namespace solbound

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "solbound/einsum/routing.h"
 #include "solbound/einsum/simplify.h"
 #include "solbound/einsum/usage.h"
 
@@ -18,7 +19,7 @@ struct Assumption {
 struct OpaqueOperator {
   std::string name;
   Site site;
-  int calls = 0;
+  Int calls = 0;
 };
 
 /// All that is known of a program without a device. Copies share the analysis.
@@ -38,6 +39,9 @@ class Workload {
   const MemoryUse& memory() const { return state_->memory; }
   const std::vector<Assumption>& assumptions() const { return state_->assumptions; }
   const std::vector<OpaqueOperator>& opaque() const { return state_->opaque; }
+  const std::optional<ExpectedExperts>& experts() const { return state_->experts; }
+  /// Whether any kernel belongs to a backward pass or an optimiser.
+  bool is_training() const;
 
  private:
   struct State {
@@ -51,6 +55,7 @@ class Workload {
     MemoryUse memory;
     std::vector<Assumption> assumptions;
     std::vector<OpaqueOperator> opaque;
+    std::optional<ExpectedExperts> experts;
   };
   std::shared_ptr<const State> state_;
 };

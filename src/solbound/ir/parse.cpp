@@ -80,6 +80,7 @@ class Parser {
       lexer_.expect("per");
       parsed.scales = Scales{scale, expressions_.index()};
     }
+    parsed.is_sparse = lexer_.accept("sparse");
     return std::make_shared<const TensorType>(std::move(parsed));
   }
 
@@ -147,6 +148,12 @@ class Parser {
     Site site;
     if (lexer_.accept("in")) site.module = lexer_.string("a module path in quotes");
     if (lexer_.accept("at")) site.source = lexer_.string("a source line in quotes");
+    if (lexer_.accept("during")) {
+      const Token word = lexer_.word("a phase");
+      const auto phase = syntax::find<Phase>(syntax::phases, word.text);
+      if (!phase) lexer_.fail_at(word, "a phase is forward, backward or optimizer");
+      site.phase = *phase;
+    }
     builder_.begin_kernel(name, kind, std::make_shared<const Site>(std::move(site)));
     block();
     builder_.end_kernel();

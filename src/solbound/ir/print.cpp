@@ -30,6 +30,7 @@ std::string kernel_heading(const Kernel& kernel) {
   heading += "kernel " + (is_word(kernel.name) ? kernel.name : quoted(kernel.name));
   if (kernel.site && !kernel.site->module.empty()) heading += " in " + quoted(kernel.site->module);
   if (kernel.site && !kernel.site->source.empty()) heading += " at " + quoted(kernel.site->source);
+  if (kernel.phase() != Phase::Forward) heading += text(" during {}", syntax::spell(syntax::phases, kernel.phase()));
   return heading;
 }
 
@@ -183,7 +184,7 @@ std::string Printer::declaration(TensorId tensor) const {
                           solbound::name(declared.type->dtype), joined(extents));
   if (const auto& scales = declared.type->scales)
     line += text(" scales {} per {}", solbound::name(scales->dtype), index(scales->group));
-  return line;
+  return declared.type->is_sparse ? line + " sparse" : line;
 }
 
 std::string print_program(const Program& program) {

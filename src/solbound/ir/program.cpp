@@ -23,7 +23,7 @@ Shape constants(const Indices& extents) {
 Shape TensorType::shape() const { return constants(extents); }
 
 Bytes TensorType::bytes(Wide elements) const {
-  Wide total = checked_mul<Wide>(elements, bits(dtype));
+  Wide total = is_sparse ? checked_mul<Wide>(elements, bits(dtype) + 2) / 2 : checked_mul<Wide>(elements, bits(dtype));
   if (scales) total += ceil_div<Wide>(elements, scales->group.constant()) * bits(scales->dtype);
   return {narrow((total + 7) / 8)};
 }

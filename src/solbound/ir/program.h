@@ -29,6 +29,7 @@ struct Scales {
 
 /// A table of experts: each of `tokens` picks `picks` different rows, and all may pick the same ones.
 struct Routing {
+  Int experts;
   Int picks;
   Int tokens;
   bool operator==(const Routing&) const = default;
@@ -100,6 +101,8 @@ struct Kernel {
   std::shared_ptr<const Site> site;
   /// The innermost loop that runs the whole kernel in each iteration.
   int loop = none;
+
+  Phase phase() const { return site ? site->phase : Phase::Forward; }
 };
 
 /// Holds a nest or a call.

@@ -1,8 +1,9 @@
 #include "solbound/report/report.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "solbound/einsum/parts.h"
+#include "solbound/bounds/breakdown.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -28,46 +29,78 @@ Json bound_json(const Bound& bound) {
   return json;
 }
 
-Json work_json(const EinsumGraph& graph) {
-  const Work& work = graph.cost.work;
+/// Passes that run one after the other.
+using Stretches = std::vector<Stretch>;
+
+Json work_json(const Stretches& stretches) {
+  Macs nominal;
+  std::map<std::pair<Work::Kind, DType>, Wide> doubled;
+  for (const auto& [first, last, passes] : stretches) {
+    nominal += Macs{narrow(Wide{(first.graph().nominal_macs + last.graph().nominal_macs).value} * passes / 2)};
+    for (const Work::Item& item : join(first.graph().cost.work.items(), last.graph().cost.work.items()))
+      doubled[{item.kind, item.dtype}] += Wide{item.count} * passes;
+  }
+  Work work;
   Json by_type = Json::object();
-  for (const Work::Item& item : work.items()) {
-    const std::string type(name(item.dtype));
-    if (item.kind != Work::Kind::Vector) by_type[type] = by_type.value(type, Int{0}) + item.count;
+  for (const auto& [key, count] : doubled) {
+    work.add({key.first, key.second, narrow(count / 2)});
+    const std::string type(name(key.second));
+    if (key.first != Work::Kind::Vector) by_type[type] = by_type.value(type, Int{0}) + narrow(count / 2);
   }
   return {{"macs", work.macs().value},
-          {"nominal_macs", graph.nominal_macs.value},
+          {"nominal_macs", nominal.value},
           {"vector_ops", work.vector_ops().value},
           {"macs_by_type", by_type}};
 }
 
-Json opaque_json(const Workload& workload) {
+std::vector<OpaqueOperator> opaque_operators(const Stretches& stretches) {
+  std::vector<OpaqueOperator> all;
+  for (const Stretch& stretch : stretches) {
+    for (const OpaqueOperator& each : stretch.last.opaque()) {
+      auto same = std::ranges::find_if(all, [&](const OpaqueOperator& other) {
+        return other.name == each.name && other.site.source == each.site.source;
+      });
+      if (same == all.end()) same = all.insert(same, {each.name, each.site});
+      same->calls += each.calls * stretch.passes;
+    }
+  }
+  return all;
+}
+
+Json opaque_json(const std::vector<OpaqueOperator>& opaque) {
   Json list = Json::array();
-  for (const auto& [name, site, calls] : workload.opaque())
+  for (const auto& [name, site, calls] : opaque)
     list.push_back({{"op", name}, {"source", site.source}, {"module", site.module}, {"calls", calls}});
   return list;
 }
 
-Json assumptions_json(const Workload& workload, const Device& device, Fp32Policy policy) {
-  Work priced = workload.graph().cost.work;
-  for (const Cost* cost : workload.kernel_costs()) {
-    for (const Work::Item& item : cost->work.items()) priced.add({item.kind, item.dtype, 1});
+Json assumptions_json(const Stretches& stretches, const Device& device, Fp32Policy policy) {
+  Work priced;
+  std::vector<Assumption> all;
+  for (const Stretch& stretch : stretches) {
+    all = join(std::move(all), stretch.last.assumptions());
+    for (const Cost* cost : join({&stretch.last.graph().cost}, stretch.last.kernel_costs())) {
+      for (const Work::Item& item : cost->work.items()) priced.add({item.kind, item.dtype, 1});
+    }
   }
+  if (stretches.size() > 1)
+    all.push_back({"The bounds add up the passes, each from a cold chip. The floors on tokens do not.", true});
   Json list = Json::array();
-  for (const Assumption& each : join(workload.assumptions(), rate_assumptions(device, priced, policy))) {
-    list.push_back({{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}});
+  for (const Assumption& each : join(std::move(all), rate_assumptions(device, priced, policy))) {
+    const Json row{{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}};
+    if (std::ranges::find(list, row) == list.end()) list.push_back(row);
   }
   return list;
 }
 
-std::vector<std::string> warnings(const Workload& workload, const Device& device) {
+std::vector<std::string> warnings(const std::vector<OpaqueOperator>& opaque, const MemoryUse& memory,
+                                  const Device& device) {
   std::vector<std::string> found;
-  for (const OpaqueOperator& each : workload.opaque()) {
+  for (const OpaqueOperator& each : opaque) {
     found.push_back(text("{}{} is opaque: its arithmetic is not counted.", each.name,
                          each.site.source.empty() ? "" : " at " + each.site.source));
   }
   const Figure* capacity = device.find("memory.capacity");
-  const MemoryUse& memory = workload.memory();
   if (capacity == nullptr || memory.peak.real() <= capacity->value) return found;
   if (memory.resident.real() > capacity->value) {
     found.push_back(
@@ -91,53 +124,127 @@ Json memory_json(const MemoryUse& memory, const Device& device) {
           {"fits", capacity != nullptr ? Json(memory.resident.real() <= capacity->value) : Json()}};
 }
 
-void add_parts(Json& report, const Workload& workload, const Roofline& roofline) {
-  const Parts parts = find_parts(workload);
-  std::vector<Bound> module_sums(parts.modules.size());
-  Json kernels = Json::array();
-  for (int k = 0; k < length(parts.kernels); ++k) {
-    const Kernel& kernel = workload.program().kernels[k];
-    if (kernel.kind == KernelKind::Constant) continue;
-    const Bound unfused = roofline(*workload.kernel_costs()[k]);
-    for (int module = parts.kernels[k].parent; module != none; module = parts.modules[module].parent)
-      module_sums[module] += unfused;
-    Json& row = kernels.emplace_back();
-    row["name"] = kernel.name;
-    row["module"] = kernel.site ? kernel.site->module : "";
-    row["source"] = kernel.site ? kernel.site->source : "";
-    row["unfused"] = bound_json(unfused);
-    row["fused"] = bound_json(roofline(parts.kernels[k].fused));
+Json rows_json(const std::vector<Row>& rows) {
+  Json list = Json::array();
+  for (const Row& each : rows) {
+    Json& row = list.emplace_back();
+    row["name"] = each.name;
+    if (each.kernel != nullptr) {
+      row["module"] = each.kernel->site ? each.kernel->site->module : "";
+      row["source"] = each.kernel->site ? each.kernel->site->source : "";
+      row["phase"] = each.phase;
+    }
+    row["unfused"] = bound_json(each.unfused);
+    row["fused"] = bound_json(each.fused);
   }
-  Json modules = Json::array();
-  for (int k = 0; k < length(parts.modules); ++k) {
-    modules.push_back({{"name", parts.modules[k].path},
-                       {"unfused", bound_json(module_sums[k])},
-                       {"fused", bound_json(roofline(parts.modules[k].fused))}});
+  return list;
+}
+
+Json training_json(const Workload& workload) {
+  if (!workload.is_training()) return {};
+  const TrainingMemory memory = find_training_memory(workload.program(), workload.usage());
+  return {{"weight_bytes", workload.memory().weights.value},
+          {"gradient_bytes", memory.gradients.value},
+          {"optimizer_state_bytes", memory.optimizer_state.value},
+          {"saved_activation_bytes", memory.saved_activations.value}};
+}
+
+Cost with_expected_experts(const Workload& workload) {
+  Cost cost = workload.graph().cost;
+  cost.read += workload.experts().value_or(ExpectedExperts{}).further;
+  return cost;
+}
+
+Json experts_json(const Stretches& stretches, const Roofline& roofline) {
+  const std::optional<ExpectedExperts>& experts = stretches.back().last.experts();
+  if (!experts) return {};
+  Bound expected;
+  for (const auto& [first, last, passes] : stretches)
+    expected += sum_over_passes(roofline, with_expected_experts(first), with_expected_experts(last), passes);
+  return {{"experts", experts->experts},
+          {"fewest_experts", experts->fewest},
+          {"expected_experts", experts->expected},
+          {"expected_fused", bound_json(expected)}};
+}
+
+Json generation_json(const Generation& generation, const Device& device, const Roofline& roofline) {
+  // What one pass leaves on chip, the next need not fetch.
+  const Price warm = [&, held = static_cast<Int>(device.on_chip_bytes())](Cost cost) {
+    for (Bytes* moved : {&cost.read, &cost.written}) moved->value = std::max<Int>(moved->value - held, 0);
+    return roofline(cost);
+  };
+  Int steps = 0;
+  Seconds decoding{};
+  Seconds expected{};
+  for (const auto& [first, last, passes] : generation.decode) {
+    steps += passes;
+    decoding += sum_over_passes(warm, first.graph().cost, last.graph().cost, passes).time;
+    expected += sum_over_passes(warm, with_expected_experts(first), with_expected_experts(last), passes).time;
   }
-  report["workload"]["kernels"] = kernels.size();
-  report["kernels"] = std::move(kernels);
-  report["modules"] = std::move(modules);
+  const double first_token = warm(generation.prefill.graph().cost).time.count();
+  const auto batch = static_cast<double>(generation.batch);
+  const auto count = static_cast<double>(steps);
+  const auto ratio = [](double top, double bottom) { return bottom > 0 ? Json(top / bottom) : Json(); };
+  return {
+      {"batch", generation.batch},
+      {"prompt_tokens", generation.prompt_tokens},
+      {"decode_steps", steps},
+      {"first_token_seconds", first_token},
+      {"prompt_tokens_per_second", ratio(batch * static_cast<double>(generation.prompt_tokens), first_token)},
+      {"seconds_per_token", ratio(decoding.count(), count)},
+      {"tokens_per_second", ratio(batch * count, decoding.count())},
+      {"expected_tokens_per_second", generation.prefill.experts() ? ratio(batch * count, expected.count()) : Json()}};
+}
+
+/// With a `generation`, the stretches are its prefill and its decoding.
+std::string report_on(const Stretches& stretches, const Generation* generation, const std::string& source,
+                      const Device& device, Fp32Policy policy) {
+  const Roofline roofline(device, policy);
+  Breakdown breakdown;
+  Bounds bounds;
+  MemoryUse memory;
+  for (const Stretch& stretch : stretches) {
+    const char* phase = &stretch == stretches.data() ? "prefill" : "decode";
+    breakdown.add(stretch, roofline, generation != nullptr ? phase : "");
+    bounds.fused += sum_over_passes(roofline, stretch.first.graph().cost, stretch.last.graph().cost, stretch.passes);
+    for (Bytes MemoryUse::* field : {&MemoryUse::weights, &MemoryUse::resident, &MemoryUse::peak})
+      memory.*field = std::max(memory.*field, stretch.last.memory().*field);
+  }
+  for (const Row& kernel : breakdown.kernels) bounds.unfused += kernel.unfused;
+  const std::vector<OpaqueOperator> opaque = opaque_operators(stretches);
+
+  Json report;
+  report["schema"] = report_schema;
+  report["workload"] = {{"source", source}, {"kernels", breakdown.kernels.size()}};
+  report["hardware"] = {{"name", device.name},
+                        {"title", device.title},
+                        {"bytes_per_second", device.bandwidth.value},
+                        {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
+  report["work"] = work_json(stretches);
+  report["bounds"] = {{"unfused", bound_json(bounds.unfused)}, {"fused", bound_json(bounds.fused)}};
+  report["memory"] = memory_json(memory, device);
+  report["generation"] = generation != nullptr ? generation_json(*generation, device, roofline) : Json();
+  report["training"] = training_json(stretches[0].first);
+  report["routing"] = experts_json(stretches, roofline);
+  report["coverage"] = {{"opaque", opaque_json(opaque)}};
+  report["assumptions"] = assumptions_json(stretches, device, policy);
+  report["warnings"] = warnings(opaque, memory, device);
+  report["phases"] = rows_json(breakdown.phases);
+  report["kernels"] = rows_json(breakdown.kernels);
+  report["modules"] = rows_json(breakdown.modules);
+  return dumped(report);
 }
 
 }  // namespace
 
 std::string report_json(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy) {
-  const Bounds bounds = find_bounds(workload, device, policy);
-  Json report;
-  report["schema"] = report_schema;
-  report["workload"] = {{"source", source}};
-  report["hardware"] = {{"name", device.name},
-                        {"title", device.title},
-                        {"bytes_per_second", device.bandwidth.value},
-                        {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
-  report["work"] = work_json(workload.graph());
-  report["bounds"] = {{"unfused", bound_json(bounds.unfused)}, {"fused", bound_json(bounds.fused)}};
-  report["memory"] = memory_json(workload.memory(), device);
-  report["coverage"] = {{"opaque", opaque_json(workload)}};
-  report["assumptions"] = assumptions_json(workload, device, policy);
-  report["warnings"] = warnings(workload, device);
-  add_parts(report, workload, Roofline(device, policy));
-  return dumped(report);
+  return report_on({{workload, workload}}, nullptr, source, device, policy);
+}
+
+std::string report_json(const Generation& generation, const std::string& source, const Device& device,
+                        Fp32Policy policy) {
+  const Stretches stretches = join({{generation.prefill, generation.prefill}}, generation.decode);
+  return report_on(stretches, &generation, source, device, policy);
 }
 
 std::string device_json(const Device& device) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "solbound/bounds/roofline.h"
+#include "solbound/bounds/generation.h"
 
 namespace solbound {
 
@@ -10,6 +10,8 @@ inline constexpr int report_schema = 1;
 
 /// The report of docs/report.md, in seconds and bytes. `source` names the workload.
 std::string report_json(const Workload& workload, const std::string& source, const Device& device,
+                        Fp32Policy policy = Fp32Policy::Tf32);
+std::string report_json(const Generation& generation, const std::string& source, const Device& device,
                         Fp32Policy policy = Fp32Policy::Tf32);
 
 /// A device with each figure in base units, and where it comes from.

@@ -1,0 +1,112 @@
+"""A model's call under autocast, or as a whole training step."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from solbound.capture.pytorch.run import tensors_in
+from solbound.capture.user_code import call_user
+from solbound.errors import InputError
+from solbound.settings import Settings
+from solbound.targets import Invocation
+
+_RATE = 1e-3
+
+
+class _Step(torch.optim.Optimizer):
+    """The operators of PyTorch's SGD or AdamW in the midst of training, when the moments exist already."""
+
+    def __init__(self, weights: list[torch.Tensor], has_moments: bool) -> None:
+        super().__init__(weights, {})
+        self.weights = weights
+        self._moments = [(torch.zeros_like(each), torch.zeros_like(each)) if has_moments else None for each in weights]
+
+    @torch.no_grad()
+    def step(self, gradients: Iterable[torch.Tensor | None]) -> None:  # type: ignore[override]
+        for weight, gradient, moments in zip(self.weights, gradients, self._moments, strict=True):
+            if gradient is not None and moments is None:
+                weight.add_(gradient, alpha=-_RATE)
+            elif gradient is not None and moments is not None:
+                mean, square = moments
+                weight.mul_(1 - _RATE * 0.01)
+                mean.lerp_(gradient, 0.1)
+                square.mul_(0.999).addcmul_(gradient, gradient, value=0.001)
+                weight.addcdiv_(mean, square.sqrt().add_(1e-8), value=-_RATE)
+
+
+def _loss(returned: Any) -> torch.Tensor:
+    """A scalar output as it is, else the mean square. A plain sum would make the first gradient a constant."""
+    outputs = [each for each in tensors_in(returned) if each.requires_grad]
+    if not outputs:
+        raise InputError("--train needs an output that depends on a weight with requires_grad, outside no_grad")
+    terms = [each for each in outputs if each.dim() == 0] or [each.square().mean() for each in outputs]
+    return sum(terms[1:], terms[0])
+
+
+def _leaves(loss: torch.Tensor) -> list[torch.Tensor]:
+    found: dict[Any, None] = {}
+    pending = [loss.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in found:
+            found[node] = None
+            pending += [earlier for earlier, _ in node.next_functions]
+    return [node.variable for node in found if hasattr(node, "variable")]
+
+
+@contextmanager
+def _in_training_mode(root: object) -> Iterator[None]:
+    modes = {module: module.training for module in root.modules()} if isinstance(root, nn.Module) else {}
+    try:
+        for module in modes:
+            module.training = True
+        yield
+    finally:
+        for module, was_training in modes.items():
+            module.training = was_training
+
+
+class _Wrapped:
+    """Stands for the user's callable: the capture takes module paths and argument names from these attributes."""
+
+    def __init__(self, invocation: Invocation, settings: Settings) -> None:
+        self._function = function = invocation.function
+        self.__self__ = getattr(function, "__self__", function)
+        self.forward = getattr(function, "forward", function)
+        self._autocast = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(settings.autocast or "")
+        self._optimizer = _Step(self._weights(invocation), settings.train == "adamw") if settings.train else None
+
+    def _weights(self, invocation: Invocation) -> list[torch.Tensor]:
+        if isinstance(self.__self__, nn.Module):
+            weights: list[torch.Tensor] = [each for each in self.__self__.parameters() if each.requires_grad]
+        else:
+            weights = _leaves(_loss(call_user("the model", self._run, *invocation.args, **invocation.kwargs)))
+        if not weights:
+            raise InputError("--train finds no weight with requires_grad")
+        return weights
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._autocast is None:
+            return self._function(*args, **kwargs)
+        with torch.autocast("cuda", self._autocast):
+            return self._function(*args, **kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._optimizer is None:
+            return self._run(*args, **kwargs)
+        with torch.enable_grad(), _in_training_mode(self.__self__):
+            loss = _loss(self._run(*args, **kwargs))
+            self._optimizer.step(torch.autograd.grad(loss, self._optimizer.weights, allow_unused=True))
+        return loss.detach()
+
+
+def as_set(build: Callable[[], Invocation], settings: Settings) -> Callable[[], Invocation]:
+    """`build`, with the settings' autocast and training step around its call."""
+
+    def wrapped() -> Invocation:
+        invocation = build()
+        return invocation._replace(function=_Wrapped(invocation, settings))
+
+    return wrapped if settings.train or settings.autocast else build

@@ -1,0 +1,36 @@
+"""Prefill and decoding. A few steps are analysed, and the core sums those between them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import pairwise
+
+from solbound import _core
+from solbound.errors import InputError
+
+_MAX_CAPTURES = 200
+
+
+def decode_stretches(
+    step: Callable[[int], _core.Workload], lengths: range, limits: Sequence[int]
+) -> list[_core.Stretch]:
+    """Covers the cache `lengths`. `step` analyses one of them, and `limits` are where costs are known to bend."""
+    analysed = cache(step)
+
+    def cover(first: int, last: int) -> Iterator[_core.Stretch]:
+        if analysed.cache_info().currsize > _MAX_CAPTURES:
+            raise InputError(
+                f"this model's cost changes so unevenly with the cache length that {_MAX_CAPTURES} captures do not "
+                "cover it; give a smaller --generate"
+            )
+        stretch = _core.Stretch(analysed(first), analysed(last), last - first + 1)
+        # An odd distance from the first, since what pads the cache to a block size would pass at a round one.
+        inner = first + ((last - first) // 2 | 1)
+        if first == last or stretch.predicts(analysed(inner), inner - first):
+            yield stretch
+        else:
+            middle = min(inner, last - 1)
+            yield from cover(first, middle)
+            yield from cover(middle + 1, last)
+
+    starts = sorted({lengths.start, lengths.stop, *(limit for limit in limits if limit in lengths)})
+    return [stretch for start, stop in pairwise(starts) for stretch in cover(start, stop - 1)]

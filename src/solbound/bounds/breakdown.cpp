@@ -1,0 +1,60 @@
+#include "solbound/bounds/breakdown.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "solbound/einsum/parts.h"
+#include "solbound/ir/syntax.h"
+
+namespace solbound {
+
+void Breakdown::add(const Stretch& stretch, const Roofline& roofline, const std::string& phase) {
+  const Price price = std::cref(roofline);
+  const auto summed = [&](const Cost& from, const Cost& to) {
+    return sum_over_passes(price, from, to, stretch.passes);
+  };
+  const Parts first = find_parts(stretch.first);
+  const Parts later = stretch.passes > 1 ? find_parts(stretch.last) : Parts{};
+  const Parts& last = stretch.passes > 1 ? later : first;
+
+  std::vector<std::size_t> module_at;
+  for (int k = 0; k < length(first.modules); ++k) {
+    const auto [entry, is_new] = module_rows_.try_emplace(first.modules[k].path, modules.size());
+    if (is_new) modules.push_back({entry->first});
+    modules[entry->second].fused += summed(first.modules[k].fused, last.modules.at(k).fused);
+    module_at.push_back(entry->second);
+  }
+  if (!phase.empty()) {
+    if (phases.empty() || phases.back().name != phase) {
+      phases.push_back({phase});
+      kernel_rows_.clear();
+    }
+    phases.back().fused += summed(stretch.first.graph().cost, stretch.last.graph().cost);
+  } else if (stretch.first.is_training()) {
+    for (std::size_t k = 0; k < first.phases.size(); ++k)
+      phases.push_back({std::string(syntax::phases[k]), {}, roofline(first.phases[k].fused)});
+  }
+
+  const std::vector<std::size_t> earlier_rows = std::exchange(kernel_rows_, {});
+  for (int k = 0; k < length(first.kernels); ++k) {
+    const Kernel& kernel = stretch.first.program().kernels[k];
+    if (kernel.kind == KernelKind::Constant) continue;
+    const std::string own_phase = phase.empty() ? std::string(syntax::spell(syntax::phases, kernel.phase())) : phase;
+    const std::size_t position = kernel_rows_.size();
+    const Kernel* earlier = position < earlier_rows.size() ? kernels[earlier_rows[position]].kernel : nullptr;
+    const bool is_same = earlier != nullptr && earlier->name == kernel.name && earlier->site && kernel.site &&
+                         earlier->site->module == kernel.site->module;
+    kernel_rows_.push_back(is_same ? earlier_rows[position] : kernels.size());
+    if (!is_same) kernels.push_back({kernel.name, {}, {}, &kernel, own_phase});
+
+    const Bound unfused = summed(*stretch.first.kernel_costs()[k], *stretch.last.kernel_costs()[k]);
+    kernels[kernel_rows_.back()].unfused += unfused;
+    kernels[kernel_rows_.back()].fused += summed(first.kernels[k].fused, last.kernels[k].fused);
+    for (int module = first.kernels[k].parent; module != none; module = first.modules[module].parent)
+      modules[module_at[module]].unfused += unfused;
+    if (const auto row = std::ranges::find(phases, own_phase, &Row::name); row != phases.end()) row->unfused += unfused;
+  }
+  std::erase_if(phases, [&](const Row& row) { return phase.empty() && row.unfused.time.count() == 0; });
+}
+
+}  // namespace solbound

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "solbound/bounds/generation.h"
+
+namespace solbound {
+
+/// A kernel, a module or a phase: as written, and as one fused kernel.
+struct Row {
+  std::string name;
+  Bound unfused;
+  Bound fused;
+  // Of a kernel only.
+  const Kernel* kernel = nullptr;
+  std::string phase;
+};
+
+/// The bounds of the parts of some passes, summed over the passes. The workloads must outlive it.
+class Breakdown {
+ public:
+  /// With a `phase`, all the passes belong to it. Else the phases are those of a training step, if any.
+  void add(const Stretch& stretch, const Roofline& roofline, const std::string& phase = "");
+
+  std::vector<Row> kernels;
+  /// Parents come before their children.
+  std::vector<Row> modules;
+  std::vector<Row> phases;
+
+ private:
+  std::map<std::string, std::size_t> module_rows_;
+  /// By position in a pass, the row of the last stretch's kernel.
+  std::vector<std::size_t> kernel_rows_;
+};
+
+}  // namespace solbound

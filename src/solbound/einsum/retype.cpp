@@ -1,0 +1,171 @@
+#include "solbound/einsum/retype.h"
+
+#include <algorithm>
+#include <functional>
+#include <ranges>
+#include <unordered_map>
+
+#include "solbound/einsum/product.h"
+#include "solbound/einsum/sources.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+constexpr Int int4_group = 128;
+constexpr Int fp4_group = 32;
+
+bool is_matrix(const TensorType& type) {
+  return std::ranges::count_if(type.extents, [](const Index& extent) { return extent != 1; }) >= 2;
+}
+
+/// How a tensor, or something made of it and other weights, is used.
+struct Use {
+  bool is_factor = false;
+  /// The elements that one sum walks over, or of a table those in a row. Nothing if it is neither.
+  std::optional<Index> channel;
+};
+
+class Retyper {
+ public:
+  explicit Retyper(Program& program)
+      : program_(program), storages_(program.storages()), sources_(find_sources(program)), uses_(storages_.size()) {
+    for (const Statement& statement : program.statements | std::views::reverse) {
+      if (statement.nest) note_uses(statement);
+    }
+  }
+
+  void set_floats(DType dtype) {
+    std::vector<bool> holds_data(storages_.size());
+    for (TensorId id = 0; id < length(storages_); ++id) {
+      if (sources_[id] != Source::Constants || uses_[id].is_factor) holds_data[storages_[id]] = true;
+    }
+    // Positions and small constants would not survive the rounding, and the masks that are made of them.
+    change([&](TensorId id) { return type(id).dtype >= DType::F16 && (holds_data[id] || is_matrix(type(id))); },
+           [&](TensorType& changed) { changed.dtype = dtype; });
+  }
+
+  void set_weights(DType dtype, std::optional<Int> group) {
+    require_weights("--weights");
+    for (TensorId id = 0; id < length(storages_); ++id) {
+      const std::optional<Index>& channel = uses_[storages_[id]].channel;
+      if (!is_weight_matrix(storages_[id]) || !channel) continue;
+      const Index usual = dtype == DType::F4 ? fp4_group : (dtype == DType::I4 ? int4_group : *channel);
+      TensorType changed = type(id);
+      changed.dtype = dtype;
+      changed.scales = Scales{dtype == DType::F4 ? DType::U8 : DType::F16, group ? *group : usual};
+      if (bits(dtype) > 8) changed.scales.reset();
+      program_.tensors[id].type = std::make_shared<const TensorType>(std::move(changed));
+    }
+  }
+
+  void set_sparse() {
+    require_weights("--sparsity");
+    std::vector<bool> is_sparse(storages_.size());
+    for (TensorId id = 0; id < length(storages_); ++id) is_sparse[id] = is_weight_matrix(id) && uses_[id].is_factor;
+    for (const Statement& statement : program_.statements) {
+      if (const TensorId source = copied(statement); source != none && is_sparse[source])
+        is_sparse[statement.tensors[0]] = uses_[statement.tensors[0]].is_factor;
+    }
+    change([&](TensorId id) { return is_sparse[id]; }, [](TensorType& changed) { changed.is_sparse = true; });
+  }
+
+  /// A recurrent state is told from a cache by being read and then overwritten whole.
+  void set_cache(DType dtype) {
+    std::vector<bool> is_updated(storages_.size());
+    std::vector<bool> is_overwritten(storages_.size());
+    std::vector<bool> is_read(storages_.size());
+    for (const Statement& statement : program_.statements) {
+      if (!statement.nest) continue;
+      for (const TensorId operand : part(statement.tensors, 1)) is_read[operand] = true;
+      const TensorId storage = storages_[statement.tensors[0]];
+      if (program_.kernels[statement.kernel].phase() == Phase::Forward) is_updated[storage] = true;
+      const auto axes = statement.nest->axes | std::views::transform(&Axis::extent);
+      if (std::ranges::equal(axes, type(storage).extents)) is_overwritten[storage] = true;
+    }
+    const auto is_cache = [&](TensorId id) {
+      const Role role = program_.tensors[id].role;
+      return (role == Role::Input || role == Role::State) && is_float(type(id).dtype) && is_matrix(type(id)) &&
+             is_updated[id] && !(is_read[id] && is_overwritten[id]);
+    };
+    if (std::ranges::none_of(storages_, is_cache))
+      fail("--kv-dtype finds no cache: the workload updates no input or state matrix in place");
+    change(is_cache, [&](TensorType& changed) {
+      changed.dtype = dtype;
+      if (!is_float(dtype) || dtype == DType::F4) changed.scales = Scales{DType::F16, changed.extents.back()};
+    });
+  }
+
+ private:
+  const TensorType& type(TensorId id) const { return program_.type(id); }
+
+  static TensorId copied(const Statement& statement) {
+    const bool copies = statement.nest && statement.nest->combine == Combine::Assign;
+    return copies && statement.nest->body.op() == Op::Load ? statement.tensors[statement.nest->body.slot()] : none;
+  }
+
+  void note_uses(const Statement& statement) {
+    const Nest& nest = *statement.nest;
+    const Use passed = uses_[statement.tensors[0]];
+    if (const TensorId source = copied(statement); source != none) {
+      if (!nest.body.is_direct() && is_matrix(type(source))) note(source, {false, type(source).extents.back()});
+      note(source, passed);
+    } else if (contracted_factors(nest)) {
+      Index summed = 1;
+      for (const Axis& axis : nest.axes) summed = axis.reduces() ? summed * axis.extent : summed;
+      for (const TensorId operand : part(statement.tensors, 1)) note(operand, {true, summed});
+    } else if (sources_[statement.tensors[0]] == Source::Weights) {
+      for (const TensorId operand : part(statement.tensors, 1)) note(operand, passed);
+    }
+  }
+
+  void note(TensorId tensor, const Use& use) {
+    if (use.channel && (use.is_factor || !uses_[tensor].is_factor)) uses_[tensor] = use;
+  }
+
+  bool is_weight_matrix(TensorId id) const {
+    return program_.tensors[id].role == Role::Weight && uses_[id].channel && is_matrix(type(id)) &&
+           (is_float(type(id).dtype) || (type(id).dtype != DType::Bool && bits(type(id).dtype) <= 8));
+  }
+
+  void require_weights(std::string_view flag) const {
+    if (std::ranges::none_of(storages_, [&](TensorId id) { return is_weight_matrix(id); })) {
+      fail("{} finds no weight matrix. Weights are parameters and what the callable closes over, not its arguments",
+           flag);
+    }
+  }
+
+  /// For every version of the storages chosen. Tensors that shared a type still do.
+  void change(const std::function<bool(TensorId)>& is_chosen, const std::function<void(TensorType&)>& edit) {
+    std::unordered_map<TypePtr, TypePtr> edited;
+    for (TensorId id = length(storages_) - 1; id >= 0; --id) {
+      if (!is_chosen(storages_[id])) continue;
+      TypePtr& replacement = edited[program_.tensors[id].type];
+      if (!replacement) {
+        TensorType changed = type(id);
+        edit(changed);
+        replacement = std::make_shared<const TensorType>(std::move(changed));
+      }
+      program_.tensors[id].type = replacement;
+    }
+  }
+
+  Program& program_;
+  std::vector<TensorId> storages_;
+  std::vector<Source> sources_;
+  std::vector<Use> uses_;
+};
+
+}  // namespace
+
+Program retype(Program program, const TypeChanges& changes) {
+  if (!changes.floats && !changes.weights && !changes.cache && !changes.sparse_weights) return program;
+  Retyper retyper(program);
+  if (changes.floats) retyper.set_floats(*changes.floats);
+  if (changes.weights) retyper.set_weights(*changes.weights, changes.group);
+  if (changes.sparse_weights) retyper.set_sparse();
+  if (changes.cache) retyper.set_cache(*changes.cache);
+  return program;
+}
+
+}  // namespace solbound

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "solbound/einsum/graph.h"
+
+namespace solbound {
+
+/// Gives a `Routing` to each weight whose rows are picked by a ranking, or are matrices picked by any unknown index.
+void mark_routing(Program& program);
+
+/// What a mixture of experts would read if each token picked its experts uniformly and independently.
+struct ExpectedExperts {
+  /// These three are of the table from which most is read.
+  Int experts = 0;
+  Int fewest = 0;
+  double expected = 0;
+  /// Beyond what the fewest take, over all tables.
+  Bytes further;
+};
+
+std::optional<ExpectedExperts> expect_experts(const Program& program, const EinsumGraph& graph);
+
+}  // namespace solbound
