@@ -14,9 +14,7 @@ from solbound.errors import InputError, require
 from solbound.zoo.problem_files import WORKLOADS, Fields, shape_of
 
 BLOB_FOLDER = "FLASHINFER_TRACE_DIR"
-_NAMES = (
-    "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 float4_e2m1fn_x2 int64 int32 int16 int8 uint8 bool"
-)
+_NAMES = "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 float4_e2m1fn_x2 int64 int32 int16 int8 uint8 bool"
 _TYPES = {name: getattr(torch, name) for name in _NAMES.split()} | {"float4_e2m1": torch.float4_e2m1fn_x2}
 
 
