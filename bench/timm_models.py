@@ -11,7 +11,6 @@ import csv
 import json
 import statistics
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from solbound.batches import run_isolated
 from solbound.zoo.timm_import import import_timm
 
 Results = dict[str, dict[str, Any]]
+GROUP = 100
 
 
 class Timing(NamedTuple):
@@ -58,9 +58,12 @@ def read_results(path: Path) -> Results:
 
 def analyse(case: str) -> dict[str, Any]:
     model, image, batch = case.split()
-    report = solbound.analyze(
-        f"timm:{model}", hw="rtx-4090", batch=int(batch), sizes={"image": int(image)}, autocast="fp16"
-    ).to_dict()
+    try:
+        report = solbound.analyze(
+            f"timm:{model}", hw="rtx-4090", batch=int(batch), sizes={"image": int(image)}, autocast="fp16"
+        ).to_dict()
+    except (solbound.InputError, solbound.InternalError) as error:
+        return {"error": str(error)}
     return {
         "macs": report["work"]["macs"],
         "nominal_macs": report["work"]["nominal_macs"],
@@ -70,20 +73,22 @@ def analyse(case: str) -> dict[str, Any]:
 
 
 def run(timings: list[Timing], path: Path, workers: int) -> None:
-    # Every architecture once, the small ones first, and then the other sizes.
-    seen: Counter[str] = Counter()
-    turns = {}
-    for timing in sorted(timings, key=lambda timing: timing.macs):
-        if timing.case not in turns:
-            turns[timing.case] = seen[timing.model]
-            seen[timing.model] += 1
+    def analyse_group(group: str) -> None:
+        for case in group.split(","):
+            line = json.dumps({"case": case} | analyse(case))
+            with path.open("a") as results:
+                results.write(line + "\n")
+
+    # Every architecture once, and then the other sizes. Relatives share a process, which has seen their operators.
+    firsts = {timing.model: timing.case for timing in timings}.values()
     done = read_results(path)
-    cases = [case for case in sorted(turns, key=turns.__getitem__) if case not in done]
+    ordered = dict.fromkeys([*sorted(firsts), *sorted(timing.case for timing in timings)])
+    cases = [case for case in ordered if case not in done]
+    groups = [",".join(cases[start : start + GROUP]) for start in range(0, len(cases), GROUP)]
     import_timm()
-    with path.open("a") as results:
-        for case, outcome in zip(cases, run_isolated(analyse, cases, workers, 1200), strict=True):
-            line = {"error": outcome.error} if isinstance(outcome, solbound.Failure) else outcome
-            print(json.dumps({"case": case} | line), file=results, flush=True)
+    for outcome in run_isolated(analyse_group, groups, workers, 1e5):
+        if outcome is not None:
+            print(outcome, file=sys.stderr)
 
 
 def coverage(timings: list[Timing], results: Results) -> bool:

@@ -108,7 +108,7 @@ def test_each_type_is_read_at_its_width_and_outputs_are_written_as_declared(prob
 
 def test_custom_inputs_are_data_and_have_values_on_request(problem):
     folder = problem(
-        {"axes": {"M": 2**20, "used": 3}, "inputs": dict.fromkeys(("a", "b", "rows", "scale"), CUSTOM)},
+        {"axes": {"M": 2**20, "used": 3}, "inputs": dict.fromkeys(("a", "b", "rows", "scale", "spare"), CUSTOM)},
         inputs=PRODUCT["inputs"] | {"rows": tensor(dtype="int64"), "scale": {"shape": None, "dtype": "float32"}},
         custom_inputs_entrypoint="make",
         reference="""
@@ -122,7 +122,7 @@ def test_custom_inputs_are_data_and_have_values_on_request(problem):
         """,
     )
     bound = analyze(folder).fused
-    assert (bound.macs, bound.read_bytes) == (3 * 16 * 30, 2 * (3 * 16 + 16 * 30) + 8 + 4)
+    assert (bound.macs, bound.read_bytes) == (3 * 16 * 30, 2 * (3 * 16 + 16 * 30) + 4)
 
 
 BLOB = "blob/ragged/ends.safetensors"

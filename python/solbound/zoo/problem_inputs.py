@@ -64,6 +64,11 @@ def custom_inputs(make: Callable[..., Any], axes_and_scalars: dict[str, Any]) ->
     return {name: value.clone() if isinstance(value, torch.Tensor) else value for name, value in made.items()}
 
 
+def without_values(declared: Declared) -> torch.Tensor:
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        return torch.empty(declared.shape or (), dtype=declared.dtype, device="meta")
+
+
 def find_blob(folder: Path, written: str) -> Path | None:
     """Paths start at the root of a data set, which is above the problem or named by the environment."""
     path = Path(written)

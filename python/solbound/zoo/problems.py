@@ -2,6 +2,7 @@
 
 import sys
 import types
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,15 @@ from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.targets import Invocation
 from solbound.zoo.problem_files import Fields, labelled_lines, read_definition, read_workload, resolve_axes
-from solbound.zoo.problem_inputs import BLOB_FOLDER, Declared, custom_inputs, find_blob, random_input, stored_input
+from solbound.zoo.problem_inputs import (
+    BLOB_FOLDER,
+    Declared,
+    custom_inputs,
+    find_blob,
+    random_input,
+    stored_input,
+    without_values,
+)
 
 _MODULE_NAME = "_solbound_reference"
 
@@ -50,9 +59,10 @@ def _inputs(
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The arguments in order, and the file of each that has no values because that file is missing."""
     declared = Declared.all(definition.object("inputs"), axes)
-    if strangers := [name for name in given if name not in declared]:
+    # Published workloads name spare inputs, so one is taken for a misspelling only if another is left out.
+    if (strangers := [name for name in given if name not in declared]) and not set(declared) <= set(given):
         raise given.error(strangers[0], f"is not an input of the definition, which has: {', '.join(declared)}")
-    sources = {name: given.object(name) for name in given}
+    sources = {name: given.object(name) for name in given if name in declared}
     kinds = {name: own.choice("type", ("random", "scalar", "safetensors", "custom")) for name, own in sources.items()}
     inputs = {name: sources[name].get("value", float) for name, kind in kinds.items() if kind == "scalar"}
     if custom := [name for name, kind in kinds.items() if kind == "custom"]:
@@ -67,13 +77,8 @@ def _inputs(
         if file := find_blob(folder, written):
             inputs[name] = stored_input(file, sources[name], declared[name])
         else:
-            inputs[name], missing[name] = _without_values(declared[name]), written
+            inputs[name], missing[name] = without_values(declared[name]), written
     return {name: inputs[name] if name in inputs else random_input(own) for name, own in declared.items()}, missing
-
-
-def _without_values(declared: Declared) -> torch.Tensor:
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
-        return torch.empty(declared.shape or (), dtype=declared.dtype, device="meta")
 
 
 def _as_declared(returned: Any, outputs: dict[str, Declared], definition: Fields) -> list[Any]:
@@ -99,7 +104,10 @@ def build(folder: Path, label: str) -> Invocation:
 
     def call(**arguments: Any) -> list[Any]:
         try:
-            return _as_declared(run(*arguments.values()), outputs, definition)
+            with warnings.catch_warnings():
+                # About a custom scalar that is still a tensor.
+                warnings.filterwarnings("ignore", "To copy construct from a tensor")
+                return _as_declared(run(*arguments.values()), outputs, definition)
         except InputError as error:
             if not missing or "meta device" not in str(error):
                 raise
