@@ -79,7 +79,9 @@ class Scores {
     const View products = pairs(operands_.query, operands_.key);
     const View& mask = operands_.mask;
     const View scores = define([&](const Indices& p) {
-      const Scalar score = products(p) * operands_.scale;
+      const double cap = operands_.soft_cap;
+      const Scalar score =
+          cap > 0 ? call(Op::Tanh, products(p) * (operands_.scale / cap)) * cap : products(p) * operands_.scale;
       return mask && mask.dtype == DType::Bool ? select(mask.broadcast(p), score, -infinity)
                                                : score + mask.broadcast_or(p, 0);
     });

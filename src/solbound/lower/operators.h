@@ -45,6 +45,8 @@ struct Pooling {
   Shape positions;
   bool counts_padding = false;
   Int divisor = 0;
+  /// The padding at the far ends, if it is not the window's.
+  Shape far_padding;
 };
 /// The maxima over the trailing axes, and their flat positions.
 Views max_pool(Emitter& out, const View& input, const Pooling& pooling);
@@ -65,6 +67,15 @@ struct Resampling {
   bool aligns_corners = false;
   /// Output elements for each input element, if it is not `to / from`.
   double scale = 0;
+  /// Output position p lies at (p * slope + offset) / denominator, and `Nearest` rounds that down.
+  struct Line {
+    Int slope;
+    Int offset;
+    Int denominator;
+  };
+  /// Takes the place of `aligns_corners` and `scale`.
+  std::optional<Line> line;
+  double cubic_coefficient = -0.75;
 };
 View resample(Emitter& out, const View& input, int axis, const Resampling& how, bool transposed = false);
 
@@ -119,6 +130,8 @@ struct Attention {
   double dropout = 0;
   double scale = 1;
   bool is_causal = false;
+  /// If positive, scores are squashed to within it by a tanh. Not for gradients.
+  double soft_cap = 0;
 };
 View attend(Emitter& out, const Attention& operands);
 /// For the query, the key, the value and an additive mask.
@@ -138,6 +151,8 @@ struct Recurrent {
   View hidden_bias;
   View projection;
   bool is_reversed = false;
+  /// A GRU that resets the hidden state before its product with the weights, and not after. Not for gradients.
+  bool resets_first = false;
 };
 /// What a layer has computed, by step. `hidden` and `memory` start with the initial state.
 struct RecurrentTrace {

@@ -81,9 +81,19 @@ void gru_step(const Layer& at, const Index& t, const RecurrentTrace& trace, cons
   for (Int number = 0; number < 2; ++number)
     at.assign(gate(number), t,
               [&](const Indices& p) { return sigmoid(sums(number, p).first + sums(number, p).second); });
-  at.assign(at.next(trace.memory), t, [&](const Indices& p) { return sums(2, p).second; });
-  at.assign(gate(2), t,
-            [&](const Indices& p) { return tanh(sums(2, p).first + gate(0)(p) * at.next(trace.memory)(p)); });
+  if (at.layer.resets_first) {
+    const View reset = at.declare(at.steps, at.units);
+    const View projected = at.declare(at.steps, at.units);
+    const View bias = at.layer.hidden_bias ? at.layer.hidden_bias.sliced(0, 2 * at.units, at.units) : View{};
+    at.assign(reset, t, [&](const Indices& p) { return gate(0)(p) * trace.hidden(p); });
+    at.project(projected, t, reset, at.layer.hidden_weight.sliced(0, 2 * at.units, at.units));
+    at.assign(gate(2), t,
+              [&](const Indices& p) { return tanh(sums(2, p).first + projected(p) + bias.broadcast_or(p, 0)); });
+  } else {
+    at.assign(at.next(trace.memory), t, [&](const Indices& p) { return sums(2, p).second; });
+    at.assign(gate(2), t,
+              [&](const Indices& p) { return tanh(sums(2, p).first + gate(0)(p) * at.next(trace.memory)(p)); });
+  }
   at.assign(at.next(trace.hidden), t,
             [&](const Indices& p) { return gate(2)(p) + gate(1)(p) * (trace.hidden(p) - gate(2)(p)); });
 }
@@ -141,7 +151,7 @@ RecurrentTrace recur(Emitter& out, const Recurrent& layer) {
   const Layer at(out, layer);
   const bool is_gated = layer.cell == Cell::Gru || layer.cell == Cell::Lstm;
   const View from_input = at.in_time_order(matmul(out, layer.input, layer.input_weight.moved(0, 1), layer.input.dtype));
-  const View from_hidden = at.declare(at.steps, at.gate_width);
+  const View from_hidden = at.declare(at.steps, layer.resets_first ? 2 * at.units : at.gate_width);
   RecurrentTrace trace{at.declare(at.steps + 1, layer.hidden.shape[1]),
                        is_gated ? at.declare(at.steps + 1, at.units) : View{},
                        is_gated ? at.declare(at.steps, at.gate_width) : View{}};

@@ -32,17 +32,19 @@ Fraction as_fraction(double value) {
 
 /// Where an output position lies in the input: the first over the second.
 std::pair<Index, Int> source_coordinate(const Index& position, const Resampling& how) {
+  if (how.line) return {position * how.line->slope + how.line->offset, how.line->denominator};
   if (how.aligns_corners) return {how.to > 1 ? position * (how.from - 1) : 0, std::max<Int>(how.to - 1, 1)};
   const auto [steps, per] = how.scale > 0 ? as_fraction(1 / how.scale) : Fraction{how.from, how.to};
   if (how.filter == Filter::Nearest) return {position * steps, per};
   return {(position * 2 + 1) * steps - (how.filter == Filter::NearestExact ? 0 : per), 2 * per};
 }
 
-/// Keys's cubic kernel with a = -0.75, or the tent.
-Scalar tap_weight(Filter filter, const Scalar& distance) {
-  if (filter == Filter::Linear) return 1 - distance;
-  const Scalar near = (1.25 * distance - 2.25) * distance * distance + 1;
-  const Scalar far = ((-0.75 * distance + 3.75) * distance - 6) * distance + 3;
+/// Keys's cubic kernel, or the tent.
+Scalar tap_weight(const Resampling& how, const Scalar& distance) {
+  if (how.filter == Filter::Linear) return 1 - distance;
+  const double a = how.cubic_coefficient;
+  const Scalar near = ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  const Scalar far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
   return select(at_most(distance, 1), near, far);
 }
 
@@ -75,7 +77,8 @@ View pad_border(Emitter& out, const View& input, int axis, Int before, Int after
 
 View resample(Emitter& out, const View& input, int axis, const Resampling& how, bool transposed) {
   const bool is_nearest = how.filter == Filter::Nearest || how.filter == Filter::NearestExact;
-  if (how.from == how.to && how.filter != Filter::Cubic && how.filter != Filter::NearestExact) return input;
+  if (!how.line && how.from == how.to && how.filter != Filter::Cubic && how.filter != Filter::NearestExact)
+    return input;
   Axes axes = out.axes();
   Indices point;
   for (int k = 0; k < input.rank(); ++k)
@@ -89,7 +92,7 @@ View resample(Emitter& out, const View& input, int axis, const Resampling& how, 
     source = source + axes.reduce(2 * reach) + 1 - reach;
     const Index offset = source * denominator - numerator;
     axes.where(reach * denominator - 1 - offset);
-    weight = tap_weight(how.filter, call(Op::Abs, Scalar(offset) / real(denominator)));
+    weight = tap_weight(how, call(Op::Abs, Scalar(offset) / real(denominator)));
   }
   // Taps beyond the ends take the edge's value.
   const Range reached = range_of(source, Nest{axes.list()}.box());

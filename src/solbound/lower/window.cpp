@@ -52,13 +52,15 @@ Scalar window_area(const Shape& input, const Pooling& pooling, const Indices& po
       continue;
     }
     const Window& window = *pooling.window;
-    const Int margin = pooling.counts_padding ? window.padding[k] : 0;
+    const Int far_padding = pooling.far_padding.empty() ? window.padding[k] : pooling.far_padding[k];
+    const Int low = pooling.counts_padding ? -window.padding[k] : 0;
+    const Int high = extent + (pooling.counts_padding ? far_padding : 0);
     const Index start = position * window.stride[k] - window.padding[k];
-    const bool is_cut =
-        margin < window.padding[k] ||
-        ((pooling.positions[k] - 1) * window.stride[k]) - window.padding[k] + window.size[k] > extent + margin;
-    area = area * (is_cut ? call(Op::Min, Scalar(start + window.size[k]), real(extent + margin)) -
-                                call(Op::Max, Scalar(start), real(-margin))
+    const Int last_tap = ((pooling.positions[k] - 1) * window.stride[k]) - window.padding[k] +
+                         ((window.size[k] - 1) * window.dilation[k]);
+    const auto taps_below = [&](Int edge) { return Scalar((edge - 1 - start) / window.dilation[k] + 1); };
+    const bool is_cut = low > -window.padding[k] || last_tap >= high;
+    area = area * (is_cut ? call(Op::Min, taps_below(high), real(window.size[k])) - call(Op::Max, taps_below(low), 0)
                           : real(window.size[k]));
   }
   return area;

@@ -1,0 +1,65 @@
+"""Runs the node tests of the onnx package as Loop IR, and compares the outputs with those that the tests expect.
+
+Usage: python bench/onnx_nodes.py [PATTERN]
+
+A test's inputs are given to the capture, since many tests pass shapes and axes as inputs. The values compared always
+come from running the lowered program.
+"""
+
+import re
+import sys
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
+
+from solbound import _core
+from solbound.errors import InputError
+from solbound.settings import Settings
+from solbound.validation.onnx.whole import Trial
+
+
+def _arrays(items: Any) -> list[Any]:
+    flat = [each for item in items for each in (item if isinstance(item, list) else [item])]
+    return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in flat]
+
+
+def outcome(case: TestCase) -> tuple[str, str]:
+    """One of passed, random, opaque, refused and wrong, and the reason."""
+    assert case.model is not None and case.data_sets is not None
+    inputs, outputs = case.data_sets[0]
+    given = dict(zip((each.name for each in case.model.graph.input), _arrays(inputs), strict=False))
+    try:
+        trial = Trial(case.model, Path(f"{case.name}.onnx"), Settings(), given)
+    except InputError as error:
+        return "refused", str(error)
+    _core.lift(trial.program)
+    if trial.has_draws and not trial.opaque:
+        return "random", ""
+    failed = [check for check in trial.check(_arrays(outputs)) if not check.passed]
+    if not failed:
+        return "passed", ""
+    return ("opaque", failed[0].name) if trial.opaque else ("wrong", failed[0].detail)
+
+
+def main() -> None:
+    pattern = re.compile(sys.argv[1] if len(sys.argv) > 1 else "")
+    with warnings.catch_warnings(action="ignore"):
+        cases = [case for case in collect_testcases() if pattern.search(case.name)]
+    found = defaultdict(list)
+    for case in cases:
+        kind, reason = outcome(case)
+        found[kind].append(f"{case.name}: {reason}")
+    for kind in ("opaque", "refused", "wrong"):
+        print(*(f"{kind} {line}" for line in found[kind]), sep="\n")
+    print(f"onnx {onnx.__version__}, {len(cases)} tests:", ", ".join(f"{len(found[kind])} {kind}" for kind in found))
+    sys.exit(bool(found["wrong"]))
+
+
+if __name__ == "__main__":
+    main()

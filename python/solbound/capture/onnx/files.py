@@ -1,0 +1,106 @@
+"""Opens a model, and takes in the tensors that it stores."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper, helper, numpy_helper
+
+from solbound.capture.graph import Site
+from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.tape import Array, External, Kernel
+from solbound.capture.values import LITERAL_LIMIT, Value, type_name
+from solbound.errors import InputError
+
+OLDEST_OPSET = 7
+_MASKED = -9900
+_EXPORT_AGAIN = "download or export it again"
+_OTHER_FILES = {
+    b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull` to fetch the model",
+    b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint; unpack it, or export it with torch.onnx.export",
+    b"\x1f\x8b": "it is compressed; unpack it with gunzip",
+    b"\x89HDF": "it is an HDF5 file; convert the model with tf2onnx",
+    b"GGUF": "it is a GGUF file; give the model by name instead, as hf:ORG/NAME",
+    b"<": f"it holds a web page or XML; {_EXPORT_AGAIN}",
+}
+_FLATBUFFERS = {
+    b"ORTM": "it is in ONNX Runtime's own format; give the .onnx file that it was made from",
+    b"TFL3": "it is a TensorFlow Lite model; convert it with tf2onnx",
+}
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """Without its external data."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output or not model.opset_import:
+        other = next((why for start, why in _OTHER_FILES.items() if content.startswith(start)), None)
+        damage = "it is damaged, cut short or in another format" if content else "it is empty"
+        why = other or _FLATBUFFERS.get(content[4:8], f"{damage}; {_EXPORT_AGAIN}")
+        raise InputError(f"{path} is not an ONNX model: {why}")
+    return model
+
+
+def element_type(code: int) -> str:
+    """The Loop IR type for one of ONNX's."""
+    if code == onnx.TensorProto.STRING or code not in helper.get_all_tensor_dtypes():
+        name = "string" if code == onnx.TensorProto.STRING else code
+        raise InputError(f"tensors of type {name} are not supported; export the numerical part of the model alone")
+    return type_name(helper.tensor_dtype_to_np_dtype(code).name)
+
+
+def _loader(tensor: onnx.TensorProto, folder: Path) -> Callable[[], Array] | None:
+    def load() -> Array:
+        # Reading external data changes the message, so that is done to a copy.
+        own = onnx.TensorProto.FromString(tensor.SerializeToString()) if is_external else tensor
+        try:
+            return numpy_helper.to_array(own, str(folder))
+        except (ValueError, TypeError, OSError, onnx.checker.ValidationError) as error:
+            raise InputError(f"the tensor '{tensor.name}' is damaged ({error}); {_EXPORT_AGAIN}") from error
+
+    is_external = external_data_helper.uses_external_data(tensor)
+    places = [folder / each.value for each in tensor.external_data if each.key == "location"]
+    return None if is_external and not any(place.is_file() for place in places) else load
+
+
+def _as_mask(tape: Algebra, array: Array, dtype: str) -> Value | None:
+    """Exporters fold a causal or window mask into a stored tensor. This gives it its definition back."""
+    rows, columns = array.shape[-2:]
+    first = array.reshape(-1, rows, columns)[0]
+    inside, outside = float(first[0, 0]), float(first[0, -1])
+    if {inside, outside} != {0, 1} and not (inside == 0 and outside <= _MASKED):
+        return None
+    high = int(np.argmin(first[0] == first[0, 0])) - 1
+    low = 1 - int(np.argmin(np.append(first[:, 0] == first[0, 0], False)))
+    band = np.tri(rows, columns, high, bool) & ~np.tri(rows, columns, low - 1, bool)
+    if low == high or not (array == np.where(band, first[0, 0], first[0, -1])).all():
+        return None
+    outer, tape.kernel = tape.kernel, Kernel("mask", Site("", ""))
+    mask = tape.where(tape.band(rows, columns, low, high), inside, outside, dtype)
+    tape.kernel = outer
+    return mask.expanded(array.shape)
+
+
+def stored_tensor(tape: Algebra, tensor: onnx.TensorProto, name: str, folder: Path, is_initializer: bool) -> Value:
+    """A weight, unless it is a scalar, a small tensor of positions, a small Constant node or a mask."""
+    dtype, shape, load = element_type(tensor.data_type), tuple(tensor.dims), _loader(tensor, folder)
+    if min(shape, default=0) < 0:
+        raise InputError(f"the tensor '{name}' has the shape {list(shape)}; {_EXPORT_AGAIN}")
+    if load is not None and not external_data_helper.uses_external_data(tensor):
+        is_program = not shape or 0 in shape or dtype in ("i64", "bool") or not is_initializer
+        if is_program and math.prod(shape) <= LITERAL_LIMIT:
+            return tape.literal(load(), dtype)
+        if not is_initializer and not load().any():
+            return tape.literal(0, dtype).expanded(shape)
+        if len(shape) >= 2 and min(shape[-2:]) > 1 and (mask := _as_mask(tape, load(), dtype)):
+            return mask
+    return tape.external(External("weight", name, load), dtype, shape)

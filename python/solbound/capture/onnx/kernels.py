@@ -1,0 +1,86 @@
+"""Groups steps into the kernels that a runtime would launch, and writes them as an op graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from solbound.capture.onnx.tape import External, Kernel, Origin, Step, Tape, new_tables
+from solbound.capture.values import Storage, Value
+
+_EPILOGUES = {"Add", "Relu", "Clip"}
+
+
+def _written(steps: Sequence[Step]) -> list[Storage]:
+    return [output.storage for step in steps for output in step.outputs if output is not None]
+
+
+def _renamed(argument: Any, names: dict[Storage, Storage]) -> Any:
+    if isinstance(argument, list):
+        return [_renamed(each, names) for each in argument]
+    if isinstance(argument, Value) and argument.storage in names:
+        return Value(names[argument.storage], argument.layout)
+    return argument
+
+
+class _Plan:
+    """A node is a kernel, but DequantizeLinear is part of each of its readers, and QuantizeLinear of its producer."""
+
+    def __init__(self, tape: Tape, results: Sequence[Value]) -> None:
+        self._tape = tape
+        self.steps: dict[Kernel, list[Step]] = {}
+        for step in tape.history(results):
+            self.steps.setdefault(step.kernel, []).append(step)
+        self._hosts: dict[Kernel, Kernel] = {}
+        self.constant = {each for each, steps in self.steps.items() if max(s.origin for s in steps) < Origin.INPUTS}
+        self.inlined: set[Kernel] = set()
+        for kernel in list(self.steps):
+            sources = self._sources(kernel)
+            if kernel.name == "DequantizeLinear" or (kernel in self.constant and not self.inlined.isdisjoint(sources)):
+                self.inlined.add(kernel)
+            elif kernel.name == "QuantizeLinear":
+                self._join_producer(kernel)
+
+    def _sources(self, kernel: Kernel) -> list[Kernel]:
+        found: dict[Kernel, None] = {}
+        for storage in (each for step in self.steps[kernel] for each in step.operands):
+            if (writer := self._tape.writers.get(storage)) is not None:
+                source = writer.kernel
+                while source in self._hosts:
+                    source = self._hosts[source]
+                found[source] = None
+        return [each for each in found if each is not kernel]
+
+    def _join_producer(self, kernel: Kernel) -> None:
+        sources = [each for each in self._sources(kernel) if each not in self.constant]
+        if len(sources) != 1 or sources[0] in self.inlined:
+            return
+        host = self._hosts[kernel] = sources[0]
+        self.steps[host] += self.steps.pop(kernel)
+        if host.name in _EPILOGUES:
+            self._join_producer(host)
+
+    def with_inlined(self, kernel: Kernel) -> list[Kernel]:
+        """The kernel, after those that it does again for itself."""
+        found = [kernel]
+        for each in found:
+            found += [source for source in self._sources(each) if source in self.inlined and source not in found]
+        return [*sorted(found[1:], key=lambda each: self.steps[each][0].serial), kernel]
+
+
+def write_op_graph(tape: Tape, results: Sequence[Value]) -> tuple[str, list[External]]:
+    """Leaves out what no result needs, as runtimes do. External k is tensor k of the lowered program."""
+    plan = _Plan(tape, results)
+    returned = {value.storage for value in results}
+    tables = new_tables()
+    for kernel in sorted(plan.steps, key=lambda each: each not in plan.constant or each in plan.inlined):
+        if kernel in plan.inlined and returned.isdisjoint(_written(plan.steps[kernel])):
+            continue
+        parts = plan.with_inlined(kernel)
+        private = {each: Storage(each.layout) for part in parts[:-1] for each in _written(plan.steps[part])}
+        tables.begin_kernel(kernel.name, kernel.site, kernel in plan.constant)
+        for step in (step for part in parts for step in plan.steps[part]):
+            arguments = {name: _renamed(each, private) for name, each in step.arguments.items()}
+            tables.add_node(step.op, arguments, _renamed(list(step.outputs), private))
+    used = returned.union(each for steps in plan.steps.values() for step in steps for each in step.operands)
+    externals = {storage: each for storage, each in tape.externals.items() if storage in used}
+    rows = [(storage, each.role, each.name) for storage, each in externals.items()]
+    return tables.to_json(rows, results), list(externals.values())

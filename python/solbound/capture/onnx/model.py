@@ -1,0 +1,94 @@
+"""One capture: gives a model its inputs, walks it, and writes the op graph."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from solbound.capture.graph import Traced
+from solbound.capture.onnx.control import tensors_in
+from solbound.capture.onnx.files import element_type
+from solbound.capture.onnx.kernels import write_op_graph
+from solbound.capture.onnx.sizes import Dimension, Sizes, dimensions
+from solbound.capture.onnx.tape import Array, External
+from solbound.capture.onnx.walker import Walker
+from solbound.capture.values import Value
+from solbound.errors import InputError
+from solbound.settings import Settings
+
+_CACHE_NAME = re.compile("past|cache", re.IGNORECASE)
+
+
+class Input(NamedTuple):
+    code: int
+    """ONNX's element type."""
+    shape: tuple[int, ...]
+
+
+class Captured(NamedTuple):
+    traced: Traced
+    externals: list[External]
+    """External k is tensor k of the lowered program."""
+    results: list[Value]
+    walker: Walker
+
+
+def find_inputs(model: onnx.ModelProto, settings: Settings) -> tuple[dict[str, Input], Sizes]:
+    stored = {each.name for each in model.graph.initializer}
+    declared = {each.name: each.type for each in model.graph.input if each.name not in stored}
+    shapes: dict[str, list[Dimension]] = {}
+    for name, kind in declared.items():
+        if (shape := dimensions(name, kind)) is None:
+            raise InputError(f"the input '{name}' is not a tensor with a shape; export the model with one for it")
+        shapes[name] = shape
+    sizes = Sizes(settings, list(shapes.values()))
+    extents = {name: found for name, shape in shapes.items() if (found := sizes.resolve(shape)) is not None}
+    if unset := [name for name in shapes if name not in extents]:
+        shown = f"{unset[0]} is [{', '.join(map(str, shapes[unset[0]]))}]"
+        problem = sizes.unknown() or f"the model has dimensions that are not set ({shown})"
+        raise InputError(f"{problem}; give {sizes.options_for(shapes.values())}")
+    return {name: Input(kind.tensor_type.elem_type, extents[name]) for name, kind in declared.items()}, sizes
+
+
+def _uses(graph: onnx.GraphProto) -> tuple[Counter[str], set[str]]:
+    """How often one run reads each tensor's elements, and the tensors that are read to make an output."""
+    reads = Counter(each.name for each in graph.output)
+    returned, feeding = set(reads), set()
+    for node in reversed(graph.node):
+        inner = [_uses(each.g) for each in node.attribute if each.HasField("g")]
+        if node.op_type == "If":
+            reads += inner[0][0] | inner[-1][0] if inner else Counter()
+            feeding.update(*(each for _, each in inner))
+        else:
+            for repeated, _ in inner:
+                reads += repeated + repeated
+        if node.op_type not in ("Shape", "Size"):
+            reads.update(node.input)
+        if not returned.isdisjoint(node.output):
+            (returned if node.op_type == "Identity" else feeding).update(node.input)
+    return reads, feeding
+
+
+def capture(
+    model: onnx.ModelProto, path: Path, settings: Settings, values: Mapping[str, Array] | None = None
+) -> Captured:
+    """With `values` for inputs, the branches, trips and shapes that those decide are followed."""
+    inputs, sizes = find_inputs(model, settings)
+    walker = Walker(model, path, sizes, settings.trips)
+    reads, feeding = _uses(model.graph)
+    given = {}
+    for name, (code, shape) in inputs.items():
+        load: Callable[[], Array] | None = partial(values.__getitem__, name) if values and name in values else None
+        value = given[name] = walker.tape.external(External("input", name, load), element_type(code), shape)
+        walker.codes[value.storage] = code
+        if _CACHE_NAME.search(name) and reads[name] == 1 and name in feeding:
+            walker.tape.caches.add(value)
+    results = tensors_in(walker.run(given))
+    if problem := sizes.unknown():
+        raise InputError(problem)
+    op_graph, externals = write_op_graph(walker.tape, results)
+    return Captured(Traced(op_graph, list(walker.tape.assumptions)), externals, results, walker)

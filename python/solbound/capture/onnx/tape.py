@@ -1,0 +1,195 @@
+"""The steps that a graph's nodes became. Only those that a value needs are ever written out or run."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solbound import _core
+from solbound.capture.graph import Role, Site, Tables
+from solbound.capture.values import Storage, Value
+
+Array = NDArray[Any]
+_NEVER_FOLDED = {"onnx.matmul", "onnx.contract", "onnx.convolution", "onnx.attention", "onnx.recurrent", "addmm"}
+_RANDOM = {"rand", "randn", "multinomial"}
+_MOST_POINTS = 2e9
+
+
+class Origin(IntEnum):
+    """What a tensor depends on."""
+
+    PROGRAM = 0
+    WEIGHTS = 1
+    INPUTS = 2
+
+
+class External(NamedTuple):
+    role: Role
+    name: str
+    load: Callable[[], Array] | None
+    """Gives its values, if they can be had."""
+
+
+@dataclass(eq=False)
+class Kernel:
+    name: str
+    site: Site
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    op: str
+    arguments: Mapping[str, Any]
+    outputs: Sequence[Value | None]
+    kernel: Kernel
+    serial: int
+    origin: Origin
+
+    @property
+    def operands(self) -> list[Storage]:
+        return _storages(self.arguments)
+
+
+def _storages(arguments: Mapping[str, Any]) -> list[Storage]:
+    items = (item for each in arguments.values() for item in (each if isinstance(each, list) else [each]))
+    return [item.storage for item in items if isinstance(item, Value)]
+
+
+def new_tables() -> Tables:
+    return Tables(Value, lambda layout: layout, str)
+
+
+def as_floats(array: Array) -> NDArray[np.float64]:
+    """As the executor takes it. Loop IR has no type for bare exponents, so it holds their bits."""
+    array = np.asarray(array)
+    return np.ascontiguousarray(array.view(np.uint8) if "e8m0" in array.dtype.name else array, np.float64)
+
+
+def _from_floats(values: Array, value: Value) -> Array:
+    if value.dtype == "bool":
+        values = values != 0
+    elif value.dtype[0] in "iu":
+        # The largest 64-bit integer, which stands for "to the end", rounds up as a float.
+        values = np.clip(values, -(2.0**63), np.nextafter(2.0**63, 0)).astype(np.int64)
+    return values.reshape(value.shape)
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.kernel = Kernel("", Site("", ""))
+        """Where new steps go."""
+        self.externals: dict[Storage, External] = {}
+        self.writers: dict[Storage, Step] = {}
+        self._origins: dict[Storage, Origin] = {}
+        self._contents: dict[Storage, Array] = {}
+        self._unknowable: set[Storage] = set()
+        self._literals = Kernel("constants", Site("", ""))
+        self._serials = itertools.count()
+
+    def external(self, external: External, dtype: str, shape: Sequence[int]) -> Value:
+        value = Value.new(dtype, shape)
+        self.externals[value.storage] = external
+        self._origins[value.storage] = Origin.WEIGHTS if external.role == "weight" else Origin.INPUTS
+        if external.load is None:
+            self._unknowable.add(value.storage)
+        return value
+
+    def literal(self, values: Any, dtype: str) -> Value:
+        """A constant that is part of the program."""
+        array = np.asarray(values)
+        value = Value.new(dtype, array.shape)
+        arguments = {"values": tuple(as_floats(array).ravel().tolist()), "size": array.shape, "dtype": dtype}
+        self.writers[value.storage] = Step("literal", arguments, [value], self._literals, -1, Origin.PROGRAM)
+        self._origins[value.storage] = Origin.PROGRAM
+        self._contents[value.storage] = array
+        return value
+
+    def add(self, op: str, arguments: Mapping[str, Any], outputs: Sequence[Value | None]) -> None:
+        """An op that the core does not know is opaque."""
+        operands = _storages(arguments)
+        is_defined = op not in _RANDOM and _core.has_lowering(op)
+        origin = max((self._origins[each] for each in operands), default=Origin.PROGRAM)
+        if op in _NEVER_FOLDED or not is_defined:
+            origin = Origin.INPUTS
+        step = Step(op, arguments, outputs, self.kernel, next(self._serials), origin)
+        for output in filter(None, outputs):
+            self.writers[output.storage] = step
+            self._origins[output.storage] = origin
+            if not is_defined or not self._unknowable.isdisjoint(operands):
+                self._unknowable.add(output.storage)
+
+    def apply(self, op: str, arguments: Mapping[str, Any], dtype: str, shape: Sequence[int]) -> Value:
+        output = Value.new(dtype, shape)
+        self.add(op, arguments, [output])
+        return output
+
+    def origin(self, value: Value) -> Origin:
+        return self._origins[value.storage]
+
+    def history(self, values: Iterable[Value], ends: Callable[[Storage], bool] = lambda _: False) -> list[Step]:
+        """The steps that the values need, in order, back to the storages where it `ends`."""
+        pending = [value.storage for value in values]
+        steps: dict[Step, None] = {}
+        while pending:
+            storage = pending.pop()
+            step = self.writers.get(storage)
+            if step is not None and step not in steps and not ends(storage):
+                steps[step] = None
+                pending += step.operands
+        return sorted(steps, key=lambda step: step.serial)
+
+    def part(
+        self, results: Sequence[Value], is_given: Callable[[Storage], bool]
+    ) -> tuple[_core.Program, list[Storage]]:
+        """The program that makes the results from given storages and externals, and those in its order."""
+        steps = self.history(results, is_given)
+        used = dict.fromkeys([each for step in steps for each in step.operands] + [each.storage for each in results])
+        given = [each for each in used if each in self.externals or is_given(each)]
+        tables = new_tables()
+        tables.begin_kernel("", Site("", ""))
+        for step in steps:
+            tables.add_node(step.op, step.arguments, step.outputs)
+        return _core.lower(tables.to_json([(each, "input", "") for each in given], results)), given
+
+    def loader(self, value: Value, change: Callable[[Array], Array] = lambda same: same) -> Callable[[], Array] | None:
+        """For an external that stands for the value in another form."""
+        return None if value.storage in self._unknowable else lambda: change(self._evaluated(value))
+
+    def known(self, value: Value) -> Array | None:
+        """Its elements, if they follow from what the file holds, by running the steps that make it."""
+        if value.storage in self._unknowable:
+            return None
+        try:
+            return self._evaluated(value, _MOST_POINTS)
+        except OverflowError:
+            return None
+
+    def _evaluated(self, value: Value, most_points: float = np.inf) -> Array:
+        storage, layout = value.storage, value.layout
+        if 0 in layout.shape:
+            return _from_floats(np.zeros(0), value)
+        if storage not in self._contents and storage in self.writers:
+            whole = Value(storage, storage.layout)
+            program, given = self.part([whole], self._contents.__contains__)
+            if sum(program.execution_cost()[:2]) > most_points:
+                raise OverflowError
+            results, _ = program.execute({number: as_floats(self._held(each)) for number, each in enumerate(given)})
+            self._contents[storage] = _from_floats(results[0], whole)
+        flat = np.ascontiguousarray(self._held(storage)).reshape(-1)
+        addresses = np.asarray(layout.offset)
+        for extent, stride in zip(layout.shape, layout.strides, strict=True):
+            addresses = addresses[..., None] + np.arange(extent) * stride
+        return np.asarray(flat[addresses])
+
+    def _held(self, storage: Storage) -> Array:
+        if storage in self._contents:
+            return self._contents[storage]
+        load = self.externals[storage].load
+        assert load is not None
+        return load()
