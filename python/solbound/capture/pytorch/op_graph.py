@@ -83,6 +83,6 @@ def write_op_graph(earlier: list[Step], steps: list[Step], results: list[Ref], d
     def role(storage: Storage) -> graph.Role:
         if storage.is_argument:
             return "input"
-        return "state" if storage in written and not storage.is_parameter else "weight"
+        return "state" if storage.is_state or (storage in written and not storage.is_parameter) else "weight"
 
     return OpGraph(tables.to_json([(each, role(each), each.name) for each in externals], results), externals)

@@ -1,6 +1,6 @@
 """The dispatch mode that writes each operator to the tape."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,7 +10,7 @@ from torch._C import DispatchKey
 from torch._ops import OpOverload
 from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 
 from solbound import _core
 from solbound.capture.pytorch.decompose import find_decomposition, without_masks
@@ -49,12 +49,18 @@ class Recorder(TorchDispatchMode):
         """Composite operators that are kept as one kernel."""
         self.read_by_host: list[tuple[Ref, Step | None, str]] = []
         """Tensors whose data steered the run, with their writer then and the source line."""
+        self.notes: dict[str, None] = {}
+        """Ways in which the bound may be too high, for the report."""
         self.leaves: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
         """The tensors that a backward pass leaves gradients on, for as long as anything else holds them."""
         self._sites = sites
         self._replay = Replay()
         self._step: Step | None = None
         self._decomposing: list[OpOverload] = []
+
+    @staticmethod
+    def current() -> "Recorder":
+        return next(mode for mode in reversed(_get_current_dispatch_mode_stack()) if isinstance(mode, Recorder))
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -100,6 +106,14 @@ class Recorder(TorchDispatchMode):
                 ref.storage.writer = step
             self.tape.steps.append(step)
         return result
+
+    def new_state(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """A fake tensor that holds data from before the run, and lasts beyond it."""
+        with self.paused():
+            tensor: torch.Tensor = self.fake_outputs.of(aten.empty.memory_format, (list(shape),), {"dtype": dtype})
+            storage = self.tape.ref(tensor).storage
+        storage.name, storage.is_state = name, True
+        return tensor
 
     def add_node(self, op: str, arguments: dict[str, Any], outputs: list[torch.Tensor | None]) -> None:
         assert self._step is not None

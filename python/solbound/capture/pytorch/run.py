@@ -3,10 +3,10 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -14,6 +14,7 @@ from torch import nn
 from solbound.capture.pytorch.control_flow import running_bodies
 from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.op_graph import OpGraph, write_op_graph
+from solbound.capture.pytorch.pretrained import adapting_transformers
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.sites import Sites
 from solbound.capture.pytorch.stand_ins import is_plain
@@ -23,6 +24,8 @@ from solbound.capture.pytorch.whole import keeping_whole
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.targets import Invocation
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,16 @@ def _merged(tables: list[dict[str, Any]]) -> dict[str, Any]:
     return {name: value for table in tables for name, value in table.items()}
 
 
-class _Capturer:
+@contextmanager
+def _surroundings() -> Iterator[None]:
+    with on_cpu(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torch")
+        yield
+
+
+class Session:
+    """Captures that share what was built before them."""
+
     def __init__(self) -> None:
         self._sites = Sites(self._note_module)
         self._recorder = Recorder(self._sites)
@@ -80,25 +92,36 @@ class _Capturer:
     def _recording(self, is_fake: bool) -> Iterator[None]:
         recorder = self._recorder
         recorder.is_fake = is_fake
-        if is_fake:
-            with keeping_whole(recorder), running_bodies(recorder), weightless(recorder), recorder:
-                yield
-        else:
-            with recorder:
-                yield
+        with ExitStack() as stack:
+            stack.enter_context(adapting_transformers(recorder))
+            for fake_context in (keeping_whole, running_bodies, weightless) if is_fake else ():
+                stack.enter_context(fake_context(recorder))
+            stack.enter_context(recorder)
+            yield
 
-    def capture(self, build: Callable[[], Invocation], builds_real_tensors: bool) -> Capture:
-        with on_cpu(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="torch")
-            with self._recording(is_fake=not builds_real_tensors):
-                invocation = build()
-            first = len(self._tape.steps)
-            self._recorder.read_by_host.clear()
-            try:
-                with self._recording(is_fake=True), self._sites.following():
-                    results, left_behind = self._run(invocation)
-            finally:
-                self._restore_modules()
+    def make(self, function: Callable[[], Made]) -> Made:
+        """Calls `function` under fake tensors. Later captures can use the tensors that it makes."""
+        with _surroundings(), self._recording(is_fake=True):
+            return function()
+
+    def capture(self, build: Callable[[], Invocation], builds_real_tensors: bool = False) -> Capture:
+        shared = len(self._tape.steps)
+        try:
+            with _surroundings():
+                return self._capture(build, builds_real_tensors)
+        finally:
+            self._restore_modules()
+            self._tape.rewind(shared)
+            self._sites.forget_modules()
+            self._saved, self._declared = [], []
+
+    def _capture(self, build: Callable[[], Invocation], builds_real_tensors: bool) -> Capture:
+        with self._recording(is_fake=not builds_real_tensors):
+            invocation = build()
+        first = len(self._tape.steps)
+        self._recorder.read_by_host.clear()
+        with self._recording(is_fake=True), self._sites.following():
+            results, left_behind = self._run(invocation)
         host_reads = self._recorder.read_by_host
         results += [ref for ref, writer, _ in host_reads if writer is ref.storage.writer]
         lines = list(dict.fromkeys(line or "an unknown line" for _, _, line in host_reads))
@@ -109,7 +132,7 @@ class _Capturer:
         if not steps and not results:
             raise InputError("the model ran no PyTorch operator and returned no tensor, so there is nothing to bound")
         graph = write_op_graph(earlier, steps, results, self._declared)
-        return Capture(graph, conditions if lines else [], steps, invocation, left_behind)
+        return Capture(graph, [*(conditions if lines else []), *self._recorder.notes], steps, invocation, left_behind)
 
     def _run(self, invocation: Invocation) -> tuple[list[Ref], list[tuple[str, Callable[[], Any]]]]:
         recorder = self._recorder
@@ -187,7 +210,7 @@ class _Capturer:
 
 def capture(build: Callable[[], Invocation], builds_real_tensors: bool = False) -> Capture:
     """Calls `build`, under fake tensors unless asked otherwise, and records the call that it describes."""
-    return _Capturer().capture(build, builds_real_tensors)
+    return Session().capture(build, builds_real_tensors)
 
 
 def warm_up() -> None:

@@ -34,6 +34,10 @@ class Sites:
         self._forward_sites: dict[int, Site] = {}
         self._phase: Phase = "forward"
 
+    def forget_modules(self) -> None:
+        self._paths.clear()
+        self._roots.clear()
+
     def add_root(self, root: nn.Module, prefix: str = "") -> None:
         for path, module in root.named_modules(prefix=prefix):
             if module not in self._paths:

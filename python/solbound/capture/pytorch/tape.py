@@ -48,6 +48,8 @@ class Storage:
     """The user's own memory, if the storage was not made under fake tensors."""
     is_argument: bool = False
     is_parameter: bool = False
+    is_state: bool = False
+    """Even if the run only reads it."""
     name: str = ""
 
 
@@ -134,6 +136,13 @@ class Tape:
         if type(tensor) is not FakeTensor or "_is_param" in vars(tensor):
             storage.is_parameter |= isinstance(tensor, torch.nn.Parameter)
         return Ref(storage, Layout.of(tensor))
+
+    def rewind(self, count: int) -> None:
+        """Forgets all but the first steps."""
+        for step in reversed(self.steps[count:]):
+            for storage, writer in step.inputs.items():
+                storage.writer = writer
+        del self.steps[count:]
 
     def refs(self, value: Any) -> Any:
         return mapped(value, torch.Tensor, self.ref)

@@ -1,0 +1,64 @@
+"""From the fields of a configuration to transformers' own classes. No other code is ever run."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from solbound.errors import InputError
+
+# These name code, kernels or weights to fetch, or ask for outputs that are no part of the model's work.
+_DROPPED = {"auto_map", "configuration_files", "quantization_config", "use_pretrained_backbone", "return_dict"}
+_DROPPED |= {f"{prefix}{kind}_implementation" for prefix in ("", "_") for kind in ("attn", "experts")}
+_DROPPED |= {"output_attentions", "output_hidden_states", "output_router_logits"}
+
+
+def _cleaned(fields: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in fields.items() if name not in _DROPPED}
+    return {name: _cleaned(value) if isinstance(value, dict) else value for name, value in kept.items()}
+
+
+def _needs_remote_code(target: str, name: str) -> InputError:
+    return InputError(
+        f"{target} needs its authors' code for {name}, and remote code is never run. Upgrade transformers if a newer "
+        "one has the model, or build it in a Python file and give FILE.py:NAME"
+    )
+
+
+def make_config(target: str, fields: dict[str, Any]) -> Any:
+    model_type = fields["model_type"]
+    if model_type not in transformers.CONFIG_MAPPING:
+        if "auto_map" in fields:
+            raise _needs_remote_code(target, f"the model type '{model_type}'")
+        raise InputError(
+            f"{target}: transformers {transformers.__version__} has no model type '{model_type}'; check the spelling, "
+            "or run `pip install --upgrade transformers`"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "config.json").write_text(json.dumps(_cleaned(fields)))
+        try:
+            return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        except Exception as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"{target} is not a valid {model_type} configuration: {cause}") from error
+
+
+def find_class(target: str, fields: dict[str, Any], config: Any) -> Any:
+    """The class that the file names, else the model type's language model, else its bare model."""
+    for name in map(str, config.architectures or ()):
+        if isinstance(found := getattr(transformers, name, None), type) and hasattr(found, "_from_config"):
+            return found
+        if "auto_map" in fields:
+            raise _needs_remote_code(target, name)
+    tables = [transformers.MODEL_MAPPING]
+    if config.is_encoder_decoder:
+        tables[:0] = [transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING]
+        tables[:0] = [transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING]
+    elif getattr(config, "is_decoder", False) or type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        tables[:0] = [transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING]
+    for table in tables:
+        if (found := table.get(type(config), None)) is not None:
+            return found[0] if isinstance(found, tuple) else found
+    raise InputError(f'{target}: name a class of transformers under "architectures"; its model type has no default')

@@ -1,0 +1,95 @@
+"""transformers' caches as a server keeps them: state that is written in place, and read as far as it is filled."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from transformers import cache_utils
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+
+from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.run import tensors_in
+
+
+def _state(name: str, like: torch.Tensor, length: int) -> torch.Tensor:
+    return Recorder.current().new_state(f"cache.{name}", (*like.shape[:-2], length, like.shape[-1]), like.dtype)
+
+
+def _append(layer: Any, name: str, new: torch.Tensor) -> torch.Tensor:
+    """Gives all that attention may see. The tensor that the layer held only says how many positions are cached."""
+    old = getattr(layer, name)
+    past, count = 0 if old is None else old.shape[-2], new.shape[-2]
+    kept = min(past + count, layer.sliding_window - 1) if layer.is_sliding else past + count
+    if count <= kept:
+        # A full window is a ring, so it too takes only the new positions.
+        visible = state = _state(name, new, past + count)
+        state[..., past:, :] = new
+    else:
+        state = _state(name, new, kept)
+        visible = torch.cat([state[..., :past, :], new], -2) if past else new
+        state.copy_(new[..., count - kept :, :])
+    setattr(layer, name, state[..., -kept:, :] if kept < state.shape[-2] else state)
+    return visible
+
+
+def _update(layer: Any, keys: torch.Tensor, values: torch.Tensor, *_args: Any, **_kwargs: Any) -> Any:
+    layer.is_initialized, layer.dtype, layer.device = True, keys.dtype, keys.device
+    if layer.is_sliding:
+        layer.cumulative_length += keys.shape[-2]
+    return _append(layer, "keys", keys), _append(layer, "values", values)
+
+
+@contextmanager
+def updating_in_place() -> Iterator[None]:
+    with patch.object(DynamicLayer, "update", _update), patch.object(DynamicSlidingWindowLayer, "update", _update):
+        yield
+
+
+def _own_layers(cache: Any) -> list[Any]:
+    return list(getattr(getattr(cache, "self_attention_cache", cache), "layers", ()))
+
+
+def is_compressed(cache: Any) -> bool:
+    return any(hasattr(layer, "compressed_states") for layer in _own_layers(cache))
+
+
+def can_resume_anywhere(cache: Any, model: Any) -> bool:
+    """Whether only keys and values grow with the length, so that one cache shows what all look like."""
+    return not is_compressed(cache) if isinstance(cache, cache_utils.Cache) else bool(model._is_stateful)
+
+
+def resumed(cache: Any, length: int | None) -> Any:
+    """A copy that holds unknown values: `length` positions of them, or as many as the cache has."""
+    recorder = Recorder.current()
+    with recorder.paused():
+        fresh = {id(each): recorder.new_state("cache", each.shape, each.dtype) for each in tensors_in(cache)}
+    cache = copy.deepcopy(cache, fresh)
+    for layer in _own_layers(cache) if length is not None else ():
+        if isinstance(layer, DynamicLayer) and layer.keys is not None:
+            kept = min(length, layer.sliding_window - 1) if layer.is_sliding else length
+            layer.keys, layer.values = _state("keys", layer.keys, kept), _state("values", layer.values, kept)
+            layer.cumulative_length = length
+    return cache
+
+
+def set_counters(cache: Any, length: int) -> None:
+    """Recurrent layers count positions in a tensor. Made within the run it is a constant, and so are the masks."""
+    for layer in _own_layers(cache):
+        if hasattr(layer, "cumulative_length_linear"):
+            layer.cumulative_length_linear = torch.tensor(length)
+
+
+def window_limits(config: Any, longest: int) -> list[int]:
+    """The cache lengths, up to `longest`, at which a window is first full or a chunk starts."""
+    text = config.get_text_config(decoder=True)
+    limits: set[int] = set()
+    for layer in getattr(text, "per_layer_config", None) or [text]:
+        for name in ("sliding_window", "window_size", "attention_window_size"):
+            if isinstance(window := getattr(layer, name, None), int):
+                limits.add(window - 1)
+        if isinstance(chunk := getattr(layer, "attention_chunk_size", None), int) and chunk > 0:
+            limits.update([chunk - 1], range(chunk, longest + 1, chunk))
+    return sorted(limit for limit in limits if 0 < limit <= longest)

@@ -1,0 +1,172 @@
+"""A configuration as workloads: one forward pass, or prefill and decode steps with a cache."""
+
+from bisect import bisect_right
+from contextlib import nullcontext
+from functools import cached_property
+from types import MethodType
+from typing import Any
+
+import torch
+from transformers.modeling_outputs import BaseModelOutput
+
+from solbound.capture.graph import Assumption, Traced
+from solbound.capture.pytorch.pretrained import from_config
+from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.run import Session
+from solbound.capture.user_code import call_user
+from solbound.errors import InputError
+from solbound.settings import Settings
+from solbound.targets import Invocation
+from solbound.zoo.hf import attention, cache, inputs, without_collection
+from solbound.zoo.hf.architecture import find_class, make_config
+from solbound.zoo.hf.depth import Shortcut
+from solbound.zoo.hf.quantisation import with_quantisation
+
+_DEFAULT_PROMPT, _DEFAULT_STEPS = 512, 128
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class Model:
+    def __init__(self, target: str, fields: dict[str, Any], settings: Settings) -> None:
+        self._config = config = make_config(target, fields)
+        self._class = find_class(target, fields, config)
+        self._accepted = inputs.parameters_of(self._class)
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), "")
+        self.generates = bool(self._class.can_generate() and self._cache_name)
+        self._input_names = inputs.input_names(self._class, self.generates)
+        inputs.check_sizes(self._input_names, settings.sizes)
+
+        self.settings, self._assumptions = with_quantisation(fields, settings)
+        """Those given, with the checkpoint's quantisation."""
+        self._dtype = _DTYPES.get(settings.dtype or "") or config.dtype or config.get_text_config().dtype
+        if self._dtype is None and not settings.dtype:
+            self._assumptions.append(Assumption("The configuration has no dtype, so it is fp32; see --dtype.", True))
+
+        self.batch = settings.batch or 1
+        self._context = settings.context or 0
+        if self._context and config.is_encoder_decoder:
+            raise InputError("--context does not apply to an encoder-decoder model, whose prompt is not cached")
+        steps = _DEFAULT_STEPS if settings.generate is None else settings.generate
+        self._positions = inputs.position_limit(config)
+        decodes = self.generates and not settings.train and not config.is_encoder_decoder
+        room = (self._positions or _DEFAULT_PROMPT * 2**32) - (self._context + steps if decodes else 0)
+        self.prompt = settings.prompt or (min(_DEFAULT_PROMPT, room) if room > 0 else _DEFAULT_PROMPT)
+        # The decoder of an encoder-decoder model has only its start token cached after the prompt.
+        self._uncached = self.prompt - 1 if config.is_encoder_decoder else 0
+        longest = self._context + self.prompt + steps
+        self.limits = [self._uncached + each for each in cache.window_limits(config, longest)]
+        """The cache lengths at which a step's cost starts to follow another line."""
+        self._session = Session()
+        self._example: Any = None
+
+    def build(self) -> Invocation:
+        """One forward pass with no cache. To be called by a capture."""
+        model = self._make()
+        self._check_length(model, self.prompt)
+        Recorder.current().notes.update((each.text, None) for each in self._assumptions if each.errs_upward)
+        # Hidden states beside the logits are not what the model is run for.
+        model.register_forward_hook(lambda _module, _args, output: output.get("logits", output))
+        arguments: dict[str, Any] = self._prompt_inputs(model)
+        if "decoder_input_ids" in self._accepted:
+            arguments["decoder_input_ids"] = inputs.tokens(self._config, self.batch, self.prompt)
+        return Invocation(model, (), arguments | ({"use_cache": False} if self.generates else {}))
+
+    def prefill(self) -> Traced:
+        with without_collection():
+            return self._trace(self._context, None)
+
+    def decode(self, cached: int) -> Traced:
+        """One step, with `cached` tokens of context, prompt and output before it."""
+        with without_collection():
+            if self._example is None:
+                self.prefill()
+            length = cached - self._uncached
+            return self._shortcut.trace(lambda: self._trace(length, 1), bisect_right(self.limits, cached))
+
+    def _make(self) -> Any:
+        return call_user(f"{self._class.__name__}()", from_config, self._class, self._config, self._dtype)
+
+    @cached_property
+    def _model(self) -> Any:
+        return self._session.make(self._make)
+
+    @cached_property
+    def _shortcut(self) -> Shortcut:
+        return Shortcut(self._model)
+
+    def _check_length(self, model: Any, length: int) -> None:
+        """Rotary and relative positions go on for ever, but a learned table ends."""
+        limit = self._positions
+        if limit is None or length <= limit or not {"input_ids", "decoder_input_ids"} & {*self._accepted}:
+            return
+        for name, module in model.named_modules():
+            is_table = isinstance(module, torch.nn.Embedding) and 0 <= module.num_embeddings - limit <= 2
+            if is_table and ("position" in name or "wpe" in name):
+                raise InputError(
+                    f"the model has {limit:,} positions, and this needs at least {length:,}; "
+                    "lower --prompt, --context or --generate"
+                )
+
+    def _prompt_inputs(self, model: Any) -> dict[str, Any]:
+        sizes = self.settings.sizes
+        return {name: inputs.make_input(name, model, self.batch, self.prompt, sizes) for name in self._input_names}
+
+    def _step_inputs(self, count: int | None) -> dict[str, Any]:
+        """Those of `count` new tokens, or of the prompt."""
+        if not self._config.is_encoder_decoder:
+            return {"input_ids": inputs.tokens(self._config, self.batch, count or self.prompt)}
+        arguments = {"decoder_input_ids": inputs.tokens(self._config, self.batch, 1)}
+        return arguments | (self._prompt_inputs(self._model) if count is None else {})
+
+    def _step(self, past: Any, arguments: dict[str, Any], absorbs: bool = False) -> tuple[torch.Tensor, Any]:
+        """The last position's logits, and the cache."""
+        model = self._model
+        if self._config.is_encoder_decoder and past is not None:
+            # Only the shape is used, since the keys and values that come from it are cached.
+            encoded = Recorder.current().new_state("encoded", *self._encoded)
+            arguments = arguments | {"encoder_outputs": BaseModelOutput(encoded)}
+        options = {self._cache_name: past, "use_cache": True}
+        options |= {"logits_to_keep": 1} if "logits_to_keep" in self._accepted else {}
+        with (
+            torch.no_grad(),
+            cache.updating_in_place(),
+            attention.as_one_kernel(),
+            attention.absorbing(model) if absorbs else nullcontext(),
+        ):
+            outputs = model(**arguments, **options)
+        if (encoded := outputs.get("encoder_last_hidden_state")) is not None:
+            self._encoded = (encoded.shape, encoded.dtype)
+        filled = next((outputs[name] for name in _CACHE_NAMES if name in outputs), past)
+        if filled is None:
+            raise InputError(f'{self._class.__name__} keeps no cache; a BERT-like model needs "is_decoder": true')
+        self._example = self._example or [filled]
+        return outputs.logits[..., -1, :], filled
+
+    def _past(self, length: int) -> Any:
+        if length == 0:
+            return None
+        if self._example is None:
+            call_user("the model", self._step, None, self._step_inputs(2))
+        if cache.can_resume_anywhere(self._example[0], self._model):
+            return cache.resumed(self._example[0], length)
+        return cache.resumed(call_user("the model", self._step, None, self._step_inputs(length))[1], None)
+
+    def _trace(self, length: int, count: int | None) -> Traced:
+        model = self._model
+        self._check_length(model, length + (count or self.prompt))
+
+        def build() -> Invocation:
+            past = self._past(length)
+
+            def run(_model: Any, **arguments: Any) -> Any:
+                cache.set_counters(past, length)
+                return self._step(past, arguments, absorbs=count == 1)
+
+            return Invocation(MethodType(run, model), (), self._step_inputs(count))
+
+        captured = self._session.capture(build)
+        upward = list(captured.conditions)
+        if cache.is_compressed(self._example[0]):
+            upward.append("Sparse attention is charged as transformers computes it, which may be for every position.")
+        return Traced(captured.graph.json, self._assumptions + [Assumption(each, True) for each in upward])
