@@ -81,6 +81,11 @@ def test_files_from_windows_read_the_same(problem):
     assert analyze(folder, "2").to_dict() == before
 
 
+def test_inputs_go_by_name_where_the_names_agree(problem):
+    folder = problem(inputs=dict(reversed(PRODUCT["inputs"].items())), reference="def run(a, b):\n    return a @ b")
+    assert analyze(folder).fused.macs == 4 * 16 * 30
+
+
 def test_a_scalar_steers_the_reference(problem):
     folder = problem(
         *({"axes": {"M": 4}, "inputs": {"rows": {"type": "scalar", "value": rows}}} for rows in (1, 3)),

@@ -1,5 +1,6 @@
 """SOL-ExecBench and FlashInfer-Bench problems: a definition with a PyTorch reference, and workloads that size it."""
 
+import inspect
 import sys
 import types
 import warnings
@@ -102,12 +103,16 @@ def build(folder: Path, label: str) -> Invocation:
     run = reference.function("run")
     inputs, missing = _inputs(folder, definition, workload.object("inputs", required=False), axes, reference)
 
+    # By name where the names agree, since a tool that rewrites JSON may have sorted them.
+    takes_names = set(inspect.signature(run).parameters) == set(inputs)
+
     def call(**arguments: Any) -> list[Any]:
         try:
             with warnings.catch_warnings():
                 # About a custom scalar that is still a tensor.
                 warnings.filterwarnings("ignore", "To copy construct from a tensor")
-                return _as_declared(run(*arguments.values()), outputs, definition)
+                returned = run(**arguments) if takes_names else run(*arguments.values())
+            return _as_declared(returned, outputs, definition)
         except InputError as error:
             if not missing or "meta device" not in str(error):
                 raise
