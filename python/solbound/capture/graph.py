@@ -57,14 +57,26 @@ class Tables:
         self._layouts = _Numbering()
         self._signatures = _Numbering()
         self._kernels = _Numbering()
+        self._loops: list[dict[str, int | None]] = []
+        self._slices: list[dict[str, int]] = []
         self._kernel = 0
         self._starts_kernel = False
         self._nodes: list[list[int]] = []
 
-    def begin_kernel(self, name: str, site: Site, is_constant: bool = False) -> None:
+    def begin_kernel(self, name: str, site: Site, is_constant: bool = False, loop: int | None = None) -> None:
         """The nodes that follow belong to it. A constant kernel costs nothing."""
-        self._kernel = self._kernels[name, site, is_constant]
+        self._kernel = self._kernels[name, site, is_constant, loop]
         self._starts_kernel = True
+
+    def add_loop(self, steps: int, parent: int | None) -> int:
+        """The kernels that name it follow one another, and describe one step. docs/jax.md has the rules."""
+        self._loops.append({"steps": steps, "parent": parent})
+        return len(self._loops) - 1
+
+    def add_slice(self, storage: Any, whole: Any, loop: int, is_written: bool) -> None:
+        """At each step of the loop, the storage is the next entry along the first axis of the operand `whole`."""
+        place = {"whole": self._storages[whole.storage], "layout": self._layouts[whole.layout]}
+        self._slices.append({"storage": self._storages[storage], **place, "loop": loop, "written": is_written})
 
     def add_node(self, op: str, arguments: Mapping[str, Any], outputs: Sequence[Any]) -> None:
         slots = _Numbering()
@@ -82,13 +94,17 @@ class Tables:
         ]
         result_rows = [[self._storages[each.storage], self._layouts[each.layout]] for each in results]
         storage_rows = [self._layouts[each.layout] for each in self._storages]
-        kernel_rows = [{"name": name, **site._asdict(), "constant": flag} for name, site, flag in self._kernels]
+        kernel_rows = [
+            {"name": name, **site._asdict(), "constant": flag, "loop": loop} for name, site, flag, loop in self._kernels
+        ]
         tables = {
             "version": "1",
             "layouts": json.dumps([self._as_layout(each)._asdict() for each in self._layouts]),
             "storages": json.dumps(storage_rows),
             "externals": json.dumps(external_rows),
             "signatures": f"[{','.join(self._signatures)}]",
+            "loops": json.dumps(self._loops),
+            "slices": json.dumps(self._slices),
             "kernels": json.dumps(kernel_rows),
             "nodes": json.dumps(self._nodes, separators=(",", ":")),
             "results": json.dumps(result_rows),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "solbound/lower/loops.h"
 #include "solbound/lower/table.h"
 #include "solbound/support/memo.h"
 #include "solbound/support/text.h"
@@ -126,6 +127,10 @@ class Lowerer {
   std::vector<const Fragment*> find_fragments() {
     std::vector<bool> holds_values(graph_.storages.size());
     for (const OpGraph::External& external : graph_.externals) holds_values[external.storage] = true;
+    for (const OpGraph::Slice& slice : graph_.slices) {
+      holds_values[slice.whole] = true;
+      holds_values[slice.storage] = !slice.is_written;
+    }
     std::vector<const Fragment*> found;
     found.reserve(graph_.nodes.size());
     for (const OpGraph::Node& node : graph_.nodes) {
@@ -166,6 +171,12 @@ class Lowerer {
 
   void append(const Fragment& fragment, const OpGraph::Node& node) {
     if (node.starts_kernel) program_.kernels.push_back(graph_.kernels[node.kernel]);
+    KernelKind& kind = program_.kernels.back().kind;
+    kind = std::max(kind, fragment.kind);
+    if (loops_.handles(node)) {
+      loops_.append(node, fragment.program, fragment.after);
+      return;
+    }
     const int slots = length(node.storages);
     const int first_tensor = length(program_.tensors) - slots;
     const int first_loop = length(program_.loops);
@@ -186,14 +197,13 @@ class Lowerer {
       if (own.loop != none) statement.loop += first_loop;
     }
     for (int slot = 0; slot < slots; ++slot) current_[node.storages[slot]] = tensor(fragment.after[slot]);
-    KernelKind& kind = program_.kernels.back().kind;
-    kind = std::max(kind, fragment.kind);
   }
 
   const OpGraph& graph_;
   std::vector<TensorId> current_;
   Memo<Fragment> fragments_;
   Program program_;
+  LoopPlacer loops_{graph_, program_, current_};
 };
 
 }  // namespace

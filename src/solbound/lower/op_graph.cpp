@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "solbound/ir/syntax.h"
 #include "solbound/support/text.h"
@@ -57,7 +58,12 @@ class Reader {
       const auto phase = syntax::find<Phase>(syntax::phases, row.value("phase", "forward"));
       if (!phase) fail("a kernel's phase is forward, backward or optimizer");
       const Site site{row.value("module", ""), row.value("source", ""), *phase};
-      graph_.kernels.push_back({row.at("name"), kind, std::make_shared<const Site>(site)});
+      graph_.kernels.push_back({row.at("name"), kind, std::make_shared<const Site>(site), loop(row, "loop")});
+    } else if (table == "loops") {
+      if (row.at("steps").get<Int>() < 1) fail("a loop has at least one step");
+      graph_.loops.push_back({row.at("steps").get<Int>(), loop(row, "parent")});
+    } else if (table == "slices") {
+      graph_.slices.push_back(slice(row));
     } else if (table == "results") {
       graph_.results.push_back({storage(row.at(0)), checked_position(row.at(1), graph_.layouts.size(), "layout")});
     } else {
@@ -66,6 +72,23 @@ class Reader {
   }
 
   int storage(const Json& value) const { return checked_position(value, graph_.storages.size(), "storage"); }
+
+  int loop(const Json& row, const char* key) const {
+    return row.contains(key) && !row[key].is_null() ? checked_position(row[key], graph_.loops.size(), "loop") : none;
+  }
+
+  OpGraph::Slice slice(const Json& json) {
+    const OpGraph::Slice read{storage(json.at("storage")), storage(json.at("whole")),
+                              checked_position(json.at("layout"), graph_.layouts.size(), "layout"),
+                              checked_position(json.at("loop"), graph_.loops.size(), "loop"), json.at("written")};
+    const Shape& own = graph_.layouts[graph_.storages[read.storage]].shape;
+    const Shape& shape = graph_.layouts[read.layout].shape;
+    if (shape != own && shape != join({graph_.loops[read.loop].extent.constant()}, own))
+      fail("a storage of shape {} is no slice of {}", shape_text(own), shape_text(shape));
+    sliced_.insert(read.whole);
+    if (sliced_.contains(read.storage)) fail("a slice must be stated before the slices of it");
+    return read;
+  }
 
   static OpGraph::Layout layout(const Json& json) {
     const std::string type = json.at("dtype");
@@ -123,6 +146,7 @@ class Reader {
   }
 
   OpGraph graph_;
+  std::set<int> sliced_;
 };
 
 }  // namespace

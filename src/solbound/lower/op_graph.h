@@ -60,11 +60,25 @@ struct OpGraph {
     std::string name;
   };
 
+  /// A storage that is part of another one. At each step of `loop` it is the next entry along the first axis of
+  /// `layout`. If the layout has no such axis, it is all of it.
+  struct Slice {
+    int storage;
+    int whole;
+    int layout;
+    int loop;
+    /// A node fills it, by assignment. The written slices of one storage do not overlap.
+    bool is_written;
+  };
+
   std::vector<Layout> layouts;
   /// The layout of each storage, which must be dense.
   std::vector<int> storages;
   std::vector<External> externals;
   std::vector<Signature> signatures;
+  /// The nodes of the kernels in a loop are consecutive, and describe one step.
+  std::vector<Loop> loops;
+  std::vector<Slice> slices;
   std::vector<Kernel> kernels;
   std::vector<Node> nodes;
   /// The slot of a result is a storage.

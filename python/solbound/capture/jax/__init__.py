@@ -1,0 +1,5 @@
+"""From a JAX function to an op graph, by way of its jaxpr. docs/jax.md describes what is made of each construct."""
+
+from solbound.errors import require
+
+require("jax", "a JAX workload", "jax")

@@ -1,0 +1,209 @@
+"""Primitives that work on each element. Small constants are computed, since they decide indices and control flow."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from solbound.capture.jax.rules import integers, result_type, rule
+from solbound.capture.jax.tape import Array, Tape, repeats_along
+from solbound.capture.values import Value
+
+_STATED_LIMIT = 8
+"""A larger constant keeps the node that defines it, from which the core finds masks and ranges."""
+_KNOWN_LIMIT = 2**16
+
+
+class _Operator(NamedTuple):
+    op: str
+    compute: Callable[..., Any] | None = None
+    operands: tuple[str, ...] = ("self", "other")
+
+
+_SAME_NAMES = (
+    "rsqrt exp2 expm1 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc lgamma digamma atan2"
+)
+_OPERATORS = {name: _Operator(name) for name in _SAME_NAMES.split()} | {
+    **{name: _Operator(name, getattr(np, name)) for name in ("abs", "sign", "floor", "ceil", "sqrt", "exp", "log")},
+    "neg": _Operator("neg", np.negative),
+    "logistic": _Operator("sigmoid"),
+    "erf_inv": _Operator("erfinv"),
+    "cbrt": _Operator("lax.cbrt"),
+    "is_finite": _Operator("lax.is_finite", np.isfinite),
+    "add": _Operator("add", np.add),
+    "add_any": _Operator("add", np.add),
+    "sub": _Operator("sub", np.subtract),
+    "rem": _Operator("fmod", np.fmod),
+    "pow": _Operator("pow", np.power, ("self", "exponent")),
+    "max": _Operator("maximum", np.maximum),
+    "min": _Operator("minimum", np.minimum),
+    "clamp": _Operator("clamp", lambda low, x, high: np.clip(x, low, high), ("min", "self", "max")),
+    "eq": _Operator("eq", np.equal),
+    "ne": _Operator("ne", np.not_equal),
+    "lt": _Operator("lt", np.less),
+    "le": _Operator("le", np.less_equal),
+    # These order NaN too, but the IR takes data to be finite.
+    **{f"{name}_to": _Operator(name) for name in ("eq", "lt", "le")},
+    "gt": _Operator("gt", np.greater),
+    "ge": _Operator("ge", np.greater_equal),
+    "not": _Operator("bitwise_not", np.invert),
+    "xor": _Operator("bitwise_xor", np.bitwise_xor),
+    "shift_left": _Operator("bitwise_left_shift", np.left_shift),
+    "shift_right_arithmetic": _Operator("bitwise_right_shift", np.right_shift),
+}
+WHOLE_NUMBER_FUNCTIONS = {
+    "floor_divide": _Operator("floor_divide", np.floor_divide),
+    "remainder": _Operator("remainder", np.remainder),
+}
+"""Functions of jax.numpy that are taken whole, so that arithmetic on indices stays affine."""
+
+
+def remember(tape: Tape, array: Array, define: Callable[[], Value]) -> Value:
+    """A tensor with known values."""
+    if array.size <= _STATED_LIMIT:
+        return tape.constant(array)
+    value = define()
+    tape.contents[value.storage] = array.ravel()
+    return value
+
+
+def elementwise(
+    tape: Tape, aval: Any, operator: _Operator, operands: Sequence[Value], more: Mapping[str, Any] | None = None
+) -> Value:
+    """Axes along which every operand repeats are left to the result's layout."""
+    spread = [each.expanded(aval.shape) for each in operands]
+    shape = [
+        1 if all(repeats_along(each, axis) for each in spread) else int(extent)
+        for axis, extent in enumerate(aval.shape)
+    ]
+    narrow = [each.strided(shape, each.layout.strides) for each in spread]
+
+    def define() -> Value:
+        numbers = [tape.number(each) for each in narrow]
+        if None not in numbers:
+            numbers[0] = None
+        given = [each if number is None else number for each, number in zip(narrow, numbers, strict=True)]
+        dtype = tape.zeros(aval).dtype
+        arguments = {**dict(zip(operator.operands, given, strict=False)), **(more or {}), "dtype": dtype}
+        return tape.emit(operator.op, arguments, dtype, shape)
+
+    if operator.compute and math.prod(shape) <= _KNOWN_LIMIT and all(each.storage in tape.contents for each in narrow):
+        with np.errstate(all="ignore"):
+            computed = np.asarray(operator.compute(*map(tape.known, narrow))).astype(aval.dtype)
+        result = remember(tape, computed, define)
+    else:
+        result = define()
+    return result if result.shape == aval.shape else result.expanded(aval.shape)
+
+
+@rule(" ".join(_OPERATORS))
+def _by_table(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
+    return elementwise(tape, equation.outvars[0].aval, _OPERATORS[equation.primitive.name], operands)
+
+
+def converted(tape: Tape, aval: Any, x: Value) -> Value:
+    if x.dtype == tape.zeros(aval).dtype:
+        return x
+    result = elementwise(tape, aval, _Operator("_to_copy", np.asarray), [x])
+    if x in tape.factors:
+        tape.factors[result] = tape.factors[x]
+    return result
+
+
+@rule("convert_element_type")
+def _convert(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+    return converted(tape, equation.outvars[0].aval, x)
+
+
+@rule("bitcast_convert_type")
+def _bitcast(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
+    dtype, _ = result_type(equation)
+    is_rewrap = x.dtype == dtype or ({x.dtype[0], dtype[0]} == {"i", "u"} and x.dtype[1:] == dtype[1:])
+    return converted(tape, equation.outvars[0].aval, x) if is_rewrap else None
+
+
+@rule("reduce_precision")
+def _reduce_precision(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
+    aval = equation.outvars[0].aval
+    wanted = (equation.params["exponent_bits"], equation.params["mantissa_bits"])
+    for dtype in (aval.dtype, *map(jax.numpy.dtype, ("float32", "bfloat16", "float16", "float8_e5m2"))):
+        if wanted == (jax.numpy.finfo(dtype).nexp, jax.numpy.finfo(dtype).nmant):
+            return converted(tape, aval, converted(tape, aval.update(dtype=dtype), x))
+    return None
+
+
+@rule("mul")
+def _multiply(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
+    aval = equation.outvars[0].aval
+    factors = [converted(tape, aval, each.expanded(aval.shape)) for each in operands]
+    product = elementwise(tape, aval, _Operator("mul", np.multiply), factors)
+    if tape.depth:
+        tape.factors[product] = factors
+    return product
+
+
+@rule("div")
+def _divide(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
+    aval = equation.outvars[0].aval
+    if operands[0].dtype[0] not in "iu":
+        return elementwise(tape, aval, _Operator("div", np.divide), operands)
+    truncated = _Operator("div", lambda a, b: (a - np.fmod(a, b)) // b)
+    return elementwise(tape, aval, truncated, operands, {"rounding_mode": "trunc"})
+
+
+@rule("integer_pow square")
+def _power(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+    exponent = int(equation.params.get("y", 2))
+    return elementwise(tape, equation.outvars[0].aval, _Operator("pow"), [x], {"exponent": exponent})
+
+
+@rule("round")
+def _round(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+    is_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
+    return elementwise(tape, equation.outvars[0].aval, _Operator("round" if is_even else "lax.round"), [x])
+
+
+@rule("shift_right_logical")
+def _shift_in_zeros(tape: Tape, equation: JaxprEqn, x: Value, amount: Value) -> Value:
+    aval = equation.outvars[0].aval
+    unsigned = aval.update(dtype=jax.numpy.dtype(f"uint{x.dtype[1:]}"))
+    operands = [converted(tape, unsigned, each.expanded(aval.shape)) for each in (x, amount)]
+    return converted(tape, aval, elementwise(tape, unsigned, _OPERATORS["shift_right_arithmetic"], operands))
+
+
+@rule("and or")
+def _logic(tape: Tape, equation: JaxprEqn, a: Value, b: Value) -> Value:
+    name, aval = equation.primitive.name, equation.outvars[0].aval
+    for own, other in ((a, b), (b, a)):
+        if a.dtype == "bool" and (truth := tape.number(own)) is not None:
+            return (own if truth == (name == "or") else other).expanded(aval.shape)
+    op = f"{'logical' if a.dtype == 'bool' else 'bitwise'}_{name}"
+    return elementwise(tape, aval, _Operator(op, getattr(np, f"bitwise_{name}")), [a, b])
+
+
+@rule("select_n")
+def _select(tape: Tape, equation: JaxprEqn, which: Value, *cases: Value) -> Value:
+    if (number := tape.number(which)) is not None:
+        return cases[min(max(int(number), 0), len(cases) - 1)]
+    names = ("which", *(f"case{number}" for number in range(len(cases))))
+    choose = _Operator("lax.select_n", lambda which, *cases: np.choose(which.astype(int), cases, mode="clip"), names)
+    return elementwise(tape, equation.outvars[0].aval, choose, [which, *cases])
+
+
+def counting(tape: Tape, values: range, dtype: Any) -> Value:
+    name = tape.constant(np.zeros((), dtype)).dtype
+
+    def define() -> Value:
+        bounds = {"start": values.start, "end": values.stop, "step": values.step}
+        return tape.emit("arange", {**bounds, "dtype": name}, name, [len(values)])
+
+    return define() if len(values) > _KNOWN_LIMIT else remember(tape, np.array(values).astype(dtype), define)
+
+
+@rule("iota")
+def _iota(tape: Tape, equation: JaxprEqn) -> Value:
+    shape, axis = integers(equation.params["shape"]), int(equation.params["dimension"])
+    return counting(tape, range(shape[axis]), equation.outvars[0].aval.dtype).expanded(shape, [axis])

@@ -1,0 +1,188 @@
+"""Walks a jaxpr, and writes what each equation does on a tape."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+
+from solbound.capture.graph import Assumption, Site
+from solbound.capture.jax import control_flow, indexing, reductions  # noqa: F401  They fill the table of rules.
+from solbound.capture.jax.complex_parts import on_parts, paired, parts_of
+from solbound.capture.jax.elementwise import WHOLE_NUMBER_FUNCTIONS, elementwise
+from solbound.capture.jax.jaxprs import COLLECTIVES, Path, as_band, called, has_control_flow, is_draw
+from solbound.capture.jax.op_graph import External
+from solbound.capture.jax.rules import RULES
+from solbound.capture.jax.sites import is_constant, library_file, site_of
+from solbound.capture.jax.tape import Kernel, Key, NotInLoopError, Tape, is_complex, is_key, new_key, type_of
+from solbound.capture.values import LITERAL_LIMIT, Value
+from solbound.errors import InputError
+
+
+class Draw(NamedTuple):
+    path: Path
+    output: int
+
+
+class Interpreter:
+    def __init__(self, trips: int | None, observed: Mapping[Path, Any] | None = None) -> None:
+        """`observed` has the branches and trip counts of a real run, which are then followed."""
+        self.tape = Tape()
+        self.trips = trips
+        self.observed = observed
+        self.externals: list[External] = []
+        self.arrays: dict[Value, Any] = {}
+        """The values of the externals that are constants of a jaxpr."""
+        self.draws: dict[Value, Draw] = {}
+        self.assumptions: dict[Assumption, None] = {}
+        self.equations = 0
+        """How many have been walked."""
+        self.path: Path = ()
+        self.site = Site("", "")
+        self.cheapest: dict[JaxprEqn, tuple[int, bool]] = {}
+        self._is_one_kernel = False
+        self._sites: dict[tuple[JaxprEqn, Site], Site] = {}
+        self._closed_over: dict[int, Value] = {}
+        self._on_parts: dict[JaxprEqn, ClosedJaxpr | None] = {}
+
+    def external(self, external: External, aval: Any) -> Value:
+        if is_key(aval):
+            return new_key(external.value.shape)
+        self.externals.append(external)
+        return external.value
+
+    def call(self, function: ClosedJaxpr | Jaxpr, operands: Sequence[Value]) -> list[Value]:
+        jaxpr, consts = (function.jaxpr, function.consts) if isinstance(function, ClosedJaxpr) else (function, ())
+        values = dict(zip(jaxpr.invars, operands, strict=True))
+        values |= {each: self._array(array, each.aval) for each, array in zip(jaxpr.constvars, consts, strict=True)}
+
+        def read(atom: Any) -> Value:
+            return self._array(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+
+        around = self.site
+        self.equations += len(jaxpr.eqns)
+        try:
+            for equation in jaxpr.eqns:
+                if not self._is_one_kernel:
+                    if (equation, around) not in self._sites:
+                        self._sites[equation, around] = site_of(equation, around)
+                    self.site = self._sites[equation, around]
+                    name = equation.params["name"].strip("_") if library_file(equation) else equation.primitive.name
+                    self.tape.kernel = Kernel(name, self.site, is_constant(equation))
+                outputs = self._apply(equation, [read(each) for each in equation.invars])
+                values.update(zip(equation.outvars, outputs, strict=True))
+        finally:
+            self.site = around
+        return [read(each) for each in jaxpr.outvars]
+
+    @contextmanager
+    def inside(self, equation: JaxprEqn, step: int | None = 0, is_one_kernel: bool = False) -> Iterator[None]:
+        before = self.path, self._is_one_kernel
+        self.path, self._is_one_kernel = (*self.path, (equation, step)), self._is_one_kernel or is_one_kernel
+        try:
+            yield
+        finally:
+            self.path, self._is_one_kernel = before
+
+    def assume(self, text: str, errs_upward: bool = False) -> None:
+        """`text` has a place for the source line."""
+        self.assumptions[
+            Assumption(text.format(f" at {self.site.source}" if self.site.source else ""), errs_upward)
+        ] = None
+
+    def _array(self, array: Any, aval: Any) -> Value:
+        """NumPy's small arrays and masks are part of the program. Any other is a weight."""
+        if is_key(aval) or 0 in aval.shape or aval.dtype.itemsize == 0:
+            return new_key(type_of(aval)[1]) if is_key(aval) else self.tape.zeros(aval)
+        if not hasattr(array, "devices") or not aval.shape:
+            held = np.asarray(array, aval.dtype)
+            if held.size <= LITERAL_LIMIT:
+                return self.tape.constant(held)
+            if band := as_band(held):
+                dtype, shape = type_of(aval)
+                kernel, self.tape.kernel = self.tape.kernel, Kernel("mask", self.site, is_constant=True)
+                mask = self.tape.emit("lax.band", {**band, "size": shape[-2:], "dtype": dtype}, dtype, shape[-2:])
+                self.tape.kernel = kernel
+                return mask.expanded(shape)
+        if id(array) not in self._closed_over:
+            value = self._closed_over[id(array)] = self.external(
+                External(Value.new(*type_of(aval)), "weight", ""), aval
+            )
+            self.arrays[value] = array
+        return self._closed_over[id(array)]
+
+    def _apply(self, equation: JaxprEqn, operands: list[Value]) -> Sequence[Value]:
+        name, avals = equation.primitive.name, [each.aval for each in equation.outvars]
+        if name in ("new_ref", "get", "swap", "addupdate"):
+            raise InputError(f"{self.site.source}: array references are not supported; return the new values instead")
+        if all(0 in getattr(each, "shape", (0,)) for each in avals):
+            return [self.tape.zeros(each) for each in avals]
+        if is_draw(equation):
+            return self._draw(equation, operands)
+        if name in control_flow.RULES:
+            return control_flow.RULES[name](self, equation, operands)
+        if (function := called(equation)) is not None:
+            return self._call(equation, function, operands)
+        if name in COLLECTIVES:
+            return operands
+        if name.startswith("random_") and all(map(is_key, avals)):
+            made, key = self.tape.open[-1].made, (name, *operands, avals[0])
+            return made.setdefault(key, [new_key(each.shape) for each in avals])
+        outputs = None
+        if name != "fft" and any(is_complex(each.aval) for each in (*equation.invars, *equation.outvars)):
+            outputs = self._complex(equation, operands)
+        elif name in RULES:
+            outputs = RULES[name](self.tape, equation, *operands)
+        if outputs is None:
+            data = tuple(each for each in operands if not isinstance(each.storage, Key))
+            return self.tape.emit_all(f"jax::{name}", {"operands": data}, *map(type_of, avals), is_opaque=True)
+        return [outputs] if isinstance(outputs, Value) else outputs
+
+    def _call(self, equation: JaxprEqn, function: ClosedJaxpr | Jaxpr, operands: list[Value]) -> list[Value]:
+        is_library, aval = bool(library_file(equation)), equation.outvars[0].aval
+        whole = WHOLE_NUMBER_FUNCTIONS.get(equation.params["name"]) if is_library else None
+        if whole and len(operands) == 2 and all(each.dtype[0] in "iu" for each in operands) and not operands[1].shape:
+            return [elementwise(self.tape, aval, whole, operands)]
+        is_one_kernel = self.tape.kernel.is_constant or (is_library and not has_control_flow(function))
+        with self.inside(equation, is_one_kernel=is_one_kernel):
+            return self.call(function, operands)
+
+    def _complex(self, equation: JaxprEqn, operands: list[Value]) -> list[Value] | None:
+        if equation not in self._on_parts:
+            self._on_parts[equation] = on_parts(equation)
+        if (function := self._on_parts[equation]) is None:
+            return None
+        parts = [
+            part for each, atom in zip(operands, equation.invars, strict=True) for part in parts_of(each, atom.aval)
+        ]
+        with self.inside(equation, is_one_kernel=True):
+            outputs = iter(self.call(function, parts))
+        return [
+            paired(self.tape, next(outputs), next(outputs)) if is_complex(each.aval) else next(outputs)
+            for each in equation.outvars
+        ]
+
+    def _draw(self, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
+        """One key gives the same values again, as under `remat`. A loop's draws are all made before it."""
+        tape, avals = self.tape, [each.aval for each in equation.outvars]
+        key = (equation.params.get("name", equation.primitive.name), *operands, *avals)
+        if key in tape.open[-1].made:
+            return tape.open[-1].made[key]
+        data = tuple(
+            each for each in operands if not isinstance(each.storage, Key) and each.storage not in tape.contents
+        )
+        if data and tape.depth:
+            raise NotInLoopError(tape.kernel)
+        outputs = []
+        for number, aval in enumerate(avals):
+            dtype, shape = type_of(aval)
+            shape = (*(each.steps for each in tape.open[1:]), *shape)
+            drawn = tape.emit(
+                "lax.random", {"name": key[0], "operands": data, "size": shape, "dtype": dtype}, dtype, shape
+            )
+            self.draws[drawn] = Draw((*self.path, (equation, 0)), number)
+            for depth in range(1, len(tape.open)):
+                drawn = tape.slice(drawn, depth)
+            outputs.append(drawn)
+        return tape.open[-1].made.setdefault(key, outputs)

@@ -1,0 +1,71 @@
+"""Questions about equations."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+
+from solbound.capture.jax.sites import library_file
+from solbound.capture.jax.tape import Array, is_key
+
+Path = tuple[tuple[JaxprEqn, int | None], ...]
+"""One run of an equation: those around it and itself, each with its step. None stands for all the steps of a loop."""
+CONTROL_FLOW = frozenset({"scan", "while", "cond"})
+COLLECTIVES = frozenset({"psum", "psum_invariant", "pmax", "pmin"})
+"""They change nothing on one device, and a `shard_map` over more is not entered."""
+_CALLS = {
+    **dict.fromkeys(("jit", "remat2", "composite", "shard_map"), "jaxpr"),
+    **dict.fromkeys(("call", "closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
+    "custom_vmap_call": "call",
+}
+_GENERATORS = frozenset(
+    {"random_bits", "random_gamma", "random_unwrap", "threefry2x32", "rng_bit_generator", "rng_uniform"}
+)
+
+
+def opened(function: ClosedJaxpr | Jaxpr) -> Jaxpr:
+    return function.jaxpr if isinstance(function, ClosedJaxpr) else function
+
+
+def called(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:
+    """The function that an equation only calls."""
+    name, params = equation.primitive.name, equation.params
+    is_call = name in _CALLS and (name != "shard_map" or math.prod(params["mesh"].shape.values()) == 1)
+    return params[_CALLS[name]] if is_call else None
+
+
+def equations_in(function: ClosedJaxpr | Jaxpr) -> Iterator[JaxprEqn]:
+    """At any depth."""
+    for equation in opened(function).eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations_in(inner)
+
+
+def has_control_flow(function: ClosedJaxpr | Jaxpr) -> bool:
+    return any(each.primitive.name in CONTROL_FLOW for each in equations_in(function))
+
+
+def is_draw(equation: JaxprEqn) -> bool:
+    """A sampler of `jax.random` is one draw, whatever arithmetic it does on its bits."""
+    return equation.primitive.name in _GENERATORS or (
+        "random" in library_file(equation)
+        and any(is_key(each.aval) for each in equation.invars)
+        and not any(is_key(each.aval) for each in equation.outvars)
+    )
+
+
+def as_band(array: Array) -> dict[str, Any] | None:
+    """If a matrix holds one value on two or more adjacent diagonals and another on the rest, which they are."""
+    if array.ndim < 2 or min(array.shape[-2:]) < 2 or math.prod(array.shape[:-2]) != 1 or array.dtype.kind == "c":
+        return None
+    matrix = array.reshape(array.shape[-2:])
+    diagonals = np.concatenate([matrix[:0:-1, 0], matrix[0]])
+    inside, outside = matrix[0, 0], diagonals[0 if diagonals[0] != matrix[0, 0] else -1]
+    held = np.flatnonzero(diagonals == inside) - (len(matrix) - 1)
+    is_band = len(held) > 1 and held[-1] - held[0] + 1 == len(held) == np.count_nonzero(diagonals != outside)
+    if not is_band or not np.array_equal(matrix[1:, 1:], matrix[:-1, :-1]):
+        return None
+    return {"low": int(held[0]), "high": int(held[-1]), "inside": float(inside), "outside": float(outside)}

@@ -1,0 +1,104 @@
+"""Writes a tape as an op graph."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from solbound.capture.graph import Role, Site
+from solbound.capture.jax.in_place import Placement, find_placement, is_same, window_of
+from solbound.capture.jax.tape import Constant, Kernel, Key, Loop, Node, Tape, repeats_along
+from solbound.capture.values import GraphBuilder, Value
+
+
+class External(NamedTuple):
+    value: Value
+    role: Role
+    name: str
+    is_argument: bool = False
+
+
+class Written(NamedTuple):
+    json: str
+    donated: list[str]
+    """The arguments that are returned changed, and were updated in place."""
+
+
+class _Writer:
+    def __init__(self, tape: Tape, place: Placement) -> None:
+        self.graph = GraphBuilder()
+        self._tape = tape
+        self._place = place
+
+    def define_constants(self, used: Sequence[Value]) -> None:
+        for storage in dict.fromkeys(each.storage for each in used if isinstance(each.storage, Constant)):
+            self.graph.begin_kernel("literal", Site("", ""), is_constant=True)
+            self._place.moved[storage] = self.graph.literal(self._tape.contents[storage].reshape(storage.layout.shape))
+
+    def write(self, body: Sequence[Node | Loop], loop: int | None = None) -> None:
+        kernel = None
+        for entry in body:
+            if isinstance(entry, Loop):
+                inner, kernel = self.graph.add_loop(entry.steps, loop), None
+                for storage, whole, is_written in entry.slices:
+                    self.graph.add_slice(storage, self._place(whole), inner, is_written)
+                self.write(entry.body, inner)
+            elif node := self._rewritten(entry):
+                if node.kernel is not kernel:
+                    kernel = node.kernel
+                    self.graph.begin_kernel(kernel.name, kernel.site, kernel.is_constant, loop)
+                arguments = {name: self._placed(each) for name, each in node.arguments.items()}
+                self.graph.add_node(node.op, arguments, [self._place(each) for each in node.outputs])
+
+    def _rewritten(self, node: Node) -> Node | None:
+        """None if there is nothing left to do."""
+        output = node.outputs[0]
+        if output.storage in self._tape.stacked and not self._place.is_read(output.storage):
+            return None
+        if node in self._place.in_place:
+            if node.op == "cat":
+                return None
+            if node.op == "lax.scatter":
+                return Node(node.kernel, node.op, {**node.arguments, "operand": output}, node.outputs)
+            node = Node(node.kernel, "clone", {"self": node.arguments["update"]}, [window_of(node, output)])
+        is_idle = node.op == "clone" and is_same(self._place(node.arguments["self"]), self._place(node.outputs[0]))
+        return None if is_idle else node
+
+    def _placed(self, argument: Any) -> Any:
+        if isinstance(argument, tuple):
+            return [self._placed(each) for each in argument]
+        return self._place(argument) if isinstance(argument, Value) else argument
+
+
+def write_op_graph(
+    tape: Tape, externals: Sequence[External], results: Sequence[Value], updates: Mapping[Value, Value]
+) -> Written:
+    """`updates` has new values for some externals."""
+    changed = {old.storage for old in updates}
+    body = tape.open[0].body
+    last = next((each.kernel.site for each in reversed(body) if isinstance(each, Node)), Site("", ""))
+
+    def stored(value: Value, is_returned: bool) -> Value:
+        """A returned array has memory for each of its elements, and keeps them when the state changes."""
+        is_spread = any(extent > 1 and repeats_along(value, axis) for axis, extent in enumerate(value.shape))
+        tape.kernel = Kernel("copy", last)
+        needs_memory = is_returned and (is_spread or isinstance(value.storage, Constant)) and 0 not in value.shape
+        return tape.copy(value) if needs_memory or value.storage in changed else value
+
+    results = [stored(each, True) for each in results if not isinstance(each.storage, Key)]
+    updates = {old: stored(new, False) for old, new in updates.items()}
+    storages = {each.value.storage for each in externals}
+    place = find_placement(
+        body, results, updates, storages, {each.value.storage for each in externals if each.is_argument}
+    )
+    donated = {each.storage for each in place.moved.values()} - changed
+    body = [*body, *(Node(Kernel("copy", last), "clone", {"self": new}, [old]) for old, new in updates.items())]
+
+    writer = _Writer(tape, place)
+    writer.define_constants([*(each for entry in body for each in entry.operands()), *results])
+    writer.write(body)
+    changed |= donated
+    rows = [
+        (value.storage, "state" if role == "input" and value.storage in changed else role, name)
+        for value, role, name, _ in externals
+    ]
+    json = writer.graph.to_json(rows, map(place, results))
+    return Written(json, [each.name for each in externals if each.value.storage in donated])

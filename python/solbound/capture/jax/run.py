@@ -1,0 +1,52 @@
+"""One capture of a JAX workload."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from solbound.capture.graph import Assumption, Traced
+from solbound.capture.jax.interpreter import Interpreter
+from solbound.capture.jax.jaxprs import Path
+from solbound.capture.jax.op_graph import External, write_op_graph
+from solbound.capture.jax.tape import Key, type_of
+from solbound.capture.jax.tracing import Call, trace_call
+from solbound.capture.jax.train import with_training
+from solbound.capture.values import Value
+from solbound.settings import Settings
+from solbound.targets import Invocation
+
+
+class Captured(NamedTuple):
+    traced: Traced
+    run: Interpreter
+    inputs: list[Value]
+    """By port."""
+
+
+def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] | None = None) -> Captured:
+    run = Interpreter(trips, observed)
+    inputs = [
+        run.external(External(Value.new(*type_of(aval)), port.role, port.name, port.is_argument), aval)
+        for port, aval in zip(call.ports, call.jaxpr.in_avals, strict=True)
+    ]
+    outputs = run.call(call.jaxpr, inputs)
+    count = len(outputs) - len(call.updated)
+    updates = {
+        inputs[port]: value
+        for port, value in zip(call.updated, outputs[count:], strict=True)
+        if value != inputs[port] and not isinstance(value.storage, Key) and 0 not in value.shape
+    }
+    json, donated = write_op_graph(run.tape, run.externals, outputs[:count], updates)
+    assumptions = list(run.assumptions)
+    if donated:
+        names = donated[0] if len(donated) == 1 else f"{donated[0]} and {len(donated) - 1} more"
+        assumptions.append(
+            Assumption(
+                f"An argument that is returned with a part changed is donated, and updated in place: {names}", False
+            )
+        )
+    return Captured(Traced(json, assumptions), run, inputs)
+
+
+def trace(build: Callable[[], Invocation], settings: Settings) -> Traced:
+    call = trace_call(build)
+    return capture(with_training(call, settings.train) if settings.train else call, settings.trips).traced

@@ -1,0 +1,216 @@
+"""The nodes of a capture, kept as lists until it is known which loops they are in and which work in place."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from solbound.capture.graph import Site
+from solbound.capture.values import Storage, Value, dense, type_name
+
+Array = NDArray[Any]
+Type = tuple[str, tuple[int, ...]]
+_OUTSIDE_LOOPS = frozenset(
+    {"lax.scatter", "lax.sort", "topk", "linalg_cholesky_ex", "linalg_solve_triangular"}
+    | {"complex._fft_c2c", "complex._fft_r2c", "complex._fft_c2r"}
+)
+"""The operators that call a built-in or update a tensor."""
+
+
+class Constant(Storage):
+    """Values that the source states. They get a node only if one reads them."""
+
+
+class Key(Storage):
+    """Random keys. No node reads or writes them: they only tell draws apart."""
+
+
+class NotInLoopError(Exception):
+    """An operator that a Loop IR loop cannot hold."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Kernel:
+    name: str
+    site: Site
+    is_constant: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    kernel: Kernel
+    op: str
+    arguments: Mapping[str, Any]
+    outputs: Sequence[Value]
+
+    def operands(self) -> Iterator[Value]:
+        return values_in(self.arguments.values())
+
+
+class Slice(NamedTuple):
+    storage: Storage
+    whole: Value
+    is_written: bool
+
+
+@dataclass(eq=False)
+class Loop:
+    steps: int
+    body: list[Node | Loop] = field(default_factory=list)
+    slices: list[Slice] = field(default_factory=list)
+    made: dict[Hashable, list[Value]] = field(default_factory=dict)
+    """Outputs by what they come from, for the repeats that the core cannot see."""
+
+    def operands(self) -> Iterator[Value]:
+        yield from (each.whole for each in self.slices)
+        for entry in self.body:
+            yield from entry.operands()
+
+
+def values_in(arguments: Iterable[Any]) -> Iterator[Value]:
+    for each in arguments:
+        if isinstance(each, Value):
+            yield each
+        elif isinstance(each, tuple):
+            yield from values_in(each)
+
+
+def is_key(aval: Any) -> bool:
+    """Tokens count as keys: they hold nothing either."""
+    return not hasattr(aval, "dtype") or bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+
+
+def is_complex(aval: Any) -> bool:
+    return getattr(getattr(aval, "dtype", None), "kind", "") == "c"
+
+
+def type_of(aval: Any) -> Type:
+    """A complex tensor has a last axis for its two parts."""
+    shape = tuple(map(int, getattr(aval, "shape", ())))
+    if is_key(aval) or aval.dtype == jax.dtypes.float0:
+        return "bool", shape
+    return (f"f{aval.dtype.itemsize * 4}", (*shape, 2)) if is_complex(aval) else (type_name(aval.dtype.name), shape)
+
+
+def as_pairs(array: Array) -> Array:
+    return np.stack([array.real, array.imag], -1) if is_complex(array) else array
+
+
+def new_key(shape: Sequence[int]) -> Value:
+    layout = dense("bool", shape)
+    return Value(Key(layout), layout)
+
+
+def is_whole(value: Value) -> bool:
+    return value.layout == value.storage.layout
+
+
+def repeats_along(value: Value, axis: int) -> bool:
+    return value.shape[axis] == 1 or value.layout.strides[axis] == 0
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.open = [Loop(1)]
+        """The program, and the loops that are being written."""
+        self.kernel = Kernel("", Site("", ""))
+        self.contents: dict[Storage, Array] = {}
+        """Flat, for the small storages that constants decide."""
+        self.stacked: dict[Storage, Sequence[Value]] = {}
+        """What the steps of an unrolled loop gave, by the storage that stacks it."""
+        self.factors: dict[Value, Sequence[Value]] = {}
+        """Of the products in loops."""
+        self._depths: dict[Storage, int] = {}
+        self._constants: dict[Hashable, Value] = {}
+
+    @property
+    def depth(self) -> int:
+        return len(self.open) - 1
+
+    def constant(self, array: Array) -> Value:
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            layout = dense(*type_of(array))
+            self._constants[key] = Value(Constant(layout), layout)
+            self.contents[self._constants[key].storage] = as_pairs(array).ravel()
+        return self._constants[key]
+
+    def zeros(self, aval: Any) -> Value:
+        dtype = bool if is_key(aval) or aval.dtype == jax.dtypes.float0 else aval.dtype
+        return self.constant(np.zeros((), dtype)).expanded(type_of(aval)[1])
+
+    def known(self, value: Value) -> Array | None:
+        flat = self.contents.get(value.storage)
+        if flat is None or 0 in value.shape:
+            return None
+        strides = [each * flat.itemsize for each in value.layout.strides]
+        return np.ndarray(value.shape, flat.dtype, flat, value.layout.offset * flat.itemsize, strides)
+
+    def number(self, value: Value) -> bool | int | float | None:
+        """What a tensor holds, if that is one known number."""
+        flat = self.contents.get(value.storage)
+        if flat is None or not all(repeats_along(value, axis) for axis in range(len(value.shape))):
+            return None
+        number: bool | int | float = flat[value.layout.offset].item()
+        return float(number) if abs(number) >= 2**63 else number
+
+    def new(self, dtype: str, shape: Sequence[int], depth: int) -> Value:
+        value = Value.new(dtype, shape)
+        if depth:
+            self._depths[value.storage] = depth
+        return value
+
+    def emit_all(self, op: str, arguments: Mapping[str, Any], *types: Type, is_opaque: bool = False) -> list[Value]:
+        """A node, outside the loops that its operands do not change in. Lists among its arguments are tuples."""
+        operands = list(values_in(arguments.values()))
+        if any(isinstance(each.storage, Key) for each in operands):
+            return [new_key(shape) for _, shape in types]
+        depth = max((self._depths.get(each.storage, 0) for each in operands), default=0)
+        if depth and (is_opaque or op in _OUTSIDE_LOOPS):
+            raise NotInLoopError(self.kernel)
+        loop, key = self.open[depth], (op, *arguments.items(), types)
+        if depth and key in loop.made:
+            return loop.made[key]
+        outputs = [self.new(*each, depth) for each in types]
+        loop.body.append(Node(self.kernel, op, arguments, outputs))
+        if depth:
+            loop.made[key] = outputs
+        return outputs
+
+    def emit(self, op: str, arguments: Mapping[str, Any], dtype: str, shape: Sequence[int]) -> Value:
+        return self.emit_all(op, arguments, (dtype, tuple(shape)))[0]
+
+    def copy(self, value: Value) -> Value:
+        return self.emit("clone", {"self": value}, value.dtype, value.shape)
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        return value.viewed(shape) or self.reshape(self.copy(value), shape)
+
+    def slice(self, whole: Value, depth: int, is_written: bool = False) -> Value:
+        """At each step of the open loop at `depth`, the next entry along the first axis."""
+        if isinstance(whole.storage, Key):
+            return new_key(whole.shape[1:])
+        entry = self.new(whole.dtype, whole.shape[1:], depth)
+        self.open[depth].slices.append(Slice(entry.storage, whole, is_written))
+        return entry
+
+    @contextmanager
+    def attempt(self, keeps: bool) -> Iterator[None]:
+        """What is written meanwhile is taken back if there is an exception, or else unless `keeps`."""
+        marks = [(each, len(each.body), len(each.slices), len(each.made)) for each in self.open]
+        is_kept = False
+        try:
+            yield
+            is_kept = keeps
+        finally:
+            del self.open[len(marks) :]
+            for loop, nodes, slices, made in () if is_kept else marks:
+                del loop.body[nodes:], loop.slices[slices:]
+                while len(loop.made) > made:
+                    loop.made.popitem()

@@ -1,0 +1,303 @@
+"""From the user's code to one jaxpr whose inputs have roles.
+
+The model is built and called in a single trace, so that nothing is allocated. A marker between the two splits it.
+"""
+
+import builtins
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import jax
+import numpy as np
+from jax.extend import source_info_util
+from jax.extend.core import (
+    ClosedJaxpr,
+    Jaxpr,
+    JaxprEqn,
+    Literal,
+    Primitive,
+    Var,
+    get_opaque_trace_state,
+    jaxpr_as_fun,
+    jaxprs_in_params,
+    primitives,
+)
+
+from solbound.capture.graph import Role
+from solbound.capture.jax.holdings import Name, borrowed, holdings, is_array, is_nnx
+from solbound.capture.jax.jaxprs import as_band, equations_in, is_draw
+from solbound.capture.jax.sites import CONSTANT
+from solbound.capture.jax.tape import is_key
+from solbound.capture.user_code import call_user
+from solbound.capture.values import LITERAL_LIMIT
+from solbound.errors import InputError
+from solbound.targets import Invocation
+
+_WEIGHT_NAMES = frozenset({"params", "param", "parameters", "weights"})
+_STATE_NAMES = frozenset({"cache", "caches", "kv_cache", "opt_state"})
+_UNTRAINED_NAMES = frozenset({"batch_stats", "variables"})
+_NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+_marker = Primitive("solbound_call")
+"""Its operands are arrays that the build made, and its outputs are the arguments of the call."""
+_marker.multiple_results = True
+_marker.def_abstract_eval(lambda *_, avals: avals)
+
+
+class Port(NamedTuple):
+    role: Role
+    name: str
+    is_trained: bool = False
+    is_argument: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    jaxpr: ClosedJaxpr
+    """It returns the results, and then the new values of the ports in `updated`."""
+    ports: list[Port]
+    updated: list[int]
+    values: Callable[[], list[Any]]
+    """Computes what the ports hold: None where only a shape was given."""
+
+
+def _port(name: Name, holder: Any, is_argument: bool, is_weight: bool) -> Port:
+    """`holder` is an array or an NNX variable. `is_weight` is what it is if its name does not tell."""
+    words = {each.lower() for each in name} | {each.lower().rpartition("_")[2] for each in name}
+    shown = ".".join(name)
+    if is_nnx(holder, "Param"):
+        return Port("weight", shown, True, is_argument)
+    if is_nnx(holder, "Variable"):
+        is_state = any(is_nnx(holder, kind) for kind in ("Cache", "OptState", "RngState"))
+        return Port("state" if is_state else "weight", shown, False, is_argument)
+    if words & _STATE_NAMES:
+        return Port("state", shown, False, is_argument)
+    is_trained = "batch_stats" not in words and (
+        bool(words & _WEIGHT_NAMES) or (is_weight and "variables" not in words)
+    )
+    return Port("weight" if is_trained or words & _UNTRAINED_NAMES else "input", shown, is_trained, is_argument)
+
+
+def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        parameters = {}.values()
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return (names + [f"arg{number}" for number in range(len(names), count)])[:count]
+
+
+@contextmanager
+def _importing_eagerly() -> Iterator[None]:
+    """A module outlives the trace, so the arrays that it makes must be real."""
+    original = builtins.__import__
+
+    def load(*args: Any, **kwargs: Any) -> Any:
+        with jax.core.eval_context():
+            return original(*args, **kwargs)
+
+    with patch.object(builtins, "__import__", load):
+        yield
+
+
+class _Recording:
+    """One trace of a build and a call."""
+
+    def __init__(self, build: Callable[[], Invocation]) -> None:
+        self.ports: list[Port] = []
+        """For the marker's outputs, and `given` is what they stand for."""
+        self.given: list[Any] = []
+        self.closed_over: list[tuple[Port, Any]] = []
+        self.updated: list[int] = []
+        self.is_built = False
+        self._build = build
+        self._outer_trace = get_opaque_trace_state(convention="nnx")
+
+    def tracers(self) -> list[Any]:
+        """The marker's operands."""
+        return [
+            each
+            for each in (*self.given, *(array for _, array in self.closed_over))
+            if isinstance(each, jax.core.Tracer)
+        ]
+
+    def __call__(self) -> list[Any]:
+        with _importing_eagerly():
+            function, args, kwargs = self._build()
+        self.is_built = True
+        named = dict(zip(_argument_names(function, len(args)), args, strict=True)) | kwargs
+        seen: dict[int, Any] = {}
+        passed = list(holdings(named, (), seen))
+        held = passed + list(holdings(function, (), seen))
+        self.closed_over = [
+            (_port(name, each, False, True), each) for name, each in held[len(passed) :] if is_array(each)
+        ]
+
+        variables = [(name, each) for name, each in held if is_nnx(each, "Variable") and is_array(each.get_raw_value())]
+        for name, variable in variables:
+            self._add(_port(name, variable, True, True), variable.get_raw_value())
+        paths, tree = jax.tree_util.tree_flatten_with_path(
+            named, lambda each: is_nnx(each, "Variable") or is_nnx(each, "Pytree")
+        )
+        numbers: dict[Any, int] = {}
+        places = {}
+        for position, (path, leaf) in enumerate(paths):
+            # One array passed twice is one tensor, but one shape passed twice is two.
+            identity = path if isinstance(leaf, jax.ShapeDtypeStruct) else id(leaf)
+            if is_array(leaf) and identity not in numbers:
+                name = tuple(jax.tree_util.keystr([each], simple=True) for each in path)
+                numbers[identity] = self._add(_port(name, leaf, True, callable(named[name[0]])), leaf)
+            places[position] = numbers.get(identity)
+        fresh = _marker.bind(*self.tracers(), avals=tuple(map(jax.typeof, self.given)))
+        named = tree.unflatten(
+            paths[position][1] if number is None else fresh[number] for position, number in places.items()
+        )
+
+        with borrowed(held, self._outer_trace):
+            for (_, variable), tracer in zip(variables, fresh, strict=False):
+                variable.set_raw_value(tracer)
+            kwargs = {name: named.pop(name) for name in kwargs}
+            returned = call_user(
+                "the model", function, *(named[name] for name in _argument_names(function, len(args))), **kwargs
+            )
+            results = [each for each in jax.tree.leaves(returned) if is_array(each)]
+            for number, (_, variable) in enumerate(variables):
+                if variable.get_raw_value() is not fresh[number] and not is_nnx(variable, "RngState"):
+                    is_same_type = (
+                        jax.typeof(variable.get_raw_value()).str_short() == jax.typeof(fresh[number]).str_short()
+                    )
+                    self.updated += [number] * is_same_type
+                    results.insert(len(results) if is_same_type else 0, variable.get_raw_value())
+        return results
+
+    def _add(self, port: Port, given: Any) -> int:
+        self.ports.append(port)
+        self.given.append(given)
+        return len(self.given) - 1
+
+
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return [each for each in atoms if not isinstance(each, Literal)]
+
+
+def _needed(equations: Sequence[JaxprEqn], atoms: Sequence[Any]) -> list[JaxprEqn]:
+    wanted, found = set(_variables(atoms)), []
+    for equation in reversed(equations):
+        if wanted.intersection(equation.outvars):
+            found.append(equation)
+            wanted.update(_variables(equation.invars))
+    return found[::-1]
+
+
+def _masks(built: Sequence[JaxprEqn], stated: set[Any]) -> set[Any]:
+    """What the build made from the `stated` constants alone, by way of a comparison."""
+    pure, masks = set(stated), set()
+    for equation in built:
+        operands = _variables(equation.invars)
+        if not pure.issuperset(operands) or any(is_key(each.aval) for each in equation.outvars) or is_draw(equation):
+            continue
+        inside = [equation, *(each for inner in jaxprs_in_params(equation.params) for each in equations_in(inner))]
+        if any(map(is_draw, inside)):
+            continue
+        pure.update(equation.outvars)
+        if masks.intersection(operands) or any(each.primitive.name in ("lt", "le", "gt", "ge") for each in inside):
+            masks.update(equation.outvars)
+    return masks
+
+
+def _with_constants_passed(jaxpr: Jaxpr, arrays: dict[Any, Any]) -> Jaxpr:
+    """A compiled function keeps the arrays that it closes over to itself. Here they are added to `arrays`."""
+    equations = []
+    for equation in jaxpr.eqns:
+        closed = equation.params["jaxpr"] if equation.primitive.name == "jit" else None
+        inner = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True)) if closed else {}
+        body = _with_constants_passed(closed.jaxpr, inner) if closed else jaxpr
+        if any(isinstance(each, jax.Array) for each in inner.values()):
+            known = {id(array): variable for variable, array in arrays.items()}
+            passed = [known.setdefault(id(array), Var(variable.aval)) for variable, array in inner.items()]
+            arrays.update(zip(passed, inner.values(), strict=True))
+            params = {"call_jaxpr": ClosedJaxpr(body.replace(constvars=[], invars=[*inner, *body.invars]), ())}
+            equation = equation.replace([*passed, *equation.invars], primitive=primitives.closed_call_p, params=params)
+        equations.append(equation)
+    return jaxpr.replace(eqns=equations)
+
+
+def _split(traced: ClosedJaxpr, recording: _Recording) -> Call:
+    arrays = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
+    whole = _with_constants_passed(traced.jaxpr, arrays)
+    middle = next(number for number, each in enumerate(whole.eqns) if each.primitive is _marker)
+    built, marker, called = whole.eqns[:middle], whole.eqns[middle], whole.eqns[middle + 1 :]
+    atoms = {id(array): variable for variable, array in arrays.items()}
+    atoms |= zip(map(id, recording.tracers()), marker.invars, strict=True)
+    ports = {atom: port for port, array in recording.closed_over if isinstance(atom := atoms.get(id(array)), Var)}
+    # JAX copies an array of NumPy's when it converts its type.
+    for port, array in recording.closed_over:
+        copies = (
+            each
+            for each, held in arrays.items()
+            if isinstance(array, np.ndarray)
+            and not isinstance(held, jax.Array)
+            and np.array_equal(np.asarray(held), array.astype(each.aval.dtype))
+        )
+        ports |= dict.fromkeys((each for each in copies if each not in ports), port)
+
+    def is_stated(variable: Any) -> bool:
+        array = arrays[variable]
+        if isinstance(array, jax.Array):
+            return False
+        return (variable not in ports and array.size <= LITERAL_LIMIT) or as_band(np.asarray(array)) is not None
+
+    stated = [each for each in arrays if is_stated(each)]
+    masks = _masks(built, set(stated))
+    before = {*arrays, *(each for equation in built for each in equation.outvars)} - {*stated}
+    used = dict.fromkeys(
+        each
+        for each in _variables([*(each for equation in called for each in equation.invars), *whole.outvars])
+        if each in before
+    )
+    weights = [each for each in used if each not in masks]
+    scope = source_info_util.new_name_stack(CONSTANT)
+    making_masks = [
+        each.replace(source_info=each.source_info.replace(name_stack=scope))
+        for each in _needed(built, [each for each in used if each in masks])
+    ]
+
+    def values() -> list[Any]:
+        sources = [atoms[id(each)] if isinstance(each, jax.core.Tracer) else None for each in recording.given] + weights
+        wanted = [each for each in sources if each is not None]
+        making = whole.replace(constvars=list(arrays), eqns=_needed(built, wanted), outvars=wanted, effects=frozenset())
+        made = iter(jax.jit(jaxpr_as_fun(ClosedJaxpr(making, list(arrays.values()))))())
+        given = [None if isinstance(each, jax.ShapeDtypeStruct) else each for each in recording.given] + weights
+        return [own if source is None else next(made) for own, source in zip(given, sources, strict=True)]
+
+    jaxpr = whole.replace(constvars=stated, invars=[*marker.outvars, *weights], eqns=making_masks + called)
+    return Call(
+        ClosedJaxpr(jaxpr, [arrays[each] for each in stated]),
+        recording.ports + [ports.get(each, Port("weight", "", is_trained=True)) for each in weights],
+        recording.updated,
+        values,
+    )
+
+
+def trace_call(build: Callable[[], Invocation]) -> Call:
+    recording = _Recording(build)
+    try:
+        return _split(jax.make_jaxpr(recording)(), recording)
+    except InputError as error:
+        if recording.is_built or not isinstance(error.__cause__, _NEEDS_VALUES):
+            raise
+        print(
+            f"warning: the model is built for real, because {str(error).partition(' raised')[0]} reads an array",
+            file=sys.stderr,
+        )
+    invocation = build()
+    return trace_call(lambda: invocation)
