@@ -13,6 +13,8 @@ demo: build
 .venv/installed: requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+# Its torchvision would not import beside a CPU build of PyTorch, and no architecture needs it.
+	$(BIN)/pip install --quiet --no-deps timm==1.0.32
 	touch $@
 
 build: .venv/installed

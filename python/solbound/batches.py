@@ -107,12 +107,18 @@ class _Worker:
         self.process.join()
 
 
-def _warm_up() -> None:
-    """Pays for PyTorch's imports once, before the workers are forked."""
+def _warm_up(targets: list[str]) -> None:
+    """Pays for the imports once, before the workers are forked."""
+    if all(target.lower().endswith((".loop", ".onnx")) for target in targets):
+        return
     with contextlib.suppress(InputError):
         from solbound.capture.pytorch.run import warm_up
 
         warm_up()
+        if any(target.startswith("timm:") for target in targets):
+            from solbound.zoo.timm_import import import_timm
+
+            import_timm()
 
 
 def run_isolated(
@@ -121,8 +127,7 @@ def run_isolated(
     """Yields `job(target)` for each target, in order."""
     if (workers is not None and workers < 1) or not 0 < timeout <= 1e6:
         raise InputError("a batch needs at least one worker, and a time limit between 0 and 1,000,000 seconds")
-    if not all(target.lower().endswith((".loop", ".onnx")) for target in targets):
-        _warm_up()
+    _warm_up(targets)
     context = multiprocessing.get_context("fork")
     waiting = deque(enumerate(targets))
     running: dict[Connection, _Worker] = {}

@@ -108,8 +108,10 @@ class Retyper {
     const Nest& nest = *statement.nest;
     const Use passed = uses_[statement.tensors[0]];
     if (const TensorId source = copied(statement); source != none) {
-      if (!nest.body.is_direct() && is_matrix(type(source))) note(source, {false, type(source).extents.back()});
-      note(source, passed);
+      // The rows of an embedding are activations, but the matrices of a table of experts are weights.
+      const bool is_table = !nest.body.is_direct() && is_matrix(type(source));
+      if (is_table) note(source, {false, type(source).extents.back()});
+      if (!is_table || type(source).extents.size() > 2) note(source, passed);
     } else if (contracted_factors(nest)) {
       Index summed = 1;
       for (const Axis& axis : nest.axes) summed = axis.reduces() ? summed * axis.extent : summed;
