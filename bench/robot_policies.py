@@ -35,9 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     rows = list(csv.DictReader(parser.parse_args().table.read_text().splitlines()))
-    print(
-        "| Model | Device | Runtime | Precision | Views | Measured, ms | Fused, ms | Unfused, ms | Ratio |"
-    )
+    print("| Model | Device | Runtime | Precision | Views | Measured, ms | Fused, ms | Unfused, ms | Ratio |")
     print("|---|---|---|---|--:|--:|--:|--:|--:|")
     ratios = []
     for row in (row for row in rows if row["model"] in ("pi0", "pi0.5")):

@@ -188,7 +188,7 @@ def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "o
             return "jax"
         settings.allow_only("PyTorch code, which takes its sizes from its inputs", "train", "autocast")
     else:
-        own = {Kind.TRANSFORMERS: ("batch", "prompt", "generate", "context"), Kind.TIMM: ("batch", "sizes")}
+        own = {Kind.TRANSFORMERS: ("batch", "prompt", "generate", "context", "sizes"), Kind.TIMM: ("batch", "sizes")}
         settings.allow_only(kind.value, "train", "autocast", *own.get(kind, ()))
     return "pytorch"
 

@@ -54,9 +54,10 @@ def _lift_transformers(target: str, settings: Settings) -> _core.Workload | _cor
     from solbound.zoo.hf import open_model
 
     model = open_model(target, settings)
+    settings = model.settings
     if settings.train or not model.generates:
         kind = "a training step" if settings.train else "a model that does not generate text"
-        settings.allow_only(kind, "batch", "prompt", "train", "autocast")
+        settings.allow_only(kind, "batch", "prompt", "sizes", "train", "autocast")
         return _lift_pytorch(model.build, settings)
     settings.allow_only("generation; give --dtype instead", "batch", "prompt", "generate", "context")
     prefill = _lift(model.prefill(), settings)

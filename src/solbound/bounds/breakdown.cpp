@@ -7,6 +7,11 @@
 #include "solbound/ir/syntax.h"
 
 namespace solbound {
+namespace {
+
+std::string_view module_of(const Kernel& kernel) { return kernel.site ? kernel.site->module : std::string_view(); }
+
+}  // namespace
 
 void Breakdown::add(const Stretch& stretch, const Roofline& roofline, const std::string& phase) {
   const Price price = std::cref(roofline);
@@ -42,8 +47,7 @@ void Breakdown::add(const Stretch& stretch, const Roofline& roofline, const std:
     const std::string own_phase = phase.empty() ? std::string(syntax::spell(syntax::phases, kernel.phase())) : phase;
     const std::size_t position = kernel_rows_.size();
     const Kernel* earlier = position < earlier_rows.size() ? kernels[earlier_rows[position]].kernel : nullptr;
-    const bool is_same = earlier != nullptr && earlier->name == kernel.name && earlier->site && kernel.site &&
-                         earlier->site->module == kernel.site->module;
+    const bool is_same = earlier != nullptr && earlier->name == kernel.name && module_of(*earlier) == module_of(kernel);
     kernel_rows_.push_back(is_same ? earlier_rows[position] : kernels.size());
     if (!is_same) kernels.push_back({kernel.name, {}, {}, &kernel, own_phase});
 
