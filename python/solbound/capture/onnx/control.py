@@ -34,15 +34,15 @@ def _if(node: Node, run: Run, _: int | None) -> list[Item]:
     branches = node.attributes["else_branch"], node.attributes["then_branch"]
     if (condition := _scalar(tape, node[0])) is not None:
         return run(branches[bool(condition)], [])
-    earlier, assumed = set(tape.writers), tape.assumptions
+    is_earlier, assumed = tape.made_so_far(), tape.assumptions
     tried = []
     for branch in branches:
         tape.assumptions = dict(assumed)
         outputs = run(branch, [])
-        products, points, _bytes = tape.part(tensors_in(outputs), earlier.__contains__)[0].execution_cost()
+        products, points, _bytes = tape.part(tensors_in(outputs), is_earlier)[0].execution_cost()
         tried.append(((products, points), outputs, tape.assumptions))
     _cost, outputs, tape.assumptions = min(tried, key=lambda each: each[0])
-    tape.assume("Where data decides an If, the branch with the least work is taken.")
+    tape.assume("Where data decides an If, the branch with the least work is taken; --size can set an input that does.")
     return outputs
 
 
@@ -57,7 +57,8 @@ def _loop(node: Node, run: Run, given_trips: int | None) -> list[Item]:
     carried = [item for item in node.items[2:] if item is not None]
     limit = None if node.optional(0) is None else _scalar(tape, node[0])
     is_count_data = node.optional(0) is not None and limit is None
-    condition: Item = node.optional(1) or tape.literal(True, "bool")
+    true = tape.literal(True, "bool")
+    condition: Item = node.optional(1) or true
     trips: list[list[Item]] = []
     while limit is None or len(trips) < limit:
         goes_on = _scalar(tape, condition) if node.optional(1) else 1
@@ -70,8 +71,8 @@ def _loop(node: Node, run: Run, given_trips: int | None) -> list[Item]:
                 tape.assume(f"A Loop that data ends makes {given_trips:,} trips, or its limit if that is less.", True)
             if len(trips) >= (given_trips or 0):
                 break
-        _check_trips(len(trips) + 1)
-        condition, *outputs = run(body, [tape.literal(len(trips), "i64"), tape.literal(True, "bool"), *carried])
+        condition, *outputs = run(body, [tape.literal(len(trips), "i64"), true, *carried])
+        _check_trips(limit if limit is not None and condition is true else len(trips) + 1)
         carried = outputs[: len(carried)]
         trips.append(outputs[len(carried) :])
     shown = trips or [run(body, [tape.literal(0, "i64"), condition, *carried])[1 + len(carried) :]]

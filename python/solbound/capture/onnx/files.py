@@ -17,6 +17,7 @@ from solbound.errors import InputError
 
 OLDEST_OPSET = 7
 _MASKED = -9900
+_LEAST_MASK_SIDE = 16
 _EXPORT_AGAIN = "download or export it again"
 _OTHER_FILES = {
     b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull` to fetch the model",
@@ -95,12 +96,20 @@ def stored_tensor(tape: Algebra, tensor: onnx.TensorProto, name: str, folder: Pa
     dtype, shape, load = element_type(tensor.data_type), tuple(tensor.dims), _loader(tensor, folder)
     if min(shape, default=0) < 0:
         raise InputError(f"the tensor '{name}' has the shape {list(shape)}; {_EXPORT_AGAIN}")
-    if load is not None and not external_data_helper.uses_external_data(tensor):
+    is_inline = not external_data_helper.uses_external_data(tensor)
+    if load is not None and is_inline:
         is_program = not shape or 0 in shape or dtype in ("i64", "bool") or not is_initializer
         if is_program and math.prod(shape) <= LITERAL_LIMIT:
             return tape.literal(load(), dtype)
         if not is_initializer and not load().any():
             return tape.literal(0, dtype).expanded(shape)
-        if len(shape) >= 2 and min(shape[-2:]) > 1 and (mask := _as_mask(tape, load(), dtype)):
+    side = min(shape[-2:]) if len(shape) >= 2 else 0
+    # Of external data, only what has the form of an attention mask is looked at.
+    if side > 1 and (is_inline or dtype == "bool" or (len(shape) == 4 and shape[1] == 1 and side >= _LEAST_MASK_SIDE)):
+        if load is None:
+            tape.assume(
+                "A tensor that may be an attention mask is in a file that is missing, and is taken as dense.", True
+            )
+        elif mask := _as_mask(tape, load(), dtype):
             return mask
     return tape.external(External("weight", name, load), dtype, shape)

@@ -1,5 +1,6 @@
 """One capture: gives a model its inputs, walks it, and writes the op graph."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -7,9 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from solbound.capture.graph import Traced
+from solbound.capture.onnx.algebra import is_float
 from solbound.capture.onnx.control import tensors_in
 from solbound.capture.onnx.files import element_type
 from solbound.capture.onnx.kernels import write_op_graph
@@ -27,6 +30,8 @@ class Input(NamedTuple):
     code: int
     """ONNX's element type."""
     shape: tuple[int, ...]
+    fixed: int | None
+    """The value that --size gives to an input of one integer or boolean."""
 
 
 class Captured(NamedTuple):
@@ -47,11 +52,16 @@ def find_inputs(model: onnx.ModelProto, settings: Settings) -> tuple[dict[str, I
         shapes[name] = shape
     sizes = Sizes(settings, list(shapes.values()))
     extents = {name: found for name, shape in shapes.items() if (found := sizes.resolve(shape)) is not None}
+    single = [name for name, shape in extents.items() if math.prod(shape) == 1 and name in settings.sizes]
+    whole = [name for name in single if not is_float(element_type(declared[name].tensor_type.elem_type))]
+    fixed = dict(zip(whole, sizes.resolve(whole) or (), strict=True))
     if unset := [name for name in shapes if name not in extents]:
         shown = f"{unset[0]} is [{', '.join(map(str, shapes[unset[0]]))}]"
         problem = sizes.unknown() or f"the model has dimensions that are not set ({shown})"
         raise InputError(f"{problem}; give {sizes.options_for(shapes.values())}")
-    return {name: Input(kind.tensor_type.elem_type, extents[name]) for name, kind in declared.items()}, sizes
+    return {
+        name: Input(kind.tensor_type.elem_type, extents[name], fixed.get(name)) for name, kind in declared.items()
+    }, sizes
 
 
 def _uses(graph: onnx.GraphProto) -> tuple[Counter[str], set[str]]:
@@ -81,14 +91,17 @@ def capture(
     walker = Walker(model, path, sizes, settings.trips)
     reads, feeding = _uses(model.graph)
     given = {}
-    for name, (code, shape) in inputs.items():
+    for name, (code, shape, fixed) in inputs.items():
+        if fixed is not None:
+            given[name] = walker.tape.literal(np.full(shape, fixed), element_type(code))
+            continue
         load: Callable[[], Array] | None = partial(values.__getitem__, name) if values and name in values else None
         value = given[name] = walker.tape.external(External("input", name, load), element_type(code), shape)
         walker.codes[value.storage] = code
         if _CACHE_NAME.search(name) and reads[name] == 1 and name in feeding:
             walker.tape.caches.add(value)
     results = tensors_in(walker.run(given))
-    if problem := sizes.unknown():
+    if values is None and (problem := sizes.unknown()):
         raise InputError(problem)
     op_graph, externals = write_op_graph(walker.tape, results)
     return Captured(Traced(op_graph, list(walker.tape.assumptions)), externals, results, walker)

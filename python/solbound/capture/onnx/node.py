@@ -22,6 +22,10 @@ class UnsupportedError(Exception):
     """A use of an operator that its definition here does not cover. It falls to the schema's body, or is opaque."""
 
 
+class DataDependentError(UnsupportedError):
+    """Data decides an input that shapes the loops. The schema's body would have to guess it, so the node is opaque."""
+
+
 @dataclass
 class Node:
     op: str
@@ -73,7 +77,7 @@ class Node:
         """The values of an input that decides shapes or the form of the loops."""
         array = self.tape.known(self[position])
         if array is None:
-            raise UnsupportedError
+            raise DataDependentError
         return array
 
     def numbers(self, position: int, attribute: str = "") -> list[Any]:

@@ -57,6 +57,7 @@ class Sizes:
                 raise InputError(f"--size {name} takes a whole number from 0 to {_LARGEST:,}, not {value}")
         if settings.batch is not None:
             leading = _names(shape[:1] for shape in inputs)
+            leading = [name for name in _names(inputs) if "batch" in name.lower() and not _formula(name)] or leading
             if not leading:
                 raise InputError("--batch does not apply: no input of this model has a symbolic first dimension")
             self._values = dict.fromkeys(leading, settings.batch) | self._values

@@ -132,6 +132,11 @@ class Tape:
     def origin(self, value: Value) -> Origin:
         return self._origins[value.storage]
 
+    def made_so_far(self) -> Callable[[Storage], bool]:
+        """Tells the storages that steps have written by now from those that later ones write."""
+        now = next(self._serials)
+        return lambda storage: storage in self.writers and self.writers[storage].serial < now
+
     def history(self, values: Iterable[Value], ends: Callable[[Storage], bool] = lambda _: False) -> list[Step]:
         """The steps that the values need, in order, back to the storages where it `ends`."""
         pending = [value.storage for value in values]

@@ -19,7 +19,7 @@ from solbound.capture.graph import Site
 from solbound.capture.onnx import control, operators, schemas
 from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.files import OLDEST_OPSET, element_type, stored_tensor
-from solbound.capture.onnx.node import Item, Node, UnsupportedError, attribute_value
+from solbound.capture.onnx.node import DataDependentError, Item, Node, UnsupportedError, attribute_value
 from solbound.capture.onnx.sizes import Sizes, dimensions
 from solbound.capture.onnx.tape import Kernel
 from solbound.capture.values import LITERAL_LIMIT, Storage, Value
@@ -150,7 +150,7 @@ class Walker:
                 self.tape.kernel = Kernel(proto.op_type, site)
             try:
                 outputs = self._node(proto, inputs, scope)
-            except (ValueError, LookupError, ArithmeticError, InputError) as error:
+            except (ValueError, TypeError, LookupError, ArithmeticError, InputError) as error:
                 if scope.is_one_kernel or isinstance(error, _NodeError):
                     raise
                 shapes = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs if isinstance(each, Value))
@@ -194,13 +194,16 @@ class Walker:
     def _defined(
         self, node: Node, proto: onnx.NodeProto, defaults: Mapping[str, onnx.AttributeProto], scope: _Scope
     ) -> Sequence[Item | None]:
-        with suppress(UnsupportedError):
+        may_use_body = True
+        try:
             if (definition := operators.DEFINITIONS.get((proto.domain, node.op))) is not None:
                 made = definition(self.tape, node)
                 outputs = [made] if isinstance(made, Value) else made
                 if all(k < len(outputs) and outputs[k] is not None for k, name in enumerate(proto.output) if name):
                     return outputs
-        body = schemas.function_body(proto, node.version, self._types(proto, node.items))
+        except UnsupportedError as error:
+            may_use_body = not isinstance(error, DataDependentError)
+        body = schemas.function_body(proto, node.version, self._types(proto, node.items)) if may_use_body else None
         if body is not None:
             return self._call(body, proto, node.items, defaults, replace(scope, is_one_kernel=True))
         results = [Value.new(*node.output_type(k)) if name else None for k, name in enumerate(proto.output)]
@@ -289,8 +292,12 @@ class Walker:
         shape = shapes[-1]
         if len(shapes[0]) == len(shape):
             shape = [own if isinstance(own, int) else declared for own, declared in zip(shapes[0], shape, strict=True)]
-        if (extents := self._sizes.resolve(shape)) is None:
-            raise InputError(f"the shape of '{name}' depends on data; give {self._sizes.options_for([shape])}")
+        shared = [proto.op_type if self._sizes.resolve([each]) is None else each for each in shape]
+        if (extents := self._sizes.resolve(shared)) is None:
+            raise InputError(
+                f"the shape of '{name}' depends on data, or on external data that is missing; "
+                f"give {self._sizes.options_for([shape])}, or --size {proto.op_type}=N for every such node"
+            )
         if any(isinstance(each, str) for each in shapes[0]):
             self.tape.assume("Shapes that depend on data are as the file declares them, or as --size gives them.", True)
         return element_type(found[0].tensor_type.elem_type), extents

@@ -43,11 +43,12 @@ def random_array(generator: np.random.Generator, code: int, shape: Sequence[int]
 def random_inputs(model: onnx.ModelProto, settings: Settings, seed: int) -> dict[str, Array]:
     """A padding mask hides nothing."""
     generator = np.random.default_rng(seed)
-    arrays = {name: random_array(generator, *each) for name, each in find_inputs(model, settings)[0].items()}
-    return {
-        name: np.ones_like(each) if "mask" in name and each.dtype.kind in "biu" else each
-        for name, each in arrays.items()
-    }
+    arrays = {}
+    for name, (code, shape, fixed) in find_inputs(model, settings)[0].items():
+        array = random_array(generator, code, shape)
+        fill = 1 if fixed is None and "mask" in name and array.dtype.kind in "biu" else fixed
+        arrays[name] = array if fill is None else np.full(shape, fill).astype(array.dtype)
+    return arrays
 
 
 def _to_runtime(array: Array) -> Any:

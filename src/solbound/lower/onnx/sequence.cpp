@@ -47,11 +47,22 @@ View attention(Call call) {
                            .soft_cap = call.number("soft_cap")});
 }
 
+/// A signal that is shorter than `length` is the first half of a spectrum.
+View transform(Call call) {
+  const View given = call.tensor("signal");
+  const int axis = given.axis(call.integer("axis"));
+  const Int extent = call.integer("length");
+  const View signal = given.shape[axis] < extent ? complete_spectrum(call.out, given, axis, extent) : given;
+  return fourier(call.out, signal, {axis}, call.flag("inverse"),
+                 call.flag("inverse") ? 1 / static_cast<double>(extent) : 1);
+}
+
 }  // namespace
 
 void add_sequence_layers(Table& table) {
   table.add("recurrent", recurrent, KernelKind::Recurrent);
   table.add_single("attention", attention);
+  table.add_single("fourier", transform);
 }
 
 }  // namespace solbound::onnx

@@ -5,6 +5,7 @@ from solbound.capture.onnx.operators import (
     attention,
     contraction,
     creation,
+    fourier,
     indexing,
     movement,
     normalisation,
@@ -13,6 +14,7 @@ from solbound.capture.onnx.operators import (
     recurrent,
     reduction,
     resize,
+    sampling,
     sequences,
     window,
 )
@@ -22,6 +24,7 @@ __all__ = [
     "attention",
     "contraction",
     "creation",
+    "fourier",
     "indexing",
     "movement",
     "normalisation",
@@ -30,6 +33,7 @@ __all__ = [
     "recurrent",
     "reduction",
     "resize",
+    "sampling",
     "sequences",
     "window",
 ]

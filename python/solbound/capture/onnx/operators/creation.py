@@ -30,6 +30,9 @@ def _filled(tape: Algebra, node: Node) -> Value:
 
 @defines("Range")
 def _range(tape: Algebra, node: Node) -> Value:
+    if any(tape.known(each) is None for each in node.tensors):
+        dtype, (count,) = node.output_type(0)
+        return tape.plus(tape.times(tape.cast(tape.arange(count), dtype), node[2]), node[0])
     start, end, step = (float(node.numbers(k)[0]) for k in range(3))
     dtype, count = node[0].dtype, max(math.ceil((end - start) / step), 0)
     if count == 0:

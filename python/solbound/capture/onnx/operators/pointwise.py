@@ -11,8 +11,8 @@ from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, define
 from solbound.capture.values import Value
 
 _SAME_NAME = (
-    "Abs Neg Sign Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh "
-    "Sigmoid Erf Reciprocal Relu Mish HardSwish"
+    "Abs Neg Sign Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh "
+    "Atanh Sigmoid Erf Reciprocal Relu Mish HardSwish"
 )
 _ARITHMETIC = {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Max": "maximum", "Min": "minimum"}
 _ARITHMETIC |= {f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")}
@@ -164,7 +164,7 @@ def _cast(tape: Algebra, node: Node) -> Value:
     if code == node.codes[0]:
         return node[0]
     value, dtype = decoded(tape, node, 0), rounded_type(code, saturates)
-    if saturates and (dtype in _LARGEST or (dtype in ("i4", "u4") and is_float(value.dtype))):
+    if saturates and dtype in _LARGEST:
         low, high = limits(dtype)
         value = tape.pointwise("clamp", tape.cast(value, "f32"), min=low, max=high)
     return tape.cast(value, dtype)

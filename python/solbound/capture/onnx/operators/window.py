@@ -10,7 +10,7 @@ from solbound.capture.onnx.operators.pointwise import activated
 from solbound.capture.values import Value
 
 
-def _window(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> dict[str, Any]:
+def window_of(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> dict[str, Any]:
     """How the window moves, with `positions` as the extents of the output."""
     rank, mode = len(kernel), node.get("auto_pad", "NOTSET")
     stride, dilation = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
@@ -51,7 +51,7 @@ def convolution(tape: Algebra, node: Node, image: Value, weight: Value, bias: Va
         channels, features = features, channels
     if image.shape[1] != channels or weight.shape[0] % groups or (bias and bias.shape != (features,)):
         raise ValueError(f"its weights take {channels} channels to {features}, in {groups} groups")
-    window = _window(node, image.shape[2:], weight.shape[2:])
+    window = window_of(node, image.shape[2:], weight.shape[2:])
     shape = (image.shape[0], features, *window["positions"])
     arguments = {"input": image, "weight": weight, "bias": bias, "groups": groups, "transposed": is_transposed}
     return tape.apply("onnx.convolution", arguments | window | {"size": shape}, image.dtype, shape)
@@ -67,7 +67,7 @@ def _convolution(tape: Algebra, node: Node) -> Value:
 @defines("MaxPool")
 def _max_pool(tape: Algebra, node: Node) -> list[Value]:
     value = node[0]
-    window = _window(node, value.shape[2:], node.get("kernel_shape"))
+    window = window_of(node, value.shape[2:], node.get("kernel_shape"))
     maxima, places = (Value.new(dtype, (*value.shape[:2], *window["positions"])) for dtype in (value.dtype, "i64"))
     tape.add("onnx.max_pool", {"input": value, **window}, [maxima, places])
     if not node.wants(1):
@@ -79,7 +79,7 @@ def _max_pool(tape: Algebra, node: Node) -> list[Value]:
 
 
 def average_pool(tape: Algebra, node: Node, value: Value, divisor: int = 0) -> Value:
-    window = _window(node, value.shape[2:], node.get("kernel_shape"))
+    window = window_of(node, value.shape[2:], node.get("kernel_shape"))
     arguments = {"input": value, "counts_padding": node.get("count_include_pad"), "divisor": divisor, **window}
     return tape.apply("onnx.average_pool", arguments, value.dtype, (*value.shape[:2], *window["positions"]))
 
