@@ -64,7 +64,7 @@ def _increment(body: Jaxpr, carried: Any, following: Any) -> int | None:
 
 @dataclass
 class _Repetition:
-    """A body takes the constants, the carry and an entry of each input, and gives the carry and an entry of each output."""
+    """The body takes the constants, the carry and an entry of each input. It gives the carry and output entries."""
 
     run: Interpreter
     equation: JaxprEqn

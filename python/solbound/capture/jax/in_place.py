@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from solbound.capture.jax.tape import Constant, Loop, Node, is_whole
@@ -115,7 +116,7 @@ class Placement:
         """For the layers of a cache, each updated in place and then stacked again."""
         placed = [self(each) for each in parts]
         is_run = all(each.storage is placed[0].storage and _is_dense(each) for each in placed) and all(
-            _span(a).stop == _span(b).start for a, b in zip(placed, placed[1:], strict=False)
+            _span(a).stop == _span(b).start for a, b in pairwise(placed)
         )
         return placed[0] if is_run and any(each.storage in self.moved for each in parts) else None
 

@@ -275,7 +275,7 @@ def _split(traced: ClosedJaxpr, recording: _Recording) -> Call:
         sources = [atoms[id(each)] if isinstance(each, jax.core.Tracer) else None for each in recording.given] + weights
         wanted = [each for each in sources if each is not None]
         making = whole.replace(constvars=list(arrays), eqns=_needed(built, wanted), outvars=wanted, effects=frozenset())
-        made = iter(jax.jit(jaxpr_as_fun(ClosedJaxpr(making, list(arrays.values()))))())
+        made = iter(jax.jit(jaxpr_as_fun(ClosedJaxpr(making, list(arrays.values()))))() if wanted else ())
         given = [None if isinstance(each, jax.ShapeDtypeStruct) else each for each in recording.given] + weights
         return [own if source is None else next(made) for own, source in zip(given, sources, strict=True)]
 

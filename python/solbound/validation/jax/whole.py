@@ -1,0 +1,133 @@
+"""Runs a call in JAX and as Loop IR, on the same inputs and random draws."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from solbound import _core
+from solbound.capture.jax.interpreter import Draw
+from solbound.capture.jax.jaxprs import Path, equations_in
+from solbound.capture.jax.run import capture
+from solbound.capture.jax.tape import as_pairs, is_complex, is_key
+from solbound.capture.jax.tracing import Call
+from solbound.capture.user_code import call_user
+from solbound.capture.values import Value
+from solbound.errors import InputError
+from solbound.validation.compare import Pair, Values, compare, excuse_rounding, nudged
+from solbound.validation.jax.observe import observe
+from solbound.validation.result import Check
+
+
+def _is_float(aval: Any) -> bool:
+    return not is_key(aval) and bool(jnp.issubdtype(aval.dtype, jnp.inexact))
+
+
+def _as_values(array: Any) -> Values:
+    held = np.asarray(array)
+    return np.zeros(held.shape) if held.dtype == jax.dtypes.float0 else np.array(as_pairs(held), np.float64, order="C")
+
+
+def _index_bound(function: ClosedJaxpr) -> int:
+    """Whole numbers below this are within every axis that is scattered into."""
+    extents = [
+        equation.invars[0].aval.shape[axis]  # type: ignore[attr-defined]
+        for equation in equations_in(function)
+        if equation.primitive.name == "scatter"
+        for axis in equation.params["dimension_numbers"].scatter_dims_to_operand_dims
+    ]
+    return max(min([*extents, 8]), 1)
+
+
+def _random(aval: Any, is_weight: bool, bound: int, is_signed: bool, generator: np.random.Generator) -> Any:
+    if is_key(aval):
+        data = jax.eval_shape(jax.random.key_data, aval)
+        return jax.random.wrap_key_data(generator.integers(2**32, size=data.shape, dtype=data.dtype), dtype=aval.dtype)
+    if not _is_float(aval):
+        return np.asarray(generator.integers(2 if aval.dtype == bool else bound, size=aval.shape)).astype(aval.dtype)
+    shape = (2, *aval.shape) if is_complex(aval) else aval.shape
+    drawn = np.asarray(generator.standard_normal(shape) if is_signed else generator.uniform(0.1, 0.9, shape))
+    # With weights this large a deep or recurrent model would be chaotic, and rounding would decide its results.
+    scale = math.sqrt(max(math.prod(aval.shape[:-1]), 1)) if is_weight else 1
+    return np.asarray((drawn[0] + 1j * drawn[1] if is_complex(aval) else drawn) / scale).astype(aval.dtype)
+
+
+def _run(call: Call, seed: int) -> tuple[list[Any], list[Any]]:
+    """The operands and the outputs. Random operands are signed unless that gives NaN, as a variance would."""
+    given, bound = call_user("building the model", call.values), _index_bound(call.jaxpr)
+    function = jax.jit(jaxpr_as_fun(call.jaxpr))
+    for signed_rank in (0, 2, math.inf):
+        generator = np.random.default_rng(seed)
+        operands = [
+            _random(aval, port.role == "weight", bound, len(aval.shape) >= signed_rank, generator)
+            if own is None
+            else own
+            for own, port, aval in zip(given, call.ports, call.jaxpr.in_avals, strict=True)
+        ]
+        outputs = call_user("the model", function, *operands)
+        if not any(np.isnan(_as_values(each)).any() for each in outputs if _is_float(each)):
+            break
+    return operands, outputs
+
+
+def _drawn(draw: Draw, value: Value, observed: Mapping[Path, Any]) -> Values:
+    """A draw in a loop has an axis for its steps."""
+    extents = iter(value.shape)
+    steps = [range(next(extents)) if step is None else [step] for _, step in draw.path]
+    paths = (tuple(zip((equation for equation, _ in draw.path), each, strict=True)) for each in product(*steps))
+    return np.stack([_as_values(observed[each][draw.output]) for each in paths])
+
+
+def _float_bytes(function: ClosedJaxpr) -> set[int]:
+    avals = [*function.in_avals, *(each.aval for equation in equations_in(function) for each in equation.outvars)]
+    return {jnp.finfo(each.dtype).dtype.itemsize for each in avals if _is_float(each)}
+
+
+def _pairs(call: Call, outputs: Sequence[Any], results: Sequence[Values], states: Mapping[int, Values]) -> list[Pair]:
+    """`states` are by port."""
+    count = len(outputs) - len(call.updated)
+    returned = [(number, each) for number, each in enumerate(outputs[:count]) if not is_key(each)]
+    found = [(f"output {number}", got, each) for (number, each), got in zip(returned, results, strict=True)]
+    found += [
+        (f"{call.ports[port].name or 'a tensor'} after the run", states[port], each)
+        for port, each in zip(call.updated, outputs[count:], strict=True)
+        if port in states
+    ]
+    return [Pair(name, got, _as_values(each), not _is_float(each)) for name, got, each in found]
+
+
+def check_whole(call: Call, seed: int) -> list[Check]:
+    """Compares the returned arrays and the updated ones. Where data decides the control flow, the IR follows JAX."""
+    operands, outputs = _run(call, seed)
+    observed = observe(call.jaxpr, operands)
+    traced, run, inputs = capture(call, observed=observed)
+    program = _core.lower(traced.op_graph)
+    arrays = dict(zip(inputs, map(jax.device_put, operands), strict=True)) | run.arrays
+    externals = [each.value for each in run.externals]
+    draws = [_drawn(draw, value, observed) for value, draw in run.draws.items()]
+
+    def paired(is_nudged: bool) -> list[Pair]:
+        feeds = dict(zip(program.random_tensors(), draws, strict=True))
+        for number, array in enumerate(map(arrays.__getitem__, externals)):
+            nudges = is_nudged and _is_float(array)
+            feeds[number] = (
+                nudged(_as_values(array), float(jnp.finfo(array.dtype).eps)) if nudges else _as_values(array)
+            )
+        results, states = program.execute({tensor: np.ravel(each) for tensor, each in feeds.items()})
+        final = {value: states.get(number, feeds[number].ravel()) for number, value in enumerate(externals)}
+        return _pairs(call, outputs, results, {port: final[each] for port, each in enumerate(inputs) if each in final})
+
+    try:
+        pairs = paired(False)
+        checks = compare(pairs, _float_bytes(call.jaxpr))
+        if all(check.passed for check in checks):
+            return checks
+        again = paired(True)
+    except InputError as error:
+        return [Check("execution", False, str(error))]
+    return [excuse_rounding(check, pair, other.got) for check, pair, other in zip(checks, pairs, again, strict=True)]
