@@ -61,6 +61,11 @@ MIXER = MIXER_STEM + 12 * 2 * 196 * 768 * (384 + 3072) + 768 * 1000
 FIELD = 2 * 63 * 256 + 8 * 256**2 + 256 + (256 + 27) * 128 + 128 * 3 + 3
 
 
+def norm_gradients(tokens):
+    """Flax's layer norm takes the outer product of two factors, whose gradients are contractions. There are 25."""
+    return 25 * 2 * tokens * 768
+
+
 def dit(outputs):
     return 256 * 16 * 1152 + 256 * 1152 + 1152**2 + 28 * DIT_BLOCK + 2 * 1152**2 + 256 * 1152 * outputs
 
@@ -115,7 +120,7 @@ def act():
 # The bytes of the published parameters and of any batch statistics, and the MACs.
 CASES = {
     "jax/gpt2.py:forward": (4 * 124_439_808, GPT2),
-    "jax/gpt2.py:gradients": (4 * 124_439_808, 3 * GPT2),
+    "jax/gpt2.py:gradients": (4 * 124_439_808, 3 * GPT2 + norm_gradients(1024)),
     "jax/resnet50.py:forward": (4 * (25_557_032 + 2 * 26_560), 32 * resnet50()),
     "jax/vit.py:forward": (4 * 86_567_656, 32 * VIT),
     "jax/lstm.py:forward": (4 * 66_022_000, 20 * 35 * 1500 * (2 * 8 * 1500 + 10_000)),
@@ -124,7 +129,7 @@ CASES = {
     "jax/dit.py:forward": (4 * 675_129_632, dit(32)),
     "jax/dit.py:sample": (4 * 675_129_632, 50 * dit(16)),
     "jax/mixer.py:forward": (4 * 59_880_472, 32 * MIXER),
-    "jax/mixer.py:train_step": (4 * 59_880_472, 32 * (3 * MIXER - MIXER_STEM)),
+    "jax/mixer.py:train_step": (4 * 59_880_472, 32 * (3 * MIXER - MIXER_STEM + norm_gradients(196))),
     "jax/nerf.py:forward": (4 * 2 * 595_844, 4096 * (64 + 192) * FIELD),
     "robots/pi0.py:two_views": (2 * 3_238_048_528, pi0(2)),
     "robots/pi0.py:pi05": (2 * 3_353_433_872, pi05()),
