@@ -75,6 +75,12 @@ def resumed(cache: Any, length: int | None) -> Any:
     return cache
 
 
+def made_by_run(cache: Any) -> list[torch.Tensor]:
+    """The tensors that are results only if they are returned. State that is written in place is one anyway."""
+    tape = Recorder.current().tape
+    return [each for each in tensors_in(cache) if not tape.ref(each).storage.is_state]
+
+
 def set_counters(cache: Any, length: int) -> None:
     """Recurrent layers count positions in a tensor. Made within the run it is a constant, and so are the masks."""
     for layer in _own_layers(cache):

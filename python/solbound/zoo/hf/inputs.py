@@ -39,7 +39,7 @@ def _images(config: Any, batch: int, sizes: Mapping[str, int]) -> torch.Tensor:
 
 
 def input_names(model_class: Any, generates: bool) -> list[str]:
-    """A model that generates gets its main input alone. Another, such as CLIP, gets text and images if it takes both."""
+    """A model that generates gets its main input alone. Another, such as CLIP, takes text and images if it can."""
     main = model_class.main_input_name
     names = [main] if isinstance(main, str) else list(main)
     both = ["input_ids", "pixel_values"]

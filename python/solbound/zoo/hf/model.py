@@ -161,7 +161,8 @@ class Model:
 
             def run(_model: Any, **arguments: Any) -> Any:
                 cache.set_counters(past, length)
-                return self._step(past, arguments, absorbs=count == 1)
+                logits, filled = self._step(past, arguments, absorbs=count == 1)
+                return logits, cache.made_by_run(filled)
 
             return Invocation(MethodType(run, model), (), self._step_inputs(count))
 

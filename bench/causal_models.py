@@ -1,0 +1,88 @@
+"""Prefill and decoding of each causal language model type in transformers, from its default configuration.
+
+python bench/causal_models.py [TYPE...] [--whole]
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CLASSES
+
+import solbound
+import solbound.zoo.hf.model
+from solbound.batches import run_isolated
+
+PROMPT, STEPS, GOAL = 96, 1, 0.9
+DEPTHS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers", "decoder_layers")
+# For sizes that a default configuration leaves unset, though its model needs them.
+UNSET: dict[str, Any] = {}
+
+
+def repaired(fields: dict[str, Any]) -> dict[str, Any]:
+    fields = {name: repaired(value) if isinstance(value, dict) else value for name, value in fields.items()}
+    fields |= {name: value for name, value in UNSET.items() if fields.get(name, value) is None}
+    return fields | {name: value for name, value in (("is_decoder", True),) if name in fields}
+
+
+def shallow(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fewest first layers among which is every kind that the configuration's lists and periods make."""
+    if isinstance(fields.get("text_config"), dict):
+        return fields | {"text_config": shallow(fields["text_config"])}
+    name = next((name for name in DEPTHS if isinstance(fields.get(name), int)), None)
+    if name is None or fields.get("num_kv_shared_layers") or fields.get("per_layer_config"):
+        return fields
+    lists = {key: value for key, value in fields.items() if isinstance(value, list) and len(value) == fields[name]}
+    kinds = list(zip(*lists.values(), strict=True))
+    marks = [value for key, value in fields.items() if any(word in key for word in ("dense", "period", "step", "every"))]
+    marks += [min(value) for key, value in fields.items() if "layer" in key and value and type(value) is list]
+    marks = [mark for mark in marks if type(mark) is int and mark < fields[name]]
+    depth = min(max([1, *map(kinds.index, kinds), *marks]) + 1, fields[name])
+    return fields | {name: depth} | {key: value[:depth] for key, value in lists.items()}
+
+
+def analyse(fields: dict[str, Any]) -> str:
+    """What is wrong, if anything."""
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "config.json").write_text(json.dumps(fields))
+        try:
+            report = solbound.analyze(f"{folder}/config.json", hw="h100-sxm", prompt=PROMPT, generate=STEPS).to_dict()
+        except solbound.InputError as error:
+            return str(error).replace(f"{folder}/", "")
+    if report["coverage"]["opaque"]:
+        return f"opaque: {report['coverage']['opaque']}"
+    return next((each["text"] for each in report["assumptions"] if "depends on data" in each["text"]), "")
+
+
+def check(model_type: str, is_whole: bool) -> str:
+    default = json.loads(transformers.AutoConfig.for_model(model_type).to_json_string(use_diff=False))
+    fields = repaired(default) | {"architectures": [CLASSES[model_type]]}
+    if not is_whole and (cut := shallow(fields)) != fields and not analyse(cut):
+        return ""
+    return analyse(fields)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("types", nargs="*", default=list(CLASSES))
+    parser.add_argument("--whole", action="store_true", help="keep every layer")
+    parser.add_argument("--workers", type=int)
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    outcomes = run_isolated(partial(check, is_whole=options.whole), options.types, options.workers, 300)
+    passed = 0
+    for model_type, outcome in zip(options.types, outcomes, strict=True):
+        passed += not outcome
+        if outcome:
+            print(f"{model_type}: {getattr(outcome, 'error', outcome)}", flush=True)
+    print(f"{passed} of {len(options.types)} prefill and decode with no opaque operator")
+    sys.exit(0 if passed >= GOAL * len(options.types) else 1)
+
+
+if __name__ == "__main__":
+    main()
