@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import solbound
 
@@ -90,6 +91,21 @@ def test_control_flow_follows_real_inputs_and_says_so(branch, sign, macs):
     found = analyze(branch, (sign * torch.ones(4, 4),))
     assert found["work"]["macs"] == macs
     assert "test_capture.py:" in found["assumptions"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("allows", "pairs"),
+    [
+        (lambda b, h, i, j: (i >= j) & (i - j < 16), 256 * 16 - 120),
+        (lambda b, h, i, j: (i - j).abs() <= 2, 256 * 5 - 6),
+        (lambda b, h, i, j: i // 64 == j // 64, 256 * 64),
+    ],
+)
+def test_the_masks_of_flex_attention_are_guards(allows, pairs):
+    def attend(q, k, v):
+        return flex_attention(q, k, v, block_mask=create_block_mask(allows, None, None, 256, 256, device="cpu"))
+
+    assert analyze(attend, tuple(torch.ones(3, 1, 1, 256, 16)))["work"]["macs"] == 32 * pairs
 
 
 def test_a_shape_from_data_follows_real_inputs():
@@ -210,6 +226,24 @@ def test_autocast_follows_cudas_policy():
             return product, product.softmax(-1)
 
     assert analyze(run, (torch.ones(4, 4),))["bounds"]["fused"]["written_bytes"] == 16 * (2 + 4)
+
+
+@pytest.mark.parametrize(
+    ("function", "width"),
+    [
+        (lambda x: torch.nn.functional.conv1d(x, x, padding="same"), 2),
+        (lambda x: torch.nn.functional.interpolate(x.half(), size=3, mode="linear"), 4),
+        (lambda x: torch.tensordot(x.half(), x[0, :, :1].expand(3, 3), 1), 4),
+        (lambda x: torch.tensordot(x.half(), x[0].half(), 1), 2),
+    ],
+)
+def test_autocast_casts_what_only_cuda_does(function, width):
+    def run(x):
+        with torch.autocast("cuda"):
+            assert function(x).dtype.itemsize == width
+            return x + 1
+
+    assert analyze(run, (torch.ones(3, 3, 3),))["work"]["vector_ops"] == 27
 
 
 def test_named_arguments_and_structured_results():

@@ -10,6 +10,7 @@ from torch import nn
 import solbound
 from solbound import _core
 from solbound.capture.pytorch.decompose import find_decomposition
+from solbound.capture.pytorch.experts import routed_linear
 from solbound.capture.pytorch.schema import describe
 from solbound.validation.pytorch.operators import with_gradients
 
@@ -181,6 +182,10 @@ SMOOTH = {
         ],
         IMAGE,
     ),
+    "antialiased linear": (lambda x: F.interpolate(x, (4, 11), mode="bilinear", antialias=True), IMAGE),
+    "antialiased cubic": (lambda x: F.interpolate(x, (13, 3), mode="bicubic", antialias=True), IMAGE),
+    "routed rows": (lambda x, w: routed_linear(x, w, index(4, 5, 2)), (5, 2, 3), (4, 6, 3)),
+    "one row routed to several": (lambda x, w: routed_linear(x, w.mT, index(4, 5, 2)), (5, 1, 3), (4, 3, 6)),
     "aligned resampling": (lambda x: F.interpolate(x, (3, 8, 9), mode="trilinear", align_corners=True), VOLUME),
     "batch norm": (partial(normalised_batch, training=True), IMAGE, (4,), (4,)),
     "frozen batch norm": (partial(normalised_batch, training=False), IMAGE, (4,), (4,)),
@@ -393,6 +398,16 @@ def test_recurrent_layers(make):
         torch.randn(5, 3, 4, requires_grad=True),
         *layer.parameters(),
     )
+
+
+@pytest.mark.parametrize(
+    "shapes", [((24, 8), (3, 8, 16)), ((8, 24), (24, 16)), ((3, 8, 16), (16, 24)), ((3, 8, 16), (3, 16, 8))]
+)
+def test_grouped_products(shapes):
+    torch.manual_seed(0)
+    left, right = (torch.randn(shape, dtype=torch.bfloat16) for shape in shapes)
+    ends = None if left.dim() == right.dim() == 3 else torch.tensor([8, 8, 24], dtype=torch.int32)
+    assert_agrees(torch._grouped_mm, left, right, ends)
 
 
 def test_all_of_core_aten_is_covered():

@@ -12,18 +12,22 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
 
-from solbound.capture.pytorch.tape import mapped
+from solbound.capture.pytorch.tape import instances, mapped
 
-# What CUDA's autocast casts up or down and the CPU's does not, from PyTorch's "Autocast Op Reference".
+# What CUDA's autocast casts up or down and the CPU's does not, from the lists in ATen/autocast_mode.h.
 _TO_FLOAT32 = (
     "acos asin cosh cosine_similarity cumprod cumsum dist erfinv exp expm1 frobenius_norm group_norm layer_norm "
     "linalg_matrix_norm linalg_vector_norm log log10 log1p log2 log_softmax logsumexp norm nuclear_norm pdist pow "
-    "reciprocal renorm rsqrt sinh softmax softplus sum tan"
+    "reciprocal renorm rsqrt sinh softmax softplus sum tan native_layer_norm rms_norm upsample_nearest1d "
+    "upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d upsample_linear1d "
+    "_upsample_nearest_exact3d upsample_bilinear2d _upsample_bilinear2d_aa upsample_trilinear3d upsample_bicubic2d "
+    "_upsample_bicubic2d_aa"
 )
 _TO_LOWER = (
     "addmv addr chain_matmul einsum gru gru_cell linalg_multi_dot lstm lstm_cell mv "
-    "rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell"
+    "rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell convolution _convolution"
 )
+_TO_WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot index_put scatter_add tensordot"
 
 
 def _on_cpu(device: Any) -> Any:
@@ -45,8 +49,11 @@ class _CpuDevices(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _cast_and_call(overload: OpOverload, to_lower: bool, *args: Any, **kwargs: Any) -> Any:
-    dtype = torch.get_autocast_dtype("cpu") if to_lower else torch.float32
+def _cast_and_call(overload: OpOverload, policy: str, *args: Any, **kwargs: Any) -> Any:
+    is_narrow = policy == _TO_LOWER or (
+        policy == _TO_WIDEST and all(each.dtype != torch.float32 for each in instances(args, torch.Tensor))
+    )
+    dtype = torch.get_autocast_dtype("cpu") if is_narrow else torch.float32
     with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCPU)):
         args = mapped(
             args,
@@ -58,14 +65,14 @@ def _cast_and_call(overload: OpOverload, to_lower: bool, *args: Any, **kwargs: A
 
 def _apply_cuda_autocast_policy(library: torch.library.Library) -> None:
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    to_float32, to_lower = set(_TO_FLOAT32.split()), set(_TO_LOWER.split())
+    policies = {name: policy for policy in (_TO_FLOAT32, _TO_LOWER, _TO_WIDEST) for name in policy.split()}
     for full_name in torch._C._dispatch_get_all_op_names():
         name, _, variant = full_name.removeprefix("aten::").partition(".")
         if not full_name.startswith("aten::") or variant.endswith("out"):
             continue
-        if name in to_lower or (name in to_float32 and has_kernel(full_name, "AutocastCUDA")):
+        if policies.get(name) == _TO_LOWER or (name in policies and has_kernel(full_name, "AutocastCUDA")):
             overload = getattr(getattr(torch.ops.aten, name), variant or "default")
-            library.impl(overload, partial(_cast_and_call, overload, name in to_lower), "AutocastCPU")
+            library.impl(overload, partial(_cast_and_call, overload, policies[name]), "AutocastCPU")
         elif has_kernel(full_name, "AutocastCPU") and not has_kernel(full_name, "AutocastCUDA"):
             library.impl(full_name, torch.library.fallthrough_kernel, "AutocastCPU")
 

@@ -92,7 +92,7 @@ def window_limits(config: Any, longest: int) -> list[int]:
     """The cache lengths, up to `longest`, at which a window is first full or a chunk starts."""
     text = config.get_text_config(decoder=True)
     limits: set[int] = set()
-    for layer in getattr(text, "per_layer_config", None) or [text]:
+    for layer in text.per_layer_config if getattr(text, "is_heterogeneous", False) else [text]:
         for name in ("sliding_window", "window_size", "attention_window_size"):
             if isinstance(window := getattr(layer, name, None), int):
                 limits.add(window - 1)

@@ -1,8 +1,7 @@
 """A configuration as workloads: one forward pass, or prefill and decode steps with a cache."""
 
-from bisect import bisect_right
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from types import MethodType
 from typing import Any
 
@@ -19,7 +18,7 @@ from solbound.settings import Settings
 from solbound.targets import Invocation
 from solbound.zoo.hf import attention, cache, inputs, without_collection
 from solbound.zoo.hf.architecture import find_class, make_config
-from solbound.zoo.hf.depth import Shortcut
+from solbound.zoo.hf.depth import Repeats
 from solbound.zoo.hf.quantisation import with_quantisation
 
 _DEFAULT_PROMPT, _DEFAULT_STEPS = 512, 128
@@ -31,6 +30,9 @@ class Model:
     def __init__(self, target: str, fields: dict[str, Any], settings: Settings) -> None:
         self._config = config = make_config(target, fields)
         self._class = find_class(target, fields, config)
+        self._dtype = _DTYPES.get(settings.dtype or "") or config.dtype or config.get_text_config().dtype
+        if self._class.config_class is type(config.get_text_config()):
+            self._config = config = config.get_text_config()
         self._accepted = inputs.parameters_of(self._class)
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), "")
         self.generates = bool(self._class.can_generate() and self._cache_name)
@@ -39,7 +41,6 @@ class Model:
 
         self.settings, self._assumptions = with_quantisation(fields, settings)
         """Those given, with the checkpoint's quantisation."""
-        self._dtype = _DTYPES.get(settings.dtype or "") or config.dtype or config.get_text_config().dtype
         if self._dtype is None and not settings.dtype:
             self._assumptions.append(Assumption("The configuration has no dtype, so it is fp32; see --dtype.", True))
 
@@ -58,7 +59,8 @@ class Model:
         self.limits = [self._uncached + each for each in cache.window_limits(config, longest)]
         """The cache lengths at which a step's cost starts to follow another line."""
         self._session = Session()
-        self._example: Any = None
+        self._examples: dict[int, Any] = {}
+        """A filled cache, by the number of layers that ran."""
 
     def build(self) -> Invocation:
         """One forward pass with no cache. To be called by a capture."""
@@ -73,16 +75,11 @@ class Model:
         return Invocation(model, (), arguments | ({"use_cache": False} if self.generates else {}))
 
     def prefill(self) -> Traced:
-        with without_collection():
-            return self._trace(self._context, None)
+        return self._trace(self._context, None)
 
     def decode(self, cached: int) -> Traced:
         """One step, with `cached` tokens of context, prompt and output before it."""
-        with without_collection():
-            if self._example is None:
-                self.prefill()
-            length = cached - self._uncached
-            return self._shortcut.trace(lambda: self._trace(length, 1), bisect_right(self.limits, cached))
+        return self._trace(cached - self._uncached, 1)
 
     def _make(self) -> Any:
         return call_user(f"{self._class.__name__}()", from_config, self._class, self._config, self._dtype)
@@ -92,8 +89,8 @@ class Model:
         return self._session.make(self._make)
 
     @cached_property
-    def _shortcut(self) -> Shortcut:
-        return Shortcut(self._model)
+    def _repeats(self) -> Repeats:
+        return Repeats(self._model)
 
     def _check_length(self, model: Any, length: int) -> None:
         """Rotary and relative positions go on for ever, but a learned table ends."""
@@ -140,22 +137,24 @@ class Model:
         filled = next((outputs[name] for name in _CACHE_NAMES if name in outputs), past)
         if filled is None:
             raise InputError(f'{self._class.__name__} keeps no cache; a BERT-like model needs "is_decoder": true')
-        self._example = self._example or [filled]
+        self._examples.setdefault(self._repeats.depth, filled)
         return outputs.logits[..., -1, :], filled
 
     def _past(self, length: int) -> Any:
         if length == 0:
             return None
-        if self._example is None:
-            call_user("the model", self._step, None, self._step_inputs(2))
-        if cache.can_resume_anywhere(self._example[0], self._model):
-            return cache.resumed(self._example[0], length)
+        if self._repeats.depth not in self._examples:
+            call_user("the model", self._step, None, self._step_inputs(None if self._config.is_encoder_decoder else 2))
+        if cache.can_resume_anywhere(example := self._examples[self._repeats.depth], self._model):
+            return cache.resumed(example, length)
         return cache.resumed(call_user("the model", self._step, None, self._step_inputs(length))[1], None)
 
     def _trace(self, length: int, count: int | None) -> Traced:
-        model = self._model
-        self._check_length(model, length + (count or self.prompt))
+        with without_collection():
+            self._check_length(self._model, length + (count or self.prompt))
+            return self._repeats.trace(partial(self._capture, length, count)) or self._capture(length, count)
 
+    def _capture(self, length: int, count: int | None) -> Traced:
         def build() -> Invocation:
             past = self._past(length)
 
@@ -164,10 +163,10 @@ class Model:
                 logits, filled = self._step(past, arguments, absorbs=count == 1)
                 return logits, cache.made_by_run(filled)
 
-            return Invocation(MethodType(run, model), (), self._step_inputs(count))
+            return Invocation(MethodType(run, self._model), (), self._step_inputs(count))
 
         captured = self._session.capture(build)
         upward = list(captured.conditions)
-        if cache.is_compressed(self._example[0]):
+        if cache.is_compressed(self._examples[self._repeats.depth]):
             upward.append("Sparse attention is charged as transformers computes it, which may be for every position.")
         return Traced(captured.graph.json, self._assumptions + [Assumption(each, True) for each in upward])

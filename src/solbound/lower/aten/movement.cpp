@@ -133,6 +133,47 @@ View upsample(Call call, Resampling::Filter filter) {
   return current;
 }
 
+/// The filter widens with the ratio of the extents, and its taps within the input are scaled to sum to one.
+View antialiased(Emitter& out, const View& input, int axis, Int from, Int to, bool is_cubic, bool transposed) {
+  const Int width = 2 * std::max(from, to);
+  const auto tap = [&](Axes& axes, const Index& target, const Index& source) {
+    const Index offset = (source * 2 + 1) * to - (target * 2 + 1) * from;
+    for (const Int side : {-1, 1}) axes.where((is_cubic ? 2 : 1) * width - 1 + offset * side);
+    const Scalar x = call(Op::Abs, Scalar(offset) / real(width));
+    return is_cubic ? select(at_most(x, 1), (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2) : 1 - x;
+  };
+  const View totals = out.declare({to}, accumulator(input.dtype));
+  Axes taps = out.axes();
+  const Index position = taps.parallel(to);
+  const Scalar share = tap(taps, position, taps.reduce(from));
+  out.write(taps, totals({position}), Combine::Sum, share);
+  const auto normalised = [&](const View& each) {
+    return out.define(each.shape, input.dtype, [&](const Indices& p) { return each(p) / totals({p[axis]}); });
+  };
+  const View operand = transposed ? normalised(input) : input;
+  const View sums = out.declare(with(input.shape, axis, transposed ? from : to), input.dtype);
+  Axes axes = out.axes();
+  const Indices point = axes.parallel(sums.shape);
+  const Index other = axes.reduce(input.shape[axis]);
+  const Scalar weight = transposed ? tap(axes, other, point[axis]) : tap(axes, point[axis], other);
+  out.write(axes, sums(point), Combine::Sum, weight * operand(with(point, axis, other)));
+  return transposed ? sums : normalised(sums);
+}
+
+View upsample_antialiased(Call call, bool is_cubic) {
+  const bool is_gradient = call.has("grad_output");
+  View current = call.tensor(is_gradient ? "grad_output" : "self");
+  const Shape from = is_gradient ? call.integers("input_size") : current.shape;
+  const Shape to = call.integers("output_size");
+  for (const int k : {0, 1}) {
+    const double ratio = real(to[k]) / real(from[2 + k]);
+    if (call.flag("align_corners") || std::abs(call.number(k == 0 ? "scales_h" : "scales_w", ratio) - ratio) > 1e-9)
+      throw Unsupported("a grid that does not span the input");
+    current = antialiased(call.out, current, 2 + k, from[2 + k], to[k], is_cubic, is_gradient);
+  }
+  return current;
+}
+
 void add_with_gradients(Table& table, const std::vector<std::string>& names, const std::function<View(Call)>& lower) {
   for (const std::string& name : names) {
     table.add_single(name, lower);
@@ -175,6 +216,8 @@ void add_movement(Table& table) {
   add_with_gradients(table, {"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"},
                      [](Call call) { return upsample(call, Linear); });
   add_with_gradients(table, {"upsample_bicubic2d"}, [](Call call) { return upsample(call, Cubic); });
+  add_with_gradients(table, {"_upsample_bilinear2d_aa"}, [](Call call) { return upsample_antialiased(call, false); });
+  add_with_gradients(table, {"_upsample_bicubic2d_aa"}, [](Call call) { return upsample_antialiased(call, true); });
 }
 
 }  // namespace solbound::aten
