@@ -15,19 +15,26 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CLASSES
 
 import solbound
-import solbound.zoo.hf.model
 from solbound.batches import run_isolated
 
-PROMPT, STEPS, GOAL = 96, 1, 0.9
+PROMPT, STEPS, GOAL = 64, 1, 0.9
 DEPTHS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers", "decoder_layers")
 # For sizes that a default configuration leaves unset, though its model needs them.
-UNSET: dict[str, Any] = {}
+UNSET = {"num_experts_per_tok": 2, "n_routed_experts": 8, "n_shared_experts": 1, "n_group": 1, "topk_group": 1}
+UNSET |= {"head_dim": 128, "num_key_value_heads": 8, "clip_qkv": 8}
 
 
 def repaired(fields: dict[str, Any]) -> dict[str, Any]:
     fields = {name: repaired(value) if isinstance(value, dict) else value for name, value in fields.items()}
     fields |= {name: value for name, value in UNSET.items() if fields.get(name, value) is None}
-    return fields | {name: value for name, value in (("is_decoder", True),) if name in fields}
+    # A hybrid's default may have no attention layer, or no list of layers.
+    if fields.get("attn_layer_indices", ()) is None:
+        fields["attn_layer_indices"] = [1]
+    if set(fields.get("layer_types") or ()) == {"linear_attention"} and "num_attention_heads" in fields:
+        fields["layer_types"] = ["full_attention", *fields["layer_types"][1:]]
+    if fields.get("layer_types", ()) is None:
+        fields["layer_types"] = ["full_attention"] * fields["num_hidden_layers"]
+    return fields
 
 
 def shallow(fields: dict[str, Any]) -> dict[str, Any]:
@@ -46,10 +53,10 @@ def shallow(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {name: depth} | {key: value[:depth] for key, value in lists.items()}
 
 
-def analyse(fields: dict[str, Any]) -> str:
+def analyse(config: str) -> str:
     """What is wrong, if anything."""
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "config.json").write_text(json.dumps(fields))
+        (Path(folder) / "config.json").write_text(config)
         try:
             report = solbound.analyze(f"{folder}/config.json", hw="h100-sxm", prompt=PROMPT, generate=STEPS).to_dict()
         except solbound.InputError as error:
@@ -61,10 +68,14 @@ def analyse(fields: dict[str, Any]) -> str:
 
 def check(model_type: str, is_whole: bool) -> str:
     default = json.loads(transformers.AutoConfig.for_model(model_type).to_json_string(use_diff=False))
-    fields = repaired(default) | {"architectures": [CLASSES[model_type]]}
-    if not is_whole and (cut := shallow(fields)) != fields and not analyse(cut):
-        return ""
-    return analyse(fields)
+    default |= {"architectures": [CLASSES[model_type]]} | ({"is_decoder": True} if "is_decoder" in default else {})
+    attempts = [default, repaired(default)]
+    attempts = attempts if is_whole else [*map(shallow, attempts), *attempts]
+    fault = ""
+    for text in dict.fromkeys(map(json.dumps, attempts)):
+        if not (fault := analyse(text)):
+            break
+    return fault
 
 
 def main() -> None:
@@ -74,6 +85,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
+    # Each process would otherwise import what all models share.
+    check("mixtral", is_whole=False)
     outcomes = run_isolated(partial(check, is_whole=options.whole), options.types, options.workers, 300)
     passed = 0
     for model_type, outcome in zip(options.types, outcomes, strict=True):

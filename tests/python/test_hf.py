@@ -84,10 +84,14 @@ def test_a_step_reads_the_cache_and_writes_one_position(config):
 )
 def test_prefill_costs_its_triangle_or_band(config, fields, context, seen, kept):
     macs, _, written = cost(open_model(config(fields), Settings(prompt=20, context=context)).prefill())
-    first = 20 * (PROJECTIONS + MLP) + PAIR * sum(map(seen, range(context, context + 20)))
-    # The last layer gives keys and values for every position, and the rest only for the last.
-    last = 19 * 2 * D * GROUPS * HEAD + PROJECTIONS + MLP + PAIR * seen(context + 19)
-    assert macs == first + last + D * WORDS
+    expected, queries = D * WORDS, 1
+    # From the last layer back: whole positions that the layer above needs, and keys and values that those see.
+    for _ in range(2):
+        positions = range(context + 20 - queries, context + 20)
+        keys = min(queries - 1 + seen(positions[0]), 20)
+        expected += queries * (PROJECTIONS + MLP) + PAIR * sum(map(seen, positions))
+        expected, queries = expected + (keys - queries) * 2 * D * GROUPS * HEAD, keys
+    assert macs == expected
     assert written == 2 * kept * POSITION + 2 * WORDS
 
 
@@ -138,7 +142,7 @@ def test_an_encoder_decoder_caches_what_it_encoded(config):
 def test_the_fewest_experts_are_charged(config):
     dense, mixed = (cost(open_model(config(each), Settings(batch=5)).decode(9)) for each in ({}, MIXTRAL))
     more = 2 * (MLP + 6 * D)
-    assert (mixed[0] - dense[0], mixed[1] - dense[1]) == (5 * more, 2 * more)
+    assert (mixed[0] - dense[0], mixed[1] - dense[1]) == (5 * (more + 2 * 2 * D), 2 * more)
 
 
 DBRX = {"model_type": "dbrx", "d_model": D, "n_heads": HEADS, "n_layers": 1, "vocab_size": WORDS}

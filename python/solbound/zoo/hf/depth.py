@@ -18,7 +18,7 @@ from solbound.capture.graph import Traced
 from solbound.errors import InputError
 
 _PLAIN_LAYERS = {None, "full_attention", "sliding_attention", "chunked_attention"}
-_NOT_TELLING = {"layer_idx", *vars(nn.Module())}
+_NOT_TELLING = {"layer_idx", "_kernel_funcs", *vars(nn.Module())}
 _FIRST_SLOT = 3
 
 

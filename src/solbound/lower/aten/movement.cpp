@@ -166,7 +166,7 @@ View upsample_antialiased(Call call, bool is_cubic) {
   const Shape from = is_gradient ? call.integers("input_size") : current.shape;
   const Shape to = call.integers("output_size");
   for (const int k : {0, 1}) {
-    const double ratio = real(to[k]) / real(from[2 + k]);
+    const double ratio = static_cast<double>(to[k]) / static_cast<double>(from[2 + k]);
     if (call.flag("align_corners") || std::abs(call.number(k == 0 ? "scales_h" : "scales_w", ratio) - ratio) > 1e-9)
       throw Unsupported("a grid that does not span the input");
     current = antialiased(call.out, current, 2 + k, from[2 + k], to[k], is_cubic, is_gradient);
