@@ -27,17 +27,63 @@ View summed_over_batch(Call call) {
       call, product(call, left.moved(0, 1).reshaped({left.shape[1], depth}), right.reshaped({depth, right.shape[2]})));
 }
 
+/// Each byte holds two 4-bit floats, the first in its low half. They are looked up, since hardware does no work for it.
+View unpacked(Emitter& out, const View& bytes) {
+  const View values = out.define({256, 2}, DType::F4, [](const Indices& p) {
+    const Scalar code = select(Scalar(p[1]), Scalar(p[0] / 16), Scalar(p[0] % 16));
+    const Scalar size = call(Op::Mod, code, 8);
+    return select(less(code, 8), 1, -1) * select(less(size, 5), size / 2, select(less(size, 7), size - 2, 6));
+  });
+  const View pairs = out.define(join(bytes.shape, {2}), DType::F4, [&](const Indices& p) {
+    return Scalar::load(values.tensor, {bytes({p[0], p[1]}), Scalar(p[2])});
+  });
+  return pairs.reshaped({bytes.shape[0], 2 * bytes.shape[1]});
+}
+
+/// Rows times the scales of their blocks: fp8 for each 16 values, or a biased exponent for each 32. The scales lie as
+/// cuBLAS has them, in tiles of 128 rows by 4 blocks.
+View scaled_by_block(Emitter& out, const View& stored, const View& tiles) {
+  const View values = stored.dtype == DType::U8 ? unpacked(out, stored) : stored;
+  const bool are_exponents = tiles.dtype == DType::U8;
+  const Int rows = values.shape[0];
+  const Int block = are_exponents ? 32 : 16;
+  const Int blocks = values.shape[1] / block;
+  if (blocks * block != values.shape[1]) throw Unsupported("a partial block");
+  const View tiled = tiles.reshaped({(rows + 127) / 128, (blocks + 3) / 4, 32, 4, 4});
+  const View scales = out.define({rows, blocks}, DType::F32, [&](const Indices& p) {
+    const Scalar scale = tiled({p[0] / 128, p[1] / 4, p[0] % 32, p[0] / 32 % 4, p[1] % 4});
+    return are_exponents ? call(Op::Exp2, scale - 127) : scale;
+  });
+  const View blocked = values.reshaped({rows, blocks, block});
+  return out.define(blocked.shape, DType::F32, [&](const Indices& p) { return blocked(p) * scales({p[0], p[1]}); })
+      .reshaped(values.shape);
+}
+
 View scaled_product(Call call) {
   const View left = call.tensor("self");
+  const DType dtype = call.dtype("out_dtype", left.dtype);
+  const View bias = call.optional_tensor("bias");
+  if (call.tensor("scale_a").dtype != DType::F32) {
+    const View rows = scaled_by_block(call.out, left, call.tensor("scale_a"));
+    const View columns = scaled_by_block(call.out, call.tensor("mat2").moved(1, 0), call.tensor("scale_b"));
+    const View summed = matmul(call.out, rows, columns.moved(1, 0), DType::F32);
+    return call.out.define(summed.shape, dtype, [&](const Indices& p) { return summed(p) + bias.broadcast_or(p, 0); });
+  }
   const View summed = matmul(call.out, left, call.tensor("mat2"), DType::F32);
   for (const char* name : {"scale_a", "scale_b"}) {
     const Int count = volume(call.tensor(name).shape);
-    if (count != 1 && count != summed.shape[name[6] == 'a' ? 0 : 1]) throw Unsupported("scales by block");
+    if (count != 1 && count != summed.shape[name[6] == 'a' ? 0 : 1]) throw Unsupported("fp32 scales by block");
   }
-  return call.out.define(summed.shape, call.dtype("out_dtype", left.dtype), [&](const Indices& p) {
-    return summed(p) * call.value("scale_a", p) * call.value("scale_b", p) +
-           call.optional_tensor("bias").broadcast_or(p, 0);
+  return call.out.define(summed.shape, dtype, [&](const Indices& p) {
+    return summed(p) * call.value("scale_a", p) * call.value("scale_b", p) + bias.broadcast_or(p, 0);
   });
+}
+
+/// Packed floats and exponents are bytes already. Any other view in another type would need the bits of a value.
+View reinterpreted(Call call) {
+  const View bytes = call.tensor("self");
+  if (call.dtype("dtype", bytes.dtype) != bytes.dtype) throw Unsupported("another type");
+  return call.out.copy(bytes);
 }
 
 View solved(Call call, const View& matrix, const View& right) {
@@ -110,6 +156,7 @@ void add_contractions(Table& table) {
   table.add_single("_int_mm",
                    [](Call call) { return matmul(call.out, call.tensor("self"), call.tensor("mat2"), DType::I32); });
   table.add_single("_scaled_mm", scaled_product);
+  table.add_single("view", reinterpreted);
   table.add_single("_weight_int8pack_mm", [](Call call) {
     const View summed = product(call, call.tensor("self"), transposed(call.tensor("mat2")));
     return call.out.define(summed.shape, summed.dtype,
