@@ -46,7 +46,9 @@ def shallow(fields: dict[str, Any]) -> dict[str, Any]:
         return fields
     lists = {key: value for key, value in fields.items() if isinstance(value, list) and len(value) == fields[name]}
     kinds = list(zip(*lists.values(), strict=True))
-    marks = [value for key, value in fields.items() if any(word in key for word in ("dense", "period", "step", "every"))]
+    marks = [
+        value for key, value in fields.items() if any(word in key for word in ("dense", "period", "step", "every"))
+    ]
     marks += [min(value) for key, value in fields.items() if "layer" in key and value and type(value) is list]
     marks = [mark for mark in marks if type(mark) is int and mark < fields[name]]
     depth = min(max([1, *map(kinds.index, kinds), *marks]) + 1, fields[name])

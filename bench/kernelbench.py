@@ -1,6 +1,6 @@
-"""solbound on levels 1 to 3 of KernelBench (github.com/ScalingIntelligence/KernelBench).
+"""solbound on levels 1 to 4 of KernelBench (github.com/ScalingIntelligence/KernelBench).
 
-python bench/kernelbench.py CHECKOUT coverage|timings|validate|speed
+python bench/kernelbench.py CHECKOUT coverage|timings|validate|speed|level4
 """
 
 import argparse
@@ -63,6 +63,20 @@ def timings(checkout: Path) -> bool:
     return not below
 
 
+def level4(checkout: Path) -> bool:
+    """These fetch their models' configurations from the Hugging Face Hub. No weights are loaded."""
+    targets = find_targets([checkout / "KernelBench" / "level4"])
+    clean = 0
+    for target, outcome in zip(targets, solbound.batch(targets, "h100-sxm"), strict=True):
+        if isinstance(outcome, solbound.Failure):
+            print(f"{Path(target).name}: {outcome.error}", flush=True)
+        else:
+            clean += not outcome.to_dict()["coverage"]["opaque"]
+            print(f"{Path(target).name}: {outcome.fused.seconds * 1e3:.3f} ms", *outcome.warnings, flush=True)
+    print(f"{clean} of {len(targets)} analysed with no opaque operator")
+    return clean == len(targets)
+
+
 def validate(checkout: Path) -> bool:
     passed: Counter[str] = Counter()
     for outcome in run_isolated(solbound.validate, problems(checkout), None, 1200):
@@ -119,7 +133,7 @@ def speed(checkout: Path) -> bool:
 
 def main() -> None:
     tasks: dict[str, Callable[[Path], bool]] = {
-        task.__name__: task for task in (coverage, timings, validate, speed, count_flops)
+        task.__name__: task for task in (coverage, level4, timings, validate, speed, count_flops)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)

@@ -38,7 +38,13 @@ def workload(model: str, phase: str, tokens: int, depth: int) -> solbound.Worklo
     # Decoding starts from a prompt of at least one token, which adds one position to an empty cache.
     context, prompt, steps = (depth, tokens, 0) if phase == "prefill" else (0, max(depth, 1), tokens)
     return solbound.load(
-        CONFIGS / f"{name}.json", context=context, prompt=prompt, generate=steps, dtype="fp16", weights=weights, group=32
+        CONFIGS / f"{name}.json",
+        context=context,
+        prompt=prompt,
+        generate=steps,
+        dtype="fp16",
+        weights=weights,
+        group=32,
     )
 
 

@@ -64,6 +64,10 @@ class Sites:
             yield
 
     def _enter(self, module: nn.Module, _args: Any) -> None:
+        if module not in self._paths and self._stack and not [*module.parameters(), *module.buffers()]:
+            # One with no name and no tensors is only a function, which several callers may share.
+            self._stack.append(self._stack[-1])
+            return
         if module not in self._paths:
             # A module that only a closure holds has no name, so it goes by its class.
             name = ".".join(filter(None, [*self._stack[-1:], type(module).__name__]))

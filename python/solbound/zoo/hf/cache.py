@@ -76,9 +76,9 @@ def resumed(cache: Any, length: int | None) -> Any:
 
 
 def made_by_run(cache: Any) -> list[torch.Tensor]:
-    """The tensors that are results only if they are returned. State that is written in place is one anyway."""
+    """The tensors that are results only if they are returned. Counters and state need not be."""
     tape = Recorder.current().tape
-    return [each for each in tensors_in(cache) if not tape.ref(each).storage.is_state]
+    return [each for each in tensors_in(cache) if each.dim() > 0 and not tape.ref(each).storage.is_state]
 
 
 def set_counters(cache: Any, length: int) -> None:
