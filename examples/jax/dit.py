@@ -59,8 +59,8 @@ def forward() -> Target:
     return initialised(Dit(), floats((SIDE, SIDE, CHANNELS)), floats(()), jax.ShapeDtypeStruct((), jnp.int32))
 
 
-def sample(steps: int = 50) -> Target:
-    """One image by DDIM, as a `fori_loop`."""
+def sample(steps: int = 250) -> Target:
+    """One image by DDIM. The `fori_loop` stays a loop, so its steps are analysed once."""
     apply, (params, noise, _, label) = forward()
 
     def denoise(params: Any, noise: Array, label: Array) -> Any:

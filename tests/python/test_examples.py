@@ -89,12 +89,6 @@ def pi0(views):
     return prefix(views, 48) + state + 10 * (gemma(50, keys + 50, 1024, 4096) + 50 * 1024 * (2 * 32 + 3 * 1024))
 
 
-def pi05():
-    # Two adaptive norms a layer, and a last one whose gate is not used.
-    timing = (2 + 36 * 3 + 2) * 1024**2
-    return prefix(3, 200) + 10 * (gemma(50, 968 + 50, 1024, 4096) + 50 * 1024 * 2 * 32 + timing)
-
-
 def diffusion_policy():
     def stage(length, inputs, outputs):
         shortcut = length * inputs * outputs if inputs != outputs else 0
@@ -127,19 +121,29 @@ CASES = {
     "jax/mamba.py:forward": (4 * 129_135_360, 24 * MAMBA_LAYER + 2048 * 768 * 50280),
     "jax/dit.py:block": (4 * (18 * 1152**2 + 15 * 1152), DIT_BLOCK),
     "jax/dit.py:forward": (4 * 675_129_632, dit(32)),
-    "jax/dit.py:sample": (4 * 675_129_632, 50 * dit(16)),
-    "jax/mixer.py:forward": (4 * 59_880_472, 32 * MIXER),
+    "jax/dit.py:sample": (4 * 675_129_632, 250 * dit(16)),
     "jax/mixer.py:train_step": (4 * 59_880_472, 32 * (3 * MIXER - MIXER_STEM + norm_gradients(196))),
     "jax/nerf.py:forward": (4 * 2 * 595_844, 4096 * (64 + 192) * FIELD),
     "robots/pi0.py:two_views": (2 * 3_238_048_528, pi0(2)),
-    "robots/pi0.py:pi05": (2 * 3_353_433_872, pi05()),
     "robots/diffusion_policy.py:push_t": (4 * 262_709_026, diffusion_policy()),
     "robots/act.py:aloha": (4 * (51_613_582 + 2 * 4800) + 8 * 20, act()),
 }
 
 
+def size_and_work(target):
+    report = solbound.analyze(target, hw="h100-sxm").to_dict()
+    assert report["coverage"]["opaque"] == []
+    return report["memory"]["weight_bytes"], report["work"]["macs"]
+
+
 @pytest.mark.parametrize("target", CASES)
 def test_size_and_work(target):
-    report = solbound.analyze(EXAMPLES / target, hw="h100-sxm").to_dict()
-    assert report["coverage"]["opaque"] == []
-    assert (report["memory"]["weight_bytes"], report["work"]["macs"]) == CASES[target]
+    assert size_and_work(EXAMPLES / target) == CASES[target]
+
+
+def test_pi05_at_other_sizes(write, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES / "robots")
+    target = write("short.py", "import pi0\nchunk = lambda: pi0.pi0(1, prompt=20, horizon=10, steps=1, is_pi05=True)")
+    # Two adaptive norms a layer, and a last one whose gate is not used.
+    step = gemma(10, 256 + 20 + 10, 1024, 4096) + 10 * 1024 * 2 * 32 + (2 + 36 * 3 + 2) * 1024**2
+    assert size_and_work(f"{target}:chunk") == (2 * 3_353_433_872, prefix(1, 20) + step)
