@@ -43,8 +43,9 @@ def outcome(case: TestCase) -> tuple[str, str]:
         is_defined = (low <= arrays[0]) & (arrays[0] <= high)
         arrays[0], expected[0] = (np.where(is_defined, x, np.zeros_like(x)) for x in (arrays[0], expected[0]))
     given = dict(zip((each.name for each in case.model.graph.input), arrays, strict=False))
+    empty = {f"{name}.0": 0 for name, array in given.items() if array.shape[:1] == (0,)}
     try:
-        trial = Trial(case.model, Path(f"{case.name}.onnx"), Settings(), given)
+        trial = Trial(case.model, Path(f"{case.name}.onnx"), Settings(sizes=empty), given)
     except InputError as error:
         return "refused", str(error)
     _core.lift(trial.program, Settings().type_changes())

@@ -56,6 +56,13 @@ def test_sizes_are_set_by_name_by_position_or_as_the_batch(tmp_path):
         report(path, batch=1, sizes={"x.1": -3})
 
 
+def test_a_batch_written_as_zero_is_open(tmp_path):
+    path = save(tmp_path, "float[0,8] x", "y = MatMul(x, w)", w=floats(8, 4))
+    with pytest.raises(InputError, match=r"give --size x\.0=N"):
+        report(path)
+    assert macs(path, batch=3) == 96
+
+
 def test_a_dimension_named_by_a_formula_follows_from_its_parts(tmp_path):
     model = build("float[n] x, float[m] z", "y = Relu(z)")
     model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "2*n + 1"

@@ -167,7 +167,8 @@ def row(inputs, body, opset=21, **weights):
         row("float[2,2,3,16] x", "y = ms.RotaryEmbedding<interleaved=1>(x, p, cos, sin)", p=positions(4), **ROTARY),
         row(
             f"float[1,3,64] q, float[1,3,32] k, float[1,3,32] v, {CACHES}",
-            "y, out, last = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1, local_window_size=3, softcap=2.0>(q, k, v, past_k, past_v, n, t, cos, sin)",
+            "y, out, last = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1, local_window_size=3, "
+            "softcap=2.0>(q, k, v, past_k, past_v, n, t, cos, sin)",
             n=np.int32([6]),
             t=np.int32(7),
             **ROTARY,
@@ -221,12 +222,14 @@ def row(inputs, body, opset=21, **weights):
         ),
         row(
             "uint8[1,4,4,3] x",
-            "y = ms.QLinearGlobalAveragePool<channels_last=1>(x, s, z, s, z) out = ms.QLinearAveragePool<kernel_shape=[3,3]>(x, s, z, s, z)",
+            "y = ms.QLinearGlobalAveragePool<channels_last=1>(x, s, z, s, z) "
+            "out = ms.QLinearAveragePool<kernel_shape=[3,3]>(x, s, z, s, z)",
             **QUANTISED,
         ),
         row(
             "uint8[3,8] a",
-            "y = ms.QLinearSoftmax<opset=13, axis=1>(a, s, z, s, z) out = ms.QLinearLeakyRelu<alpha=0.313>(a, s, z, s, z)",
+            "y = ms.QLinearSoftmax<opset=13, axis=1>(a, s, z, s, z) "
+            "out = ms.QLinearLeakyRelu<alpha=0.313>(a, s, z, s, z)",
             **QUANTISED,
         ),
     ],

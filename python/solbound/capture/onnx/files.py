@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import external_data_helper, helper, numpy_helper
 
 from solbound.capture.graph import Site
@@ -43,7 +44,10 @@ def read_model(path: Path) -> onnx.ModelProto:
         model = onnx.load_model_from_string(content)
     except DecodeError:
         model = onnx.ModelProto()
-    if not model.graph.output or not model.opset_import:
+    graph = model.graph
+    # Protobuf gives bytes for a name that is not UTF-8.
+    is_text = all(isinstance(x.name, str) for x in (*graph.input, *graph.output, *graph.initializer, *graph.node))
+    if not (graph.output and model.opset_import and is_text):
         other = next((why for start, why in _OTHER_FILES.items() if content.startswith(start)), None)
         damage = "it is damaged, cut short or in another format" if content else "it is empty"
         why = other or _FLATBUFFERS.get(content[4:8], f"{damage}; {_EXPORT_AGAIN}")
@@ -106,10 +110,12 @@ def stored_tensor(tape: Algebra, tensor: onnx.TensorProto, name: str, folder: Pa
     side = min(shape[-2:]) if len(shape) >= 2 else 0
     # Of external data, only what has the form of an attention mask is looked at.
     if side > 1 and (is_inline or dtype == "bool" or (len(shape) == 4 and shape[1] == 1 and side >= _LEAST_MASK_SIDE)):
-        if load is None:
-            tape.assume(
-                "A tensor that may be an attention mask is in a file that is missing, and is taken as dense.", True
-            )
-        elif mask := _as_mask(tape, load(), dtype):
+        array = None
+        # Its shape is enough for a weight, so one whose values were stripped is no error.
+        with suppress(InputError):
+            array = load() if load else None
+        if array is not None and (mask := _as_mask(tape, array, dtype)):
             return mask
+        if array is None and not is_inline:
+            tape.assume("A tensor that may be an attention mask is in a missing file, and is taken as dense.", True)
     return tape.external(External("weight", name, load), dtype, shape)

@@ -49,7 +49,8 @@ def find_inputs(model: onnx.ModelProto, settings: Settings) -> tuple[dict[str, I
     for name, kind in declared.items():
         if (shape := dimensions(name, kind)) is None:
             raise InputError(f"the input '{name}' is not a tensor with a shape; export the model with one for it")
-        shapes[name] = shape
+        # Some exporters write an open batch size as 0, which would make a model with no work.
+        shapes[name] = [f"{name}.0", *shape[1:]] if shape[:1] == [0] else shape
     sizes = Sizes(settings, list(shapes.values()))
     extents = {name: found for name, shape in shapes.items() if (found := sizes.resolve(shape)) is not None}
     single = [name for name, shape in extents.items() if math.prod(shape) == 1 and name in settings.sizes]
@@ -67,7 +68,7 @@ def find_inputs(model: onnx.ModelProto, settings: Settings) -> tuple[dict[str, I
 def _uses(graph: onnx.GraphProto) -> tuple[Counter[str], set[str]]:
     """How often one run reads each tensor's elements, and the tensors that are read to make an output."""
     reads = Counter(each.name for each in graph.output)
-    returned, feeding = set(reads), set()
+    returned, feeding = set(reads), set[str]()
     for node in reversed(graph.node):
         inner = [_uses(each.g) for each in node.attribute if each.HasField("g")]
         if node.op_type == "If":

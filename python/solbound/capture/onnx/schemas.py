@@ -52,5 +52,7 @@ def function_body(node: onnx.NodeProto, version: int, types: Mapping[str, onnx.T
             elif versions := schema.function_opset_versions:  # type: ignore[attr-defined]
                 body = schema.get_function_with_opset_version(max(versions))  # type: ignore[attr-defined]
         if body:
-            return onnx.FunctionProto.FromString(body)
+            function = onnx.FunctionProto()
+            function.ParseFromString(body)
+            return function
     return None

@@ -39,7 +39,7 @@ def _alone(
             if is_float(value.dtype) and (node.op_type in _POSITIVE_OPERANDS or math.prod(value.shape) == 1):
                 array = np.asarray(np.abs(array) + 0.5)
         array = array.astype(helper.tensor_dtype_to_np_dtype(code))
-        if tape.origin(value) == Origin.INPUTS:
+        if tape.origin(value) == Origin.INPUTS and array.size:
             inputs[name] = array
         else:
             stored[name] = numpy_helper.from_array(array, name)
