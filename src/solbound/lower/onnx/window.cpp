@@ -9,7 +9,7 @@ Window window_of(Call call) {
 
 View convolution(Call call) {
   const View input = call.tensor("input");
-  const View sums = call.out.declare(call.integers("size"), input.dtype);
+  View sums = call.out.declare(call.integers("size"), input.dtype);
   const bool is_transposed = call.flag("transposed");
   convolve(call.out,
            {is_transposed ? sums : input, call.tensor("weight"), is_transposed ? input : sums, window_of(call),
