@@ -30,10 +30,11 @@ class Model:
     def __init__(self, target: str, fields: dict[str, Any], settings: Settings) -> None:
         self._config = config = make_config(target, fields)
         self._class = find_class(target, fields, config)
-        self._dtype = _DTYPES.get(settings.dtype or "") or config.dtype or config.get_text_config().dtype
-        if self._class.config_class is type(config.get_text_config()):
-            self._config = config = config.get_text_config()
+        self._dtype = _DTYPES.get(settings.dtype or "") or config.dtype or config.get_text_config(decoder=True).dtype
+        parts = (getattr(config, name, None) for name in config.sub_configs)
+        self._config = config = next((each for each in parts if type(each) is self._class.config_class), config)
         self._accepted = inputs.parameters_of(self._class)
+        self._has_encoder = config.is_encoder_decoder and "decoder_input_ids" in self._accepted
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), "")
         self.generates = bool(self._class.can_generate() and self._cache_name)
         self._input_names = inputs.input_names(self._class, self.generates)
@@ -46,15 +47,15 @@ class Model:
 
         self.batch = settings.batch or 1
         self._context = settings.context or 0
-        if self._context and config.is_encoder_decoder:
+        if self._context and self._has_encoder:
             raise InputError("--context does not apply to an encoder-decoder model, whose prompt is not cached")
         steps = _DEFAULT_STEPS if settings.generate is None else settings.generate
         self._positions = inputs.position_limit(config)
-        decodes = self.generates and not settings.train and not config.is_encoder_decoder
+        decodes = self.generates and not settings.train and not self._has_encoder
         room = (self._positions or _DEFAULT_PROMPT * 2**32) - (self._context + steps if decodes else 0)
         self.prompt = settings.prompt or (min(_DEFAULT_PROMPT, room) if room > 0 else _DEFAULT_PROMPT)
         # The decoder of an encoder-decoder model has only its start token cached after the prompt.
-        self._uncached = self.prompt - 1 if config.is_encoder_decoder else 0
+        self._uncached = self.prompt - 1 if self._has_encoder else 0
         longest = self._context + self.prompt + steps
         self.limits = [self._uncached + each for each in cache.window_limits(config, longest)]
         """The cache lengths at which a step's cost starts to follow another line."""
@@ -70,7 +71,7 @@ class Model:
         # Hidden states beside the logits are not what the model is run for.
         model.register_forward_hook(lambda _module, _args, output: output.get("logits", output))
         arguments: dict[str, Any] = self._prompt_inputs(model)
-        if "decoder_input_ids" in self._accepted:
+        if self._has_encoder:
             arguments["decoder_input_ids"] = inputs.tokens(self._config, self.batch, self.prompt)
         return Invocation(model, (), arguments | ({"use_cache": False} if self.generates else {}))
 
@@ -111,7 +112,7 @@ class Model:
 
     def _step_inputs(self, count: int | None) -> dict[str, Any]:
         """Those of `count` new tokens, or of the prompt."""
-        if not self._config.is_encoder_decoder:
+        if not self._has_encoder:
             return {"input_ids": inputs.tokens(self._config, self.batch, count or self.prompt)}
         arguments = {"decoder_input_ids": inputs.tokens(self._config, self.batch, 1)}
         return arguments | (self._prompt_inputs(self._model) if count is None else {})
@@ -119,7 +120,7 @@ class Model:
     def _step(self, past: Any, arguments: dict[str, Any], absorbs: bool = False) -> tuple[torch.Tensor, Any]:
         """The last position's logits, and the cache."""
         model = self._model
-        if self._config.is_encoder_decoder and past is not None:
+        if self._has_encoder and past is not None:
             # Only the shape is used, since the keys and values that come from it are cached.
             encoded = Recorder.current().new_state("encoded", *self._encoded)
             arguments = arguments | {"encoder_outputs": BaseModelOutput(encoded)}
@@ -144,7 +145,7 @@ class Model:
         if length == 0:
             return None
         if self._repeats.depth not in self._examples:
-            call_user("the model", self._step, None, self._step_inputs(None if self._config.is_encoder_decoder else 2))
+            call_user("the model", self._step, None, self._step_inputs(None if self._has_encoder else 2))
         if cache.can_resume_anywhere(example := self._examples[self._repeats.depth], self._model):
             return cache.resumed(example, length)
         return cache.resumed(call_user("the model", self._step, None, self._step_inputs(length))[1], None)
