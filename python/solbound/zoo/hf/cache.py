@@ -1,7 +1,7 @@
 """transformers' caches as a server keeps them: state that is written in place, and read as far as it is filled."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -56,9 +56,17 @@ def is_compressed(cache: Any) -> bool:
     return any(hasattr(layer, "compressed_states") for layer in _own_layers(cache))
 
 
-def can_resume_anywhere(cache: Any, model: Any) -> bool:
+def is_recurrent(cache: Any) -> bool:
+    states = [getattr(layer, "recurrent_states", {}) for layer in _own_layers(cache)]
+    return not isinstance(cache, cache_utils.Cache) or next(tensors_in(states), None) is not None
+
+
+def can_resume_anywhere(cache: Any, filled: Callable[[int], Any]) -> bool:
     """Whether only keys and values grow with the length, so that one cache shows what all look like."""
-    return not is_compressed(cache) if isinstance(cache, cache_utils.Cache) else bool(model._is_stateful)
+    if isinstance(cache, cache_utils.Cache):
+        return not is_compressed(cache)
+    shorter, longer = ([each.shape for each in tensors_in(filled(length))] for length in (2, 3))
+    return shorter == longer
 
 
 def resumed(cache: Any, length: int | None) -> Any:

@@ -20,6 +20,7 @@ from solbound.zoo.hf import attention, cache, inputs, without_collection
 from solbound.zoo.hf.architecture import find_class, make_config
 from solbound.zoo.hf.depth import Repeats
 from solbound.zoo.hf.quantisation import with_quantisation
+from solbound.zoo.hf.scan import scanning_whole
 
 _DEFAULT_PROMPT, _DEFAULT_STEPS = 512, 128
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
@@ -130,6 +131,7 @@ class Model:
             torch.no_grad(),
             cache.updating_in_place(),
             attention.as_one_kernel(),
+            scanning_whole(model),
             attention.absorbing(model) if absorbs else nullcontext(),
         ):
             outputs = model(**arguments, **options)
@@ -137,18 +139,24 @@ class Model:
             self._encoded = (encoded.shape, encoded.dtype)
         filled = next((outputs[name] for name in _CACHE_NAMES if name in outputs), past)
         if filled is None:
-            raise InputError(f'{self._class.__name__} keeps no cache; a BERT-like model needs "is_decoder": true')
+            raise InputError(
+                f"{self._class.__name__} returns no cache, so its decoding cannot be captured. A BERT-like model "
+                'needs "is_decoder": true; for another, give one pass of it as FILE.py:NAME'
+            )
         self._examples.setdefault(self._repeats.depth, filled)
         return outputs.logits[..., -1, :], filled
+
+    def _filled(self, count: int | None) -> Any:
+        return call_user("the model", self._step, None, self._step_inputs(count))[1]
 
     def _past(self, length: int) -> Any:
         if length == 0:
             return None
         if self._repeats.depth not in self._examples:
-            call_user("the model", self._step, None, self._step_inputs(None if self._has_encoder else 2))
-        if cache.can_resume_anywhere(example := self._examples[self._repeats.depth], self._model):
+            self._filled(None if self._has_encoder else 2)
+        if cache.can_resume_anywhere(example := self._examples[self._repeats.depth], self._filled):
             return cache.resumed(example, length)
-        return cache.resumed(call_user("the model", self._step, None, self._step_inputs(length))[1], None)
+        return cache.resumed(self._filled(length), None)
 
     def _trace(self, length: int, count: int | None) -> Traced:
         with without_collection():
@@ -168,6 +176,9 @@ class Model:
 
         captured = self._session.capture(build)
         upward = list(captured.conditions)
-        if cache.is_compressed(self._examples[self._repeats.depth]):
+        example = self._examples[self._repeats.depth]
+        if cache.is_recurrent(example):
+            upward.append("Recurrent layers are charged as transformers computes them, in its chunks and types.")
+        if cache.is_compressed(example):
             upward.append("Sparse attention is charged as transformers computes it, which may be for every position.")
         return Traced(captured.graph.json, self._assumptions + [Assumption(each, True) for each in upward])

@@ -28,10 +28,25 @@ Recurrent layer_of(Call call) {
           call.flag("reverse")};
 }
 
+View linear_scan(Call call) {
+  const View factors = call.tensor("factors");
+  const View addends = call.tensor("addends");
+  View states = call.out.declare(addends.shape, addends.dtype);
+  call.out.assign(states.selected(0, 0), addends.selected(0, 0));
+  if (addends.shape[0] == 1) return states;
+  call.out.loop(addends.shape[0] - 1, [&](const Index& step) {
+    Axes axes = call.out.axes();
+    const Indices next = join({step + 1}, axes.parallel(part(addends.shape, 1)));
+    call.out.write(axes, states(next), Combine::Assign, factors(next) * states(with(next, 0, step)) + addends(next));
+  });
+  return states;
+}
+
 }  // namespace
 
 void add_sequence_layers(Table& table) {
   table.add_single("attention", [](Call call) { return attend(call.out, attention_of(call)); });
+  table.add_single("solbound::linear_scan", linear_scan);
   table.add("attention_backward", [](Call call) {
     return attention_gradients(call.out, attention_of(call), call.tensors("gradients").at(0));
   });

@@ -1,0 +1,62 @@
+"""Mamba's selective scan as one kernel with a loop, in place of transformers' Python loop over the positions."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from solbound.capture.pytorch.recorder import Recorder
+
+
+@torch.library.custom_op("solbound::linear_scan", mutates_args=())
+def _linear_scan(factors: Tensor, addends: Tensor) -> Tensor:
+    """Along the first axis, `state = factor * state + addend` from a state of zero."""
+    states = addends.clone(memory_format=torch.contiguous_format)
+    for step in range(1, len(states)):
+        states[step] += factors[step] * states[step - 1]
+    return states
+
+
+_linear_scan.register_fake(lambda factors, addends: addends.new_empty(addends.shape))
+
+
+def selective_scan(
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None = None,
+    z: Tensor | None = None,
+    delta_bias: Tensor | None = None,
+    delta_softplus: bool = False,
+    return_last_state: bool = False,
+    **_options: Any,
+) -> Any:
+    """The arguments have transformers' names, and positions along their last axis."""
+    dt = dt if delta_bias is None else dt + delta_bias.to(dt.dtype)[:, None]
+    dt = torch.nn.functional.softplus(dt) if delta_softplus else dt
+    step, drive, into, out_of = (each.movedim(-1, 0) for each in (dt, dt.float() * x, B, C))
+    states = _linear_scan((step[..., None] * A).exp(), drive[..., None] * into[..., None, :])
+    y = (states.to(x.dtype) @ out_of[..., None])[..., 0].movedim(0, -1)
+    y = y if D is None else y + x * D[:, None]
+    y = y if z is None else y * torch.nn.functional.silu(z)
+    return (y, states[-1].clone()) if return_last_state else y
+
+
+def _as_kernel(*args: Any, **kwargs: Any) -> Any:
+    body = partial(selective_scan, *args, **kwargs)
+    return Recorder.current().kernel("selective_scan", body, selective_scan, args, kwargs)
+
+
+@contextmanager
+def scanning_whole(model: torch.nn.Module) -> Iterator[None]:
+    with ExitStack() as stack:
+        if hasattr(source := sys.modules[type(model).__module__], "mamba_selective_scan"):
+            stack.enter_context(patch.object(source, "mamba_selective_scan", _as_kernel))
+        yield
