@@ -83,12 +83,8 @@ def test_arguments_are_data_whatever_they_hold(write):
 
 
 @pytest.mark.parametrize(("sign", "macs"), [(1, 64), (-1, 0)])
-@pytest.mark.parametrize(
-    "branch",
-    [lambda x: x @ x if x.sum() > 0 else -x, lambda x: torch.cond(x.sum() > 0, lambda x: x @ x, torch.neg, (x,))],
-)
-def test_control_flow_follows_real_inputs_and_says_so(branch, sign, macs):
-    found = analyze(branch, (sign * torch.ones(4, 4),))
+def test_control_flow_follows_real_inputs_and_says_so(sign, macs):
+    found = analyze(lambda x: x @ x if x.sum() > 0 else -x, (sign * torch.ones(4, 4),))
     assert found["work"]["macs"] == macs
     assert "test_capture.py:" in found["assumptions"][0]["text"]
 
@@ -106,6 +102,33 @@ def test_the_masks_of_flex_attention_are_guards(allows, pairs):
         return flex_attention(q, k, v, block_mask=create_block_mask(allows, None, None, 256, 256, device="cpu"))
 
     assert analyze(attend, tuple(torch.ones(3, 1, 1, 256, 16)))["work"]["macs"] == 32 * pairs
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_cond_takes_the_cheaper_branch_unless_constants_decide(sign):
+    def run(x, decider):
+        return torch.cond(decider.sum() > 0, lambda x: x @ x, torch.neg, (x,))
+
+    x = sign * torch.ones(4, 4)
+    found = analyze(run, (x, x))
+    assert (found["work"]["macs"], found["work"]["vector_ops"]) == (0, 16 + 1 + 16)
+    assert "test_capture.py:" in found["assumptions"][0]["text"]
+    assert analyze(lambda x: run(x, sign * torch.ones(2)), (x,))["work"]["macs"] == (64 if sign > 0 else 0)
+    assert solbound.validate(run, (x, x), mode="whole").passed
+
+
+def test_values_written_row_by_row_are_not_kept_at_every_version(monkeypatch):
+    monkeypatch.setattr("solbound.capture.pytorch.replay.LIMIT_BYTES", 3 * 4 * 4096)
+
+    def run(x):
+        marks = torch.zeros(16, 256)
+        for row in range(16):
+            marks[row, :row] = 1
+            if row == 7:
+                early = marks[:, :4].sum()
+        return x[: int(marks.sum()) + int(early)].neg()
+
+    assert analyze(run, (torch.ones(200),))["work"]["vector_ops"] == 120 + 22
 
 
 def test_a_shape_from_data_follows_real_inputs():

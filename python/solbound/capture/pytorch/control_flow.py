@@ -9,7 +9,11 @@ from unittest.mock import patch
 import torch
 from torch._ops import HigherOrderOperator
 
+from solbound import _core
+from solbound.capture.pytorch.op_graph import write_op_graph
 from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.replay import depends_on_data
+from solbound.capture.pytorch.sites import source_line
 from solbound.capture.pytorch.tape import flat_outputs
 from solbound.errors import InputError
 
@@ -17,8 +21,26 @@ Body = Callable[..., Any]
 Tensors = Sequence[torch.Tensor]
 
 
-def _cond(predicate: Any, if_true: Body, if_false: Body, operands: Tensors) -> Any:
-    return (if_true if predicate else if_false)(*operands)
+def _cost(recorder: Recorder, branch: Body, operands: Tensors) -> tuple[float, float]:
+    """The points of a branch's loops: in contractions, and elsewhere."""
+    tape = recorder.tape
+    first, reads = len(tape.steps), len(recorder.read_by_host)
+    branch(*operands)
+    graph = write_op_graph([], tape.steps[first:], [], [])
+    tape.rewind(first)
+    del recorder.read_by_host[reads:]
+    products, points, _ = _core.lower(graph.json).execution_cost()
+    return products, points
+
+
+def _cond(recorder: Recorder, predicate: Any, if_true: Body, if_false: Body, operands: Tensors) -> Any:
+    """Takes the cheaper branch where data decides, unless the capture is to be compared with a real run."""
+    ref = recorder.tape.ref(predicate) if isinstance(predicate, torch.Tensor) else None
+    if ref is None or recorder.follows_data or not depends_on_data(ref.storage):
+        return (if_true if predicate else if_false)(*operands)
+    recorder.deciders.append(ref)
+    recorder.notes[f"Data picks the branch at {source_line()}, so the one with the fewest products is taken."] = None
+    return min(if_true, if_false, key=lambda branch: _cost(recorder, branch, operands))(*operands)
 
 
 def _while_loop(condition: Body, body: Body, carried: Tensors, extra: Tensors) -> Any:
@@ -69,7 +91,6 @@ def _flex_attention(
 
 
 _UNROLLED: dict[str, Body] = {
-    "cond": _cond,
     "while_loop": _while_loop,
     "scan": _scan,
     "map_impl": _map,
@@ -82,6 +103,8 @@ def running_bodies(recorder: Recorder) -> Iterator[None]:
     def call(operator: HigherOrderOperator, /, *args: Any, **kwargs: Any) -> Any:
         if operator.name() == "flex_attention":
             return recorder.kernel("flex_attention", lambda: _flex_attention(*args, **kwargs))
+        if operator.name() == "cond":
+            return _cond(recorder, *args, **kwargs)
         if operator.name() not in _UNROLLED:
             raise InputError(f"the higher-order operator {operator.name()} cannot be captured")
         return _UNROLLED[operator.name()](*args, **kwargs)

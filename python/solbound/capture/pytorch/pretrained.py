@@ -12,7 +12,7 @@ from unittest.mock import patch
 import torch
 
 from solbound.capture.pytorch.recorder import Recorder
-from solbound.capture.pytorch.replay import history, is_data, reads_data
+from solbound.capture.pytorch.replay import depends_on_data
 
 _OWN_EXPERTS = {
     "dbrx": {"DbrxExperts": "dbrx_experts"},
@@ -86,10 +86,7 @@ class _Patcher:
         def is_unknown(tensor: Any) -> bool:
             if not isinstance(tensor, torch._subclasses.FakeTensor):
                 return False
-            storage = self._recorder.tape.ref(tensor).storage
-            if tensor.is_floating_point() or is_data(storage, storage.writer):
-                return True
-            return any(map(reads_data, history([storage.writer])))
+            return tensor.is_floating_point() or depends_on_data(self._recorder.tape.ref(tensor).storage)
 
         self._set(module, "is_fake_tensor", is_unknown)
 

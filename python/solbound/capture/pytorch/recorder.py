@@ -49,6 +49,9 @@ class Recorder(TorchDispatchMode):
         """Composite operators that are kept as one kernel."""
         self.read_by_host: list[tuple[Ref, Step | None, str]] = []
         """Tensors whose data steered the run, with their writer then and the source line."""
+        self.deciders: list[Ref] = []
+        """Predicates that any run must compute, though their values were not asked for."""
+        self.follows_data = False
         self.notes: dict[str, None] = {}
         """Ways in which the bound may be too high, for the report."""
         self.leaves: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()

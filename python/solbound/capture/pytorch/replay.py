@@ -1,5 +1,6 @@
 """Real values on request: runs just the recorded steps that a tensor comes from."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
@@ -36,8 +37,19 @@ def reads_data(step: Step) -> bool:
     return is_random or any(is_data(storage, writer) for storage, writer in step.inputs.items())
 
 
+def depends_on_data(storage: Storage) -> bool:
+    return is_data(storage, storage.writer) or any(map(reads_data, history([storage.writer])))
+
+
 def is_data(storage: Storage, writer: Step | None) -> bool:
     return writer is None or storage.is_argument or storage.is_parameter
+
+
+def _overwritten(steps: list[Step], wanted: list[Step | None]) -> set[Step]:
+    """The steps whose one output only the step that updates it in place needs, so that it need not be copied."""
+    readers = Counter([*wanted, *(writer for step in steps for writer in step.inputs.values())])
+    updated = {step.inputs.get(ref.storage) for step in steps for ref in step.outputs if ref is not None}
+    return {step for step in steps if step in updated and readers[step] == 1 and len(step.outputs) == 1}
 
 
 def _not_replayable(step: Step) -> InputError:
@@ -49,6 +61,7 @@ class Replay:
 
     def __init__(self) -> None:
         self._written: dict[Step, dict[Storage, torch.UntypedStorage]] = {}
+        self._seeds: dict[Step, int] = {}
         self._from_data: set[Step | None] = set()
         self._held_bytes = 0
 
@@ -56,7 +69,9 @@ class Replay:
         """`value` with a real tensor for each `Ref`, and whether any depends on data."""
         storages = [ref.storage for ref in instances(value, Ref)]
         steps = history((storage.writer for storage in storages), self._written.__contains__)
-        needed = self._held_bytes + sum(ref.storage.nbytes for step in steps for ref in step.outputs if ref is not None)
+        spent = _overwritten(steps, [storage.writer for storage in storages])
+        kept = (ref for step in steps if step not in spent for ref in step.outputs if ref is not None)
+        needed = self._held_bytes + sum(ref.storage.nbytes for ref in kept)
         if needed > LIMIT_BYTES:
             raise InputError(
                 _NOT_AT_HAND.format(
@@ -66,7 +81,7 @@ class Replay:
             )
         self._held_bytes = needed
         for step in steps:
-            self._run(step)
+            self._run(step, spent)
         depends = any(is_data(each, each.writer) or each.writer in self._from_data for each in storages)
         return mapped(value, Ref, lambda ref: ref.layout.on(self._memory(ref.storage, ref.storage.writer))), depends
 
@@ -79,15 +94,18 @@ class Replay:
             raise InputError(_NOT_AT_HAND.format("the tensors given are on the meta device. Pass real ones."))
         return cast(torch.UntypedStorage, storage.real.cpu())
 
-    def _run(self, step: Step) -> None:
+    def _run(self, step: Step, spent: set[Step]) -> None:
         if step.function is None:
             raise _not_replayable(step)
         outputs = [ref for ref in step.outputs if ref is not None]
         memory = {storage: self._memory(storage, writer) for storage, writer in step.inputs.items()}
-        written = {ref.storage: memory[ref.storage].clone() for ref in outputs if ref.storage in memory}
+        written = {
+            each: self._written.pop(writer)[each] if (writer := step.inputs[each]) and writer in spent else memory[each].clone()
+            for each in {ref.storage for ref in outputs} & memory.keys()
+        }
         args, kwargs = mapped((step.args, step.kwargs), Ref, lambda ref: ref.layout.on((memory | written)[ref.storage]))
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            torch.default_generator.manual_seed(len(self._written))
+            torch.default_generator.manual_seed(self._seeds.setdefault(step, len(self._seeds)))
             results = flat_outputs(step.function(*args, **kwargs))
             for ref, result in zip(step.outputs, results, strict=False):
                 if ref is not None and ref.storage not in memory:

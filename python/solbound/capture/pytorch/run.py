@@ -120,10 +120,13 @@ class Session:
             invocation = build()
         first = len(self._tape.steps)
         self._recorder.read_by_host.clear()
+        self._recorder.deciders.clear()
+        self._recorder.follows_data = builds_real_tensors
         with self._recording(is_fake=True), self._sites.following():
             results, left_behind = self._run(invocation)
         host_reads = self._recorder.read_by_host
         results += [ref for ref, writer, _ in host_reads if writer is ref.storage.writer]
+        results += self._recorder.deciders
         lines = list(dict.fromkeys(line or "an unknown line" for _, _, line in host_reads))
         conditions = [
             f"Control flow or a shape depends on data at {', '.join(lines)}: the bound is for the inputs given."
