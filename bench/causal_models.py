@@ -20,7 +20,13 @@ from solbound.batches import run_isolated
 PROMPT, STEPS, GOAL = 64, 1, 0.9
 DEPTHS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers", "decoder_layers")
 # For fields that a default configuration leaves unset, though its model needs them.
-UNSET = {"num_experts_per_tok": 2, "n_routed_experts": 8, "n_shared_experts": 1, "n_group": 1, "topk_group": 1}
+UNSET: dict[str, Any] = {
+    "num_experts_per_tok": 2,
+    "n_routed_experts": 8,
+    "n_shared_experts": 1,
+    "n_group": 1,
+    "topk_group": 1,
+}
 UNSET |= {"head_dim": 128, "num_key_value_heads": 8, "clip_qkv": 8, "default_language": "en_XX"}
 UNSET |= {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 128}
 UNSET |= {"indexer_budget": 2048, "indexer_compress_ratio": 4}

@@ -66,7 +66,7 @@ class _Patcher:
         self._stack.enter_context(patch.object(owner, name, value))
 
     def _load_no_weights(self, module: ModuleType) -> None:
-        def from_pretrained(model_class: Any, name: Any, *_args: Any, config: Any = None, **options: Any) -> Any:
+        def from_pretrained(model_class: Any, name: Any, /, *_args: Any, config: Any = None, **options: Any) -> Any:
             if not hasattr(config, "model_type"):
                 config, options = model_class.config_class.from_pretrained(
                     config or name, return_unused_kwargs=True, **options

@@ -100,7 +100,9 @@ class Replay:
         outputs = [ref for ref in step.outputs if ref is not None]
         memory = {storage: self._memory(storage, writer) for storage, writer in step.inputs.items()}
         written = {
-            each: self._written.pop(writer)[each] if (writer := step.inputs[each]) and writer in spent else memory[each].clone()
+            each: self._written.pop(writer)[each]
+            if (writer := step.inputs[each]) and writer in spent
+            else memory[each].clone()
             for each in {ref.storage for ref in outputs} & memory.keys()
         }
         args, kwargs = mapped((step.args, step.kwargs), Ref, lambda ref: ref.layout.on((memory | written)[ref.storage]))

@@ -47,13 +47,17 @@ def _contents(storage: Storage) -> torch.Tensor:
 class _Draws(TorchDispatchMode):
     """Keeps what each random operator gives."""
 
+    supports_higher_order_operators = True
+
     def __init__(self) -> None:
         super().__init__()
         self.values: list[Values] = []
 
     def __torch_dispatch__(
-        self, func: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if not isinstance(func, OpOverload):
+            return func(*args, **(kwargs or {}))
         operator = describe(func)
         if operator.is_composite and operator.is_random:
             with self:

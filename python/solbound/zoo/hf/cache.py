@@ -75,8 +75,8 @@ def resumed(cache: Any, length: int | None) -> Any:
     with recorder.paused():
         fresh = {id(each): recorder.new_state("cache", each.shape, each.dtype) for each in tensors_in(cache)}
     cache = copy.deepcopy(cache, fresh)
-    for layer in _own_layers(cache) if length is not None else ():
-        if isinstance(layer, DynamicLayer) and layer.keys is not None:
+    for layer in _own_layers(cache):
+        if length is not None and getattr(layer, "keys", None) is not None:
             kept = min(length, layer.sliding_window - 1) if layer.is_sliding else length
             layer.keys, layer.values = _state("keys", layer.keys, kept), _state("values", layer.values, kept)
             layer.cumulative_length = length

@@ -8,7 +8,6 @@ import inspect
 import json
 import textwrap
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 from unittest.mock import patch
 
@@ -28,7 +27,6 @@ def _trees(kind: type) -> list[ast.AST]:
     return [ast.parse(textwrap.dedent(inspect.getsource(each))) for each in methods if inspect.isfunction(each)]
 
 
-@cache
 def _ignores_number(kind: type) -> bool:
     """Whether a module uses its `layer_idx` only to find its place in the cache."""
     nodes = [node for tree in _trees(kind) for node in ast.walk(tree)]
@@ -91,7 +89,7 @@ class Repeats:
                 and len(types) == len(stack)
                 and set(types) <= _PLAIN_LAYERS
                 and _loops_plainly(type(decoder))
-                and all(_ignores_number(type(each)) for each in stack.modules())
+                and all(map(_ignores_number, {type(each) for each in stack.modules()}))
                 and len([*stack.parameters()]) == len([*stack.named_parameters(remove_duplicate=False)])
             )
         except (OSError, SyntaxError):  # There is no source to read.

@@ -29,10 +29,10 @@ _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 class Model:
     def __init__(self, target: str, fields: dict[str, Any], settings: Settings) -> None:
-        self._config = config = make_config(target, fields)
+        config: Any = make_config(target, fields)
         self._class = find_class(target, fields, config)
         self._dtype = _DTYPES.get(settings.dtype or "") or config.dtype or config.get_text_config(decoder=True).dtype
-        parts = (getattr(config, name, None) for name in config.sub_configs)
+        parts: Any = (getattr(config, name, None) for name in config.sub_configs)
         self._config = config = next((each for each in parts if type(each) is self._class.config_class), config)
         self._accepted = inputs.parameters_of(self._class)
         self._has_encoder = config.is_encoder_decoder and "decoder_input_ids" in self._accepted
@@ -61,6 +61,7 @@ class Model:
         self.limits = [self._uncached + each for each in cache.window_limits(config, longest)]
         """The cache lengths at which a step's cost starts to follow another line."""
         self._session = Session()
+        self._encoded: tuple[torch.Size, torch.dtype]
         self._examples: dict[int, Any] = {}
         """A filled cache, by the number of layers that ran."""
 
