@@ -63,8 +63,8 @@ class Value:
         return self.layout.shape
 
     def strided(self, shape: Iterable[int], strides: Iterable[int], shift: int = 0) -> Value:
-        offset = self.layout.offset + shift
-        return Value(self.storage, self.layout._replace(shape=tuple(shape), strides=tuple(strides), offset=offset))
+        own = self.layout
+        return Value(self.storage, Layout(own.dtype, tuple(shape), tuple(strides), own.offset + shift, own.complex))
 
     def permuted(self, order: Sequence[int]) -> Value:
         return self.strided((self.shape[axis] for axis in order), (self.layout.strides[axis] for axis in order))

@@ -86,7 +86,7 @@ def _outputs(equation: JaxprEqn, operands: Sequence[Parts]) -> list[Parts] | Non
         return [tuple(each.astype(_real_type(aval)) for each in parts)]
     if name in ("dot_general", "conv_general_dilated"):
         real = {**params, "preferred_element_type": _real_type(aval)}
-        return [_times(*operands, product=lambda a, b: equation.primitive.bind(a, b, **real))]
+        return [_times(operands[0], operands[1], lambda a, b: equation.primitive.bind(a, b, **real))]
     if name not in _LINEAR:
         return None
     halves = [equation.primitive.bind(*(each[part] for each in operands), **params) for part in (0, -1)]
@@ -95,7 +95,7 @@ def _outputs(equation: JaxprEqn, operands: Sequence[Parts]) -> list[Parts] | Non
 
 def on_parts(equation: JaxprEqn) -> ClosedJaxpr | None:
     """The equation with two operands or outputs for each complex one. None if it has no formula."""
-    avals = [each.aval for each in equation.invars]
+    avals: list[Any] = [each.aval for each in equation.invars]
     operands = [(jax.ShapeDtypeStruct(each.shape, _real_type(each)),) * (1 + is_complex(each)) for each in avals]
     traced: ClosedJaxpr = jax.make_jaxpr(lambda each: _outputs(equation, each))(operands)
     return traced if traced.out_avals else None

@@ -25,9 +25,8 @@ from solbound.errors import InputError
 if TYPE_CHECKING:
     from solbound.capture.jax.interpreter import Interpreter
 
-UNROLL_STEPS = 128
-UNROLL_EQUATIONS = 10_000
-"""A loop within either of these is unrolled."""
+UNROLL_EQUATIONS = 20_000
+"""A loop that comes to no more than this is unrolled."""
 MOST_EQUATIONS = 300_000
 _MOST_DEPTH = 4
 
@@ -38,12 +37,8 @@ def _size(function: ClosedJaxpr | Jaxpr) -> int:
     for equation in opened(function).eqns:
         inner = 0 if is_draw(equation) else sum(map(_size, jaxprs_in_params(equation.params)))
         steps = equation.params["length"] if equation.primitive.name == "scan" else 1
-        total += 1 + inner * (steps if _is_short(steps, inner) else 1)
+        total += 1 + inner * (steps if steps * inner <= UNROLL_EQUATIONS else 1)
     return total
-
-
-def _is_short(steps: int, size: int) -> bool:
-    return steps <= UNROLL_STEPS or steps * size <= UNROLL_EQUATIONS
 
 
 def _increment(body: Jaxpr, carried: Any, following: Any) -> int | None:
@@ -79,6 +74,10 @@ class _Repetition:
     def tape(self) -> Tape:
         return self.run.tape
 
+    @property
+    def avals(self) -> list[Any]:
+        return [each.aval for each in self.equation.outvars]
+
     def increments(self) -> list[int | None]:
         body, first = self.body.jaxpr, len(self.consts)
         return [_increment(body, body.invars[first + k], body.outvars[k]) for k in range(len(self.carry))]
@@ -89,7 +88,7 @@ class _Repetition:
         fits = self.run.equations + steps * size <= MOST_EQUATIONS
         # In a loop, a predicate on the counter is not known, and recomputation is not seen to be a repeat.
         decides = bool(names & {"cond", "while"})
-        wants_unrolling = fits and (_is_short(steps, size) or decides or "remat2" in names)
+        wants_unrolling = fits and (steps * size <= UNROLL_EQUATIONS or decides or "remat2" in names)
         if (
             steps < 2
             or wants_unrolling
@@ -122,30 +121,35 @@ class _Repetition:
 
     def _unrolled(self, steps: int, reason: str) -> list[Value]:
         tape, kernel, given = self.tape, self.tape.kernel, []
-        parts = [tape.stacked.get(each.storage) if is_whole(each) else None for each in self.inputs]
         for position in range(steps)[:: -1 if self.is_reversed else 1]:
             before = self.run.equations
-            given.append(
-                self.step(
-                    [
-                        own[position] if own else entry(each, position)
-                        for each, own in zip(self.inputs, parts, strict=True)
-                    ]
-                )
-            )
+            given.append(self.step([self._entry(each, position) for each in self.inputs]))
             self.require_room((steps - len(given)) * max(self.run.equations - before, 1), f"{steps:,}", reason)
         tape.kernel, outputs = kernel, []
-        for number, output in enumerate(self.equation.outvars[len(self.carry) :]):
+        for number, aval in enumerate(self.avals[len(self.carry) :]):
             entries = [each[number] for each in (given[::-1] if self.is_reversed else given)]
-            outputs.append(tape.zeros(output.aval) if 0 in output.aval.shape else stacked(tape, entries))
-            if steps > 1 and outputs[-1].storage not in tape.contents:
-                tape.stacked[outputs[-1].storage] = entries
+            outputs.append(tape.zeros(aval) if 0 in aval.shape else self._stack(entries))
         return [*self.carry, *outputs]
+
+    def _entry(self, stack: Value, position: int) -> Value:
+        """Of what an unrolled loop stacked, it is the tensor that was stacked, so that repeats are found."""
+        entries = self.tape.stacked.get(stack.storage) if is_whole(stack) else None
+        return entries[position] if entries else entry(stack, position)
+
+    def _stack(self, entries: Sequence[Value]) -> Value:
+        """NNX passes the weights through a scan, and that is no copy of them."""
+        for given in self.inputs:
+            if all(each == self._entry(given, position) for position, each in enumerate(entries)):
+                return given
+        stack = stacked(self.tape, entries)
+        if len(entries) > 1 and stack.storage not in self.tape.contents:
+            self.tape.stacked[stack.storage] = entries
+        return stack
 
     def _rolled(self, steps: int) -> list[Value]:
         """A carried tensor gets an entry for each step and one for the start."""
         tape, kernel, loop = self.tape, self.tape.kernel, Loop(steps)
-        avals = [each.aval for each in self.equation.outvars]
+        avals = self.avals
         tape.open.append(loop)
         carry, last, histories = list(self.carry), list(self.carry), {}
         for number, (start, increment) in enumerate(zip(self.carry, self.increments(), strict=True)):
@@ -188,12 +192,17 @@ class _Repetition:
 
         for number, history in histories.items():
             store(given[number], history.sliced(0, range(1, steps + 1)))
+            if given[number] == carry[number]:
+                last[number] = self.carry[number]
             start = Value.new(history.dtype, history.shape[1:])
             loop.slices.append(Slice(start.storage, entry(history, 0), True))
             tape.open[-2].body.append(Node(kernel, "clone", {"self": self.carry[number]}, [start]))
         for value, aval in zip(given[len(carry) :], avals[len(carry) :], strict=True):
             if is_key(aval) or 0 in aval.shape:
                 last.append(new_key(aval.shape) if is_key(aval) else tape.zeros(aval))
+                continue
+            if value in entries:
+                last.append(self.inputs[entries.index(value)])
                 continue
             output = tape.new(*type_of(aval), tape.depth - 1)
             store(value, output)
@@ -211,7 +220,7 @@ def _scan(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[V
 
 def _most_steps(test: Jaxpr, atom: Any, counters: dict[Any, tuple[int, int]]) -> tuple[int | None, bool]:
     """How long a condition on counters can hold, and whether nothing else is in it. A counter is a start and a step."""
-    made = next((each for each in test.eqns if atom in each.outvars), None)
+    made: Any = next((each for each in test.eqns if atom in each.outvars), None)
     name = made.primitive.name if made else ""
     if made and name == "convert_element_type" and made.invars[0].aval.dtype == bool:
         return _most_steps(test, made.invars[0], counters)
@@ -293,19 +302,8 @@ def _cond(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[V
         return run.call(branches[min(max(int(chosen or 0), 0), len(branches) - 1)], operands[1:])
 
 
-def _linear_solve(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
-    """Of its four functions, only `solve` runs. The others are for derivatives."""
-    counts = equation.params["const_lengths"]
-    first = counts.matvec + counts.vecmat
-    with run.inside(equation):
-        return run.call(
-            equation.params["jaxprs"].solve, operands[first : first + counts.solve] + operands[sum(counts) :]
-        )
-
-
 RULES: dict[str, Callable[[Interpreter, JaxprEqn, list[Value]], list[Value]]] = {
     "scan": _scan,
     "while": _while,
     "cond": _cond,
-    "custom_linear_solve": _linear_solve,
 }

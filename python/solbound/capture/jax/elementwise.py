@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from solbound.capture.jax.rules import integers, result_type, rule
-from solbound.capture.jax.tape import Array, Tape, repeats_along
+from solbound.capture.jax.rules import integers, result_aval, result_type, rule
+from solbound.capture.jax.tape import Array, Tape, element_type, repeats_along
 from solbound.capture.values import Value
 
 _STATED_LIMIT = 8
@@ -54,11 +54,6 @@ _OPERATORS = {name: _Operator(name) for name in _SAME_NAMES.split()} | {
     "shift_left": _Operator("bitwise_left_shift", np.left_shift),
     "shift_right_arithmetic": _Operator("bitwise_right_shift", np.right_shift),
 }
-WHOLE_NUMBER_FUNCTIONS = {
-    "floor_divide": _Operator("floor_divide", np.floor_divide),
-    "remainder": _Operator("remainder", np.remainder),
-}
-"""Functions of jax.numpy that are taken whole, so that arithmetic on indices stays affine."""
 
 
 def remember(tape: Tape, array: Array, define: Callable[[], Value]) -> Value:
@@ -70,23 +65,27 @@ def remember(tape: Tape, array: Array, define: Callable[[], Value]) -> Value:
     return value
 
 
+def _spread(value: Value, aval: Any) -> Value:
+    return value if value.shape == aval.shape else value.expanded(aval.shape)
+
+
 def elementwise(
     tape: Tape, aval: Any, operator: _Operator, operands: Sequence[Value], more: Mapping[str, Any] | None = None
 ) -> Value:
     """Axes along which every operand repeats are left to the result's layout."""
-    spread = [each.expanded(aval.shape) for each in operands]
+    spread = [_spread(each, aval) for each in operands]
     shape = [
         1 if all(repeats_along(each, axis) for each in spread) else int(extent)
         for axis, extent in enumerate(aval.shape)
     ]
-    narrow = [each.strided(shape, each.layout.strides) for each in spread]
+    narrow = spread if tuple(shape) == aval.shape else [each.strided(shape, each.layout.strides) for each in spread]
 
     def define() -> Value:
         numbers = [tape.number(each) for each in narrow]
         if None not in numbers:
             numbers[0] = None
         given = [each if number is None else number for each, number in zip(narrow, numbers, strict=True)]
-        dtype = tape.zeros(aval).dtype
+        dtype = element_type(aval.dtype)
         arguments = {**dict(zip(operator.operands, given, strict=False)), **(more or {}), "dtype": dtype}
         return tape.emit(operator.op, arguments, dtype, shape)
 
@@ -96,16 +95,30 @@ def elementwise(
         result = remember(tape, computed, define)
     else:
         result = define()
-    return result if result.shape == aval.shape else result.expanded(aval.shape)
+    return _spread(result, aval)
+
+
+def as_one_operator(tape: Tape, call: JaxprEqn, operands: Sequence[Value]) -> Value | None:
+    """Some functions of jax.numpy are taken whole: so arithmetic on indices stays affine, and no float is read as bits.
+
+    Differentiation splits a function into parts of the same name, but those have no names for their arguments.
+    """
+    name, arguments = call.params["name"], call.params["jaxpr"].jaxpr.debug_info.arg_names
+    if name == "signbit" and arguments == ("x",):
+        return elementwise(tape, call.outvars[0].aval, _Operator(name), operands)
+    is_division = name in ("floor_divide", "remainder") and arguments == ("x1", "x2") and not operands[1].shape
+    if is_division and all(each.dtype[0] in "iu" for each in operands):
+        return elementwise(tape, call.outvars[0].aval, _Operator(name, getattr(np, name)), operands)
+    return None
 
 
 @rule(" ".join(_OPERATORS))
 def _by_table(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
-    return elementwise(tape, equation.outvars[0].aval, _OPERATORS[equation.primitive.name], operands)
+    return elementwise(tape, result_aval(equation), _OPERATORS[equation.primitive.name], operands)
 
 
 def converted(tape: Tape, aval: Any, x: Value) -> Value:
-    if x.dtype == tape.zeros(aval).dtype:
+    if x.dtype == element_type(aval.dtype):
         return x
     result = elementwise(tape, aval, _Operator("_to_copy", np.asarray), [x])
     if x in tape.factors:
@@ -115,19 +128,19 @@ def converted(tape: Tape, aval: Any, x: Value) -> Value:
 
 @rule("convert_element_type")
 def _convert(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
-    return converted(tape, equation.outvars[0].aval, x)
+    return converted(tape, result_aval(equation), x)
 
 
 @rule("bitcast_convert_type")
 def _bitcast(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
     dtype, _ = result_type(equation)
     is_rewrap = x.dtype == dtype or ({x.dtype[0], dtype[0]} == {"i", "u"} and x.dtype[1:] == dtype[1:])
-    return converted(tape, equation.outvars[0].aval, x) if is_rewrap else None
+    return converted(tape, result_aval(equation), x) if is_rewrap else None
 
 
 @rule("reduce_precision")
 def _reduce_precision(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
-    aval = equation.outvars[0].aval
+    aval = result_aval(equation)
     wanted = (equation.params["exponent_bits"], equation.params["mantissa_bits"])
     for dtype in (aval.dtype, *map(jax.numpy.dtype, ("float32", "bfloat16", "float16", "float8_e5m2"))):
         if wanted == (jax.numpy.finfo(dtype).nexp, jax.numpy.finfo(dtype).nmant):
@@ -137,8 +150,8 @@ def _reduce_precision(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
 
 @rule("mul")
 def _multiply(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
-    aval = equation.outvars[0].aval
-    factors = [converted(tape, aval, each.expanded(aval.shape)) for each in operands]
+    aval = result_aval(equation)
+    factors = [converted(tape, aval, _spread(each, aval)) for each in operands]
     product = elementwise(tape, aval, _Operator("mul", np.multiply), factors)
     if tape.depth:
         tape.factors[product] = factors
@@ -147,7 +160,7 @@ def _multiply(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
 
 @rule("div")
 def _divide(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
-    aval = equation.outvars[0].aval
+    aval = result_aval(equation)
     if operands[0].dtype[0] not in "iu":
         return elementwise(tape, aval, _Operator("div", np.divide), operands)
     truncated = _Operator("div", lambda a, b: (a - np.fmod(a, b)) // b)
@@ -157,26 +170,26 @@ def _divide(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
 @rule("integer_pow square")
 def _power(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
     exponent = int(equation.params.get("y", 2))
-    return elementwise(tape, equation.outvars[0].aval, _Operator("pow"), [x], {"exponent": exponent})
+    return elementwise(tape, result_aval(equation), _Operator("pow"), [x], {"exponent": exponent})
 
 
 @rule("round")
 def _round(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
     is_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
-    return elementwise(tape, equation.outvars[0].aval, _Operator("round" if is_even else "lax.round"), [x])
+    return elementwise(tape, result_aval(equation), _Operator("round" if is_even else "lax.round"), [x])
 
 
 @rule("shift_right_logical")
 def _shift_in_zeros(tape: Tape, equation: JaxprEqn, x: Value, amount: Value) -> Value:
-    aval = equation.outvars[0].aval
+    aval = result_aval(equation)
     unsigned = aval.update(dtype=jax.numpy.dtype(f"uint{x.dtype[1:]}"))
-    operands = [converted(tape, unsigned, each.expanded(aval.shape)) for each in (x, amount)]
+    operands = [converted(tape, unsigned, _spread(each, aval)) for each in (x, amount)]
     return converted(tape, aval, elementwise(tape, unsigned, _OPERATORS["shift_right_arithmetic"], operands))
 
 
 @rule("and or")
 def _logic(tape: Tape, equation: JaxprEqn, a: Value, b: Value) -> Value:
-    name, aval = equation.primitive.name, equation.outvars[0].aval
+    name, aval = equation.primitive.name, result_aval(equation)
     for own, other in ((a, b), (b, a)):
         if a.dtype == "bool" and (truth := tape.number(own)) is not None:
             return (own if truth == (name == "or") else other).expanded(aval.shape)
@@ -190,11 +203,11 @@ def _select(tape: Tape, equation: JaxprEqn, which: Value, *cases: Value) -> Valu
         return cases[min(max(int(number), 0), len(cases) - 1)]
     names = ("which", *(f"case{number}" for number in range(len(cases))))
     choose = _Operator("lax.select_n", lambda which, *cases: np.choose(which.astype(int), cases, mode="clip"), names)
-    return elementwise(tape, equation.outvars[0].aval, choose, [which, *cases])
+    return elementwise(tape, result_aval(equation), choose, [which, *cases])
 
 
 def counting(tape: Tape, values: range, dtype: Any) -> Value:
-    name = tape.constant(np.zeros((), dtype)).dtype
+    name = element_type(dtype)
 
     def define() -> Value:
         bounds = {"start": values.start, "end": values.stop, "step": values.step}
@@ -206,4 +219,4 @@ def counting(tape: Tape, values: range, dtype: Any) -> Value:
 @rule("iota")
 def _iota(tape: Tape, equation: JaxprEqn) -> Value:
     shape, axis = integers(equation.params["shape"]), int(equation.params["dimension"])
-    return counting(tape, range(shape[axis]), equation.outvars[0].aval.dtype).expanded(shape, [axis])
+    return counting(tape, range(shape[axis]), result_aval(equation).dtype).expanded(shape, [axis])

@@ -27,6 +27,10 @@ def _is_dense(value: Value) -> bool:
     return all(extent == 1 or a == b for extent, a, b in zip(value.shape, value.layout.strides, wanted, strict=True))
 
 
+def _is_all(value: Value) -> bool:
+    return math.prod(value.shape) == math.prod(value.storage.layout.shape)
+
+
 def is_same(a: Value, b: Value) -> bool:
     return a.storage is b.storage and _span(a) == _span(b) and _is_dense(a) and _is_dense(b)
 
@@ -140,7 +144,7 @@ def find_placement(
     changing = {old.storage for old in updates}
     kept = [*results, *updates.values()]
     placement = Placement(body, kept, {*externals} - changing - {*arguments}, homes)
-    changing |= {placement(each).storage for each in results if each.storage in placement.moved}
+    changing |= {placement(each).storage for each in results if each.storage in placement.moved and _is_all(each)}
     if all(each.storage in changing or each.storage not in externals for each in placement.moved.values()):
         return placement
     return Placement(body, kept, {*externals} - changing, homes)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from solbound.capture.jax.rules import integers, result_type, rule
+from solbound.capture.jax.rules import integers, result_aval, result_type, rule
 from solbound.capture.jax.structure import entry, overlaid, window
 from solbound.capture.jax.tape import Tape
 from solbound.capture.values import Value
@@ -99,7 +99,7 @@ def _gather(tape: Tape, equation: JaxprEqn, operand: Value, indices: Value) -> V
     slices.index_by(indices, equation.params["dimension_numbers"])
     fill = None
     if _leaves_out(equation) and equation.params["fill_value"] is not None:
-        fill = tape.constant(np.real(equation.params["fill_value"]) + np.zeros((), equation.outvars[0].aval.dtype))
+        fill = tape.constant(np.real(equation.params["fill_value"]) + np.zeros((), result_aval(equation).dtype))
         if slices.is_outside:
             return fill.expanded(shape)
     if slices.is_static:

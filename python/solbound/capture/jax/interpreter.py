@@ -10,8 +10,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from solbound.capture.graph import Assumption, Site
 from solbound.capture.jax import control_flow, indexing, reductions  # noqa: F401  They fill the table of rules.
 from solbound.capture.jax.complex_parts import on_parts, paired, parts_of
-from solbound.capture.jax.elementwise import WHOLE_NUMBER_FUNCTIONS, elementwise
-from solbound.capture.jax.jaxprs import COLLECTIVES, Path, as_band, called, has_control_flow, is_draw
+from solbound.capture.jax.elementwise import as_one_operator
+from solbound.capture.jax.jaxprs import COLLECTIVES, Path, as_band, called, has_control_flow, is_draw, passed
 from solbound.capture.jax.op_graph import External
 from solbound.capture.jax.rules import RULES
 from solbound.capture.jax.sites import is_constant, library_file, site_of
@@ -128,8 +128,8 @@ class Interpreter:
             return operands
         if name.startswith("random_") and all(map(is_key, avals)):
             made, key = self.tape.open[-1].made, (name, *operands, avals[0])
-            return made.setdefault(key, [new_key(each.shape) for each in avals])
-        outputs = None
+            return made.setdefault(key, [new_key(type_of(each)[1]) for each in avals])
+        outputs: Value | Sequence[Value] | None = None
         if name != "fft" and any(is_complex(each.aval) for each in (*equation.invars, *equation.outvars)):
             outputs = self._complex(equation, operands)
         elif name in RULES:
@@ -140,13 +140,12 @@ class Interpreter:
         return [outputs] if isinstance(outputs, Value) else outputs
 
     def _call(self, equation: JaxprEqn, function: ClosedJaxpr | Jaxpr, operands: list[Value]) -> list[Value]:
-        is_library, aval = bool(library_file(equation)), equation.outvars[0].aval
-        whole = WHOLE_NUMBER_FUNCTIONS.get(equation.params["name"]) if is_library else None
-        if whole and len(operands) == 2 and all(each.dtype[0] in "iu" for each in operands) and not operands[1].shape:
-            return [elementwise(self.tape, aval, whole, operands)]
+        is_library = bool(library_file(equation))
+        if is_library and (whole := as_one_operator(self.tape, equation, operands)):
+            return [whole]
         is_one_kernel = self.tape.kernel.is_constant or (is_library and not has_control_flow(function))
         with self.inside(equation, is_one_kernel=is_one_kernel):
-            return self.call(function, operands)
+            return self.call(function, passed(equation, operands))
 
     def _complex(self, equation: JaxprEqn, operands: list[Value]) -> list[Value] | None:
         if equation not in self._on_parts:
@@ -166,12 +165,14 @@ class Interpreter:
     def _draw(self, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
         """One key gives the same values again, as under `remat`. A loop's draws are all made before it."""
         tape, avals = self.tape, [each.aval for each in equation.outvars]
-        key = (equation.params.get("name", equation.primitive.name), *operands, *avals)
-        if key in tape.open[-1].made:
-            return tape.open[-1].made[key]
-        data = tuple(
-            each for each in operands if not isinstance(each.storage, Key) and each.storage not in tape.contents
-        )
+        name, made = equation.params.get("name", equation.primitive.name), tape.open[-1].made
+        varying = [each for each in operands if each.storage not in tape.contents]
+        # Differentiation moves the constants out of one copy of a sampler, so a recomputed one is known by its call.
+        key, call = (name, *operands, *avals), (id(equation.source_info.traceback), *varying, *avals)
+        is_recomputed = any(each.primitive.name == "remat2" for each, _ in self.path)
+        if earlier := made.get(key) or (is_recomputed and made.get(call)):
+            return earlier
+        data = tuple(each for each in varying if not isinstance(each.storage, Key))
         if data and tape.depth:
             raise NotInLoopError(tape.kernel)
         outputs = []
@@ -179,10 +180,11 @@ class Interpreter:
             dtype, shape = type_of(aval)
             shape = (*(each.steps for each in tape.open[1:]), *shape)
             drawn = tape.emit(
-                "lax.random", {"name": key[0], "operands": data, "size": shape, "dtype": dtype}, dtype, shape
+                "lax.random", {"name": name, "operands": data, "size": shape, "dtype": dtype}, dtype, shape
             )
             self.draws[drawn] = Draw((*self.path, (equation, 0)), number)
             for depth in range(1, len(tape.open)):
                 drawn = tape.slice(drawn, depth)
             outputs.append(drawn)
-        return tape.open[-1].made.setdefault(key, outputs)
+        made[key] = made[call] = outputs
+        return outputs

@@ -32,8 +32,19 @@ def opened(function: ClosedJaxpr | Jaxpr) -> Jaxpr:
 def called(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:
     """The function that an equation only calls."""
     name, params = equation.primitive.name, equation.params
+    if name == "custom_linear_solve":
+        solve: ClosedJaxpr = params["jaxprs"].solve  # Its other functions are for derivatives.
+        return solve
     is_call = name in _CALLS and (name != "shard_map" or math.prod(params["mesh"].shape.values()) == 1)
     return params[_CALLS[name]] if is_call else None
+
+
+def passed(call: JaxprEqn, operands: list[Any]) -> list[Any]:
+    """The operands that the `called` function takes."""
+    if call.primitive.name != "custom_linear_solve":
+        return operands
+    counts = call.params["const_lengths"]
+    return operands[counts.matvec + counts.vecmat :][: counts.solve] + operands[sum(counts) :]
 
 
 def equations_in(function: ClosedJaxpr | Jaxpr) -> Iterator[JaxprEqn]:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Literal
 
-from solbound.capture.jax.rules import integers, result_type, rule
+from solbound.capture.jax.rules import integers, result_aval, result_type, rule
 from solbound.capture.jax.structure import flipped, overlaid
 from solbound.capture.jax.tape import Tape, repeats_along, type_of
 from solbound.capture.values import Value
@@ -119,7 +118,7 @@ def _windows(tape: Tape, equation: JaxprEqn, op: str, combine: str, operand: Val
         if combine != "add":
             return None
         shape = [(extent - 1) * step + 1 for extent, step in zip(operand.shape, spacing, strict=True)]
-        zeros = tape.zeros(equation.outvars[0].aval.update(shape=tuple(shape)))
+        zeros = tape.zeros(result_aval(equation).update(shape=tuple(shape)))
         operand = overlaid(tape, zeros, operand, [0] * len(shape), spacing)
     arguments = {
         "size": integers(params["window_dimensions"]),
@@ -151,8 +150,7 @@ def _reduce_by_function(tape: Tape, equation: JaxprEqn, x: Value, initial: Value
     if (
         more
         or len(function.eqns) != 1
-        or not set(function.invars)
-        <= {each for each in function.eqns[0].invars if not isinstance(each, jax.extend.core.Literal)}
+        or not set(function.invars) <= {each for each in function.eqns[0].invars if not isinstance(each, Literal)}
     ):
         return None
     combine, result = function.eqns[0].primitive.name, None
@@ -182,7 +180,7 @@ def _top_k(tape: Tape, equation: JaxprEqn, x: Value) -> list[Value]:
 @rule("fft")
 def _fourier(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
     kind, lengths = equation.params["fft_type"].name, integers(equation.params["fft_lengths"])
-    rank = len(equation.outvars[0].aval.shape)
+    rank = len(result_aval(equation).shape)
     arguments = {
         "self": x,
         "dim": tuple(range(rank - len(lengths), rank)),

@@ -24,8 +24,12 @@ def rule(names: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
+def result_aval(equation: JaxprEqn) -> Any:
+    return equation.outvars[0].aval
+
+
 def result_type(equation: JaxprEqn) -> Type:
-    return type_of(equation.outvars[0].aval)
+    return type_of(result_aval(equation))
 
 
 def integers(values: Any) -> tuple[int, ...]:

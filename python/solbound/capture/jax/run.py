@@ -32,7 +32,7 @@ def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] |
     count = len(outputs) - len(call.updated)
     updates = {
         inputs[port]: value
-        for port, value in zip(call.updated, outputs[count:], strict=True)
+        for port, value in dict(zip(call.updated, outputs[count:], strict=True)).items()
         if value != inputs[port] and not isinstance(value.storage, Key) and 0 not in value.shape
     }
     json, donated = write_op_graph(run.tape, run.externals, outputs[:count], updates)

@@ -1,5 +1,6 @@
 """The module path, source line and phase of an equation, and which calls are one kernel."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -14,14 +15,17 @@ ROOTED = "@"
 CONSTANT = "solbound constant"
 OPTIMIZER = "solbound optimizer"
 """The scopes of equations that ran before the workload, and of the optimiser's."""
+_NO_MODULE = re.compile(f"->|,|^rematted_computation$|^{CONSTANT}$")
+"""Scopes that `einsum` and `checkpoint` open, and ours."""
 _JAX = str(Path(jax.__file__).parent)
 _OURS = str(Path(__file__).parents[2])
 
 
 def _source(equation: JaxprEqn) -> str:
     """The innermost line of the user's, leaving out whatever called us."""
-    traceback = equation.source_info.traceback
-    for code, instruction in zip(*(traceback.raw_frames() if traceback else ((), ())), strict=True):
+    if (traceback := equation.source_info.traceback) is None:
+        return ""
+    for code, instruction in zip(*traceback.raw_frames(), strict=True):
         if file := shown(code.co_filename):
             return f"{file}:{type(traceback).code_addr2line(code, instruction)}"
         if code.co_filename.startswith(_OURS) and code.co_name != "scoped":
@@ -39,7 +43,7 @@ def site_of(equation: JaxprEqn, around: Site) -> Site:
             phase = "optimizer"
         elif element.name.startswith(ROOTED):
             module = element.name.removeprefix(ROOTED)
-        elif "->" not in element.name and "," not in element.name and element.name != CONSTANT:  # einsum's own scope
+        elif not _NO_MODULE.search(element.name):
             module = f"{module}.{element.name}" if module else element.name
     return Site(module, _source(equation) or around.source, phase)
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from solbound.capture.jax.elementwise import remember
-from solbound.capture.jax.rules import integers, result_type, rule
+from solbound.capture.jax.rules import integers, result_aval, result_type, rule
 from solbound.capture.jax.tape import Tape
 from solbound.capture.values import Value
 
@@ -74,7 +74,7 @@ def _identity(tape: Tape, equation: JaxprEqn, *operands: Value) -> Sequence[Valu
 
 @rule("empty empty2")
 def _empty(tape: Tape, equation: JaxprEqn) -> Value:
-    return tape.zeros(equation.outvars[0].aval)
+    return tape.zeros(result_aval(equation))
 
 
 @rule("broadcast_in_dim")

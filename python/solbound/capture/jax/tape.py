@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -90,12 +91,18 @@ def is_complex(aval: Any) -> bool:
     return getattr(getattr(aval, "dtype", None), "kind", "") == "c"
 
 
+@cache
+def element_type(dtype: Any) -> str:
+    """Of a complex type, that of its parts."""
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or dtype == jax.dtypes.float0:
+        return "bool"
+    return f"f{dtype.itemsize * 4}" if dtype.kind == "c" else type_name(dtype.name)
+
+
 def type_of(aval: Any) -> Type:
     """A complex tensor has a last axis for its two parts."""
     shape = tuple(map(int, getattr(aval, "shape", ())))
-    if is_key(aval) or aval.dtype == jax.dtypes.float0:
-        return "bool", shape
-    return (f"f{aval.dtype.itemsize * 4}", (*shape, 2)) if is_complex(aval) else (type_name(aval.dtype.name), shape)
+    return element_type(getattr(aval, "dtype", np.dtype(bool))), (*shape, 2) if is_complex(aval) else shape
 
 
 def as_pairs(array: Array) -> Array:

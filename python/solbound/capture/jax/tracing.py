@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from unittest.mock import patch
 
 import jax
@@ -19,7 +19,6 @@ from jax.extend.core import (
     ClosedJaxpr,
     Jaxpr,
     JaxprEqn,
-    Literal,
     Primitive,
     Var,
     get_opaque_trace_state,
@@ -38,9 +37,9 @@ from solbound.capture.values import LITERAL_LIMIT
 from solbound.errors import InputError
 from solbound.targets import Invocation
 
-_WEIGHT_NAMES = frozenset({"params", "param", "parameters", "weights"})
+_PARAMETER_NAMES = frozenset({"params", "param", "parameters", "weights"})
 _STATE_NAMES = frozenset({"cache", "caches", "kv_cache", "opt_state"})
-_UNTRAINED_NAMES = frozenset({"batch_stats", "variables"})
+_OTHER_WEIGHT_NAMES = frozenset({"batch_stats", "variables"})
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -56,8 +55,9 @@ _marker.def_abstract_eval(lambda *_, avals: avals)
 class Port(NamedTuple):
     role: Role
     name: str
-    is_trained: bool = False
     is_argument: bool = False
+    kind: Literal["parameter", "unknown", "other"] = "other"
+    """Training takes the weights of unknown kind only if there are no parameters."""
 
 
 @dataclass(frozen=True)
@@ -70,21 +70,21 @@ class Call:
     """Computes what the ports hold: None where only a shape was given."""
 
 
-def _port(name: Name, holder: Any, is_argument: bool, is_weight: bool) -> Port:
-    """`holder` is an array or an NNX variable. `is_weight` is what it is if its name does not tell."""
+def _port(name: Name, holder: Any, is_argument: bool, is_held: bool) -> Port:
+    """`holder` is an array or an NNX variable. What a callable holds is a weight, unless its name says otherwise."""
     words = {each.lower() for each in name} | {each.lower().rpartition("_")[2] for each in name}
-    shown = ".".join(name)
-    if is_nnx(holder, "Param"):
-        return Port("weight", shown, True, is_argument)
+    port = Port("weight", ".".join(name), is_argument)
     if is_nnx(holder, "Variable"):
         is_state = any(is_nnx(holder, kind) for kind in ("Cache", "OptState", "RngState"))
-        return Port("state" if is_state else "weight", shown, False, is_argument)
-    if words & _STATE_NAMES:
-        return Port("state", shown, False, is_argument)
-    is_trained = "batch_stats" not in words and (
-        bool(words & _WEIGHT_NAMES) or (is_weight and "variables" not in words)
-    )
-    return Port("weight" if is_trained or words & _UNTRAINED_NAMES else "input", shown, is_trained, is_argument)
+        is_parameter = is_nnx(holder, "Param")
+    else:
+        is_state = bool(words & _STATE_NAMES)
+        is_parameter = bool(words & _PARAMETER_NAMES) and "batch_stats" not in words
+    if is_state or is_parameter:
+        return port._replace(role="state") if is_state else port._replace(kind="parameter")
+    if is_nnx(holder, "Variable") or words & _OTHER_WEIGHT_NAMES:
+        return port
+    return port._replace(kind="unknown") if is_held else port._replace(role="input")
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -154,12 +154,12 @@ class _Recording:
             # One array passed twice is one tensor, but one shape passed twice is two.
             identity = path if isinstance(leaf, jax.ShapeDtypeStruct) else id(leaf)
             if is_array(leaf) and identity not in numbers:
-                name = tuple(jax.tree_util.keystr([each], simple=True) for each in path)
+                name = tuple(jax.tree_util.keystr((each,), simple=True) for each in path)
                 numbers[identity] = self._add(_port(name, leaf, True, callable(named[name[0]])), leaf)
             places[position] = numbers.get(identity)
         fresh = _marker.bind(*self.tracers(), avals=tuple(map(jax.typeof, self.given)))
-        named = tree.unflatten(
-            paths[position][1] if number is None else fresh[number] for position, number in places.items()
+        named = jax.tree.unflatten(
+            tree, (paths[position][1] if number is None else fresh[number] for position, number in places.items())
         )
 
         with borrowed(held, self._outer_trace):
@@ -180,13 +180,15 @@ class _Recording:
         return results
 
     def _add(self, port: Port, given: Any) -> int:
+        if any(map(jax.export.is_symbolic_dim, given.shape)):
+            raise InputError(f"{port.name} has the symbolic shape {given.shape}; give it one of whole numbers")
         self.ports.append(port)
         self.given.append(given)
         return len(self.given) - 1
 
 
 def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [each for each in atoms if not isinstance(each, Literal)]
+    return [each for each in atoms if isinstance(each, Var)]
 
 
 def _needed(equations: Sequence[JaxprEqn], atoms: Sequence[Any]) -> list[JaxprEqn]:
@@ -200,7 +202,8 @@ def _needed(equations: Sequence[JaxprEqn], atoms: Sequence[Any]) -> list[JaxprEq
 
 def _masks(built: Sequence[JaxprEqn], stated: set[Any]) -> set[Any]:
     """What the build made from the `stated` constants alone, by way of a comparison."""
-    pure, masks = set(stated), set()
+    pure = set(stated)
+    masks: set[Any] = set()
     for equation in built:
         operands = _variables(equation.invars)
         if not pure.issuperset(operands) or any(is_key(each.aval) for each in equation.outvars) or is_draw(equation):
@@ -228,7 +231,8 @@ def _with_constants_passed(jaxpr: Jaxpr, arrays: dict[Any, Any]) -> Jaxpr:
             params = {"call_jaxpr": ClosedJaxpr(body.replace(constvars=[], invars=[*inner, *body.invars]), ())}
             equation = equation.replace([*passed, *equation.invars], primitive=primitives.closed_call_p, params=params)
         equations.append(equation)
-    return jaxpr.replace(eqns=equations)
+    rewritten: Jaxpr = jaxpr.replace(eqns=equations)
+    return rewritten
 
 
 def _split(traced: ClosedJaxpr, recording: _Recording) -> Call:
@@ -282,7 +286,7 @@ def _split(traced: ClosedJaxpr, recording: _Recording) -> Call:
     jaxpr = whole.replace(constvars=stated, invars=[*marker.outvars, *weights], eqns=making_masks + called)
     return Call(
         ClosedJaxpr(jaxpr, [arrays[each] for each in stated]),
-        recording.ports + [ports.get(each, Port("weight", "", is_trained=True)) for each in weights],
+        recording.ports + [ports.get(each, Port("weight", "", kind="unknown")) for each in weights],
         recording.updated,
         values,
     )

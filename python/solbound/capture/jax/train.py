@@ -46,11 +46,9 @@ def with_training(call: Call, optimizer: Optimizer) -> Call:
     """The result is the loss. The weights, and the moments that are added to the ports, are updated."""
     jaxpr, count = call.jaxpr.jaxpr, len(call.ports)
     used = {id(each) for equation in jaxpr.eqns for each in equation.invars}
-    trained = [
-        number
-        for number, (port, variable) in enumerate(zip(call.ports, jaxpr.invars, strict=True))
-        if port.is_trained and _is_differentiable(variable.aval) and id(variable) in used and number not in call.updated
-    ]
+    candidates = [k for k, each in enumerate(jaxpr.invars) if _is_differentiable(each.aval) and id(each) in used]
+    parameters, unknown = ([k for k in candidates if call.ports[k].kind == kind] for kind in ("parameter", "unknown"))
+    trained = parameters or unknown
     if not trained:
         raise InputError(
             "--train finds no weights; close over them, or pass them as an NNX module or in an argument or a "

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from solbound.capture.jax.jaxprs import Path, called, equations_in, is_draw, opened
+from solbound.capture.jax.jaxprs import Path, called, equations_in, is_draw, opened, passed
 
 
 def bind(equation: JaxprEqn, *operands: Any) -> list[Any]:
@@ -61,7 +61,7 @@ class _Observer:
         if self._holds_any(equation) and name == "scan" and params["length"]:
             return self._scan(equation, operands, path)
         if self._holds_any(equation) and (function := called(equation)):
-            return self.call(function, operands, own)
+            return self.call(function, passed(equation, operands), own)
         return bind(equation, *operands)
 
     def _scan(self, equation: JaxprEqn, operands: list[Any], path: Path) -> list[Any]:

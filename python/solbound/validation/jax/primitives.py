@@ -30,7 +30,7 @@ def _primitives(function: ClosedJaxpr | Jaxpr, around: Site) -> Iterator[tuple[J
         name, site = equation.primitive.name, site_of(equation, around)
         if is_draw(equation) or name in COLLECTIVES:
             continue
-        if name in CONTROL_FLOW or called(equation) or name == "custom_linear_solve":
+        if name in CONTROL_FLOW or called(equation):
             for inner in jaxprs_in_params(equation.params):
                 yield from _primitives(inner, site)
         elif equation.outvars and not any(is_key(each.aval) for each in (*equation.invars, *equation.outvars)):

@@ -14,7 +14,7 @@ from solbound import _core
 from solbound.capture.jax.interpreter import Draw
 from solbound.capture.jax.jaxprs import Path, equations_in
 from solbound.capture.jax.run import capture
-from solbound.capture.jax.tape import as_pairs, is_complex, is_key
+from solbound.capture.jax.tape import Node, as_pairs, is_complex, is_key
 from solbound.capture.jax.tracing import Call
 from solbound.capture.user_code import call_user
 from solbound.capture.values import Value
@@ -38,7 +38,7 @@ def _index_bound(function: ClosedJaxpr) -> int:
     extents = [
         equation.invars[0].aval.shape[axis]  # type: ignore[attr-defined]
         for equation in equations_in(function)
-        if equation.primitive.name == "scatter"
+        if equation.primitive.name.startswith("scatter")
         for axis in equation.params["dimension_numbers"].scatter_dims_to_operand_dims
     ]
     return max(min([*extents, 8]), 1)
@@ -84,7 +84,10 @@ def _drawn(draw: Draw, value: Value, observed: Mapping[Path, Any]) -> Values:
 
 
 def _float_bytes(function: ClosedJaxpr) -> set[int]:
-    avals = [*function.in_avals, *(each.aval for equation in equations_in(function) for each in equation.outvars)]
+    avals: list[Any] = [
+        *function.in_avals,
+        *(each.aval for equation in equations_in(function) for each in equation.outvars),
+    ]
     return {jnp.finfo(each.dtype).dtype.itemsize for each in avals if _is_float(each)}
 
 
@@ -95,7 +98,7 @@ def _pairs(call: Call, outputs: Sequence[Any], results: Sequence[Values], states
     found = [(f"output {number}", got, each) for (number, each), got in zip(returned, results, strict=True)]
     found += [
         (f"{call.ports[port].name or 'a tensor'} after the run", states[port], each)
-        for port, each in zip(call.updated, outputs[count:], strict=True)
+        for port, each in dict(zip(call.updated, outputs[count:], strict=True)).items()
         if port in states
     ]
     return [Pair(name, got, _as_values(each), not _is_float(each)) for name, got, each in found]
@@ -109,7 +112,8 @@ def check_whole(call: Call, seed: int) -> list[Check]:
     program = _core.lower(traced.op_graph)
     arrays = dict(zip(inputs, map(jax.device_put, operands), strict=True)) | run.arrays
     externals = [each.value for each in run.externals]
-    draws = [_drawn(draw, value, observed) for value, draw in run.draws.items()]
+    made = [each.outputs[0] for each in run.tape.open[0].body if isinstance(each, Node)]
+    draws = [_drawn(run.draws[each], each, observed) for each in made if each in run.draws]
 
     def paired(is_nudged: bool) -> list[Pair]:
         feeds = dict(zip(program.random_tensors(), draws, strict=True))
