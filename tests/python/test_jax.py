@@ -326,7 +326,9 @@ def test_nnx_state_and_paths(net):
 @pytest.mark.parametrize("limit", [0, 10**4])
 def test_weights_that_pass_through_an_nnx_scan_are_not_written(limit, monkeypatch):
     monkeypatch.setattr(control_flow, "UNROLL_EQUATIONS", limit)
-    layers = nnx.eval_shape(lambda: nnx.vmap(lambda k: nnx.Linear(8, 8, rngs=nnx.Rngs(k)))(jnp.arange(3)))
+    layers = nnx.eval_shape(
+        lambda: nnx.vmap(lambda k: nnx.Linear(8, 8, rngs=nnx.Rngs(k)))(jax.random.split(jax.random.key(0), 3))
+    )
     model = nnx.scan(nnx.jit(lambda x, layer: layer(x)), out_axes=nnx.Carry)
     assert counts(model, spec(4, 8), layers) == (3 * 4 * 64, 4 * (3 * 72 + 2 * 32))
 

@@ -46,7 +46,7 @@ _OPERATORS = {name: _Operator(name) for name in _SAME_NAMES.split()} | {
     "lt": _Operator("lt", np.less),
     "le": _Operator("le", np.less_equal),
     # These order NaN too, but the IR takes data to be finite.
-    **{f"{name}_to": _Operator(name) for name in ("eq", "lt", "le")},
+    **{f"{name}_to": _Operator(name) for name in ("lt", "le")},
     "gt": _Operator("gt", np.greater),
     "ge": _Operator("ge", np.greater_equal),
     "not": _Operator("bitwise_not", np.invert),
