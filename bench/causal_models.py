@@ -4,6 +4,7 @@ python bench/causal_models.py [TYPE...] [--whole]
 """
 
 import argparse
+import gc
 import json
 import sys
 import tempfile
@@ -35,6 +36,8 @@ UNSET |= {"indexer_budget": 2048, "indexer_compress_ratio": 4}
 def repaired(fields: dict[str, Any]) -> dict[str, Any]:
     fields = {name: repaired(value) if isinstance(value, dict) else value for name, value in fields.items()}
     fields |= {name: value for name, value in UNSET.items() if fields.get(name, value) is None}
+    if "kv_n_heads" in fields:
+        fields.setdefault("rope_theta", 1e4)
     # A hybrid's default may have no attention layer, or no list of layers.
     if fields.get("attn_layer_indices", ()) is None:
         fields["attn_layer_indices"] = [1]
@@ -97,6 +100,7 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     # Each process would otherwise import what all models share.
     check("mixtral", is_whole=False)
+    gc.freeze()
     outcomes = run_isolated(partial(check, is_whole=options.whole), options.types, options.workers, 300)
     passed = 0
     for model_type, outcome in zip(options.types, outcomes, strict=True):

@@ -215,6 +215,8 @@ def test_models_that_do_not_generate_run_once(config):
     assert bert["work"]["macs"] == 2 * (2 * 16 * (4 * D * D + 2 * D * INNER + 16 * PAIR) + D * D)
     path = config({"model_type": "vit", "image_size": 32, "patch_size": 16, "num_hidden_layers": 0})
     assert analyze(path)["work"]["macs"] == 32 * 32 * 3 * D + D * D
+    with pytest.raises(solbound.InputError, match="--prompt does not apply to ViTModel"):
+        analyze(path, prompt=8)
 
 
 def test_a_checkpoints_quantisation_is_applied_and_stated(config):

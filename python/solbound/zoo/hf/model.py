@@ -53,8 +53,12 @@ class Model:
         steps = _DEFAULT_STEPS if settings.generate is None else settings.generate
         self._positions = inputs.position_limit(config)
         decodes = self.generates and not settings.train and not self._has_encoder
-        room = (self._positions or _DEFAULT_PROMPT * 2**32) - (self._context + steps if decodes else 0)
+        room = (self._positions or 0) - (self._context + steps if decodes else 0)
         self.prompt = settings.prompt or (min(_DEFAULT_PROMPT, room) if room > 0 else _DEFAULT_PROMPT)
+        if "input_ids" not in self._input_names and not (self._has_encoder and settings.train):
+            if settings.prompt:
+                raise InputError(f"--prompt does not apply to {self._class.__name__}, whose input is not text")
+            self.prompt = 1
         # The decoder of an encoder-decoder model has only its start token cached after the prompt.
         self._uncached = self.prompt - 1 if self._has_encoder else 0
         longest = self._context + self.prompt + steps
