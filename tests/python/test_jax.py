@@ -15,7 +15,7 @@ from jax import lax
 import solbound
 from solbound import _core
 from solbound.capture.detect import uses_jax
-from solbound.capture.jax import control_flow
+from solbound.capture.jax import repetition
 from solbound.capture.jax.tracing import trace_call
 from solbound.capture.jax.train import with_training
 from solbound.targets import FileTarget, Invocation
@@ -96,7 +96,9 @@ def test_transposed_convolutions_leave_out_their_holes():
     assert work["macs"] == work["nominal_macs"] == 10 * 4 * 3 * 5
 
 
-def test_recomputation_is_a_repeat_also_after_dropout():
+def test_recomputation_is_a_repeat_also_after_dropout(monkeypatch):
+    monkeypatch.setattr(repetition, "UNROLL_EQUATIONS", 0)
+
     def layer(h, each):
         return jnp.tanh(jnp.where(jax.random.bernoulli(each[1], 0.9, h.shape), h, 0) @ each[0]), None
 
@@ -181,7 +183,7 @@ def counted(w, h, xs):
 
 def nested(w, h, xs):
     def outer(h, block):
-        return lax.scan(lambda h, x: (jnp.tanh(h @ w + x + block[0]), h.sum()), h, block)
+        return lax.scan(lambda h, x: (jnp.tanh(h @ w + x + block[0]), h.sum()), h, jnp.sin(block))
 
     return lax.scan(outer, h, xs.swapaxes(0, 1).reshape(-1, 3, *h.shape))
 
@@ -203,6 +205,7 @@ LOOPS = {
     "counter": counted,
     "while": lambda w, h, xs: lax.while_loop(lambda s: s[0] <= 20, lambda s: (s[0] + 3, jnp.tanh(s[1] @ w)), (0, h))[1],
     "nested": nested,
+    "nested gradients": jax.grad(lambda *args: nested(*args)[1].max()),
     "random": noisy,
     "multiply then sum": lambda w, h, xs: lax.scan(
         lambda h, x: (jnp.tanh((h[:, None] * w).sum(-1)), None), h, length=9
@@ -217,7 +220,7 @@ def test_a_loop_counts_and_runs_as_its_unrolled_form(name, monkeypatch):
     unrolled = counts(LOOPS[name], *args)
     assert "loop " not in solbound.load(LOOPS[name], args).loop_ir()
     assert_valid(LOOPS[name], *args)
-    monkeypatch.setattr(control_flow, "UNROLL_EQUATIONS", 0)
+    monkeypatch.setattr(repetition, "UNROLL_EQUATIONS", 0)
     text = solbound.load(LOOPS[name], args).loop_ir()
     assert "loop " in text
     assert _core.parse_program(text, "").text() == text
@@ -229,6 +232,14 @@ def test_a_million_steps_are_one_loop():
     args = spec(64, 64), spec(2, 64), spec(2, 10**6, 64)
     assert counts(rnn, *args) == (64**3 + 10**6 * 2 * 64 * 64, 4 * (64 * 64 + 2 * 128 + 10**6 * (128 + 4)))
     assert len(solbound.load(rnn, args).loop_ir().splitlines()) < 80
+
+
+def test_a_long_loop_holds_one_gradient_for_each_weight():
+    def model(params, h, xs):
+        return lax.scan(lambda h, x: (jnp.tanh(h @ params + x), None), h, xs)[0]
+
+    memory = report(model, spec(256, 256), spec(1, 256), spec(10**4, 1, 256), train="sgd")["memory"]
+    assert memory["peak_live_bytes"] < 10 * 4 * 256 * 10**4
 
 
 def test_a_long_loop_that_sorts_is_refused():
@@ -325,7 +336,7 @@ def test_nnx_state_and_paths(net):
 
 @pytest.mark.parametrize("limit", [0, 10**4])
 def test_weights_that_pass_through_an_nnx_scan_are_not_written(limit, monkeypatch):
-    monkeypatch.setattr(control_flow, "UNROLL_EQUATIONS", limit)
+    monkeypatch.setattr(repetition, "UNROLL_EQUATIONS", limit)
     layers = nnx.eval_shape(
         lambda: nnx.vmap(lambda k: nnx.Linear(8, 8, rngs=nnx.Rngs(k)))(jax.random.split(jax.random.key(0), 3))
     )

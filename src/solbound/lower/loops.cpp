@@ -9,7 +9,8 @@
 namespace solbound {
 namespace {
 
-/// A statement of one step, at every step. `places` are by the tensors of its own program.
+/// A statement of one step, at every step. `places` are by the tensors of its own program. A target with no axis for
+/// the steps gets the values of the last one.
 Statement at_every_step(const Statement& own, const Shape& steps, const std::vector<View>& places) {
   if (!own.nest || own.loop != none) fail("a built-in or a recurrent layer cannot be inside a loop");
   Axes axes;
@@ -18,6 +19,8 @@ Statement at_every_step(const Statement& own, const Shape& steps, const std::vec
   for (const Axis& axis : own.nest->axes) moved.push_back(axes.add(axis.kind, axis.extent));
   if (length(axes.list()) > max_axes) fail("a statement in a loop has more than {} axes", max_axes);
   for (const Index& guard : own.nest->guards) axes.where(guard.substitute(moved));
+  if (places[own.tensors[0]].rank() - length(own.nest->target.operands()) < length(steps))
+    axes.where(step.back() - (steps.back() - 1));
   const Box box = Nest{axes.list()}.box();
   const auto placed = [&](const Scalar& value) {
     const Scalar loaded = value.substitute(moved).rewrite([&](const Scalar& node) {

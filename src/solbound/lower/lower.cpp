@@ -127,10 +127,8 @@ class Lowerer {
   std::vector<const Fragment*> find_fragments() {
     std::vector<bool> holds_values(graph_.storages.size());
     for (const OpGraph::External& external : graph_.externals) holds_values[external.storage] = true;
-    for (const OpGraph::Slice& slice : graph_.slices) {
-      holds_values[slice.whole] = true;
-      holds_values[slice.storage] = !slice.is_written;
-    }
+    for (const OpGraph::Slice& slice : graph_.slices)
+      holds_values[slice.is_written ? slice.whole : slice.storage] = true;
     std::vector<const Fragment*> found;
     found.reserve(graph_.nodes.size());
     for (const OpGraph::Node& node : graph_.nodes) {

@@ -61,7 +61,7 @@ struct OpGraph {
   };
 
   /// A storage that is part of another one. At each step of `loop` it is the next entry along the first axis of
-  /// `layout`. If the layout has no such axis, it is all of it.
+  /// `layout`. If the layout has no such axis, it is all of it, written before the loop or by its last step.
   struct Slice {
     int storage;
     int whole;

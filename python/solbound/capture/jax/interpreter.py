@@ -13,6 +13,7 @@ from solbound.capture.jax.complex_parts import on_parts, paired, parts_of
 from solbound.capture.jax.elementwise import as_one_operator
 from solbound.capture.jax.jaxprs import COLLECTIVES, Path, as_band, called, has_control_flow, is_draw, passed
 from solbound.capture.jax.op_graph import External
+from solbound.capture.jax.repetition import Outlook
 from solbound.capture.jax.rules import RULES
 from solbound.capture.jax.sites import is_constant, library_file, site_of
 from solbound.capture.jax.tape import Kernel, Key, NotInLoopError, Tape, is_complex, is_key, new_key, type_of
@@ -26,9 +27,10 @@ class Draw(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, trips: int | None, observed: Mapping[Path, Any] | None = None) -> None:
+    def __init__(self, outlook: Outlook, trips: int | None, observed: Mapping[Path, Any] | None = None) -> None:
         """`observed` has the branches and trip counts of a real run, which are then followed."""
         self.tape = Tape()
+        self.outlook = outlook
         self.trips = trips
         self.observed = observed
         self.externals: list[External] = []

@@ -7,6 +7,7 @@ from solbound.capture.graph import Assumption, Traced
 from solbound.capture.jax.interpreter import Interpreter
 from solbound.capture.jax.jaxprs import Path
 from solbound.capture.jax.op_graph import External, write_op_graph
+from solbound.capture.jax.repetition import Outlook
 from solbound.capture.jax.tape import Key, type_of
 from solbound.capture.jax.tracing import Call, trace_call
 from solbound.capture.jax.train import with_training
@@ -23,7 +24,7 @@ class Captured(NamedTuple):
 
 
 def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] | None = None) -> Captured:
-    run = Interpreter(trips, observed)
+    run = Interpreter(Outlook.of(call.jaxpr), trips, observed)
     inputs = [
         run.external(External(Value.new(*type_of(aval)), port.role, port.name, port.is_argument), aval)
         for port, aval in zip(call.ports, call.jaxpr.in_avals, strict=True)

@@ -34,14 +34,13 @@ def _as_values(array: Any) -> Values:
 
 
 def _index_bound(function: ClosedJaxpr) -> int:
-    """Whole numbers below this are within every axis that is scattered into."""
-    extents = [
-        equation.invars[0].aval.shape[axis]  # type: ignore[attr-defined]
-        for equation in equations_in(function)
-        if equation.primitive.name.startswith("scatter")
-        for axis in equation.params["dimension_numbers"].scatter_dims_to_operand_dims
+    """Whole numbers below this are within every axis that is gathered from or scattered into."""
+    indexing: list[Any] = [
+        each for each in equations_in(function) if each.primitive.name.startswith(("gather", "scatter"))
     ]
-    return max(min([*extents, 8]), 1)
+    # Both kinds of dimension numbers have the indexed axes third.
+    extents = [each.invars[0].aval.shape[axis] for each in indexing for axis in each.params["dimension_numbers"][2]]
+    return int(max(min([*extents, 8]), 1))
 
 
 def _random(aval: Any, is_weight: bool, bound: int, is_signed: bool, generator: np.random.Generator) -> Any:
