@@ -204,6 +204,9 @@ LOOPS = {
     "gradients": jax.grad(lambda *args: jnp.square(rnn(*args)[1]).sum()),
     "counter": counted,
     "while": lambda w, h, xs: lax.while_loop(lambda s: s[0] <= 20, lambda s: (s[0] + 3, jnp.tanh(s[1] @ w)), (0, h))[1],
+    "causal steps": lambda w, h, xs: lax.map(
+        lambda i: jnp.where(jnp.arange(4) <= i, w @ xs[0, i], 0) @ w, jnp.arange(4)
+    ),
     "nested": nested,
     "nested gradients": jax.grad(lambda *args: nested(*args)[1].max()),
     "random": noisy,

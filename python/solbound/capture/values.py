@@ -123,7 +123,9 @@ class GraphBuilder(Tables):
     def literal(self, array: np.ndarray[Any, Any]) -> Value:
         dtype = type_name(array.dtype.name)
         values = array.astype(np.float64).ravel().tolist()
-        return self.apply("literal", {"values": values, "size": array.shape, "dtype": dtype}, dtype, array.shape)
+        # Whole numbers are stated as ramps, in which the core would not see a mask.
+        stated = "f32" if dtype == "bool" else dtype
+        return self.apply("literal", {"values": values, "size": array.shape, "dtype": stated}, dtype, array.shape)
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         """A view, of a copy if need be."""

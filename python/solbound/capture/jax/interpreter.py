@@ -99,14 +99,14 @@ class Interpreter:
             return new_key(type_of(aval)[1]) if is_key(aval) else self.tape.zeros(aval)
         if not hasattr(array, "devices") or not aval.shape:
             held = np.asarray(array, aval.dtype)
-            if held.size <= LITERAL_LIMIT:
-                return self.tape.constant(held)
             if band := as_band(held):
                 dtype, shape = type_of(aval)
                 kernel, self.tape.kernel = self.tape.kernel, Kernel("mask", self.site, is_constant=True)
                 mask = self.tape.emit("lax.band", {**band, "size": shape[-2:], "dtype": dtype}, dtype, shape[-2:])
                 self.tape.kernel = kernel
                 return mask.expanded(shape)
+            if held.size <= LITERAL_LIMIT:
+                return self.tape.constant(held)
         if id(array) not in self._closed_over:
             value = self._closed_over[id(array)] = self.external(
                 External(Value.new(*type_of(aval)), "weight", ""), aval
