@@ -29,7 +29,7 @@ UNSET: dict[str, Any] = {
     "topk_group": 1,
 }
 UNSET |= {"head_dim": 128, "num_key_value_heads": 8, "clip_qkv": 8, "default_language": "en_XX"}
-UNSET |= {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 128}
+UNSET |= {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 256}
 UNSET |= {"indexer_budget": 2048, "indexer_compress_ratio": 4}
 
 

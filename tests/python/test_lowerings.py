@@ -352,6 +352,7 @@ FORWARD_ONLY = {
         M,
         (5, 2),
     ),
+    "checks of truth": (lambda x: (torch._is_all_true(x > 0), torch._is_any_true(x > 0)), M),
     "integer product": (lambda a, b: torch._int_mm(whole(a).char(), whole(b).char()), (32, 8), (8, 16)),
     "resize": (lambda x: x.clone().resize_(9, 7)[:5], M),
     "an out argument": (lambda x: torch.add(x, 1, out=torch.empty(0)), M),

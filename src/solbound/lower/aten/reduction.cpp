@@ -180,8 +180,8 @@ void add_reductions(Table& table) {
     table.add_single(std::string("arg") + name, [how = combine](Call call) { return extremes(call, how)[1]; });
     table.add(std::string("cum") + name, [how = combine](Call call) { return running_extremes(call, how); });
   }
-  table.add_single("any", [](Call call) { return truth(call, Combine::Max); });
-  table.add_single("all", [](Call call) { return truth(call, Combine::Min); });
+  table.add_single("any _is_any_true", [](Call call) { return truth(call, Combine::Max); });
+  table.add_single("all _is_all_true", [](Call call) { return truth(call, Combine::Min); });
   table.add("var var_mean", [](Call call) { return spread(call, false); });
   table.add("std std_mean", [](Call call) { return spread(call, true); });
   table.add_single("cumsum cumprod", [](Call call) {
