@@ -100,6 +100,7 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     # Each process would otherwise import what all models share.
     check("mixtral", is_whole=False)
+    gc.collect()
     gc.freeze()
     outcomes = run_isolated(partial(check, is_whole=options.whole), options.types, options.workers, 300)
     passed = 0
