@@ -1,0 +1,108 @@
+#include "solbound/bounds/dataflow.h"
+
+#include <algorithm>
+
+namespace solbound {
+namespace {
+
+bool loses_precision(Op op) {
+  return op == Op::Not || (op >= Op::Sign && op <= Op::Trunc) || (op >= Op::Eq && op <= Op::BitXor) ||
+         op == Op::CopySign;
+}
+
+void collect_carried(const Scalar& node, std::vector<Scalar>& seen, std::vector<Scalar>& found) {
+  if (!node.has_loads() || std::ranges::find(seen, node) != seen.end()) return;
+  seen.push_back(node);
+  if (node.is_direct()) found.push_back(node);
+  if (!is_operation(node.op()) || loses_precision(node.op())) return;
+  for (const Scalar& operand : part(node.operands(), int{node.op() == Op::Select}))
+    collect_carried(operand, seen, found);
+}
+
+Access access_of(const Form& form) {
+  const Nest& nest = *form.nest();
+  Access access{nest.box()};
+  for (int axis = 0; axis < length(access.box); ++axis) access.axes |= access.box[axis].size() > 1 ? bit(axis) : 0;
+  access.reduced = access.axes & nest.reduction_axes();
+  if (!nest.target.is_direct()) return access;
+  std::vector<Scalar> seen;
+  collect_carried(nest.body, seen, access.carried);
+  std::vector<Scalar> addresses;
+  for (const Scalar& load : nest.body.loads()) {
+    if (!load.is_direct()) addresses = join(std::move(addresses), load.loads());
+  }
+  for (const Scalar& load : nest.body.loads()) {
+    const bool is_factor = form.product_pattern() != nullptr && (access.reduced & ~load.variables()) == 0;
+    const bool is_address = std::ranges::find(addresses, load) != addresses.end();
+    if (load.is_direct() && (is_factor || is_address || !access.is_broadcast(load))) access.awaited.push_back(load);
+  }
+  return access;
+}
+
+}  // namespace
+
+Dataflow::Dataflow(const Program& program, const EinsumGraph& graph)
+    : program(program),
+      graph(graph),
+      writers_(program.tensors.size()),
+      readers_(program.tensors.size()),
+      kept_(program.tensors.size()) {
+  for (int k = 0; k < length(graph.einsums); ++k) {
+    const Einsum& each = graph.einsums[k];
+    for (int slot = 0; slot < program.statements[each.statement].outputs(); ++slot)
+      writers_[each.tensors[slot]].push_back(k);
+    for (const int slot : each.form->operands()) {
+      std::vector<int>& readers = readers_[each.tensors[slot]];
+      if (readers.empty() || readers.back() != k) readers.push_back(k);
+    }
+  }
+  for (const auto& [tensor, region] : graph.kept)
+    kept_[graph.original[tensor]] = pool.unite(kept_[graph.original[tensor]], region);
+}
+
+TensorId Dataflow::base(TensorId tensor) const {
+  const TensorId before = program.tensors[tensor].updates;
+  return before == none ? none : graph.original[before];
+}
+
+double Dataflow::width(TensorId tensor) const {
+  const TensorType& type = program.type(tensor);
+  return type.is_sparse ? (bits(type.dtype) + 2) / 16.0 : bits(type.dtype) / 8.0;
+}
+
+const Access& Dataflow::access(const Einsum& einsum) {
+  const auto [entry, is_new] = accesses_.try_emplace(einsum.form);
+  if (is_new && einsum.form->nest() != nullptr) entry->second = access_of(*einsum.form);
+  return entry->second;
+}
+
+// The subscripts of a node live as long as the graph, so their address names the node.
+Region Dataflow::touched(Region iterations, const Scalar& element) {
+  if (iterations == nullptr) return nullptr;
+  return images_.get(Key() << iterations << &element.operands(),
+                     [&] { return pool.intern(iterations->image(element.direct_subscripts())); });
+}
+
+Region Dataflow::touching(Region iterations, const Scalar& element, Region elements) {
+  if (iterations == nullptr || elements == nullptr) return nullptr;
+  return preimages_.get(Key() << iterations << &element.operands() << elements,
+                        [&] { return pool.intern(iterations->preimage(element.direct_subscripts(), *elements)); });
+}
+
+Wide Dataflow::points(Region iterations, VariableMask axes) {
+  return points_.get(Key() << iterations << static_cast<Int>(axes), [&] {
+    const Set image = iterations->image(variables_in(axes));
+    return image.exact() ? image.size() : iterations->size();
+  });
+}
+
+Box bounding_box(const Set& set) {
+  Box box = set.pieces()[0].system.box;
+  for (const Set::Piece& piece : set.pieces()) {
+    for (std::size_t k = 0; k < box.size(); ++k)
+      box[k] = {std::min(box[k].low, piece.system.box[k].low), std::max(box[k].high, piece.system.box[k].high)};
+  }
+  return box;
+}
+
+}  // namespace solbound

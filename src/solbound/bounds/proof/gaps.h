@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+namespace solbound {
+
+/// Bytes that were fetched before event `first` and are needed after event `last`. At each event from the one to the
+/// other they are on chip, or else they are fetched again.
+struct Gap {
+  int first;
+  int last;
+  double bytes;
+  /// The two uses lie between these events.
+  int opens;
+  int closes;
+};
+
+/// The most that some gaps force: each is charged at one of its events, and each event used holds `capacity` of them.
+double refetched(std::vector<Gap> gaps, double capacity);
+
+}  // namespace solbound

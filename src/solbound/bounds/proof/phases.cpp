@@ -1,0 +1,112 @@
+#include "solbound/bounds/proof/phases.h"
+
+#include <algorithm>
+#include <map>
+
+namespace solbound {
+namespace {
+
+constexpr int split_limit = 3;
+constexpr double least_gain = 0.02;
+
+/// Running totals, in seconds, of the products and of the external operands of contractions.
+struct Totals {
+  double compute = 0;
+  double memory = 0;
+};
+
+/// Positions in `totals` at which to split, best first, with the two ends.
+std::vector<int> choose_splits(const std::vector<Totals>& totals, double prefetched) {
+  const auto time = [&](int from, int to) {
+    return std::max(totals[to].compute - totals[from].compute,
+                    totals[to].memory - totals[from].memory - (from == 0 ? 0 : prefetched));
+  };
+  std::vector<int> splits{0, length(totals) - 1};
+  for (int round = 0; round < split_limit; ++round) {
+    std::pair<double, int> best{least_gain * time(0, length(totals) - 1), none};
+    for (int k = 1; k < length(splits); ++k) {
+      for (int at = splits[k - 1] + 1; at < splits[k]; ++at) {
+        const double gain = time(splits[k - 1], at) + time(at, splits[k]) - time(splits[k - 1], splits[k]);
+        if (gain > best.first) best = {gain, at};
+      }
+    }
+    if (best.second == none) break;
+    splits.insert(std::ranges::lower_bound(splits, best.second), best.second);
+  }
+  return splits;
+}
+
+/// The products of some iterations. If a node shares products with another, which are whose is not known.
+void add_products(const Einsum& einsum, Region iterations, Work& work) {
+  const bool are_all_own = einsum.macs.value == size(einsum.effect->iterations);
+  if (are_all_own) work.add({einsum.product_kind, einsum.product_type, narrow(size(iterations))});
+}
+
+/// The totals up to each visit that `ends` names, and up to the end.
+std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, const std::vector<int>& ends,
+                             const Roofline& roofline) {
+  std::vector<Totals> totals(2);
+  for (int k = 0; k < length(visits); ++k) {
+    if (length(totals) - 2 < length(ends) && ends[totals.size() - 2] == k) totals.push_back(totals.back());
+    const Einsum& einsum = flow.einsum(visits[k].einsum);
+    Cost cost;
+    add_products(einsum, visits[k].iterations, cost.work);
+    for (const int slot : einsum.form->operands()) {
+      const Tensor& tensor = flow.program.tensors[einsum.tensors[slot]];
+      if (tensor.is_external()) cost.read += tensor.type->bytes(size(einsum.effect->reads[slot]));
+    }
+    const Bound bound = roofline(cost);
+    totals.back().compute += bound.compute_time.count();
+    totals.back().memory += bound.memory_time.count();
+  }
+  return totals;
+}
+
+}  // namespace
+
+std::vector<Cost> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sweeps, const Roofline& roofline,
+                                double capacity) {
+  if (flow.graph.cost.read.real() <= capacity) return {};
+  const double prefetched = roofline({.read = {static_cast<Int>(capacity)}}).time.count();
+  const std::vector<Visit> visits = all_visits(flow);
+  const auto splits_at = [&](const std::vector<Event>& events) {
+    std::vector<int> ends;
+    std::ranges::transform(events, std::back_inserter(ends), &Event::visit);
+    return choose_splits(estimate(flow, visits, ends, roofline), prefetched);
+  };
+  std::vector<Event> events = find_spine(flow, visits);
+  if (splits_at(events).size() == 2) return {};
+  events = choose_rows(flow, visits, std::move(events));
+  const std::vector<int> splits = splits_at(events);
+  std::vector<Event> chosen;
+  for (const int split : part(splits, 1, length(splits) - 1)) chosen.push_back(events[split - 1]);
+
+  std::vector<Cost> phases(chosen.size() + 1);
+  std::map<std::pair<int, TensorId>, std::pair<Region, double>> fetched;
+  const std::vector<Placement> placements = place(flow, visits, chosen);
+  for (int k = 0; k < length(visits); ++k) {
+    const auto& [phase, later, before, earlier] = placements[k];
+    const Einsum& einsum = flow.einsum(visits[k].einsum);
+    if (before != phase + 1 || einsum.form->product_pattern() == nullptr) continue;
+    const Region iterations = flow.pool.intersect(later, earlier);
+    add_products(einsum, iterations, phases[phase].work);
+    for (const Scalar* load : swept_loads(flow, einsum)) {
+      const Rooted source = trails.of(einsum.tensors[load->slot()]);
+      if (!source) continue;
+      auto& [region, width] = fetched.try_emplace({phase, source.root}, nullptr, source.trail->width).first->second;
+      region = flow.pool.unite(region, trails.ends(iterations, *load, *source.trail));
+      width = std::min(width, source.trail->width);
+    }
+  }
+  for (const auto& [where, what] : fetched)
+    phases[where.first].read += Bytes{static_cast<Int>(what.second * static_cast<double>(size(what.first)))};
+  for (int phase = 0; phase < length(phases); ++phase) {
+    std::vector<Gap> inside = sweeps.gaps();
+    std::erase_if(inside, [&](const Gap& gap) { return gap.opens < splits[phase] || gap.closes > splits[phase + 1]; });
+    const double bytes = std::max(phases[phase].read.real() - (phase == 0 ? 0 : capacity), 0.0);
+    phases[phase].read = {static_cast<Int>(bytes + refetched(inside, capacity))};
+  }
+  return phases;
+}
+
+}  // namespace solbound

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "solbound/bounds/proof/sweeps.h"
+#include "solbound/bounds/roofline.h"
+
+namespace solbound {
+
+/// Splits a program at a few events where the limit seems to change between arithmetic and memory. Gives the products
+/// and the fetches that every schedule has between each two, so that their times add. Empty if no split would gain.
+std::vector<Cost> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sweeps, const Roofline& roofline,
+                                double capacity);
+
+}  // namespace solbound

@@ -1,0 +1,160 @@
+// While 2S bytes are fetched, a schedule has 3S at hand. With a, b and c elements of the operands and the sums it can
+// form at most sqrt(abc) products (Loomis and Whitney), and where up to m index pairs share an element, sqrt(m) times
+// as many. docs/traffic.md has the whole argument.
+#include "solbound/bounds/proof/reuse.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+namespace solbound {
+namespace {
+
+constexpr int search_depth = 12;
+
+/// At most how many points of its own axes share one element of a map, if a window explains all of the sharing.
+std::optional<double> sharing(const Set& iterations, const Indices& map, const Indices& subscripts,
+                              const Access& access) {
+  VariableMask used = 0;
+  for (const Index& subscript : subscripts) used |= subscript.variables() & access.axes;
+  const Set points = iterations.image(variables_in(used));
+  if (!points.exact()) return std::nullopt;
+  if (iterations.image(map).size() == points.size()) return 1;
+  // An element and the number of strides in each tap tell the position.
+  Indices telling = map;
+  double count = 1;
+  for (const Index& subscript : subscripts) {
+    std::vector<Index::Term> terms = subscript.terms();
+    std::erase_if(terms, [&](const Index::Term& term) { return (variables(term) & access.axes) == 0; });
+    if (terms.size() != 2 || terms[0].atom || terms[1].atom) continue;
+    std::ranges::sort(terms, {}, [&](const Index::Term& term) { return access.box[term.variable].size(); });
+    const Int stride = std::abs(terms[0].coefficient) == 1 ? std::abs(terms[1].coefficient) : 1;
+    const Int strides = ceil_div(narrow(access.box[terms[0].variable].size()), stride);
+    telling.push_back(Index::variable(terms[0].variable) / stride);
+    count *= static_cast<double>(strides);
+  }
+  return iterations.image(telling).size() == points.size() ? std::optional(count) : std::nullopt;
+}
+
+struct Counts {
+  double products = 0;
+  double sums = 0;
+  double sharing = 1;
+};
+
+class Finder {
+ public:
+  Finder(Dataflow& flow, Trails& trails) : flow_(flow), trails_(trails) {}
+
+  std::optional<Argument> limit(int position, double least_capacity) {
+    const Einsum& einsum = flow_.einsum(position);
+    if (einsum.form->product_pattern() == nullptr) return std::nullopt;
+    const Access& access = flow_.access(einsum);
+    std::vector<Scalar> loads = access.carried;
+    std::erase_if(loads, [&](const Scalar& load) { return (load.variables() & access.reduced) == 0; });
+    const Scalar& target = einsum.form->nest()->target;
+    if (loads.size() != 2 || !is_matrix_like(access, loads[0], loads[1], target)) return std::nullopt;
+    const TensorId left = einsum.tensors[loads[0].slot()];
+    const TensorId right = einsum.tensors[loads[1].slot()];
+    if (flow_.program.type(left).is_sparse || flow_.program.type(right).is_sparse) return std::nullopt;
+    const double widest = std::max(flow_.width(left), flow_.width(right));
+    const auto all_sums = static_cast<double>(size(flow_.graph.demand[einsum.tensors[0]]));
+    const Argument at_best{Reason::Reuse,
+                           none,
+                           {},
+                           -all_sums * std::min(widest, flow_.width(einsum.tensors[0])),
+                           2 * static_cast<double>(size(einsum.effect->iterations)) * std::pow(widest, 1.5),
+                           2};
+    if (at_best.bytes(least_capacity) == 0 || !is_formed(einsum.tensors[0], search_depth)) return std::nullopt;
+
+    const Rooted a = trails_.of(left);
+    const Rooted b = trails_.of(right);
+    if (!a || !b || a.root == b.root) return std::nullopt;
+    const Counts counts = counts_.get(Key() << einsum.effect << a.trail << b.trail,
+                                      [&] { return count(einsum, loads, {a.trail, b.trail}); });
+    const double sum_width = std::min(flow_.width(einsum.tensors[0]), std::max(a.trail->width, b.trail->width));
+    double compulsory = counts.sums * sum_width;
+    for (const TensorId root : {a.root, b.root})
+      compulsory += flow_.program.type(root).bytes(size(flow_.graph.demand[root])).real();
+    const double widths = a.trail->width * b.trail->width * sum_width;
+    return Argument{Reason::Reuse,
+                    flow_.kernel(position),
+                    {a.root, b.root},
+                    -compulsory,
+                    2 * counts.products * std::sqrt(widths / counts.sharing),
+                    2};
+  }
+
+ private:
+  /// Each axis is in at least two of the three.
+  static bool is_matrix_like(const Access& access, const Scalar& a, const Scalar& b, const Scalar& c) {
+    const VariableMask twice = (a.variables() & b.variables()) | (c.variables() & (a.variables() | b.variables()));
+    return (access.axes & ~twice) == 0;
+  }
+
+  /// Whether each sum must be formed by itself. Those that are only added up further can share an accumulator.
+  bool is_formed(TensorId tensor, int depth) {
+    const Wide demand = size(flow_.graph.demand[tensor]);
+    if (size(flow_.kept(tensor)) == demand) return true;
+    return depth > 0 && std::ranges::any_of(flow_.readers(tensor), [&](int reader) {
+             const Einsum& next = flow_.einsum(reader);
+             const Nest* nest = next.form->nest();
+             const auto reads_all = [&](const Scalar& load) {
+               return next.tensors[load.slot()] == tensor &&
+                      size(flow_.touched(next.effect->iterations, load)) == demand;
+             };
+             if (std::ranges::none_of(flow_.access(next).awaited, reads_all)) return false;
+             if (next.form->product_pattern() != nullptr || is_curved(nest->body, next, tensor)) return true;
+             if (nest->combine != Combine::Assign) return nest->combine != Combine::Sum;
+             return is_formed(next.tensors[0], depth - 1);
+           });
+  }
+
+  static bool is_curved(const Scalar& body, const Einsum& einsum, TensorId tensor) {
+    const auto uses = [&](const Scalar& value) {
+      return std::ranges::any_of(value.loads(),
+                                 [&](const Scalar& load) { return einsum.tensors[load.slot()] == tensor; });
+    };
+    return std::ranges::any_of(body.nodes(), [&](const Scalar& node) {
+      const bool is_linear =
+          node.op() == Op::Neg || node.op() == Op::Select || (node.op() >= Op::Add && node.op() <= Op::Div);
+      if (node.op() == Op::Mul) return uses(node[0]) && uses(node[1]);
+      return is_operation(node.op()) && !is_linear && uses(node);
+    });
+  }
+
+  Counts count(const Einsum& einsum, const std::vector<Scalar>& loads, const std::array<const Trail*, 2>& trails) {
+    const Scalar& target = einsum.form->nest()->target;
+    Region iterations = einsum.effect->iterations;
+    for (const int k : {0, 1}) iterations = flow_.touching(iterations, loads[k], trails[k]->valid);
+    if (iterations == nullptr) return {};
+    const Region sums = flow_.touched(iterations, target);
+    Counts counts{static_cast<double>(size(iterations)), static_cast<double>(size(sums))};
+    for (const int k : {0, 1, 2}) {
+      const Indices subscripts = (k < 2 ? loads[k] : target).direct_subscripts();
+      const auto shared = sharing(*iterations, k < 2 ? substitute(trails[k]->map, subscripts) : subscripts, subscripts,
+                                  flow_.access(einsum));
+      if (!shared || !sums->exact()) return {};
+      counts.sharing *= *shared;
+    }
+    return counts;
+  }
+
+  Dataflow& flow_;
+  Trails& trails_;
+  Memo<Counts> counts_;
+};
+
+}  // namespace
+
+std::vector<Argument> reuse_limits(Dataflow& flow, Trails& trails, double least_capacity) {
+  Finder finder(flow, trails);
+  std::vector<Argument> found;
+  for (int position = 0; position < length(flow.graph.einsums); ++position) {
+    if (std::optional<Argument> argument = finder.limit(position, least_capacity))
+      found.push_back(*std::move(argument));
+  }
+  return found;
+}
+
+}  // namespace solbound

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "solbound/bounds/proof/argument.h"
+#include "solbound/bounds/proof/trails.h"
+
+namespace solbound {
+
+/// For each contraction, the limit on how often it can use what fits on chip. Those that prove nothing at
+/// `least_capacity` may be left out.
+std::vector<Argument> reuse_limits(Dataflow& flow, Trails& trails, double least_capacity);
+
+}  // namespace solbound

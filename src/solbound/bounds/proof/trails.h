@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "solbound/bounds/dataflow.h"
+
+namespace solbound {
+
+/// For each element of `valid`, a chain of values that it is computed from, back to the element `map` of a root.
+/// To have an element without holding or loading anything on its chain is impossible, recomputation included.
+struct Trail {
+  Indices map;
+  Region valid = nullptr;
+  /// The bytes of the narrowest value on the way.
+  double width = 0;
+  /// The bytes of the distinct elements that the chains end in, at that width.
+  double reach = 0;
+};
+
+struct Rooted {
+  /// An external tensor.
+  TensorId root = none;
+  const Trail* trail = nullptr;
+
+  explicit operator bool() const { return trail != nullptr; }
+};
+
+/// Gives each element one parent. So chains that meet stay together, and chains with different ends share nothing.
+class Trails {
+ public:
+  explicit Trails(Dataflow& flow);
+
+  Rooted of(TensorId tensor);
+  /// The root elements behind a load over some iterations.
+  Region ends(Region iterations, const Scalar& load, const Trail& trail);
+
+ private:
+  void visit(int position);
+  void offer(TensorId tensor, TensorId root, const Trail& trail);
+  Trail through(const Einsum& einsum, const Scalar& load, const Trail& parent);
+
+  Dataflow& flow_;
+  std::vector<Rooted> found_;
+  int visited_ = 0;
+  Memo<Trail> steps_;
+  Memo<const Trail*> distinct_;
+  Memo<Region> ends_;
+};
+
+}  // namespace solbound

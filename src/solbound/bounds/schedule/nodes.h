@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "solbound/bounds/dataflow.h"
+
+namespace solbound {
+
+/// What one tensor reads of another.
+struct Edge {
+  TensorId source;
+  /// `none` for what a version takes over from the one before.
+  int einsum;
+  Region elements;
+  /// Null for a version or a built-in.
+  const Scalar* load = nullptr;
+};
+
+/// A tensor that a schedule computes. Constants and random draws are made wherever they are needed, and have none.
+struct Node {
+  TensorId tensor;
+  std::vector<Edge> edges;
+  /// Has no reduction, scan, scatter or built-in, so an element can be made on the spot.
+  bool is_pointwise = true;
+  /// A reduction that is no contraction and leaves little.
+  bool is_statistic = false;
+  /// The nodes of a loop, or any others that cannot be computed one after the other, share this. Else `none`.
+  int cycle = none;
+  /// A node, or `none`.
+  int last_reader = none;
+};
+
+/// The nodes in an order in which they can be computed.
+class Nodes {
+ public:
+  explicit Nodes(Dataflow& flow);
+
+  Dataflow& flow;
+  std::vector<Node> list;
+
+  const Node& operator[](int position) const { return list[position]; }
+  /// `none` for external and constant tensors.
+  int of(TensorId tensor) const { return positions_[tensor]; }
+  double bytes(TensorId tensor, Region elements) const { return flow.program.type(tensor).bytes(size(elements)).real(); }
+  double bytes(TensorId tensor) const { return bytes(tensor, flow.graph.demand[tensor]); }
+  /// Whether a version can be stored by writing just what it changes, as the one before is in memory by node `first`.
+  bool updates_in_place(int position, int first) const;
+  /// What it takes to store a node for later readers, beyond what is stored of it as a result.
+  double spill(int position, int first) const;
+
+ private:
+  void add_edges(Node& node, const std::vector<bool>& is_free);
+  void find_cycles();
+
+  std::vector<int> positions_;
+  Memo<std::vector<Scalar>> loads_;
+};
+
+}  // namespace solbound

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "solbound/bounds/schedule/run.h"
+
+namespace solbound {
+
+/// Looks for the schedule with the least traffic, by cutting the program into runs. What it finds is an upper end on
+/// the least possible. `flow` must outlive it.
+class ScheduleSearch {
+ public:
+  explicit ScheduleSearch(Dataflow& flow);
+
+  /// Nothing if some node does not fit by itself, such as a sort of a row that is larger than the capacity.
+  std::optional<Schedule> find(double capacity);
+
+ private:
+  void find_cuts();
+  /// Between two of `cuts_`. Equal layers share one, which is then that of the first of them.
+  Run& run(int from, int to);
+  /// For each cut, the earlier ones that a run to it may start at.
+  std::vector<std::vector<int>> starts(double capacity) const;
+
+  Nodes nodes_;
+  std::vector<double> profile_;
+  Stage whole_;
+  /// Positions of nodes, from the first to one past the last.
+  std::vector<int> cuts_;
+  Memo<Run> runs_;
+  std::map<std::pair<int, int>, Run*> runs_by_cuts_;
+};
+
+}  // namespace solbound
