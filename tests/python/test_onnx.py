@@ -178,6 +178,7 @@ def test_a_qdq_graph_moves_only_integers(tmp_path):
     path = save(tmp_path, "int8[2,4,5,5] x", body, **weights, **STEP)
     found = report(path)
     assert found["work"]["macs_by_type"] == {"i8": 2 * 25 * 32 + 2 * 2000}
+    assert found["work"]["vector_ops"] == 400 + 400 + 20
     assert traffic(found) == (200 + 32 + 32 + 2000, 20)
     assert traffic(found, "unfused") == (200 + 32 + 32 + 2000 + 400, 400 + 20)
     assert [kernel["name"] for kernel in found["kernels"]] == ["Conv", "MatMul"]

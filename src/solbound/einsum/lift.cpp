@@ -20,7 +20,23 @@ void remove_dead(EinsumGraph& graph) {
   std::erase_if(graph.einsums, is_dead);
 }
 
-void count_work(Pool& pool, const Program& program, EinsumGraph& graph) {
+/// Never above the true value: a dequantising scale can wait until after a sum, and to quantise is one product and a
+/// cast, which rounds and saturates.
+VectorOps needed_vector_ops(const Einsum& einsum, const Program& program, const std::vector<Precision>& precisions) {
+  const VectorOps written = einsum.effect->vector_ops;
+  const auto& nest = program.statements[einsum.statement].nest;
+  if (!nest || nest->combine != Combine::Assign) return written;
+  const auto is_quantised = [](DType dtype) { return dtype != DType::Bool && bits(dtype) <= 8; };
+  const TensorId target = einsum.tensors[0];
+  if (!is_quantised(precisions[target].dtype)) return written;
+  if (!is_quantised(program.type(target).dtype)) return {};
+  const auto is_wide_float = [&](int slot) { return program.type(einsum.tensors[slot]).dtype >= DType::F16; };
+  return std::ranges::any_of(einsum.form->operands(), is_wide_float)
+             ? std::min(written, VectorOps{narrow(size(einsum.effect->iterations))})
+             : written;
+}
+
+void count_work(Pool& pool, const Program& program, const std::vector<Precision>& precisions, EinsumGraph& graph) {
   const std::vector<DType> types = vector_types(program);
   Memo<Region> formed;
   for (Einsum& einsum : graph.einsums) {
@@ -29,7 +45,7 @@ void count_work(Pool& pool, const Program& program, EinsumGraph& graph) {
     if (kind == KernelKind::Constant) continue;
     graph.has_indirection |= einsum.effect->has_indirection;
     einsum.vector_type = types[kernel];
-    einsum.vector_ops = einsum.effect->vector_ops;
+    einsum.vector_ops = needed_vector_ops(einsum, program, precisions);
     if (const Nest* pattern = einsum.form->product_pattern()) {
       Key key;
       key << pattern;
@@ -60,7 +76,7 @@ EinsumGraph lift(Context& context, const Program& program, const std::vector<Pre
   EinsumGraph graph = simplify(context, program, precisions);
   propagate_demand(context.pool, program, results, graph);
   remove_dead(graph);
-  count_work(context.pool, program, graph);
+  count_work(context.pool, program, precisions, graph);
   count_bytes(program, graph);
   return graph;
 }

@@ -72,7 +72,8 @@ class Grouper {
     const Box box = nest->box();
     Spans spans(box.size());
     for (const Index& axis : variables_in(nest->reduction_axes()))
-      spans[axis.as_variable()] = add_loop(flow_.writers(nodes_[position].tensor)[0], axis.as_variable(), box[axis.as_variable()]);
+      spans[axis.as_variable()] =
+          add_loop(flow_.writers(nodes_[position].tensor)[0], axis.as_variable(), box[axis.as_variable()]);
     return spans;
   }
 

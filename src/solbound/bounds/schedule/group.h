@@ -22,6 +22,7 @@ struct Group {
 
 /// Nodes before `first` come from memory, and so do the `stored` ones. So do the `wanted` statistics, unless they can
 /// run beside the group's last sum. No node from `first` to `sink` may be in a cycle.
-Group make_group(const Nodes& nodes, int sink, int first, const std::set<int>& stored, const std::set<int>& wanted = {});
+Group make_group(const Nodes& nodes, int sink, int first, const std::set<int>& stored,
+                 const std::set<int>& wanted = {});
 
 }  // namespace solbound

@@ -59,7 +59,8 @@ void Nodes::add_edges(Node& node, const std::vector<bool>& is_free) {
   };
   if (const TensorId base = flow.base(node.tensor); base != none) {
     const Region demand = flow.graph.demand[node.tensor];
-    node.edges.push_back({base, none, accumulates ? demand : flow.pool.subtract(demand, flow.graph.written[node.tensor])});
+    node.edges.push_back(
+        {base, none, accumulates ? demand : flow.pool.subtract(demand, flow.graph.written[node.tensor])});
   }
   for (Edge& edge : node.edges) edge.source = resolve(edge.source);
   std::erase_if(node.edges, [&](const Edge& edge) {
@@ -77,8 +78,9 @@ void Nodes::find_cycles() {
       const int position = einsum.form->nest() != nullptr ? of(einsum.tensors[0]) : none;
       if (position == none) continue;
       members.push_back(position);
-      is_cyclic |= flow.program.statements[einsum.statement].loop != none ||
-                   std::ranges::any_of(list[position].edges, [&](const Edge& edge) { return of(edge.source) >= position; });
+      is_cyclic |=
+          flow.program.statements[einsum.statement].loop != none ||
+          std::ranges::any_of(list[position].edges, [&](const Edge& edge) { return of(edge.source) >= position; });
     }
     if (!is_cyclic) continue;
     const auto [first, last] = std::ranges::minmax(members);

@@ -41,7 +41,9 @@ class Nodes {
   const Node& operator[](int position) const { return list[position]; }
   /// `none` for external and constant tensors.
   int of(TensorId tensor) const { return positions_[tensor]; }
-  double bytes(TensorId tensor, Region elements) const { return flow.program.type(tensor).bytes(size(elements)).real(); }
+  double bytes(TensorId tensor, Region elements) const {
+    return flow.program.type(tensor).bytes(size(elements)).real();
+  }
   double bytes(TensorId tensor) const { return bytes(tensor, flow.graph.demand[tensor]); }
   /// Whether a version can be stored by writing just what it changes, as the one before is in memory by node `first`.
   bool updates_in_place(int position, int first) const;

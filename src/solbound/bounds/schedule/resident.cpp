@@ -85,7 +85,8 @@ Stage resident(const Nodes& nodes, int first, int end, std::vector<double>* prof
       hold(from, to, nodes.flow.width(tensor) - nodes.bytes(tensor, lives[tensor].elements));
     const auto life = lives.find(node.tensor);
     const bool is_held = life != lives.end() || !node.is_pointwise;
-    hold(from, life == lives.end() ? to : life->second.last, is_held ? nodes.bytes(node.tensor) : nodes.flow.width(node.tensor));
+    hold(from, life == lives.end() ? to : life->second.last,
+         is_held ? nodes.bytes(node.tensor) : nodes.flow.width(node.tensor));
     if (const double bytes = node.last_reader >= end ? nodes.spill(position, first) : 0; bytes > 0) {
       stage.spills.emplace_back(node.tensor, bytes);
       stage.traffic += bytes;

@@ -15,7 +15,12 @@ double traffic_of(const std::vector<Stage>& stages) {
 }
 
 Run::Run(const Nodes& nodes, int first, int end, bool may_fuse, bool may_split)
-    : nodes_(nodes), first_(first), end_(end), may_fuse_(may_fuse), may_split_(may_split), resident_(resident(nodes, first, end)) {}
+    : nodes_(nodes),
+      first_(first),
+      end_(end),
+      may_fuse_(may_fuse),
+      may_split_(may_split),
+      resident_(resident(nodes, first, end)) {}
 
 // On the way it stores what is owed to memory anyway, and statistics that other nodes use.
 Run::Fused Run::fused(int sink, int first, std::set<int>& stored, const std::set<int>& wanted) const {
@@ -46,7 +51,8 @@ Run::Plan Run::plan(const std::set<int>& statistics) const {
   }
   std::vector<int> sinks;
   for (int position = end_ - 1; position >= first_; --position) {
-    if (nodes_[position].last_reader >= end_ || nodes_.flow.kept(nodes_[position].tensor) != nullptr) sinks.push_back(position);
+    if (nodes_[position].last_reader >= end_ || nodes_.flow.kept(nodes_[position].tensor) != nullptr)
+      sinks.push_back(position);
   }
   std::ranges::stable_sort(sinks, std::greater(), [&](int sink) { return nodes_.bytes(nodes_[sink].tensor); });
   for (const int sink : sinks) {

@@ -30,7 +30,8 @@ Stage moved(const Nodes& nodes, Stage stage, int shift) {
 
 }  // namespace
 
-ScheduleSearch::ScheduleSearch(Dataflow& flow) : nodes_(flow), whole_(resident(nodes_, 0, length(nodes_.list), &profile_)) {}
+ScheduleSearch::ScheduleSearch(Dataflow& flow)
+    : nodes_(flow), whole_(resident(nodes_, 0, length(nodes_.list), &profile_)) {}
 
 // Between two reductions, the one place where least would have to be stored.
 void ScheduleSearch::find_cuts() {
@@ -73,11 +74,13 @@ Run& ScheduleSearch::run(int from, int to) {
     const Node& node = nodes_[position];
     may_fuse &= node.cycle == none;
     key << flow.graph.demand[node.tensor] << flow.kept(node.tensor)
-        << (node.last_reader >= end ? -2 : std::max(node.last_reader - first, none)) << (node.cycle == none ? none : position);
+        << (node.last_reader >= end ? -2 : std::max(node.last_reader - first, none))
+        << (node.cycle == none ? none : position);
     for (const int writer : flow.writers(node.tensor)) key << flow.einsum(writer).effect;
     for (const Edge& edge : node.edges) {
       const int source = nodes_.of(edge.source) - first;
-      key << edge.elements << (source >= 0 ? source : -1 - operands.try_emplace(edge.source, length(operands)).first->second);
+      key << edge.elements
+          << (source >= 0 ? source : -1 - operands.try_emplace(edge.source, length(operands)).first->second);
     }
   }
   key << Int{may_fuse} + (2 * Int{may_split});
@@ -129,7 +132,8 @@ std::optional<Schedule> ScheduleSearch::find(double capacity) {
       Run& each = run(from, to);
       Solved& known = solved[&each];
       if (!known.stages && limit > known.limit) known = {each.best(capacity, limit), limit};
-      if (known.stages && traffic_of(*known.stages) < limit) best[to] = {best[from].traffic + traffic_of(*known.stages), from};
+      if (known.stages && traffic_of(*known.stages) < limit)
+        best[to] = {best[from].traffic + traffic_of(*known.stages), from};
     }
   }
   if (best.back().from == none) return std::nullopt;

@@ -43,7 +43,8 @@ Kind kind_of(const Scalar& body, const std::function<Kind(int)>& of_slot) {
     const auto of = [&](const Scalar& operand) { return kinds[std::ranges::find(parts, operand) - parts.begin()]; };
     if (node.op() == Op::Load) {
       const auto moves = [&](const Scalar& subscript) { return of(subscript) > Kind::Data; };
-      kinds.push_back(!node.is_direct() && std::ranges::any_of(node.operands(), moves) ? Kind::Bound : of_slot(node.slot()));
+      kinds.push_back(!node.is_direct() && std::ranges::any_of(node.operands(), moves) ? Kind::Bound
+                                                                                       : of_slot(node.slot()));
     } else if (node.op() == Op::Select) {
       // A select is a sum of products with the condition.
       const Kind either = mixed(Op::Add, mixed(Op::Mul, of(node[0]), of(node[1])), of(node[2]));

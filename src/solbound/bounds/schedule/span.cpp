@@ -42,7 +42,8 @@ const Index::Term* leading_term(const Index& index, const Box& box) {
 
 Span joined(const Span& a, const Span& b) {
   if (a.loop != b.loop || a.numerator != b.numerator || a.denominator != b.denominator) return {};
-  return {a.loop, a.numerator, a.denominator, std::lcm(a.grain, b.grain), std::min(a.low, b.low), std::max(a.high, b.high)};
+  return {
+      a.loop, a.numerator, a.denominator, std::lcm(a.grain, b.grain), std::min(a.low, b.low), std::max(a.high, b.high)};
 }
 
 Span span_of(const Index& subscript, const Spans& axes, const Box& box) {

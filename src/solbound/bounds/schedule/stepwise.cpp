@@ -84,8 +84,9 @@ class Stepper {
         const double held = std::min(bytes, room - used);
         if (steps == 0 || (edge.load->variables() & steps) != 0 || held <= 0) continue;
         // Any part of it saves its share only if every load reads all of it.
-        if (held < bytes && (flow_.readers(edge.source).size() > 1 || nodes_.bytes(edge.source, edge.elements) < bytes ||
-                             !flow_.is_one_to_one(flow_.einsum(edge.einsum).effect->iterations, *edge.load)))
+        if (held < bytes &&
+            (flow_.readers(edge.source).size() > 1 || nodes_.bytes(edge.source, edge.elements) < bytes ||
+             !flow_.is_one_to_one(flow_.einsum(edge.einsum).effect->iterations, *edge.load)))
           continue;
         off_chip_[edge.source] = 1 - (held / bytes);
         used += held;
@@ -112,7 +113,8 @@ class Stepper {
       if (nest == nullptr) return nodes_.spill(position, first_);
       const Region iterations = einsum.effect->iterations;
       const bool is_plain = nest->target.is_direct() && (nest->target.variables() & nest->reduction_axes()) == 0;
-      const Wide stores = is_plain ? flow_.points(iterations, nest->target.variables() | step_axes(einsum)) : size(iterations);
+      const Wide stores =
+          is_plain ? flow_.points(iterations, nest->target.variables() | step_axes(einsum)) : size(iterations);
       revisits |= nest->combine != Combine::Assign &&
                   (!is_plain || (step_axes(einsum) & ~nest->target.variables()) != 0 ||
                    flow_.writers(node.tensor).size() > 1 || flow_.base(node.tensor) != none);

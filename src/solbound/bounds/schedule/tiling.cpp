@@ -17,7 +17,8 @@ class Search {
       : problem_(problem), capacity_(capacity), grains_(problem.extents.size(), 1), depths_(problem.extents.size()) {
     for (const Buffer& buffer : problem.buffers) {
       for (const Span& span : buffer.spans) {
-        if (span && span.grain < problem.extents[span.loop]) grains_[span.loop] = std::max(grains_[span.loop], span.grain);
+        if (span && span.grain < problem.extents[span.loop])
+          grains_[span.loop] = std::max(grains_[span.loop], span.grain);
       }
     }
   }
@@ -41,7 +42,8 @@ class Search {
   /// The least tile that makes at most `tiles` of them, rounded up to the loop's grain unless it is below that.
   Int tile_for(int loop, Int tiles) const {
     const Int size = ceil_div(problem_.extents[loop], tiles);
-    return size < grains_[loop] ? size : std::min(ceil_div(size, grains_[loop]) * grains_[loop], problem_.extents[loop]);
+    return size < grains_[loop] ? size
+                                : std::min(ceil_div(size, grains_[loop]) * grains_[loop], problem_.extents[loop]);
   }
 
   void price(Tiling& tiling) {
@@ -58,7 +60,8 @@ class Search {
       for (std::size_t k = 0; k < buffer.spans.size(); ++k) {
         const Span& span = buffer.spans[k];
         const auto extent = static_cast<double>(buffer.extents[k]);
-        const bool moves = span && counts_[span.loop] > 1 && (span.grain == 1 || tiling.tiles[span.loop] % span.grain == 0);
+        const bool moves =
+            span && counts_[span.loop] > 1 && (span.grain == 1 || tiling.tiles[span.loop] % span.grain == 0);
         box *= extent;
         if (!moves) {
           tile *= extent;
@@ -75,7 +78,8 @@ class Search {
       tiling.space += tile;
       if (buffer.fetched == 0) continue;
       double passes = 1;
-      for (const int loop : std::span(tiling.order).first(deepest)) passes *= (followed & bit(loop)) != 0 ? 1 : counts_[loop];
+      for (const int loop : std::span(tiling.order).first(deepest))
+        passes *= (followed & bit(loop)) != 0 ? 1 : counts_[loop];
       tiling.traffic += passes * (buffer.fetched + with_overlaps - box);
     }
   }
