@@ -1,5 +1,5 @@
 // Finds the batch size at which a linear layer stops being limited by memory.
-#include <solbound/bounds/roofline.h>
+#include <solbound/bounds/bounds.h>
 #include <solbound/ir/parse.h>
 
 #include <iostream>

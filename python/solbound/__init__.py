@@ -3,13 +3,14 @@
 from solbound.batches import Failure, batch
 from solbound.errors import InputError, InternalError
 from solbound.hardware import Device, list_devices, load_device
-from solbound.report import Bound, Report
+from solbound.report import Bound, Curve, Report
 from solbound.validation import Check, Validation, validate
 from solbound.workload import Workload, analyze, load
 
 __all__ = [
     "Bound",
     "Check",
+    "Curve",
     "Device",
     "Failure",
     "InputError",

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 from solbound.errors import InputError
-from solbound.hardware import Hardware, load_device
+from solbound.hardware import Capacity, Hardware, load_device
 from solbound.report import Report
 from solbound.settings import SettingArguments, Settings
 from solbound.targets import is_problem
@@ -169,6 +169,7 @@ def batch(
     hw: Hardware,
     *,
     fp32: Fp32Policy = "tf32",
+    on_chip: Capacity | None = None,
     workers: int | None = None,
     timeout: float = 300,
     **settings: Unpack[SettingArguments],
@@ -177,11 +178,11 @@ def batch(
 
     Args:
         paths: Targets, and folders of them.
-        hw, fp32, settings: As for `analyze`.
+        hw, fp32, on_chip, settings: As for `analyze`.
         workers: How many run at once. By default one for each processor, up to 8.
         timeout: The seconds that each may take.
     """
-    device = load_device(hw)
+    device = load_device(hw).with_on_chip(on_chip)
     Settings.of(settings)
     targets = find_targets([paths] if isinstance(paths, str | os.PathLike) else paths)
     return run_isolated(lambda target: load(target, **settings).analyze(device, fp32=fp32), targets, workers, timeout)

@@ -1,5 +1,6 @@
 """The device catalog and users' own device files."""
 
+import copy
 import json
 import os
 import tomllib
@@ -11,6 +12,12 @@ from solbound import _core
 from solbound.errors import InputError, read_text
 
 _CATALOG = Path(__file__).with_name("catalog")
+
+Capacity = str | int | float
+
+
+def written_capacity(capacity: Capacity) -> str:
+    return capacity if isinstance(capacity, str) else f"{capacity} B"
 
 
 class Device:
@@ -27,6 +34,13 @@ class Device:
         """Each figure in base units (bytes, seconds, operations), with its source."""
         described: dict[str, Any] = json.loads(self._core.json())
         return described
+
+    def with_on_chip(self, capacity: Capacity | None) -> "Device":
+        """The same device with another on-chip capacity, in bytes or like "2 MiB". None leaves it."""
+        changed = copy.copy(self)
+        if capacity is not None:
+            changed._core = self._core.with_on_chip(written_capacity(capacity))
+        return changed
 
     def __repr__(self) -> str:
         return f"Device({self.name!r})"

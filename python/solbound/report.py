@@ -22,20 +22,32 @@ class Bound:
     memory_seconds: float
 
 
-class Report:
-    """The bounds of one workload on one device. `str()` gives the terminal report."""
-
+class _Result:
     def __init__(self, json_text: str) -> None:
         self._json = json_text
 
     def to_json(self) -> str:
-        """The report on one line, as docs/report.md describes it."""
+        """On one line, as docs/report.md describes it."""
         return self._json
 
     def to_dict(self) -> dict[str, Any]:
         """`to_json()`, parsed."""
         parsed: dict[str, Any] = json.loads(self._json)
         return parsed
+
+
+class Curve(_Result):
+    """Proven and attainable traffic against on-chip capacity. `str()` gives the terminal's table."""
+
+    def __str__(self) -> str:
+        from solbound.render import as_text
+        from solbound.render.traffic import curve_table
+
+        return as_text(curve_table(self.to_dict()))
+
+
+class Report(_Result):
+    """The bounds of one workload on one device. `str()` gives the terminal report."""
 
     @cached_property
     def _fields(self) -> dict[str, Any]:
@@ -45,6 +57,16 @@ class Report:
     def fused(self) -> Bound:
         """What no implementation can beat from a cold chip."""
         return Bound(**self._fields["bounds"]["fused"])
+
+    @property
+    def cache_aware(self) -> Bound:
+        """`fused`, with the traffic that finite on-chip storage provably forces."""
+        return Bound(**self._fields["bounds"]["cache_aware"])
+
+    @property
+    def hard_floor(self) -> Bound:
+        """What no measurement can beat, even from a warm chip at its highest clock."""
+        return Bound(**self._fields["bounds"]["hard_floor"])
 
     @property
     def unfused(self) -> Bound:

@@ -1,6 +1,6 @@
 """From a model to its bounds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -8,8 +8,8 @@ from solbound import _core
 from solbound.capture.graph import Assumption, Traced
 from solbound.errors import InputError, read_text
 from solbound.generation import decode_stretches
-from solbound.hardware import Hardware, load_device
-from solbound.report import Report
+from solbound.hardware import Capacity, Hardware, load_device, written_capacity
+from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
 from solbound.targets import Invocation, Kind, Model, builder, front_end, kind_of, source_name
 
@@ -25,9 +25,14 @@ class Workload:
         self._first_pass = core.prefill if isinstance(core, _core.Generation) else core
         self.source = source
 
-    def analyze(self, hw: Hardware, *, fp32: Fp32Policy = "tf32") -> Report:
+    def analyze(self, hw: Hardware, *, fp32: Fp32Policy = "tf32", on_chip: Capacity | None = None) -> Report:
         """The bounds on one device; the arguments are those of `solbound.analyze`."""
-        return Report(self._core.report(self.source, load_device(hw)._core, fp32))
+        return Report(self._core.report(self.source, load_device(hw).with_on_chip(on_chip)._core, fp32))
+
+    def curve(self, hw: Hardware | None = None, *, on_chip: Sequence[Capacity] = ()) -> Curve:
+        """Traffic against on-chip capacity, also at the device's and those given. Of a language model, the prefill."""
+        device = None if hw is None else load_device(hw)._core
+        return Curve(self._first_pass.curve(self.source, device, list(map(written_capacity, on_chip))))
 
     def loop_ir(self) -> str:
         """The program as text that a `.loop` file can hold. Of a language model, the prefill."""
@@ -99,6 +104,7 @@ def analyze(
     hw: Hardware | None = None,
     *,
     fp32: Fp32Policy = "tf32",
+    on_chip: Capacity | None = None,
     **settings: Unpack[SettingArguments],
 ) -> Report:
     """The least time that `model(*args)` could take on a device.
@@ -109,6 +115,7 @@ def analyze(
         args: For a callable, a tuple of positional arguments or a mapping of named ones.
         hw: A catalog name, the path of a device file, or a `Device`. There is no default.
         fp32: Which fp32 contractions may use TF32: all (`tf32`), convolutions and recurrent layers (`torch`), or none.
+        on_chip: In place of the device's on-chip capacity: bytes, or like "2 MiB".
         settings: Sizes and what-ifs, named like the command line's options: `sizes`, `batch`, `prompt`, `generate`,
             `context`, `trips`, `train` (an optimiser), `autocast`, `dtype`, `weights`, `group`, `kv_dtype`, `sparsity`.
 
@@ -117,5 +124,5 @@ def analyze(
     """
     if hw is None:
         raise InputError('name a device, as in hw="h100-sxm"; solbound.list_devices() gives the catalog')
-    device = load_device(hw)
+    device = load_device(hw).with_on_chip(on_chip)
     return load(model, args, **settings).analyze(device, fp32=fp32)

@@ -65,6 +65,8 @@ std::string report(const Subject& subject, const std::string& source, const Devi
 }  // namespace
 
 NB_MODULE(_core, module) {
+  // The command line leaves without collecting its garbage.
+  nb::set_leak_warnings(false);
   const nb::exception<InputError> input_error(module, "InputError");
   const nb::exception<InternalError> internal_error(module, "InternalError");
 
@@ -81,7 +83,7 @@ NB_MODULE(_core, module) {
   module.def("lower", &lower_json);
   module.def("has_lowering", &has_lowering);
 
-  nb::class_<Device>(module, "Device").def("json", &device_json);
+  nb::class_<Device>(module, "Device").def("json", &device_json).def("with_on_chip", &Device::with_on_chip);
   module.def("read_device", &read_device);
   module.def("match_device_name", &match_device_name);
 
@@ -91,8 +93,10 @@ NB_MODULE(_core, module) {
       .def("seconds",
            [](const Workload& workload, const Device& device, std::string_view fp32) {
              const Bounds bounds = find_bounds(workload, device, parse_fp32_policy(fp32));
-             return std::pair(bounds.unfused.time.count(), bounds.fused.time.count());
+             return std::tuple(bounds.unfused.time.count(), bounds.fused.time.count(), bounds.cache_aware.time.count(),
+                               bounds.hard_floor.time.count());
            })
+      .def("curve", &curve_json, nb::arg(), nb::arg().none(), nb::arg())
       .def("report", &report<Workload>);
   module.def("lift", [](const Program& program, const Changes& changes) { return lift_changed(program, changes, {}); });
   module.def("lift_op_graph", [](std::string_view json_text, const Changes& changes, const Assumptions& assumptions) {

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "expect_error.h"
-#include "solbound/bounds/roofline.h"
+#include "solbound/bounds/bounds.h"
 #include "solbound/hardware/units.h"
 #include "solbound/ir/parse.h"
 

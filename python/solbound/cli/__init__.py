@@ -1,5 +1,7 @@
 """The command line. Exit status: 0 done, 1 a check failed, 2 bad input, 3 a fault in solbound."""
 
+import atexit
+import gc
 import sys
 from importlib import metadata
 from typing import Annotated
@@ -11,7 +13,7 @@ from solbound.cli.streams import tell
 from solbound.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (model.analyze, batch.batch, model.ir, model.validate):
+for command in (model.analyze, model.curve, batch.batch, model.ir, model.validate):
     app.command()(command)
 app.add_typer(hw.app, name="hw")
 
@@ -30,6 +32,9 @@ def _options(
 
 
 def main() -> None:
+    # With a framework loaded, looking for cycles takes seconds and finds next to nothing.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="solbound")
     except InputError as error:

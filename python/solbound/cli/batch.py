@@ -7,7 +7,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 import solbound
 from solbound.batches import find_targets
-from solbound.cli.options import Fp32, Fp32Option, Hw, Json, with_settings
+from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, with_settings
 from solbound.cli.streams import tell
 from solbound.render import console
 from solbound.render.formats import printable
@@ -21,6 +21,7 @@ def batch(
     hw: Hw,
     as_json: Json = False,
     fp32: Fp32Option = Fp32.TF32,
+    on_chip: OnChip = None,
     workers: Annotated[
         int | None,
         typer.Option("--workers", "--jobs", "-j", help="Processes at once; by default one a processor, up to 8."),
@@ -30,12 +31,13 @@ def batch(
     settings: SettingArguments,
 ) -> None:
     """Analyse many workloads, a line each. One failure never stops the rest, but the exit status is then 1."""
-    raise typer.Exit(1 if print_outcomes(paths, hw, as_json, fp32, settings, workers, timeout) else 0)
+    device = solbound.load_device(hw).with_on_chip(on_chip)
+    raise typer.Exit(1 if print_outcomes(paths, device, as_json, fp32, settings, workers, timeout) else 0)
 
 
 def print_outcomes(
     paths: list[str],
-    hw: str,
+    hw: solbound.Device,
     as_json: bool,
     fp32: Fp32,
     settings: SettingArguments,

@@ -1,4 +1,4 @@
-"""The commands on one model: `analyze`, `ir` and `validate`."""
+"""The commands on one model: `analyze`, `curve`, `ir` and `validate`."""
 
 import json
 from enum import StrEnum
@@ -9,11 +9,12 @@ import typer
 
 import solbound
 from solbound.cli.batch import print_outcomes
-from solbound.cli.options import Fp32, Fp32Option, Hw, Json, Target, with_settings
+from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, Target, with_settings
 from solbound.cli.streams import output_to_stderr, tell
 from solbound.errors import InputError
 from solbound.render import console
 from solbound.render.report import breakdown, summary
+from solbound.render.traffic import curve_table
 from solbound.render.validation import verdict
 from solbound.settings import SettingArguments
 from solbound.targets import is_problem
@@ -39,23 +40,46 @@ def analyze(
         By | None, typer.Option(help="Show a row for each kernel or module. The JSON always has both.")
     ] = None,
     fp32: Fp32Option = Fp32.TF32,
+    on_chip: OnChip = None,
     *,
     settings: SettingArguments,
 ) -> None:
     """The least time that a workload could take on a device."""
+    device = solbound.load_device(hw).with_on_chip(on_chip)
     if is_problem(Path(target)):
         if by is not None:
             raise InputError(f"--by needs one workload of the problem, as in {target}#LABEL")
-        failures = print_outcomes([target], hw, as_json, fp32, settings)
+        failures = print_outcomes([target], device, as_json, fp32, settings)
         raise typer.Exit(2 if failures else 0)
     with output_to_stderr():
-        report = solbound.analyze(target, hw=hw, fp32=fp32.value, **settings)
+        report = solbound.analyze(target, hw=device, fp32=fp32.value, **settings)
     for warning in report.warnings:
         tell("warning", warning)
     if as_json:
         print(report.to_json())
     else:
         console().print(summary(report.to_dict()) if by is None else breakdown(report.to_dict(), by))
+
+
+@with_settings
+def curve(
+    target: Target,
+    hw: Annotated[str | None, typer.Option("--hw", help="Mark this device's capacity.")] = None,
+    on_chip: Annotated[
+        list[str] | None, typer.Option(metavar="SIZE", help="A further capacity, like 3MiB. Repeatable.")
+    ] = None,
+    as_json: Json = False,
+    *,
+    settings: SettingArguments,
+) -> None:
+    """Proven and attainable memory traffic against on-chip capacity, with the knees."""
+    device = None if hw is None else solbound.load_device(hw)
+    with output_to_stderr():
+        found = solbound.load(target, **settings).curve(device, on_chip=on_chip or ())
+    if as_json:
+        print(found.to_json())
+    else:
+        console().print(curve_table(found.to_dict()))
 
 
 @with_settings

@@ -26,6 +26,9 @@ Target = Annotated[
 ]
 Hw = Annotated[str, typer.Option("--hw", help="A device from `solbound hw list`, or a device file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OnChip = Annotated[
+    str | None, typer.Option("--on-chip", metavar="SIZE", help="In place of the device's on-chip capacity, like 2MiB.")
+]
 Fp32Option = Annotated[
     Fp32,
     typer.Option(

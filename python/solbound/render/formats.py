@@ -1,4 +1,4 @@
-"""Numbers with their units, and tables of them. Prefixes are decimal."""
+"""Numbers with their units, and tables of them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -19,6 +19,12 @@ def duration(seconds: float) -> str:
 
 def amount(value: float, unit: str = "") -> str:
     return _scaled(value, [prefix + unit for prefix in ("", "k", "M", "G", "T", "P", "E")])
+
+
+def binary(size: int) -> str:
+    """Capacities come in powers of two."""
+    power = min((max(size, 1).bit_length() - 1) // 10, 5)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
 def printable(text: str) -> str:

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from solbound.render.formats import amount, duration, printable, table
+from solbound.render.traffic import bracket_lines
 
 Fields = dict[str, Any]
 _TOP_KERNELS = 5
@@ -27,12 +28,12 @@ def _bound_cells(bound: Fields) -> list[str]:
 
 
 def headline(report: Fields) -> str:
-    fused = report["bounds"]["fused"]
+    bound = report["bounds"]["cache_aware"]
     opaque = len(report["coverage"]["opaque"])
     caveat = f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""
     return printable(
-        f"{report['workload']['source']} takes at least {duration(fused['seconds'])} "
-        f"on {report['hardware']['name']} ({fused['bottleneck']}-bound{caveat})"
+        f"{report['workload']['source']} takes at least {duration(bound['seconds'])} "
+        f"on {report['hardware']['name']} ({bound['bottleneck']}-bound{caveat})"
     )
 
 
@@ -90,7 +91,10 @@ def summary(report: Fields) -> RenderableType:
         "",
         table(
             ("bound", *_BOUND_HEADINGS),
-            ([name, *_bound_cells(report["bounds"][name])] for name in ("fused", "unfused")),
+            (
+                [name, *_bound_cells(report["bounds"][name])]
+                for name in ("hard_floor", "fused", "cache_aware", "unfused")
+            ),
         ),
         "",
         f"work    {amount(work['macs'])} MACs ({amount(2 * work['macs'], 'FLOP')}; "
@@ -100,6 +104,8 @@ def summary(report: Fields) -> RenderableType:
     ]
     if report["training"]:
         parts.append(_training_line(report["training"]))
+    if report["traffic"]:
+        parts += bracket_lines(report["traffic"])
     if report["generation"]:
         parts += _generation_lines(report["generation"])
     if report["routing"]:

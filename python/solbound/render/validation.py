@@ -8,7 +8,7 @@ from solbound.validation import Validation
 
 _HOW = {
     "whole": "The whole model was run beside its Loop IR on the same inputs; {} tensors were compared.",
-    "operators": "Checked operator by operator at reduced sizes, not as a whole; {} distinct operators were compared.",
+    "operators": "Checked operator by operator, not as a whole; {} distinct operators were compared.",
 }
 
 

@@ -16,7 +16,8 @@ Bound& Bound::operator+=(const Bound& other) {
   return *this;
 }
 
-Roofline::Roofline(const Device& device, Fp32Policy policy) : bandwidth_(device.bandwidth.value) {
+Roofline::Roofline(const Device& device, Fp32Policy policy, double speed)
+    : bandwidth_(device.bandwidth.value), speed_(speed) {
   for (int kind = 0; kind < length(peaks_); ++kind) {
     for (int dtype = 0; dtype <= static_cast<int>(DType::F64); ++dtype) {
       peaks_[kind].push_back(find_rate(device, static_cast<Work::Kind>(kind), static_cast<DType>(dtype), policy).peak);
@@ -32,7 +33,7 @@ Bound Roofline::operator()(const Cost& cost) const {
     const double operations = static_cast<double>(item.count) * (item.kind == Work::Kind::Vector ? 1 : 2);
     busy[static_cast<std::size_t>(peak->unit)] += Seconds(operations / peak->figure.value);
   }
-  const Seconds compute = std::ranges::max(busy);
+  const Seconds compute = std::ranges::max(busy) / speed_;
   const Seconds memory(cost.bytes().real() / bandwidth_);
   return {cost.work.macs(),
           cost.work.vector_ops(),
@@ -42,13 +43,6 @@ Bound Roofline::operator()(const Cost& cost) const {
           compute,
           memory,
           compute > memory ? compute : Seconds{}};
-}
-
-Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy) {
-  const Roofline roofline(device, policy);
-  Bounds bounds{.fused = roofline(workload.graph().cost)};
-  for (const Cost* cost : workload.kernel_costs()) bounds.unfused += roofline(*cost);
-  return bounds;
 }
 
 }  // namespace solbound

@@ -32,22 +32,15 @@ struct Bound {
 /// Prices costs on one device, which must outlive it. Memory and the units overlap, so the slowest decides.
 class Roofline {
  public:
-  Roofline(const Device& device, Fp32Policy policy);
+  /// The units run at `speed` times their peaks.
+  Roofline(const Device& device, Fp32Policy policy, double speed = 1);
   Bound operator()(const Cost& cost) const;
 
  private:
   double bandwidth_;
+  double speed_;
   /// By kind of work, then by type.
   std::array<std::vector<const Peak*>, 3> peaks_;
 };
-
-struct Bounds {
-  /// One kernel for each operator, tensors passing through memory.
-  Bound unfused;
-  /// Any implementation, from a cold chip.
-  Bound fused;
-};
-
-Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy = Fp32Policy::Tf32);
 
 }  // namespace solbound

@@ -220,9 +220,14 @@ class Simplifier {
     const Statement& statement = program_.statements[position];
     const bool is_contraction = applied.nest != nullptr && applied.traits->product;
     DType product_type = DType::F32;
+    DType kindest_type = DType::F32;
     if (is_contraction) {
-      product_type = contraction_type(*applied.traits->product, applied.tensors, precisions_,
-                                      tensors_[applied.tensors[0]].type->dtype);
+      const auto type_of = [&](const Scalar& left, const Scalar& right) {
+        return contraction_type({left, right}, applied.tensors, precisions_, tensors_[applied.tensors[0]].type->dtype);
+      };
+      const auto& [left, right] = *applied.traits->product;
+      product_type = type_of(left, right);
+      kindest_type = std::ranges::min({product_type, type_of(left, left), type_of(right, right)}, {}, bits);
       // Reading through a copy that replicates shows which sums are the same.
       for (int slot = length(applied.tensors) - 1; slot > 0; --slot) {
         if (tensors_[applied.tensors[slot]].replicates) inline_slot(applied, slot);
@@ -237,7 +242,8 @@ class Simplifier {
     const Cases& cases = statement.call ? context_.known.of_call(*statement.call, types_)
                                         : context_.known.specialise(applied.nest, types_, facts_, is_contraction);
     if (statement.nest) record(position, applied, cases);
-    for (Form* form : cases.forms) graph_.einsums.push_back({form, applied.tensors, position, product_type});
+    for (Form* form : cases.forms)
+      graph_.einsums.push_back({form, applied.tensors, position, product_type, kindest_type});
   }
 
   void record(int position, const Applied& applied, const Cases& cases) {

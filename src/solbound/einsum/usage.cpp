@@ -46,6 +46,13 @@ MemoryUse find_memory_use(const Program& program, std::vector<Usage> usage) {
     life.is_result |= usage[id].is_result;
     life.escapes |= usage[id].escapes;
   }
+  std::vector<Wide> returned(storages.size());
+  for (const Result& result : program.all_results())
+    returned[storages[result.tensor]] += volume(constants(result.extents));
+  const auto outermost = [&](int kernel) {
+    const int loop = program.kernels[kernel].loop;
+    return loop == none ? none : program.loop_path(loop)[0];
+  };
   MemoryUse memory;
   std::vector<Wide> change(program.kernels.size() + 2);
   for (TensorId id = 0; id < length(storages); ++id) {
@@ -54,11 +61,11 @@ MemoryUse find_memory_use(const Program& program, std::vector<Usage> usage) {
     if (id != storages[id] || (!tensor.is_external() && !life.escapes)) continue;
     const bool lasts = tensor.is_external() || life.is_result;
     // A tensor that a loop keeps to itself has an axis for the iterations, but needs room for few of them.
-    if (!lasts && program.kernels[life.last_kernel].loop != none && program.kernels[life.last_writer].loop != none)
+    if (!lasts && outermost(life.last_kernel) != none && outermost(life.last_kernel) == outermost(life.last_writer))
       continue;
     const Bytes bytes = tensor.type->bytes();
     if (tensor.role == Role::Weight) memory.weights += bytes;
-    if (lasts) memory.resident += bytes;
+    if (lasts) memory.resident += tensor.is_external() ? bytes : std::min(bytes, tensor.type->bytes(returned[id]));
     change[std::max(life.first_writer, 0)] += bytes.value;
     if (!lasts) change[life.last_kernel + 1] -= bytes.value;
   }

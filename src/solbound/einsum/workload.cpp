@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "solbound/einsum/kernel_cost.h"
+#include "solbound/einsum/kindest.h"
 #include "solbound/einsum/lift.h"
 #include "solbound/ir/verify.h"
 
@@ -82,6 +83,17 @@ Workload::Workload(Program program, std::vector<Assumption> assumptions) {
   state->experts = expect_experts(bound, state->graph);
   if (state->experts) state->assumptions.push_back({"All tokens are taken to pick the same experts."});
   state_ = std::move(state);
+}
+
+const Lifted* Workload::kindest() const {
+  std::call_once(state_->kindest_once, [&] {
+    std::optional<Program> changed = at_its_kindest(program());
+    if (!changed) return;
+    Context& context = state_->context;
+    EinsumGraph graph = lift(context, *changed, infer_precisions(*changed), result_regions(context.pool, *changed));
+    state_->kindest = Lifted{*std::move(changed), std::move(graph)};
+  });
+  return state_->kindest ? &*state_->kindest : nullptr;
 }
 
 bool Workload::is_training() const {

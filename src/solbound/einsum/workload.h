@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,11 @@ struct OpaqueOperator {
   Int calls = 0;
 };
 
+struct Lifted {
+  Program program;
+  EinsumGraph graph;
+};
+
 /// All that is known of a program without a device. Copies share the analysis.
 class Workload {
  public:
@@ -40,6 +46,8 @@ class Workload {
   const std::vector<Assumption>& assumptions() const { return state_->assumptions; }
   const std::vector<OpaqueOperator>& opaque() const { return state_->opaque; }
   const std::optional<ExpectedExperts>& experts() const { return state_->experts; }
+  /// As `at_its_kindest` makes the program, lifted on first use. Null if that is the same program.
+  const Lifted* kindest() const;
   /// Whether any kernel belongs to a backward pass or an optimiser.
   bool is_training() const;
 
@@ -47,7 +55,7 @@ class Workload {
   struct State {
     Program source;
     Program program;
-    Context context;
+    mutable Context context;
     EinsumGraph graph;
     std::vector<Usage> usage;
     Memo<Cost> cost_store;
@@ -56,6 +64,8 @@ class Workload {
     std::vector<Assumption> assumptions;
     std::vector<OpaqueOperator> opaque;
     std::optional<ExpectedExperts> experts;
+    mutable std::once_flag kindest_once;
+    mutable std::optional<Lifted> kindest;
   };
   std::shared_ptr<const State> state_;
 };

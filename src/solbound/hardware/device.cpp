@@ -20,6 +20,7 @@ const std::map<std::string, Dimension>& figure_keys() {
         {"power", Dimension::Power},
         {"clock.rated", Dimension::Frequency},
         {"clock.max", Dimension::Frequency},
+        {"clock.margin", Dimension::Count},
         {"memory.bandwidth", Dimension::Bandwidth},
         {"memory.capacity", Dimension::Size},
         {"interconnect.bandwidth", Dimension::Bandwidth},
@@ -76,6 +77,8 @@ class Reader {
     if (bandwidth == nullptr) fail("memory.bandwidth is missing; give it like \"3.35 TB/s\"");
     if (device_.peaks.empty()) fail("no peak is given; add one like peak.matrix.bf16 = \"989 TFLOP/s\"");
     device_.bandwidth = *bandwidth;
+    if (const Figure* margin = device_.find("clock.margin"); margin != nullptr && margin->value < 1)
+      fail("clock.margin is the highest clock over the rated one, so it is at least 1");
     return device_;
   }
 
@@ -143,6 +146,21 @@ std::string plain(std::string_view name) {
 const Figure* Device::find(std::string_view key) const {
   const auto found = std::ranges::find(figures, key, &Figure::key);
   return found == figures.end() ? nullptr : &*found;
+}
+
+double Device::boost() const {
+  const Figure* rated = find("clock.rated");
+  const Figure* highest = find("clock.max");
+  const Figure* margin = find("clock.margin");
+  return std::max({1.0, rated != nullptr && highest != nullptr ? highest->value / rated->value : 1,
+                   margin != nullptr ? margin->value : 1});
+}
+
+Device Device::with_on_chip(const std::string& written) const {
+  Device changed = *this;
+  std::erase_if(changed.figures, [](const Figure& figure) { return figure.key.starts_with("on_chip."); });
+  changed.figures.push_back({"on_chip.all", parse_capacity(written), written});
+  return changed;
 }
 
 double Device::on_chip_bytes() const {

@@ -49,8 +49,12 @@ struct Device {
 
   /// The figure with a key, such as "memory.capacity" or "clock.max".
   const Figure* find(std::string_view key) const;
-  /// The sum of every on-chip level.
+  /// The sum of every on-chip level. Zero if the device states none.
   double on_chip_bytes() const;
+  /// The same device with another capacity, written like "2 MiB".
+  Device with_on_chip(const std::string& written) const;
+  /// The most by which its units can exceed their peaks, as a factor.
+  double boost() const;
 };
 
 /// Reads a device file, given as JSON with the same keys. Errors name the key.

@@ -89,4 +89,10 @@ double parse_figure(std::string_view written, Dimension dimension) {
   return number * *factor;
 }
 
+double parse_capacity(std::string_view written) {
+  const double bytes = parse_figure(written, Dimension::Size);
+  if (bytes < 64 || bytes > 0x1p50) fail("'{}' is not an on-chip capacity from 64 B to 1 PiB", written);
+  return bytes;
+}
+
 }  // namespace solbound

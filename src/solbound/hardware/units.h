@@ -11,4 +11,7 @@ enum class Dimension : std::uint8_t { Size, Bandwidth, Rate, Frequency, Power, C
 /// operations a second, hertz or watts.
 double parse_figure(std::string_view written, Dimension dimension);
 
+/// An on-chip capacity, from 64 bytes to 1 PiB.
+double parse_capacity(std::string_view written);
+
 }  // namespace solbound

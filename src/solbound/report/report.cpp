@@ -1,17 +1,13 @@
 #include "solbound/report/report.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "solbound/bounds/breakdown.h"
+#include "solbound/report/json.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string dumped(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 Json bound_json(const Bound& bound) {
   const double flops = (2 * bound.macs.real()) + bound.vector_ops.real();
@@ -28,9 +24,6 @@ Json bound_json(const Bound& bound) {
   json["memory_seconds"] = bound.memory_time.count();
   return json;
 }
-
-/// Passes that run one after the other.
-using Stretches = std::vector<Stretch>;
 
 Json work_json(const Stretches& stretches) {
   Macs nominal;
@@ -84,7 +77,14 @@ Json assumptions_json(const Stretches& stretches, const Device& device, Fp32Poli
     }
   }
   if (stretches.size() > 1)
-    all.push_back({"The bounds add up the passes, each from a cold chip. The floors on tokens do not.", true});
+    all.push_back(
+        {"The bounds add up the passes, each from a cold chip; the hard floor and the floors on tokens do not.", true});
+  if (device.on_chip_bytes() == 0) {
+    all.push_back(
+        {text("{} states no on-chip capacity, so cache_aware is fused and the hard floor counts no traffic. "
+              "Give --on-chip.",
+              device.name)});
+  }
   Json list = Json::array();
   for (const Assumption& each : join(std::move(all), rate_assumptions(device, priced, policy))) {
     const Json row{{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}};
@@ -167,33 +167,36 @@ Json experts_json(const Stretches& stretches, const Roofline& roofline) {
           {"expected_fused", bound_json(expected)}};
 }
 
-Json generation_json(const Generation& generation, const Device& device, const Roofline& roofline) {
-  // What one pass leaves on chip, the next need not fetch.
-  const Price warm = [&, held = static_cast<Int>(device.on_chip_bytes())](Cost cost) {
-    for (Bytes* moved : {&cost.read, &cost.written}) moved->value = std::max<Int>(moved->value - held, 0);
-    return roofline(cost);
+/// `by_stretch` are the bounds of the prefill and then of the decoding.
+Json generation_json(const Generation& generation, const std::vector<Bounds>& by_stretch, const Device& device,
+                     Fp32Policy policy) {
+  // Without a capacity the hard floor knows nothing of memory, which is what limits decoding.
+  const auto floor = [&](const Bounds& bounds) {
+    return (device.on_chip_bytes() > 0 ? bounds.hard_floor : bounds.fused).time;
   };
+  const auto further = [](const Workload& workload) { return workload.experts().value_or(ExpectedExperts{}).further; };
   Int steps = 0;
   Seconds decoding{};
   Seconds expected{};
-  for (const auto& [first, last, passes] : generation.decode) {
-    steps += passes;
-    decoding += sum_over_passes(warm, first.graph().cost, last.graph().cost, passes).time;
-    expected += sum_over_passes(warm, with_expected_experts(first), with_expected_experts(last), passes).time;
+  for (int k = 0; k < length(generation.decode); ++k) {
+    const Stretch& stretch = generation.decode[k];
+    steps += stretch.passes;
+    decoding += floor(by_stretch[k + 1]);
+    if (stretch.first.experts())
+      expected += floor(find_bounds(stretch, device, policy, {further(stretch.first), further(stretch.last)}));
   }
-  const double first_token = warm(generation.prefill.graph().cost).time.count();
+  const double first_token = floor(by_stretch[0]).count();
   const auto batch = static_cast<double>(generation.batch);
   const auto count = static_cast<double>(steps);
   const auto ratio = [](double top, double bottom) { return bottom > 0 ? Json(top / bottom) : Json(); };
-  return {
-      {"batch", generation.batch},
-      {"prompt_tokens", generation.prompt_tokens},
-      {"decode_steps", steps},
-      {"first_token_seconds", first_token},
-      {"prompt_tokens_per_second", ratio(batch * static_cast<double>(generation.prompt_tokens), first_token)},
-      {"seconds_per_token", ratio(decoding.count(), count)},
-      {"tokens_per_second", ratio(batch * count, decoding.count())},
-      {"expected_tokens_per_second", generation.prefill.experts() ? ratio(batch * count, expected.count()) : Json()}};
+  return {{"batch", generation.batch},
+          {"prompt_tokens", generation.prompt_tokens},
+          {"decode_steps", steps},
+          {"first_token_seconds", first_token},
+          {"prompt_tokens_per_second", ratio(batch * static_cast<double>(generation.prompt_tokens), first_token)},
+          {"seconds_per_token", ratio(decoding.count(), count)},
+          {"tokens_per_second", ratio(batch * count, decoding.count())},
+          {"expected_tokens_per_second", ratio(batch * count, expected.count())}};
 }
 
 /// With a `generation`, the stretches are its prefill and its decoding.
@@ -202,15 +205,15 @@ std::string report_on(const Stretches& stretches, const Generation* generation, 
   const Roofline roofline(device, policy);
   Breakdown breakdown;
   Bounds bounds;
+  std::vector<Bounds> by_stretch;
   MemoryUse memory;
   for (const Stretch& stretch : stretches) {
     const char* phase = &stretch == stretches.data() ? "prefill" : "decode";
     breakdown.add(stretch, roofline, generation != nullptr ? phase : "");
-    bounds.fused += sum_over_passes(roofline, stretch.first.graph().cost, stretch.last.graph().cost, stretch.passes);
+    bounds += by_stretch.emplace_back(find_bounds(stretch, device, policy));
     for (Bytes MemoryUse::* field : {&MemoryUse::weights, &MemoryUse::resident, &MemoryUse::peak})
       memory.*field = std::max(memory.*field, stretch.last.memory().*field);
   }
-  for (const Row& kernel : breakdown.kernels) bounds.unfused += kernel.unfused;
   const std::vector<OpaqueOperator> opaque = opaque_operators(stretches);
 
   Json report;
@@ -221,9 +224,13 @@ std::string report_on(const Stretches& stretches, const Generation* generation, 
                         {"bytes_per_second", device.bandwidth.value},
                         {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
   report["work"] = work_json(stretches);
-  report["bounds"] = {{"unfused", bound_json(bounds.unfused)}, {"fused", bound_json(bounds.fused)}};
+  report["bounds"] = {{"unfused", bound_json(bounds.unfused)},
+                      {"fused", bound_json(bounds.fused)},
+                      {"cache_aware", bound_json(bounds.cache_aware)},
+                      {"hard_floor", bound_json(bounds.hard_floor)}};
+  report["traffic"] = traffic_json(stretches, bounds, by_stretch[0], device.on_chip_bytes());
   report["memory"] = memory_json(memory, device);
-  report["generation"] = generation != nullptr ? generation_json(*generation, device, roofline) : Json();
+  report["generation"] = generation != nullptr ? generation_json(*generation, by_stretch, device, policy) : Json();
   report["training"] = training_json(stretches[0].first);
   report["routing"] = experts_json(stretches, roofline);
   report["coverage"] = {{"opaque", opaque_json(opaque)}};

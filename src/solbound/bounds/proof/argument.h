@@ -26,4 +26,13 @@ struct Argument {
   }
 };
 
+/// Traffic beyond the fused bound's that one argument proves.
+struct Forced {
+  Reason reason;
+  /// `none` for sweeps, which are of the whole program.
+  int kernel;
+  std::vector<TensorId> roots;
+  Bytes bytes;
+};
+
 }  // namespace solbound

@@ -37,9 +37,10 @@ std::vector<int> choose_splits(const std::vector<Totals>& totals, double prefetc
 }
 
 /// The products of some iterations. If a node shares products with another, which are whose is not known.
-void add_products(const Einsum& einsum, Region iterations, Work& work) {
-  const bool are_all_own = einsum.macs.value == size(einsum.effect->iterations);
-  if (are_all_own) work.add({einsum.product_kind, einsum.product_type, narrow(size(iterations))});
+void add_products(const Einsum& einsum, Region iterations, SerialPhase& phase) {
+  if (einsum.macs.value != size(einsum.effect->iterations)) return;
+  phase.cost.work.add({einsum.product_kind, einsum.product_type, narrow(size(iterations))});
+  phase.kindest.add({einsum.product_kind, einsum.kindest_type, narrow(size(iterations))});
 }
 
 /// The totals up to each visit that `ends` names, and up to the end.
@@ -49,8 +50,9 @@ std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, c
   for (int k = 0; k < length(visits); ++k) {
     if (length(totals) - 2 < length(ends) && ends[totals.size() - 2] == k) totals.push_back(totals.back());
     const Einsum& einsum = flow.einsum(visits[k].einsum);
-    Cost cost;
-    add_products(einsum, visits[k].iterations, cost.work);
+    SerialPhase alone;
+    Cost& cost = alone.cost;
+    add_products(einsum, visits[k].iterations, alone);
     for (const int slot : einsum.form->operands()) {
       const Tensor& tensor = flow.program.tensors[einsum.tensors[slot]];
       if (tensor.is_external()) cost.read += tensor.type->bytes(size(einsum.effect->reads[slot]));
@@ -64,8 +66,8 @@ std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, c
 
 }  // namespace
 
-std::vector<Cost> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sweeps, const Roofline& roofline,
-                                double capacity) {
+std::vector<SerialPhase> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sweeps, const Roofline& roofline,
+                                       double capacity) {
   if (flow.graph.cost.read.real() <= capacity) return {};
   const double prefetched = roofline({.read = {static_cast<Int>(capacity)}}).time.count();
   const std::vector<Visit> visits = all_visits(flow);
@@ -81,7 +83,7 @@ std::vector<Cost> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sw
   std::vector<Event> chosen;
   for (const int split : part(splits, 1, length(splits) - 1)) chosen.push_back(events[split - 1]);
 
-  std::vector<Cost> phases(chosen.size() + 1);
+  std::vector<SerialPhase> phases(chosen.size() + 1);
   std::map<std::pair<int, TensorId>, std::pair<Region, double>> fetched;
   const std::vector<Placement> placements = place(flow, visits, chosen);
   for (int k = 0; k < length(visits); ++k) {
@@ -89,7 +91,7 @@ std::vector<Cost> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sw
     const Einsum& einsum = flow.einsum(visits[k].einsum);
     if (before != phase + 1 || einsum.form->product_pattern() == nullptr) continue;
     const Region iterations = flow.pool.intersect(later, earlier);
-    add_products(einsum, iterations, phases[phase].work);
+    add_products(einsum, iterations, phases[phase]);
     for (const Scalar* load : swept_loads(flow, einsum)) {
       const Rooted source = trails.of(einsum.tensors[load->slot()]);
       if (!source) continue;
@@ -99,12 +101,12 @@ std::vector<Cost> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sw
     }
   }
   for (const auto& [where, what] : fetched)
-    phases[where.first].read += Bytes{static_cast<Int>(what.second * static_cast<double>(size(what.first)))};
+    phases[where.first].cost.read += Bytes{static_cast<Int>(what.second * static_cast<double>(size(what.first)))};
   for (int phase = 0; phase < length(phases); ++phase) {
     std::vector<Gap> inside = sweeps.gaps();
     std::erase_if(inside, [&](const Gap& gap) { return gap.opens < splits[phase] || gap.closes > splits[phase + 1]; });
-    const double bytes = std::max(phases[phase].read.real() - (phase == 0 ? 0 : capacity), 0.0);
-    phases[phase].read = {static_cast<Int>(bytes + refetched(inside, capacity))};
+    const double bytes = std::max(phases[phase].cost.read.real() - (phase == 0 ? 0 : capacity), 0.0);
+    phases[phase].cost.read = {static_cast<Int>(bytes + refetched(inside, capacity))};
   }
   return phases;
 }

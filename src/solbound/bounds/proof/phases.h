@@ -7,9 +7,15 @@
 
 namespace solbound {
 
+struct SerialPhase {
+  Cost cost;
+  /// The same products, at the narrower type of their factors.
+  Work kindest;
+};
+
 /// Splits a program at a few events where the limit seems to change between arithmetic and memory. Gives the products
 /// and the fetches that every schedule has between each two, so that their times add. Empty if no split would gain.
-std::vector<Cost> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sweeps, const Roofline& roofline,
-                                double capacity);
+std::vector<SerialPhase> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sweeps, const Roofline& roofline,
+                                       double capacity);
 
 }  // namespace solbound

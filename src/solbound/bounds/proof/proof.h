@@ -7,15 +7,6 @@
 
 namespace solbound {
 
-/// Traffic beyond the fused bound's that one argument proves.
-struct Forced {
-  Reason reason;
-  /// `none` for sweeps, which are of the whole program.
-  int kernel;
-  std::vector<TensorId> roots;
-  Bytes bytes;
-};
-
 /// What finite on-chip storage forces on every schedule, at any capacity from `least_capacity` up.
 /// docs/traffic.md has the arguments. `flow` must outlive it.
 class TrafficProof {

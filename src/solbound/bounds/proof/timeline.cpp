@@ -147,7 +147,8 @@ std::vector<Event> find_spine(Dataflow& flow, const std::vector<Visit>& visits) 
     if (access.awaited.empty()) continue;
     // Of operands that await nothing, the smaller has the rows.
     const Scalar& load = *std::ranges::max_element(access.awaited, {}, [&](const Scalar& each) {
-      return std::pair(links[last_link[einsum.tensors[each.slot()]]].depth, -size(einsum.effect->reads[each.slot()]));
+      return std::pair(links[last_link[einsum.tensors[each.slot()]]].depth,
+                       -size(flow.touched(visits[k].iterations, each)));
     });
     int link = last_link[einsum.tensors[load.slot()]];
     if (einsum.form->product_pattern() != nullptr && access.reduced != 0 &&

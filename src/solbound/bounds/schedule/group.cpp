@@ -32,7 +32,7 @@ class Grouper {
 
   Group run(const std::set<int>& stored, const std::set<int>& wanted) {
     const TensorId last = nodes_[sink_].tensor;
-    const Region demand = flow_.graph.demand[last];
+    const Region demand = nodes_[sink_].needed;
     Need& out = needs_[last] = {{}, demand, demand, std::nullopt, true};
     const Box box = demand != nullptr ? bounding_box(*demand) : Box(flow_.program.type(last).extents.size());
     for (int k = 0; k < length(box); ++k) out.spans.push_back(add_loop(none, k, box[k]));
@@ -102,7 +102,7 @@ class Grouper {
 
   void add_member(int position, const Need& need, const std::optional<Spans>& online) {
     const Node& node = nodes_[position];
-    const bool is_complete = size(need.surely) == size(flow_.graph.demand[node.tensor]);
+    const bool is_complete = size(need.surely) == size(node.needed);
     if (is_complete) group_.complete.push_back(position);
     group_.members.insert(group_.members.begin(), position);
     group_.is_online |= online.has_value();
@@ -114,7 +114,6 @@ class Grouper {
       group_.problem.buffers.push_back(held(position, need));
     }
     for (const Edge& edge : node.edges) {
-      if (edge.einsum == none && position == sink_ && nodes_.updates_in_place(position, first_)) continue;
       Need added = through(edge, need.spans, reduced);
       added.surely = is_complete ? added.elements : nullptr;
       added.is_used_once &= need.is_used_once && node.is_pointwise;

@@ -22,10 +22,11 @@ Nodes::Nodes(Dataflow& flow) : flow(flow), positions_(flow.program.tensors.size(
         is_free[target] = true;
       if (is_free[target] || flow.writers(target).back() != k) continue;
       positions_[target] = length(list);
-      list.push_back({target});
+      const Region demand = flow.graph.demand[target];
+      list.push_back({target, overwrites(target) ? flow.pool.intersect(demand, flow.graph.written[target]) : demand});
     }
   }
-  for (Node& node : list) add_edges(node, is_free);
+  for (Node& node : list) add_edges(node);
   for (int k = 0; k < length(list); ++k) {
     for (const Edge& edge : list[k].edges) {
       if (of(edge.source) != none) list[of(edge.source)].last_reader = k;
@@ -34,39 +35,43 @@ Nodes::Nodes(Dataflow& flow) : flow(flow), positions_(flow.program.tensors.size(
   find_cycles();
 }
 
-void Nodes::add_edges(Node& node, const std::vector<bool>& is_free) {
+bool Nodes::overwrites(TensorId tensor) const {
+  const std::vector<int>& writers = flow.writers(tensor);
+  return flow.base(tensor) != none &&
+         (writers.empty() || flow.einsum(writers[0]).form->nest()->combine == Combine::Assign);
+}
+
+void Nodes::add_edge(Node& node, Edge edge) {
+  while (edge.elements != nullptr) {
+    const TensorId source = edge.source;
+    const Region written = flow.writers(source).empty() ? nullptr : flow.graph.written[source];
+    const Region own = overwrites(source) ? flow.pool.intersect(edge.elements, written) : edge.elements;
+    if (own != nullptr && (of(source) != none || flow.program.tensors[source].is_external()))
+      node.edges.push_back({source, edge.einsum, own, edge.load});
+    edge.elements = size(own) == size(edge.elements) ? nullptr : flow.pool.subtract(edge.elements, written);
+    edge.source = flow.base(source);
+  }
+}
+
+void Nodes::add_edges(Node& node) {
   bool accumulates = false;
   for (const int writer : flow.writers(node.tensor)) {
     const Einsum& einsum = flow.einsum(writer);
     const Nest* nest = einsum.form->nest();
     if (nest == nullptr) {
       for (const int slot : einsum.form->operands())
-        node.edges.push_back({einsum.tensors[slot], writer, einsum.effect->reads[slot]});
+        add_edge(node, {einsum.tensors[slot], writer, einsum.effect->reads[slot]});
       node.is_pointwise = false;
       continue;
     }
     for (const Scalar& load : loads_.get(Key() << nest, [&] { return nest->loads(); }))
-      node.edges.push_back({einsum.tensors[load.slot()], writer, einsum.effect->reads[load.slot()], &load});
+      add_edge(node, {einsum.tensors[load.slot()], writer, einsum.effect->reads[load.slot()], &load});
     accumulates |= nest->combine != Combine::Assign;
     node.is_pointwise &= !accumulates && nest->target.is_direct();
     node.is_statistic |= accumulates && einsum.form->product_pattern() == nullptr &&
                          statistic_ratio * size(flow.graph.demand[node.tensor]) <= size(einsum.effect->iterations);
   }
-  // A version that no needed iteration writes is the one before it.
-  const auto resolve = [&](TensorId tensor) {
-    while (flow.writers(tensor).empty() && flow.base(tensor) != none) tensor = flow.base(tensor);
-    return tensor;
-  };
-  if (const TensorId base = flow.base(node.tensor); base != none) {
-    const Region demand = flow.graph.demand[node.tensor];
-    node.edges.push_back(
-        {base, none, accumulates ? demand : flow.pool.subtract(demand, flow.graph.written[node.tensor])});
-  }
-  for (Edge& edge : node.edges) edge.source = resolve(edge.source);
-  std::erase_if(node.edges, [&](const Edge& edge) {
-    return edge.elements == nullptr || (of(edge.source) == none && !flow.program.tensors[edge.source].is_external()) ||
-           is_free[edge.source];
-  });
+  if (accumulates && flow.base(node.tensor) != none) add_edge(node, {flow.base(node.tensor), none, node.needed});
 }
 
 void Nodes::find_cycles() {
@@ -88,18 +93,9 @@ void Nodes::find_cycles() {
   }
 }
 
-bool Nodes::updates_in_place(int position, int first) const {
+double Nodes::spill(int position) const {
   const Node& node = list[position];
-  const Nest* nest = flow.einsum(flow.writers(node.tensor)[0]).form->nest();
-  return !node.edges.empty() && node.edges.back().einsum == none && of(node.edges.back().source) < first &&
-         nest->combine == Combine::Assign;
-}
-
-double Nodes::spill(int position, int first) const {
-  const TensorId tensor = list[position].tensor;
-  Region stored = flow.graph.demand[tensor];
-  if (updates_in_place(position, first)) stored = flow.pool.intersect(stored, flow.graph.written[tensor]);
-  return bytes(tensor, stored) - bytes(tensor, flow.pool.intersect(stored, flow.kept(tensor)));
+  return bytes(node.tensor) - bytes(node.tensor, flow.pool.intersect(node.needed, flow.kept(node.tensor)));
 }
 
 }  // namespace solbound

@@ -9,7 +9,7 @@ namespace solbound {
 /// What one tensor reads of another.
 struct Edge {
   TensorId source;
-  /// `none` for what a version takes over from the one before.
+  /// `none` for the version that a sum starts from.
   int einsum;
   Region elements;
   /// Null for a version or a built-in.
@@ -19,6 +19,8 @@ struct Edge {
 /// A tensor that a schedule computes. Constants and random draws are made wherever they are needed, and have none.
 struct Node {
   TensorId tensor;
+  /// Of a version that overwrites, just those elements. Readers have edges to the earlier versions for the others.
+  Region needed;
   std::vector<Edge> edges;
   /// Has no reduction, scan, scatter or built-in, so an element can be made on the spot.
   bool is_pointwise = true;
@@ -44,14 +46,18 @@ class Nodes {
   double bytes(TensorId tensor, Region elements) const {
     return flow.program.type(tensor).bytes(size(elements)).real();
   }
-  double bytes(TensorId tensor) const { return bytes(tensor, flow.graph.demand[tensor]); }
-  /// Whether a version can be stored by writing just what it changes, as the one before is in memory by node `first`.
-  bool updates_in_place(int position, int first) const;
+  /// What is needed of a node, or of an external tensor.
+  Region needed(TensorId tensor) const {
+    return of(tensor) == none ? flow.graph.demand[tensor] : list[of(tensor)].needed;
+  }
+  double bytes(TensorId tensor) const { return bytes(tensor, needed(tensor)); }
   /// What it takes to store a node for later readers, beyond what is stored of it as a result.
-  double spill(int position, int first) const;
+  double spill(int position) const;
 
  private:
-  void add_edges(Node& node, const std::vector<bool>& is_free);
+  bool overwrites(TensorId tensor) const;
+  void add_edges(Node& node);
+  void add_edge(Node& node, Edge edge);
   void find_cycles();
 
   std::vector<int> positions_;

@@ -57,10 +57,7 @@ Stage resident(const Nodes& nodes, int first, int end, std::vector<double>* prof
   Lives lives;
   for (int position = end - 1; position >= first; --position) {
     const auto [from, to] = extent_of(nodes, position);
-    const bool skips_base = !lives.contains(nodes[position].tensor) && nodes[position].cycle == none &&
-                            nodes.updates_in_place(position, first);
     for (const Edge& edge : nodes[position].edges) {
-      if (edge.einsum == none && skips_base) continue;
       Life& life = lives[edge.source];
       life = {from, std::max(life.last, to), nodes.flow.pool.unite(life.elements, edge.elements),
               life.last == none ? &edge : nullptr};
@@ -87,7 +84,7 @@ Stage resident(const Nodes& nodes, int first, int end, std::vector<double>* prof
     const bool is_held = life != lives.end() || !node.is_pointwise;
     hold(from, life == lives.end() ? to : life->second.last,
          is_held ? nodes.bytes(node.tensor) : nodes.flow.width(node.tensor));
-    if (const double bytes = node.last_reader >= end ? nodes.spill(position, first) : 0; bytes > 0) {
+    if (const double bytes = node.last_reader >= end ? nodes.spill(position) : 0; bytes > 0) {
       stage.spills.emplace_back(node.tensor, bytes);
       stage.traffic += bytes;
     }

@@ -29,24 +29,24 @@ Run::Fused Run::fused(int sink, int first, std::set<int>& stored, const std::set
   made.stage.is_online = made.group.is_online;
   for (const int member : made.group.complete) {
     const Node& node = nodes_[member];
-    const bool is_needed = node.last_reader >= end_ || node.is_statistic || (first == sink && node.last_reader != none);
+    const bool is_needed = node.last_reader >= end_ || node.is_statistic || member == sink;
     if (!is_needed && nodes_.flow.kept(node.tensor) == nullptr) continue;
     stored.insert(member);
     // A result is stored only as far as it is one, unless a later group reads it.
-    if (node.last_reader != none) made.stage.spills.emplace_back(node.tensor, nodes_.spill(member, first));
+    if (node.last_reader != none) made.stage.spills.emplace_back(node.tensor, nodes_.spill(member));
   }
   return made;
 }
 
-// The `statistics` get passes of their own, and what they come from is computed again afterwards.
-Run::Plan Run::plan(const std::set<int>& statistics) const {
+// The nodes `apart` get passes of their own. What a statistic comes from is then computed again.
+Run::Plan Run::plan(const std::set<int>& apart) const {
   Plan groups;
   std::set<int> stored;
-  for (const int statistic : statistics | std::views::reverse) {
+  for (const int own : apart | std::views::reverse) {
     std::set<int> beside;
-    if (!stored.contains(statistic)) groups.insert(groups.begin(), fused(statistic, first_, beside, statistics));
+    if (!stored.contains(own)) groups.insert(groups.begin(), fused(own, first_, beside, apart));
     for (const int each : beside) {
-      if (statistics.contains(each)) stored.insert(each);
+      if (apart.contains(each)) stored.insert(each);
     }
   }
   std::vector<int> sinks;
@@ -71,6 +71,24 @@ Run::Plan Run::plan(const std::set<int>& statistics) const {
     }
   }
   return groups;
+}
+
+void Run::make_plans() {
+  std::set<int> statistics;
+  std::set<int> reductions;
+  std::set<int> with_operands;
+  for (int position = first_; position < end_; ++position) {
+    const Node& node = nodes_[position];
+    if (node.is_statistic && node.last_reader != none) statistics.insert(position);
+    if (node.is_pointwise || !may_split_) continue;
+    reductions.insert(position);
+    with_operands.insert(position);
+    for (const Edge& edge : node.edges) {
+      if (nodes_.of(edge.source) >= first_) with_operands.insert(nodes_.of(edge.source));
+    }
+  }
+  for (const std::set<int>& apart : std::set<std::set<int>>{{}, statistics, reductions, with_operands})
+    plans_.push_back(plan(apart));
 }
 
 std::optional<Stage> Run::tiled(const Fused& fused, double capacity) {
@@ -107,14 +125,7 @@ std::optional<std::vector<Stage>> Run::split(double capacity) const {
 std::optional<std::vector<Stage>> Run::best(double capacity, double limit) {
   if (least_traffic() >= limit) return std::nullopt;
   if (resident_.space <= capacity) return std::vector{resident_};
-  if (may_fuse_ && plans_.empty()) {
-    std::set<int> statistics;
-    for (int position = first_; position < end_; ++position) {
-      if (nodes_[position].is_statistic && nodes_[position].last_reader != none) statistics.insert(position);
-    }
-    plans_.push_back(plan({}));
-    if (!statistics.empty()) plans_.push_back(plan(statistics));
-  }
+  if (may_fuse_ && plans_.empty()) make_plans();
   std::optional<std::vector<Stage>> found;
   const auto offer = [&](std::vector<Stage> stages) {
     if (traffic_of(stages) >= limit) return;

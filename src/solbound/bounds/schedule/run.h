@@ -28,7 +28,8 @@ class Run {
   };
   using Plan = std::vector<Fused>;
 
-  Plan plan(const std::set<int>& statistics) const;
+  void make_plans();
+  Plan plan(const std::set<int>& apart) const;
   Fused fused(int sink, int first, std::set<int>& stored, const std::set<int>& wanted) const;
   static std::optional<Stage> tiled(const Fused& fused, double capacity);
   std::optional<std::vector<Stage>> split(double capacity) const;

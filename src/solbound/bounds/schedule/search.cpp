@@ -39,8 +39,8 @@ void ScheduleSearch::find_cuts() {
   std::vector<double> change(count + 1);
   for (int k = 0; k < count; ++k) {
     if (nodes_[k].last_reader <= k) continue;
-    change[k + 1] += nodes_.spill(k, k);
-    change[nodes_[k].last_reader + 1] -= nodes_.spill(k, k);
+    change[k + 1] += nodes_.spill(k);
+    change[nodes_[k].last_reader + 1] -= nodes_.spill(k);
   }
   cuts_ = {0};
   std::pair<double, int> best{infinity, none};

@@ -104,13 +104,13 @@ class Stepper {
   /// All that a node's statements store and fetch back, beyond its results.
   double store_bytes(int position) const {
     const Node& node = nodes_[position];
-    if (share_off_chip(node.tensor) == 0) return node.last_reader >= end_ ? nodes_.spill(position, first_) : 0;
+    if (share_off_chip(node.tensor) == 0) return node.last_reader >= end_ ? nodes_.spill(position) : 0;
     double bytes = 0;
     bool revisits = false;
     for (const int writer : flow_.writers(node.tensor)) {
       const Einsum& einsum = flow_.einsum(writer);
       const Nest* nest = einsum.form->nest();
-      if (nest == nullptr) return nodes_.spill(position, first_);
+      if (nest == nullptr) return nodes_.spill(position);
       const Region iterations = einsum.effect->iterations;
       const bool is_plain = nest->target.is_direct() && (nest->target.variables() & nest->reduction_axes()) == 0;
       const Wide stores =
@@ -121,11 +121,10 @@ class Stepper {
       bytes += flow_.width(node.tensor) * static_cast<double>(stores);
     }
     // What no statement writes is stored first: zeros, or a copy of the version before.
-    const bool has_base = !node.edges.empty() && node.edges.back().einsum == none;
-    const bool is_in_place = has_base && nodes_.of(node.edges.back().source) < first_;
-    const Region demand = flow_.graph.demand[node.tensor];
-    const Region unwritten = revisits ? demand : flow_.pool.subtract(demand, flow_.graph.written[node.tensor]);
-    const double initial = is_in_place ? 0 : nodes_.bytes(node.tensor, unwritten) * (has_base ? 2 : 1);
+    const Region unwritten =
+        revisits ? node.needed : flow_.pool.subtract(node.needed, flow_.graph.written[node.tensor]);
+    double initial = nodes_.bytes(node.tensor, unwritten);
+    for (const Edge& edge : node.edges) initial += edge.einsum == none ? nodes_.bytes(edge.source, edge.elements) : 0;
     return std::max(initial + (bytes * (revisits ? 2 : 1)) - nodes_.bytes(node.tensor, flow_.kept(node.tensor)), 0.0);
   }
 
@@ -166,7 +165,10 @@ class Stepper {
     add_buffer(nest->combine == Combine::Assign ? 0 : outer, flow_.width(nodes_[position].tensor), 0);
     for (const Edge& edge : nodes_[position].edges) {
       if (edge.einsum != writer || share_off_chip(edge.source) == 0) continue;
-      const Wide fetches = flow_.points(iterations, edge.load->variables() | step_axes(einsum));
+      const bool is_part = edge.load->is_direct() && edge.elements != einsum.effect->reads[edge.load->slot()];
+      const Region reading = is_part ? flow_.touching(iterations, *edge.load, edge.elements) : iterations;
+      if (reading == nullptr) continue;
+      const Wide fetches = flow_.points(reading, edge.load->variables() | step_axes(einsum));
       const double bytes = flow_.program.type(edge.source).bytes(fetches).real();
       add_buffer(edge.load->variables(), bytes / static_cast<double>(fetches), bytes * share_off_chip(edge.source));
     }

@@ -23,10 +23,23 @@ class Search {
     }
   }
 
+  /// Shrinks tiles until they fit: from whole loops, and with the inner ones streamed from the start.
   std::optional<Tiling> with_order(const std::vector<int>& order) {
     for (int depth = 0; depth < length(order); ++depth) depths_[order[depth]] = depth;
-    Tiling tiling{problem_.extents, order};
-    price(tiling);
+    Tiling start{problem_.extents, order};
+    price(start);
+    std::optional<Tiling> best = fitted(start);
+    if (problem_.outer_loops < length(order) && !(best && is_good(*best))) {
+      for (int loop = problem_.outer_loops; loop < length(order); ++loop) take_least_space(start, loop);
+      if (auto other = fitted(start); other && (!best || other->traffic < best->traffic)) best = std::move(other);
+    }
+    return best;
+  }
+
+  bool is_good(const Tiling& tiling) const { return tiling.traffic <= good_enough * problem_.least_traffic(); }
+
+ private:
+  std::optional<Tiling> fitted(Tiling tiling) {
     while (tiling.space > capacity_) {
       if (!shrink(tiling)) return std::nullopt;
     }
@@ -34,9 +47,15 @@ class Search {
     return tiling;
   }
 
-  bool is_good(const Tiling& tiling) const { return tiling.traffic <= good_enough * problem_.least_traffic(); }
+  void take_least_space(Tiling& tiling, int loop) {
+    for (const Int tile : {grains_[loop], Int{1}}) {
+      Tiling trial = tiling;
+      trial.tiles[loop] = tile;
+      price(trial);
+      if (trial.space < tiling.space) tiling = std::move(trial);
+    }
+  }
 
- private:
   Int count(const Tiling& tiling, int loop) const { return ceil_div(problem_.extents[loop], tiling.tiles[loop]); }
 
   /// The least tile that makes at most `tiles` of them, rounded up to the loop's grain unless it is below that.

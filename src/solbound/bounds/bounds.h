@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "solbound/bounds/generation.h"
+#include "solbound/bounds/proof/argument.h"
+
+namespace solbound {
+
+/// docs/bounds.md defines each.
+struct Bounds {
+  /// One kernel for each operator, tensors passing through memory.
+  Bound unfused;
+  /// Any implementation, from a cold chip.
+  Bound fused;
+  /// The same, with what finite on-chip storage forces.
+  Bound cache_aware;
+  /// Any measurement.
+  Bound hard_floor;
+  /// What `cache_aware` has beyond the bytes of `fused`, in one pass.
+  std::vector<Forced> forced;
+  /// How many phases' times `cache_aware` adds up.
+  int serial_phases = 1;
+
+  Bounds& operator+=(const Bounds& other);
+};
+
+Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy = Fp32Policy::Tf32);
+/// The sum over the passes. `further_reads` are bytes that the first and the last pass fetch on top of their own.
+Bounds find_bounds(const Stretch& stretch, const Device& device, Fp32Policy policy,
+                   std::pair<Bytes, Bytes> further_reads = {});
+
+}  // namespace solbound

@@ -1,0 +1,103 @@
+#include "solbound/bounds/curve.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <ranges>
+
+#include "solbound/bounds/proof/proof.h"
+#include "solbound/bounds/schedule/search.h"
+
+namespace solbound {
+namespace {
+
+constexpr Int least_capacity = Int{1} << 10;
+constexpr Int usual_capacity = Int{1} << 30;
+constexpr Int most_capacity = Int{1} << 40;
+/// A knee follows a doubling that saves at least this factor, where the next saves less than a third as much.
+constexpr double steep_fall = 1.1;
+constexpr double flattening = 3;
+/// Each halves the distance to a knee, which then is within a tenth of where it is shown.
+constexpr int bisections = 3;
+
+class Tracer {
+ public:
+  Tracer(const Workload& workload, Int least)
+      : fused_(workload.graph().cost.bytes()),
+        flow_(workload.program(), workload.graph()),
+        proof_(flow_, static_cast<double>(least)),
+        search_(flow_) {}
+
+  std::vector<CurvePoint> run(const std::vector<Bytes>& further) {
+    std::vector<Int> doublings{least_capacity};
+    while (doublings.back() < usual_capacity ||
+           (doublings.back() < most_capacity && at(doublings.back()).attainable > fused_))
+      doublings.push_back(2 * doublings.back());
+    for (const Int capacity : doublings) at(capacity);
+    for (const Bytes capacity : further) at(capacity.value);
+    smooth();
+    mark_knees(doublings, [](const CurvePoint& point) { return point.proven.real(); }, &CurvePoint::is_proven_knee);
+    mark_knees(
+        doublings, [](const CurvePoint& point) { return point.attainable ? point.attainable->real() : NAN; },
+        &CurvePoint::is_attainable_knee);
+    smooth();
+    std::vector<CurvePoint> curve;
+    for (const auto& [capacity, point] : points_) {
+      const bool is_asked = std::ranges::count(doublings, capacity) + std::ranges::count(further, point.capacity) > 0;
+      if (is_asked || point.is_proven_knee || point.is_attainable_knee) curve.push_back(point);
+    }
+    return curve;
+  }
+
+ private:
+  CurvePoint& at(Int capacity) {
+    const auto [entry, is_new] = points_.try_emplace(capacity);
+    if (!is_new) return entry->second;
+    const std::optional<Schedule> schedule = search_.find(static_cast<double>(capacity));
+    return entry->second = {{capacity},
+                            fused_ + total(proof_.forced(static_cast<double>(capacity))),
+                            schedule ? std::optional(schedule->bytes) : std::nullopt};
+  }
+
+  /// A schedule serves any larger capacity, and a proof any smaller one.
+  void smooth() {
+    std::optional<Bytes> attained;
+    for (auto& [capacity, point] : points_) {
+      if (attained && (!point.attainable || *attained < *point.attainable)) point.attainable = attained;
+      attained = point.attainable;
+    }
+    Bytes proven;
+    for (auto& [capacity, point] : points_ | std::views::reverse)
+      proven = point.proven = std::max(point.proven, proven);
+  }
+
+  void mark_knees(const std::vector<Int>& doublings, double (*end)(const CurvePoint&), bool CurvePoint::* is_knee) {
+    for (int k = 1; k < length(doublings); ++k) {
+      const double here = end(at(doublings[k]));
+      const double fall = std::log(end(at(doublings[k - 1])) / here);
+      const double next_fall = k + 1 < length(doublings) ? std::log(here / end(at(doublings[k + 1]))) : 0;
+      if (!(fall >= std::log(steep_fall) && next_fall < fall / flattening)) continue;
+      Int low = doublings[k - 1];
+      Int high = doublings[k];
+      for (int step = 0; step < bisections; ++step) {
+        const Int middle = (low + high) / 2;
+        (std::log(end(at(middle)) / here) <= fall / 50 ? high : low) = middle;
+      }
+      at(high).*is_knee = true;
+    }
+  }
+
+  Bytes fused_;
+  Dataflow flow_;
+  TrafficProof proof_;
+  ScheduleSearch search_;
+  std::map<Int, CurvePoint> points_;
+};
+
+}  // namespace
+
+std::vector<CurvePoint> traffic_curve(const Workload& workload, const std::vector<Bytes>& further) {
+  return Tracer(workload, std::ranges::min(join(further, {Bytes{least_capacity}})).value).run(further);
+}
+
+}  // namespace solbound
