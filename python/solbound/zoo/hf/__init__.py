@@ -20,6 +20,10 @@ def without_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if was_enabled and gc.get_freeze_count() == 0:
+            # This moves all that was made to the oldest generation, which it would reach after two more searches.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 
