@@ -13,18 +13,6 @@ from torch import Tensor
 from solbound.capture.pytorch.recorder import Recorder
 
 
-@torch.library.custom_op("solbound::linear_scan", mutates_args=())
-def _linear_scan(factors: Tensor, addends: Tensor) -> Tensor:
-    """Along the first axis, `state = factor * state + addend` from a state of zero."""
-    states = addends.clone(memory_format=torch.contiguous_format)
-    for step in range(1, len(states)):
-        states[step] += factors[step] * states[step - 1]
-    return states
-
-
-_linear_scan.register_fake(lambda factors, addends: addends.new_empty(addends.shape))
-
-
 def selective_scan(
     x: Tensor,
     dt: Tensor,
@@ -39,10 +27,13 @@ def selective_scan(
     **_options: Any,
 ) -> Any:
     """The arguments have transformers' names, and positions along their last axis."""
+    # Defining an operator takes PyTorch a while, and few models need this one.
+    from solbound.capture.pytorch.linear_scan import linear_scan
+
     dt = dt if delta_bias is None else dt + delta_bias.to(dt.dtype)[:, None]
     dt = torch.nn.functional.softplus(dt) if delta_softplus else dt
     step, drive, into, out_of = (each.movedim(-1, 0) for each in (dt, dt.float() * x, B, C))
-    states = _linear_scan((step[..., None] * A).exp(), drive[..., None] * into[..., None, :])
+    states = linear_scan((step[..., None] * A).exp(), drive[..., None] * into[..., None, :])
     y = (states.to(x.dtype) @ out_of[..., None])[..., 0].movedim(0, -1)
     y = y if D is None else y + x * D[:, None]
     y = y if z is None else y * torch.nn.functional.silu(z)
