@@ -24,6 +24,7 @@ Access access_of(const Form& form) {
   Access access{nest.box()};
   for (int axis = 0; axis < length(access.box); ++axis) access.axes |= access.box[axis].size() > 1 ? bit(axis) : 0;
   access.reduced = access.axes & nest.reduction_axes();
+  access.summed = access.reduced & ~nest.target.variables();
   if (!nest.target.is_direct()) return access;
   std::vector<Scalar> seen;
   collect_carried(nest.body, seen, access.carried);
@@ -32,7 +33,7 @@ Access access_of(const Form& form) {
     if (!load.is_direct()) addresses = join(std::move(addresses), load.loads());
   }
   for (const Scalar& load : nest.body.loads()) {
-    const bool is_factor = form.product_pattern() != nullptr && (access.reduced & ~load.variables()) == 0;
+    const bool is_factor = form.product_pattern() != nullptr && (access.summed & ~load.variables()) == 0;
     const bool is_address = std::ranges::find(addresses, load) != addresses.end();
     if (load.is_direct() && (is_factor || is_address || !access.is_broadcast(load))) access.awaited.push_back(load);
   }

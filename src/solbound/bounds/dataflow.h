@@ -13,6 +13,8 @@ struct Access {
   /// The axes with more than one value, and those of them that are reduced.
   VariableMask axes = 0;
   VariableMask reduced = 0;
+  /// The reduced axes that do not also pick the element written, as the taps of a transposed convolution do.
+  VariableMask summed = 0;
   /// The direct loads whose full precision reaches the result: not those that are only compared or rounded.
   std::vector<Scalar> carried;
   /// The direct loads that an iteration cannot start without. A value that is broadcast is not among them, since real

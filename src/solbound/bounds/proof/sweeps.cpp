@@ -143,7 +143,7 @@ std::vector<const Scalar*> swept_loads(Dataflow& flow, const Einsum& einsum) {
   if (einsum.form->product_pattern() == nullptr) return loads;
   const Access& access = flow.access(einsum);
   for (const Scalar& load : access.carried) {
-    if ((access.reduced & ~load.variables()) == 0) loads.push_back(&load);
+    if ((access.summed & ~load.variables()) == 0) loads.push_back(&load);
   }
   if (loads.size() != 2 || einsum.form->nest()->body.op() != Op::Mul) loads.clear();
   return loads;

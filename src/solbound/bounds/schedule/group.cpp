@@ -8,12 +8,14 @@
 namespace solbound {
 namespace {
 
-/// What the members of a group need of one tensor.
+constexpr int part_limit = 4;
+
+/// What the members of a group need of one part of a tensor. Parts share no element, and are tiled apart.
 struct Need {
   Spans spans;
   Region elements = nullptr;
-  /// What those members read that are themselves computed in full.
-  Region surely = nullptr;
+  /// Else the group may get by with fewer.
+  bool is_exact = true;
   /// If one load reads it and no two of its points share an element, the buffer in that load's own axes.
   std::optional<Buffer> by_axes;
   /// Each element is used once, on the way out.
@@ -33,7 +35,7 @@ class Grouper {
   Group run(const std::set<int>& stored, const std::set<int>& wanted) {
     const TensorId last = nodes_[sink_].tensor;
     const Region demand = nodes_[sink_].needed;
-    Need& out = needs_[last] = {{}, demand, demand, std::nullopt, true};
+    Need& out = needs_[last].emplace_back(Need{{}, demand, true, std::nullopt, true});
     const Box box = demand != nullptr ? bounding_box(*demand) : Box(flow_.program.type(last).extents.size());
     for (int k = 0; k < length(box); ++k) out.spans.push_back(add_loop(none, k, box[k]));
     group_.problem.outer_loops = length(group_.loops);
@@ -44,7 +46,9 @@ class Grouper {
       if (position != sink_ && wanted.contains(position) && !online) continue;
       add_member(position, needs_.extract(need).mapped(), online);
     }
-    for (const auto& [tensor, need] : needs_) add_input(tensor, need);
+    for (const auto& [tensor, parts] : needs_) {
+      for (const Need& need : parts) add_input(tensor, need);
+    }
     return std::move(group_);
   }
 
@@ -84,9 +88,9 @@ class Grouper {
     Spans spans(nest->axes.size());
     for (const Edge& edge : nodes_[position].edges) {
       const auto need = needs_.find(edge.source);
-      if (edge.load == nullptr || !edge.load->is_direct() || need == needs_.end()) continue;
-      for (int k = 0; k < length(need->second.spans); ++k) {
-        const Span& span = need->second.spans[k];
+      if (edge.load == nullptr || !edge.load->is_direct() || need == needs_.end() || need->second.size() > 1) continue;
+      for (int k = 0; k < length(need->second[0].spans); ++k) {
+        const Span& span = need->second[0].spans[k];
         const int axis = (*edge.load)[k].index().as_variable();
         const bool tiles_it = span.loop >= group_.problem.outer_loops && span.low == 0 && span.high == 0;
         if (tiles_it && axis >= 0 && nest->axes[axis].reduces() &&
@@ -100,25 +104,39 @@ class Grouper {
     return follows && is_separable(nodes_, position, between) ? std::optional(spans) : std::nullopt;
   }
 
-  void add_member(int position, const Need& need, const std::optional<Spans>& online) {
+  void add_member(int position, const std::vector<Need>& parts, const std::optional<Spans>& online) {
     const Node& node = nodes_[position];
-    const bool is_complete = size(need.surely) == size(node.needed);
-    if (is_complete) group_.complete.push_back(position);
     group_.members.insert(group_.members.begin(), position);
     group_.is_online |= online.has_value();
-    Spans reduced = online.value_or(Spans{});
-    if (node.is_pointwise) {
-      group_.problem.reserved += flow_.width(node.tensor);
-    } else {
-      if (anchor_ == none) reduced = open_reduction(position);
-      group_.problem.buffers.push_back(held(position, need));
+    const Spans reduced = !node.is_pointwise && anchor_ == none ? open_reduction(position) : online.value_or(Spans{});
+    Wide computed = 0;
+    for (const Need& need : parts) {
+      computed += need.is_exact ? size(need.elements) : 0;
+      if (node.is_pointwise) group_.problem.reserved += flow_.width(node.tensor);
+      if (!node.is_pointwise) group_.problem.buffers.push_back(held(position, need));
+      for (const Edge& edge : node.edges) {
+        Need added = through(edge, need.spans, reduced);
+        added.is_exact = need.is_exact;
+        added.is_used_once &= need.is_used_once && node.is_pointwise;
+        restrict_to(need.elements, node, edge, added);
+        if (added.elements != nullptr) merge(edge.source, std::move(added));
+      }
     }
-    for (const Edge& edge : node.edges) {
-      Need added = through(edge, need.spans, reduced);
-      added.surely = is_complete ? added.elements : nullptr;
-      added.is_used_once &= need.is_used_once && node.is_pointwise;
-      merge(edge.source, std::move(added));
+    if (computed == size(node.needed)) group_.complete.push_back(position);
+  }
+
+  /// Leaves what an edge reads for some elements of its node.
+  void restrict_to(Region elements, const Node& node, const Edge& edge, Need& need) {
+    const bool is_all = size(elements) == size(node.needed);
+    const Nest* nest = edge.load != nullptr ? flow_.einsum(edge.einsum).form->nest() : nullptr;
+    if (nest == nullptr || !edge.load->is_direct() || !nest->target.is_direct() || nest->scan_axis() >= 0) {
+      need.is_exact &= is_all;
+      return;
     }
+    const Region all = flow_.einsum(edge.einsum).effect->iterations;
+    const Region read = flow_.touched(is_all ? all : flow_.touching(all, nest->target, elements), *edge.load);
+    // A set that was cut short would claim too little traffic.
+    if (read == nullptr || read->exact()) need.elements = flow_.pool.intersect(need.elements, read);
   }
 
   /// A scan, a scatter or a built-in makes more than is needed of it.
@@ -136,7 +154,7 @@ class Grouper {
   }
 
   Need through(const Edge& edge, const Spans& target, const Spans& reduced) {
-    if (edge.einsum == none) return {target, edge.elements, nullptr, std::nullopt, true};
+    if (edge.einsum == none) return {target, edge.elements, true, std::nullopt, true};
     const Einsum& einsum = flow_.einsum(edge.einsum);
     Need need{Spans(flow_.program.type(edge.source).extents.size()), edge.elements};
     const Box box = bounding_box(*einsum.effect->iterations);
@@ -167,12 +185,16 @@ class Grouper {
   }
 
   void merge(TensorId tensor, Need added) {
-    const auto [entry, is_new] = needs_.try_emplace(tensor, added);
-    if (is_new) return;
-    Need& need = entry->second;
-    for (std::size_t k = 0; k < need.spans.size(); ++k) need.spans[k] = joined(need.spans[k], added.spans[k]);
-    need = {std::move(need.spans), flow_.pool.unite(need.elements, added.elements),
-            flow_.pool.unite(need.surely, added.surely)};
+    std::vector<Need>& parts = needs_[tensor];
+    const bool is_full = length(parts) == part_limit;
+    std::erase_if(parts, [&](const Need& other) {
+      if (!is_full && flow_.pool.intersect(other.elements, added.elements) == nullptr) return false;
+      for (std::size_t k = 0; k < added.spans.size(); ++k) added.spans[k] = joined(added.spans[k], other.spans[k]);
+      added = {std::move(added.spans), flow_.pool.unite(added.elements, other.elements),
+               added.is_exact && other.is_exact};
+      return true;
+    });
+    parts.push_back(std::move(added));
   }
 
   void add_input(TensorId tensor, const Need& need) {
@@ -194,7 +216,7 @@ class Grouper {
   int sink_;
   int first_;
   int anchor_ = none;
-  std::map<TensorId, Need> needs_;
+  std::map<TensorId, std::vector<Need>> needs_;
   Group group_;
 };
 

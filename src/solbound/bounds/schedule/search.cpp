@@ -13,6 +13,8 @@ namespace {
 /// A run spans at most so many cuts, unless it is resident or is the whole of a short program.
 constexpr int window = 8;
 constexpr int short_program = 32;
+/// After taking in so many more contractions to no gain, longer runs are tried only if they fit whole.
+constexpr int patience = 2;
 
 /// The stage of an equal run that starts `shift` nodes later.
 Stage moved(const Nodes& nodes, Stage stage, int shift) {
@@ -58,6 +60,16 @@ void ScheduleSearch::find_cuts() {
     best = {infinity, none};
   }
   cuts_.push_back(count);
+  const auto contracts = [](const Node& node) { return !node.is_pointwise && !node.is_statistic; };
+  for (int k = 1; k < length(cuts_); ++k)
+    has_contraction_.push_back(
+        std::any_of(nodes_.list.begin() + cuts_[k - 1], nodes_.list.begin() + cuts_[k], contracts));
+}
+
+bool ScheduleSearch::fits(int from, int to, double capacity) const {
+  return to < length(cuts_) && std::all_of(
+                                   profile_.begin() + cuts_[from], profile_.begin() + cuts_[to],
+                                   [&](double space) { return space <= capacity; });
 }
 
 Run& ScheduleSearch::run(int from, int to) {
@@ -91,14 +103,11 @@ Run& ScheduleSearch::run(int from, int to) {
 std::vector<std::vector<int>> ScheduleSearch::starts(double capacity) const {
   const int last = length(cuts_) - 1;
   std::vector<std::vector<int>> found(cuts_.size());
-  const auto fits = [&](int to) {
-    return to <= last && *std::max_element(profile_.begin() + cuts_[to - 1], profile_.begin() + cuts_[to]) <= capacity;
-  };
   for (int to = 1, fitting_since = 0; to <= last; ++to) {
     for (int from = to - 1; from >= std::max(to - window, 0); --from) found[to].push_back(from);
     if (to == last && last > window && last <= short_program) found[to].push_back(0);
-    if (!fits(to)) fitting_since = to;
-    if (fits(to + 1) && fits(to + 2)) continue;
+    if (!fits(to - 1, to, capacity)) fitting_since = to;
+    if (fits(to, to + 2, capacity)) continue;
     for (int from = fitting_since; from < std::min(fitting_since + 2, to - window); ++from) found[to].push_back(from);
   }
   return found;
@@ -126,14 +135,20 @@ std::optional<Schedule> ScheduleSearch::find(double capacity) {
   best[0].traffic = 0;
   const std::vector<std::vector<int>> offered = starts(capacity);
   for (int to = 1; to < length(cuts_); ++to) {
+    int failures = 0;
     for (const int from : offered[to]) {
       if (best[from].traffic >= best[to].traffic) continue;
+      if (failures >= patience && cuts_[to] - cuts_[from] < length(nodes_.list) && !fits(from, to, capacity)) continue;
       const double limit = best[to].traffic - best[from].traffic;
       Run& each = run(from, to);
       Solved& known = solved[&each];
       if (!known.stages && limit > known.limit) known = {each.best(capacity, limit), limit};
-      if (known.stages && traffic_of(*known.stages) < limit)
+      if (known.stages && traffic_of(*known.stages) < limit) {
         best[to] = {best[from].traffic + traffic_of(*known.stages), from};
+        failures = 0;
+      } else {
+        failures += int{has_contraction_[from]};
+      }
     }
   }
   if (best.back().from == none) return std::nullopt;

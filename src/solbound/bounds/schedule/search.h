@@ -22,6 +22,8 @@ class ScheduleSearch {
   void find_cuts();
   /// Between two of `cuts_`. Equal layers share one, which is then that of the first of them.
   Run& run(int from, int to);
+  /// Whether the nodes between two cuts do, as part of one resident stage of the whole program.
+  bool fits(int from, int to, double capacity) const;
   /// For each cut, the earlier ones that a run to it may start at.
   std::vector<std::vector<int>> starts(double capacity) const;
 
@@ -30,6 +32,8 @@ class ScheduleSearch {
   Stage whole_;
   /// Positions of nodes, from the first to one past the last.
   std::vector<int> cuts_;
+  /// From each cut to the next.
+  std::vector<bool> has_contraction_;
   Memo<Run> runs_;
   std::map<std::pair<int, int>, Run*> runs_by_cuts_;
 };
