@@ -28,7 +28,7 @@ test: build
 	$(BIN)/cmake -S examples/cpp -B build/example -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix > /dev/null
 	$(BIN)/cmake --build build/example
 	build/example/ridge | grep 'from batch 319$$'
-	$(BIN)/pytest --quiet
+	$(BIN)/pytest --quiet --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
 
 # Builds from nothing twice, so it takes several minutes. The git+file install is of the last commit.
 test-install:

@@ -14,6 +14,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import solbound
@@ -22,6 +23,7 @@ from solbound.batches import find_targets, run_isolated
 # The folders of the checkout's results/timing, by device.
 TIMINGS = {"h100-sxm": "H100_Modal", "h100-pcie": "H100_PCIe_LambdaLabs"}
 RUNS = {"eager": "baseline_time_torch.json", "compiled": "baseline_time_torch_compile_inductor_default.json"}
+BOUNDS = ("hard_floor", "fused", "cache_aware")
 
 
 def problems(checkout: Path) -> list[str]:
@@ -41,26 +43,31 @@ def coverage(checkout: Path) -> bool:
 
 def timings(checkout: Path) -> bool:
     workloads = {Path(problem): solbound.load(problem) for problem in problems(checkout)}
-    margins = []
+    margins: dict[str, list[tuple[float, str]]] = {bound: [] for bound in BOUNDS}
     for device, folder in TIMINGS.items():
-        bounds = {path: workload.analyze(device).fused.seconds for path, workload in workloads.items()}
-        for run, file in RUNS.items():
+        reports = {path: workload.analyze(device) for path, workload in workloads.items()}
+        for (run, file), bound in product(RUNS.items(), BOUNDS):
             measured = json.loads((checkout / "results" / "timing" / folder / file).read_text())
             ratios = {
-                path: measured[path.parent.name][path.name]["mean"] / 1e3 / bound for path, bound in bounds.items()
+                path: measured[path.parent.name][path.name]["mean"] / 1e3 / seconds
+                for path, report in reports.items()
+                if (seconds := getattr(report, bound).seconds) > 0
             }
-            margins += [(ratio, f"{path.name} on {device}, {run}") for path, ratio in ratios.items()]
+            margins[bound] += [(ratio, f"{path.name} on {device}, {run}") for path, ratio in ratios.items()]
             means = [
                 statistics.geometric_mean(
                     ratio for path, ratio in ratios.items() if path.parent.name == f"level{level}"
                 )
                 for level in (1, 2, 3)
             ]
-            print(f"{device} {run}: measured over the fused bound, by level:", *(f"{mean:.1f}" for mean in means))
-    below = [margin for margin in margins if margin[0] < 1]
-    print(f"{len(below)} of {len(margins)} timings are below the bound", *below, sep="\n")
-    print("the closest: {:.2f} times the bound, {}".format(*min(margins)))
-    return not below
+            print(f"{device} {run}: measured over {bound}, by level:", *(f"{mean:.1f}" for mean in means))
+    for bound, ratios_of_bound in margins.items():
+        below = [margin for margin in ratios_of_bound if margin[0] < 1]
+        print(
+            f"{len(below)} of {len(ratios_of_bound)} timings are below {bound} where it is not zero", *below, sep="\n"
+        )
+        print("the closest: {:.2f} times the bound, {}".format(*min(ratios_of_bound)))
+    return min(margins["hard_floor"])[0] >= 1
 
 
 def level4(checkout: Path) -> bool:

@@ -60,6 +60,7 @@ def test_the_report_page_names_every_field():
         *(value for value in report.values() if isinstance(value, dict)),
         report["bounds"]["fused"],
         report["kernels"][0],
+        report["traffic"]["schedule"][0],
     ]
     page = (ROOT / "docs" / "report.md").read_text()
     assert [key for section in sections for key in section if f"`{key}`" not in page] == []

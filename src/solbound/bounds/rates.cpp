@@ -31,6 +31,19 @@ std::vector<Rung> vector_ladder(DType dtype) {
   return {is_float(dtype) ? Rung{Fp16, Bf16} : Rung{Int8, Fp16, Bf16, Fp32}, {Fp32}, {Fp64}};
 }
 
+/// Built once: every analysis asks for all of them.
+const std::vector<Rung>& ladder(bool is_vector, DType dtype, bool allows_tf32) {
+  static const auto ladders = [] {
+    std::vector<std::array<std::vector<Rung>, 3>> all;
+    for (int each = 0; each <= static_cast<int>(DType::F64); ++each) {
+      const auto type = static_cast<DType>(each);
+      all.push_back({contraction_ladder(type, false), contraction_ladder(type, true), vector_ladder(type)});
+    }
+    return all;
+  }();
+  return ladders[static_cast<std::size_t>(dtype)][is_vector ? 2 : int{allows_tf32}];
+}
+
 const Peak* fastest(const Device& device, const Rung& rung, bool vector_only) {
   const Peak* best = nullptr;
   for (const Peak& peak : device.peaks) {
@@ -52,7 +65,7 @@ Rate find_rate(const Device& device, Work::Kind kind, DType dtype, Fp32Policy po
   const bool is_vector = kind == Work::Kind::Vector;
   const bool allows_tf32 = policy == Fp32Policy::Tf32 || (policy == Fp32Policy::Torch && kind == Work::Kind::Layer);
   Rate::Fit fit = Rate::Fit::Native;
-  for (const Rung& rung : is_vector ? vector_ladder(dtype) : contraction_ladder(dtype, allows_tf32)) {
+  for (const Rung& rung : ladder(is_vector, dtype, allows_tf32)) {
     if (const Peak* peak = fastest(device, rung, is_vector)) return {peak, fit};
     fit = Rate::Fit::Wider;
   }
