@@ -55,7 +55,8 @@ def main() -> None:
                 ratios[name].setdefault(group, []).append((ratio, Path(target).name))
     for name, by_group in ratios.items():
         print(f"attainable over proven, at {name}:")
-        for group, rows in (by_group | {"all": [row for rows in by_group.values() for row in rows]}).items():
+        every = [row for some in by_group.values() for row in some]
+        for group, rows in (by_group | {"all": every}).items():
             mean = statistics.geometric_mean(ratio for ratio, _ in rows)
             print(
                 f"  {group}: {len(rows)} workloads, geometric mean {mean:.2f}, least {min(rows)[0]:.3f}, most",

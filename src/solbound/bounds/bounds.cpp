@@ -11,21 +11,21 @@ namespace {
 /// What is proven of one graph at one capacity.
 struct Proven {
   Cost fused;
-  /// The products at the narrower type of their factors, and no vector work.
+  /// The products at the faster type of their factors, and no vector work.
   Work kindest;
   std::vector<Forced> forced;
   std::vector<SerialPhase> phases;
 };
 
-Proven fused_only(const EinsumGraph& graph) {
+Proven fused_only(const EinsumGraph& graph, const Roofline& roofline) {
   Proven proven{graph.cost};
   for (const Einsum& einsum : graph.einsums)
-    proven.kindest.add({einsum.product_kind, einsum.kindest_type, einsum.macs.value});
+    proven.kindest.add({einsum.product_kind, roofline.faster_type(einsum), einsum.macs.value});
   return proven;
 }
 
 Proven prove(const Program& program, const EinsumGraph& graph, const Roofline& roofline, double capacity) {
-  Proven proven = fused_only(graph);
+  Proven proven = fused_only(graph, roofline);
   // Every argument is about external tensors that do not fit.
   if (capacity == 0 || graph.cost.read.real() <= capacity) return proven;
   Dataflow flow(program, graph);
@@ -55,7 +55,8 @@ class Pricer {
     bounds.forced = total(from.forced) < total(to.forced) ? from.forced : to.forced;
     if (passes_ == 1 && bounds.cache_aware.time > sum(false, {from.fused, {}, from.forced}, from).time)
       bounds.serial_phases = length(from.phases);
-    bounds.hard_floor = sum(true, from, to);
+    // A faster type can move work onto the busier unit.
+    bounds.hard_floor = std::ranges::min(sum(true, from, to), bounds.cache_aware, {}, &Bound::time);
     if (first.kindest() == nullptr || last.kindest() == nullptr) return bounds;
     // Fewer rows can also mean that a scatter overwrites less, and so that more is needed.
     const Proven kind_from = kindest(*first.kindest(), from);
@@ -66,7 +67,7 @@ class Pricer {
 
  private:
   Proven kindest(const Lifted& lifted, const Proven& usual) const {
-    if (usual.forced.empty() && usual.phases.size() < 2) return fused_only(lifted.graph);
+    if (usual.forced.empty() && usual.phases.size() < 2) return fused_only(lifted.graph, rated_);
     return prove(lifted.program, lifted.graph, rated_, capacity_);
   }
 

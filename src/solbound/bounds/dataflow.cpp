@@ -19,7 +19,20 @@ void collect_carried(const Scalar& node, std::vector<Scalar>& seen, std::vector<
     collect_carried(operand, seen, found);
 }
 
-Access access_of(const Form& form) {
+/// Whether a division in a load's subscripts gives one element to several values of some axes, the others held still.
+bool repeats_along(const Scalar& load, VariableMask axes, const Box& box) {
+  const auto divides = [&](const Index& subscript) {
+    return std::ranges::any_of(subscript.terms(),
+                               [&](const Index::Term& term) { return term.atom && (variables(term) & axes) != 0; });
+  };
+  const Indices subscripts = load.direct_subscripts();
+  if (std::ranges::none_of(subscripts, divides)) return false;
+  const Set points(System{box, {}}.restricted_to(axes & load.variables()).box);
+  return points.image(subscripts).size() < points.size();
+}
+
+/// `repeated` are the slots whose tensors hold repeated values.
+Access access_of(const Form& form, VariableMask repeated) {
   const Nest& nest = *form.nest();
   Access access{nest.box()};
   for (int axis = 0; axis < length(access.box); ++axis) access.axes |= access.box[axis].size() > 1 ? bit(axis) : 0;
@@ -37,6 +50,15 @@ Access access_of(const Form& form) {
     const bool is_address = std::ranges::find(addresses, load) != addresses.end();
     if (load.is_direct() && (is_factor || is_address || !access.is_broadcast(load))) access.awaited.push_back(load);
   }
+  const auto is_repeated = [&](const Scalar& load) {
+    return (repeated & bit(load.slot())) != 0 || repeats_along(load, access.axes & ~access.reduced, access.box);
+  };
+  access.has_distinct_terms = std::ranges::none_of(access.carried, [&](const Scalar& load) {
+    return (repeated & bit(load.slot())) != 0 || repeats_along(load, access.summed, access.box);
+  });
+  if (form.product_pattern() != nullptr || !addresses.empty()) return access;
+  access.repeats = !access.awaited.empty() && std::ranges::all_of(access.awaited, is_repeated);
+  if (!access.repeats) std::erase_if(access.awaited, is_repeated);
   return access;
 }
 
@@ -72,9 +94,16 @@ double Dataflow::width(TensorId tensor) const {
 }
 
 const Access& Dataflow::access(const Einsum& einsum) {
-  const auto [entry, is_new] = accesses_.try_emplace(einsum.form);
-  if (is_new && einsum.form->nest() != nullptr) entry->second = access_of(*einsum.form);
-  return entry->second;
+  if (is_repeated_.empty()) {
+    is_repeated_.resize(program.tensors.size());
+    for (const Einsum& each : graph.einsums) {
+      if (access(each).repeats) is_repeated_[each.tensors[0]] = true;
+    }
+  }
+  VariableMask repeated = 0;
+  for (const int slot : einsum.form->operands()) repeated |= is_repeated_[einsum.tensors[slot]] ? bit(slot) : 0;
+  return accesses_.get(Key() << einsum.form << static_cast<Int>(repeated),
+                       [&] { return einsum.form->nest() != nullptr ? access_of(*einsum.form, repeated) : Access{}; });
 }
 
 // The subscripts of a node live as long as the graph, so their address names the node.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
 #include "solbound/einsum/graph.h"
@@ -20,6 +19,12 @@ struct Access {
   /// The direct loads that an iteration cannot start without. A value that is broadcast is not among them, since real
   /// kernels apply it later.
   std::vector<Scalar> awaited;
+  /// Whether it awaits nothing but repeated values, as `repeat_interleave` does. Where its result meets other data, it
+  /// counts as broadcast.
+  bool repeats = false;
+  /// Of a contraction, whether each term of a sum has its own element of every factor, so that none can be summed
+  /// ahead.
+  bool has_distinct_terms = false;
 
   bool is_broadcast(const Scalar& load) const { return (axes & ~load.variables()) != 0; }
 };
@@ -61,7 +66,9 @@ class Dataflow {
   std::vector<std::vector<int>> writers_;
   std::vector<std::vector<int>> readers_;
   std::vector<Region> kept_;
-  std::unordered_map<const Form*, Access> accesses_;
+  Memo<Access> accesses_;
+  /// By tensor, as `Access::repeats`. Filled on first use.
+  std::vector<bool> is_repeated_;
   Memo<Region> images_;
   Memo<Region> preimages_;
   Memo<Wide> points_;

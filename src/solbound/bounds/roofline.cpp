@@ -25,6 +25,13 @@ Roofline::Roofline(const Device& device, Fp32Policy policy, double speed)
   }
 }
 
+DType Roofline::faster_type(const Einsum& einsum) const {
+  return std::ranges::max({einsum.product_type, einsum.kindest_type}, {}, [&](DType dtype) {
+    const Peak* peak = peaks_[static_cast<std::size_t>(einsum.product_kind)][static_cast<std::size_t>(dtype)];
+    return peak != nullptr ? peak->figure.value : 0;
+  });
+}
+
 Bound Roofline::operator()(const Cost& cost) const {
   std::array<Seconds, 2> busy{};
   for (const Work::Item& item : cost.work.items()) {

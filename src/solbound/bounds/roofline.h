@@ -35,6 +35,8 @@ class Roofline {
   /// The units run at `speed` times their peaks.
   Roofline(const Device& device, Fp32Policy policy, double speed = 1);
   Bound operator()(const Cost& cost) const;
+  /// Of a contraction's operand types, the one with the higher peak.
+  DType faster_type(const Einsum& einsum) const;
 
  private:
   double bandwidth_;

@@ -27,7 +27,9 @@ Json forced_json(const Program& program, const Printer& printer, const std::vect
     Json& row = list.emplace_back(site_json(program, forced.kernel));
     row["reason"] = reason_names[static_cast<std::size_t>(forced.reason)];
     row["bytes"] = forced.bytes.value;
-    for (const TensorId root : forced.roots) row["tensors"].push_back(printer.name(root));
+    for (const TensorId root : forced.roots) {
+      if (program.tensors[root].is_external()) row["tensors"].push_back(printer.name(root));
+    }
   }
   return list;
 }

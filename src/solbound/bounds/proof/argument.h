@@ -15,6 +15,7 @@ enum class Reason : std::uint8_t { Sweeps, Statistic, Reuse };
 struct Argument {
   Reason reason;
   int kernel;
+  /// Also any other tensor that two arguments may not share.
   std::vector<TensorId> roots;
   // The bytes, at capacity S, are `constant + over_root / sqrt(S) - per_capacity * S`.
   double constant = 0;

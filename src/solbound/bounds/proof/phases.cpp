@@ -37,10 +37,10 @@ std::vector<int> choose_splits(const std::vector<Totals>& totals, double prefetc
 }
 
 /// The products of some iterations. If a node shares products with another, which are whose is not known.
-void add_products(const Einsum& einsum, Region iterations, SerialPhase& phase) {
+void add_products(const Einsum& einsum, Region iterations, const Roofline& roofline, SerialPhase& phase) {
   if (einsum.macs.value != size(einsum.effect->iterations)) return;
   phase.cost.work.add({einsum.product_kind, einsum.product_type, narrow(size(iterations))});
-  phase.kindest.add({einsum.product_kind, einsum.kindest_type, narrow(size(iterations))});
+  phase.kindest.add({einsum.product_kind, roofline.faster_type(einsum), narrow(size(iterations))});
 }
 
 /// The totals up to each visit that `ends` names, and up to the end.
@@ -52,7 +52,7 @@ std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, c
     const Einsum& einsum = flow.einsum(visits[k].einsum);
     SerialPhase alone;
     Cost& cost = alone.cost;
-    add_products(einsum, visits[k].iterations, alone);
+    add_products(einsum, visits[k].iterations, roofline, alone);
     for (const int slot : einsum.form->operands()) {
       const Tensor& tensor = flow.program.tensors[einsum.tensors[slot]];
       if (tensor.is_external()) cost.read += tensor.type->bytes(size(einsum.effect->reads[slot]));
@@ -91,7 +91,7 @@ std::vector<SerialPhase> serial_phases(Dataflow& flow, Trails& trails, const Swe
     const Einsum& einsum = flow.einsum(visits[k].einsum);
     if (before != phase + 1 || einsum.form->product_pattern() == nullptr) continue;
     const Region iterations = flow.pool.intersect(later, earlier);
-    add_products(einsum, iterations, phases[phase]);
+    add_products(einsum, iterations, roofline, phases[phase]);
     for (const Scalar* load : swept_loads(flow, einsum)) {
       const Rooted source = trails.of(einsum.tensors[load->slot()]);
       if (!source) continue;

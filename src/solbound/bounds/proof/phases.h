@@ -9,7 +9,7 @@ namespace solbound {
 
 struct SerialPhase {
   Cost cost;
-  /// The same products, at the narrower type of their factors.
+  /// The same products, at the faster type of their factors.
   Work kindest;
 };
 

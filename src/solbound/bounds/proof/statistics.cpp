@@ -26,12 +26,20 @@ struct Mixture {
   bool is_bound = false;
 };
 
-Mixture mixture_of(const Scalar& value, int slot, const Mixture& of_slot) {
+/// Where a value that waits for a statistic ends.
+struct End {
+  TensorId tensor;
+  /// The bytes of the narrowest float on the way.
+  double width;
+};
+
+/// Only the load `data` counts as data, since others may be constant along the axes of a later sum.
+Mixture mixture_of(const Scalar& value, int slot, const Mixture& of_slot, const Scalar& data) {
   const std::vector<Scalar> nodes = value.nodes();
   std::vector<Mixture> found;
   for (const Scalar& node : nodes) {
     Mixture all;
-    if (node.op() == Op::Load) all = node.slot() == slot ? of_slot : Mixture{.has_data = true};
+    if (node.op() == Op::Load) all = node.slot() == slot ? of_slot : Mixture{.has_data = node == data};
     bool has_plain_statistic = false;
     for (const Scalar& operand : is_operation(node.op()) ? node.operands() : std::vector<Scalar>{}) {
       const Mixture& each = found[std::ranges::find(nodes, operand) - nodes.begin()];
@@ -115,36 +123,38 @@ class Finder {
     bool meets = false;
     for (const Scalar& load : flow_.access(einsum).carried) {
       const TensorId data = einsum.tensors[load.slot()];
-      if (flow_.access(einsum).is_broadcast(load) || size(einsum.effect->reads[load.slot()]) <= slices ||
+      if (std::ranges::count(flow_.access(einsum).awaited, load) == 0 ||
+          size(einsum.effect->reads[load.slot()]) <= slices ||
           std::ranges::count(marks_[data], by_iteration.reduction, &Mark::reduction) > 0)
         continue;
       meets = true;
-      if (const auto width = waits(position, slot, {.has_statistic = true}, search_depth))
-        add_cut(position, load, by_iteration, *width);
+      if (const auto end = waits(position, slot, {.has_statistic = true}, load, search_depth))
+        add_cut(position, load, by_iteration, *end);
     }
     return meets;
   }
 
   /// Whether a node's values have to be formed as written, after the statistic: they end in a result, or in a sum that
-  /// cannot be split. If so, the bytes of the narrowest float that they pass through.
-  std::optional<double> waits(int position, int slot, const Mixture& of_slot, int depth) {
+  /// cannot be split.
+  std::optional<End> waits(int position, int slot, const Mixture& of_slot, const Scalar& data, int depth) {
     const Einsum& einsum = flow_.einsum(position);
     const Nest* nest = einsum.form->nest();
     if (nest == nullptr || !nest->target.is_direct() || depth == 0) return std::nullopt;
-    const Mixture mixture = mixture_of(nest->body, slot, of_slot);
-    if (nest->combine != Combine::Assign)
-      return nest->combine == Combine::Sum && mixture.is_bound ? std::optional(widest_element) : std::nullopt;
+    const Mixture mixture = mixture_of(nest->body, slot, of_slot, data);
     const TensorId target = einsum.tensors[0];
+    if (nest->combine == Combine::Sum && mixture.is_bound) return End{target, widest_element};
+    if (nest->combine != Combine::Assign) return std::nullopt;
     const double width = is_float(flow_.program.type(target).dtype) ? flow_.width(target) : widest_element;
     const Wide demand = size(flow_.graph.demand[target]);
-    if (size(flow_.kept(target)) == demand) return width;
+    if (size(flow_.kept(target)) == demand) return End{target, width};
     for (const int reader : flow_.readers(target)) {
       const Einsum& next = flow_.einsum(reader);
       for (const Scalar& load : flow_.access(next).awaited) {
         if (reader <= position || next.tensors[load.slot()] != target ||
             size(flow_.touched(next.effect->iterations, load)) != demand)
           continue;
-        if (const auto later = waits(reader, load.slot(), mixture, depth - 1)) return std::min(width, *later);
+        if (const auto later = waits(reader, load.slot(), mixture, {}, depth - 1))
+          return End{later->tensor, std::min(width, later->width)};
       }
     }
     return std::nullopt;
@@ -157,7 +167,7 @@ class Finder {
                                  : iterations->image(join(key, substitute(trail.map, load.direct_subscripts())));
   }
 
-  void add_cut(int position, const Scalar& load, const Mark& by_iteration, double later_width) {
+  void add_cut(int position, const Scalar& load, const Mark& by_iteration, const End& end) {
     const Einsum& einsum = flow_.einsum(position);
     const Einsum& reduction = flow_.einsum(by_iteration.reduction);
     const Rooted after = trails_.of(einsum.tensors[load.slot()]);
@@ -177,9 +187,10 @@ class Finder {
         return keys.exact() ? std::pair(keys.size(), both.image(variables_from(rank, length(after.trail->map))).size())
                             : std::pair<Wide, Wide>();
       });
-      const double bytes = static_cast<double>(elements) * std::min(after.trail->width, later_width);
+      const double bytes = static_cast<double>(elements) * std::min(after.trail->width, end.width);
+      // Data that ends in one tensor could be combined first and stored once, so that tensor is claimed too.
       found_.push_back(
-          {Reason::Statistic, flow_.kernel(position), {after.root}, bytes, 0, static_cast<double>(slices)});
+          {Reason::Statistic, flow_.kernel(position), {after.root, end.tensor}, bytes, 0, static_cast<double>(slices)});
     }
   }
 

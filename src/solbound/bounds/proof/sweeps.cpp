@@ -145,7 +145,7 @@ std::vector<const Scalar*> swept_loads(Dataflow& flow, const Einsum& einsum) {
   for (const Scalar& load : access.carried) {
     if ((access.summed & ~load.variables()) == 0) loads.push_back(&load);
   }
-  if (loads.size() != 2 || einsum.form->nest()->body.op() != Op::Mul) loads.clear();
+  if (loads.size() != 2 || !access.has_distinct_terms || einsum.form->nest()->body.op() != Op::Mul) loads.clear();
   return loads;
 }
 

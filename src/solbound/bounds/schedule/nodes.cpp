@@ -93,6 +93,19 @@ void Nodes::find_cycles() {
   }
 }
 
+double Nodes::copied() const {
+  std::vector<Region> unread = flow.graph.demand;
+  for (const Node& node : list) {
+    for (const Edge& edge : node.edges) {
+      if (of(edge.source) == none) unread[edge.source] = flow.pool.subtract(unread[edge.source], edge.elements);
+    }
+  }
+  double total = 0;
+  for (TensorId id = 0; id < length(unread); ++id)
+    total += flow.program.tensors[id].is_external() ? bytes(id, unread[id]) : 0;
+  return total;
+}
+
 double Nodes::spill(int position) const {
   const Node& node = list[position];
   return bytes(node.tensor) - bytes(node.tensor, flow.pool.intersect(node.needed, flow.kept(node.tensor)));

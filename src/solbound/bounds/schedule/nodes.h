@@ -53,6 +53,8 @@ class Nodes {
   double bytes(TensorId tensor) const { return bytes(tensor, needed(tensor)); }
   /// What it takes to store a node for later readers, beyond what is stored of it as a result.
   double spill(int position) const;
+  /// The bytes that only pass from an external tensor to a result.
+  double copied() const;
 
  private:
   bool overwrites(TensorId tensor) const;

@@ -114,7 +114,7 @@ std::vector<std::vector<int>> ScheduleSearch::starts(double capacity) const {
 }
 
 std::optional<Schedule> ScheduleSearch::find(double capacity) {
-  Schedule schedule{.bytes = nodes_.flow.graph.cost.written};
+  Schedule schedule{.bytes = outside_stages_};
   if (whole_.space <= capacity) {
     if (!nodes_.list.empty()) schedule.stages = {whole_};
     schedule.bytes += Bytes{std::llround(whole_.traffic)};

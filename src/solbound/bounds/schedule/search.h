@@ -30,6 +30,8 @@ class ScheduleSearch {
   Nodes nodes_;
   std::vector<double> profile_;
   Stage whole_;
+  /// The results, and what is fetched only to be copied into them.
+  Bytes outside_stages_ = nodes_.flow.graph.cost.written + Bytes{static_cast<Int>(nodes_.copied())};
   /// Positions of nodes, from the first to one past the last.
   std::vector<int> cuts_;
   /// From each cut to the next.
