@@ -97,8 +97,10 @@ std::vector<Row> rows_of(const System& system, const std::vector<int>& order) {
     guards.push_back(system.box[variable].high - Index::variable(variable));
   }
   std::vector<Row> rows;
+  rows.reserve(guards.size());
   for (const Index& guard : guards) {
     Row& row = rows.emplace_back();
+    row.reserve(order.size() + 1);
     for (const int variable : order) row.push_back(guard.coefficient(variable));
     row.push_back(guard.constant());
   }
@@ -143,6 +145,7 @@ class Counter {
 
   Wide count(System system) {
     if (--steps_ < 0 || !system.normalise()) return 0;
+    if (system.guards.empty()) return volume(system.box);
     system.lift_divisions(0);
     do {
       if (!system.normalise()) return 0;
@@ -157,6 +160,25 @@ class Counter {
   }
 
  private:
+  /// The guards are linear, and every variable but one has a single value.
+  Wide count_line(const System& system, VariableMask free) {
+    if (--steps_ < 0) return 0;
+    const int variable = std::countr_zero(free);
+    Wide first = system.box[variable].low;
+    Wide last = system.box[variable].high;
+    for (const Index& guard : system.guards) {
+      Wide rest = guard.constant();
+      for (const Index::Term& term : guard.terms()) {
+        if (term.variable != variable) rest += Wide{term.coefficient} * system.box[term.variable].low;
+      }
+      const Wide slope = guard.coefficient(variable);
+      if (slope == 0 && rest < 0) return 0;
+      if (slope > 0) first = std::max(first, ceil_div(-rest, slope));
+      if (slope < 0) last = std::min(last, floor_div(rest, -slope));
+    }
+    return std::max<Wide>(last - first + 1, 0);
+  }
+
   Wide sum_slices(System system, VariableMask group) {
     const Slicing slicing = choose_slicing(system, group);
     Wide total = 0;
@@ -166,10 +188,12 @@ class Counter {
       for (Int first = slicing.starts[k - 1]; first < residues_end; ++first) {
         const Wide terms = ceil_div<Wide>(end - first, slicing.period);
         std::vector<Wide> samples;
+        samples.reserve(std::popcount(group));
         for (int n = 0; n < std::min<Wide>(terms, std::popcount(group)); ++n) {
           const Int at = narrow(first + (n * slicing.period));
           system.box[slicing.variable] = {at, at};
-          samples.push_back(count(system));
+          samples.push_back(std::popcount(group) == 2 ? count_line(system, group & ~bit(slicing.variable))
+                                                      : count(system));
         }
         // Extrapolating from samples that are too low could overshoot.
         if (!exact()) return total + samples[0];

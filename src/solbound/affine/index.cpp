@@ -87,10 +87,16 @@ Index Index::filter(const std::function<bool(const Term&)>& keep) const {
 Index Index::substitute(const std::function<Index(int)>& replacement) const {
   Index sum = constant_;
   for (const Term& term : terms_) {
-    const Index factor = term.atom ? combine(term.atom->kind, term.atom->left.substitute(replacement),
-                                             term.atom->right.substitute(replacement))
-                                   : replacement(term.variable);
-    sum = sum + factor * term.coefficient;
+    Index factor = term.atom ? combine(term.atom->kind, term.atom->left.substitute(replacement),
+                                       term.atom->right.substitute(replacement))
+                             : replacement(term.variable);
+    for (Term& each : factor.terms_) each.coefficient = checked_mul(each.coefficient, term.coefficient);
+    sum.constant_ = checked_add(sum.constant_, checked_mul(std::exchange(factor.constant_, 0), term.coefficient));
+    if (sum.is_constant()) {
+      sum.terms_ = std::move(factor.terms_);
+    } else if (!factor.is_constant()) {
+      sum = sum + factor;
+    }
   }
   return sum;
 }

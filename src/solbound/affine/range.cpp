@@ -33,7 +33,7 @@ Index simplify_division(Atom::Kind kind, const Index& dividend, Int divisor, con
 }
 
 // c * (x / c) + x % c is x.
-Index rejoin_digits(const Index& index) {
+Index rejoin_digits(Index index) {
   for (const Index::Term& term : index.terms()) {
     if (!term.atom || term.atom->kind != Atom::Kind::Remainder) continue;
     const Index& dividend = term.atom->left;
@@ -82,7 +82,7 @@ Index simplify(const Index& index, const Box& box) {
                   : Index(box[term.variable].low);
     sum = sum + factor * term.coefficient;
   }
-  return rejoin_digits(sum);
+  return rejoin_digits(std::move(sum));
 }
 
 }  // namespace solbound

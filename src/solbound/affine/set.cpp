@@ -28,19 +28,28 @@ bool encloses(const System& outer, const System& inner) {
   return outer.guards.empty() || outer.guards == inner.guards;
 }
 
+/// The variable that an index is, but for a constant, or -1.
+int shifted_variable(const Index& index) {
+  return index.terms().size() == 1 && index.terms()[0].coefficient == 1 ? index.terms()[0].variable : -1;
+}
+
 /// The image under a map that only reorders and shifts the guarded variables, which needs no counting.
 std::optional<Set::Piece> renamed_piece(const Set::Piece& piece, const Indices& map) {
   const Box& box = piece.system.box;
   Set::Piece image{{}, piece.size};
-  Indices inverse(box.size());
+  image.system.box.reserve(map.size());
+  Indices inverse(piece.system.guards.empty() ? 0 : box.size());
   VariableMask kept = 0;
   for (const Index& written : map) {
-    const Index index = simplify(written, box);
-    if (!index.is_constant()) {
-      const int variable = (index - index.constant()).as_variable();
-      if (variable < 0 || (kept & bit(variable)) != 0) return std::nullopt;
+    const bool is_plain = shifted_variable(written) >= 0;
+    const Index simplified = is_plain ? 0 : simplify(written, box);
+    const Index& index = is_plain ? written : simplified;
+    const int variable = shifted_variable(index);
+    if (variable < 0 && !index.is_constant()) return std::nullopt;
+    if (variable >= 0 && box[variable].size() != 1) {
+      if ((kept & bit(variable)) != 0) return std::nullopt;
       kept |= bit(variable);
-      inverse[variable] = Index::variable(length(image.system.box)) - index.constant();
+      if (!inverse.empty()) inverse[variable] = Index::variable(length(image.system.box)) - index.constant();
     }
     image.system.box.push_back(range_of(index, box));
   }
@@ -48,7 +57,9 @@ std::optional<Set::Piece> renamed_piece(const Set::Piece& piece, const Indices& 
     if ((guard.variables() & ~kept) != 0) return std::nullopt;
     image.system.guards.push_back(guard.substitute(inverse));
   }
-  image.size /= volume(System{box, {}}.restricted_to(~kept).box);
+  for (int variable = 0; variable < length(box); ++variable) {
+    if ((kept & bit(variable)) == 0) image.size /= box[variable].size();
+  }
   return image;
 }
 
@@ -106,13 +117,20 @@ Projection project_group(const System& group, const Indices& map, const std::vec
                          const Box& ranges) {
   System lifted{ranges, {}};
   Indices renamed(group.box.size());
+  // A variable that is a coordinate needs no equation.
+  for (const int coordinate : coordinates) {
+    if (const int variable = map[coordinate].as_variable(); variable >= 0)
+      renamed[variable] = Index::variable(coordinate);
+  }
   for (int variable = 0; variable < length(group.box); ++variable) {
+    if (!renamed[variable].is_constant()) continue;
     const Range range = group.box[variable];
     renamed[variable] = range.size() == 1 ? Index(range.low) : Index::variable(lifted.add_variable(range));
   }
   lifted.guards = substitute(group.guards, renamed);
   for (const int coordinate : coordinates) {
     const Index difference = Index::variable(coordinate) - map[coordinate].substitute(renamed);
+    if (difference == 0) continue;
     lifted.guards.push_back(difference);
     lifted.guards.push_back(-difference);
   }
@@ -125,6 +143,11 @@ Set::Set(Box box, Indices guards) { add(System{std::move(box), std::move(guards)
 
 void Set::add(System system) {
   if (!system.normalise()) return;
+  if (system.guards.empty()) {
+    const Wide size = volume(system.box);
+    add(Piece{std::move(system), size});
+    return;
+  }
   Piece piece{{system.box, {}}, 1};
   VariableMask guarded = 0;
   for (const VariableMask group : system.groups()) {
@@ -214,7 +237,15 @@ Set Set::preimage(const Indices& map, const Set& target) const {
   result.exact_ = exact_ && target.exact_;
   for (const Piece& goal : target.pieces_) {
     const Indices guards = conditions(goal.system, map);
-    for (const Piece& piece : pieces_) result.add(System{piece.system.box, join(piece.system.guards, guards)});
+    for (const Piece& piece : pieces_) {
+      System inside{piece.system.box, join(piece.system.guards, guards)};
+      if (!inside.normalise()) continue;
+      if (inside == piece.system) {
+        result.add(piece);
+      } else {
+        result.add(std::move(inside));
+      }
+    }
   }
   if (result.size_ == size_ && result.exact_) return *this;
   result.merge_into_hull();
@@ -252,7 +283,7 @@ Set Set::image(const Indices& map) const {
   Set result;
   result.exact_ = exact_;
   VariableMask plain = 0;
-  for (const Index& index : map) plain |= (index - index.constant()).as_variable() < 0 ? 0 : index.variables();
+  for (const Index& index : map) plain |= shifted_variable(index) < 0 ? 0 : index.variables();
   for (const Piece& piece : pieces_) {
     // Under a map that keeps every variable, the pieces stay disjoint.
     const bool is_one_to_one = plain == bit(length(piece.system.box)) - 1;
@@ -262,7 +293,8 @@ Set Set::image(const Indices& map) const {
     } else {
       part = image_of(piece.system, map);
     }
-    if (!part.empty() || !part.exact_) result = result | part;
+    if (part.empty() && part.exact_) continue;
+    result = result.empty() && result.exact_ ? std::move(part) : result | part;
   }
   result.merge_into_hull();
   return result;

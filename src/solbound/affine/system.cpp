@@ -10,7 +10,7 @@ namespace {
 
 constexpr int tightening_rounds = 6;
 
-Index reduce_guard(const Index& guard) {
+Index reduce_guard(Index guard) {
   Int factor = 0;
   for (const Index::Term& term : guard.terms()) factor = std::gcd(factor, term.coefficient);
   if (factor > 1) return reduce_guard(guard / factor);
@@ -39,7 +39,10 @@ bool tighten(Box& box, const Index& guard, Int slack) {
 }
 
 bool same_terms(const Index& a, const Index& b, Int sign) {
-  return a.terms().size() == b.terms().size() && a.variables() == b.variables() && (a - b * sign).is_constant();
+  return std::ranges::equal(a.terms(), b.terms(), [&](const Index::Term& left, const Index::Term& right) {
+    return left.coefficient == Wide{right.coefficient} * sign && left.variable == right.variable &&
+           (left.atom == right.atom || Index({1, -1, left.atom}) == Index({1, -1, right.atom}));
+  });
 }
 
 Index with_quotient(const Index& index, const Atom& division, const Index& quotient) {
@@ -74,17 +77,19 @@ bool System::normalise() {
   bool changed = !guards.empty();
   for (int round = 0; changed; ++round) {
     changed = false;
-    Indices kept;
-    for (const Index& written : guards) {
-      Index guard = reduce_guard(simplify(written, box));
+    std::size_t kept = 0;
+    for (Index& written : guards) {
+      const auto is_settled = [&](const Index::Term& term) { return !term.atom && box[term.variable].size() != 1; };
+      Index guard =
+          reduce_guard(std::ranges::all_of(written.terms(), is_settled) ? std::move(written) : simplify(written, box));
       const Range range = range_of(guard, box);
       if (range.high < 0) return false;
       if (range.low >= 0) continue;
       const bool is_bound = guard.terms().size() == 1 && !guard.terms()[0].atom;
       if (round < tightening_rounds || is_bound) changed |= tighten(box, guard, range.high);
-      if (!is_bound) kept.push_back(std::move(guard));
+      if (!is_bound) guards[kept++] = std::move(guard);
     }
-    guards = std::move(kept);
+    guards.resize(kept);
   }
   // Guards that differ only in their constant sort together, the strongest first.
   std::ranges::sort(guards);

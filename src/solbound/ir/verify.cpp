@@ -12,6 +12,9 @@ namespace {
 Combine combine_of(const Statement& statement) { return statement.nest ? statement.nest->combine : Combine::Assign; }
 
 bool is_one_to_one(const Set& domain, const Indices& map) {
+  VariableMask kept = 0;
+  for (const Index& index : map) kept |= index.as_variable() < 0 ? 0 : index.variables();
+  if (domain.empty() || kept == bit(length(domain.pieces()[0].system.box)) - 1) return true;
   const Set image = domain.image(map);
   return !image.exact() || image.size() == domain.size();
 }
@@ -129,6 +132,11 @@ class Verifier {
     for (int k = 0; k < length(shape); ++k) {
       if (element[k].op() != Op::IndexValue) continue;
       const Index& subscript = element[k].index();
+      const auto is_inside = [&](const Set::Piece& piece) {
+        const Range range = range_of(subscript, piece.system.box);
+        return range.low >= 0 && range.high < shape[k];
+      };
+      if (std::ranges::all_of(domain.pieces(), is_inside)) continue;
       if (domain.where({-subscript - 1}).empty() && domain.where({subscript - shape[k]}).empty()) continue;
       fail("in {}, subscript {} leaves the range 0 to {}", printer_.scalar(element, tensors), printer_.index(subscript),
            shape[k] - 1);
