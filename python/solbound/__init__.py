@@ -4,6 +4,7 @@ from solbound.batches import Failure, batch
 from solbound.errors import InputError, InternalError
 from solbound.hardware import Device, list_devices, load_device
 from solbound.report import Bound, Curve, Report
+from solbound.sweeps import Sweep
 from solbound.validation import Check, Validation, validate
 from solbound.workload import Workload, analyze, load
 
@@ -16,6 +17,7 @@ __all__ = [
     "InputError",
     "InternalError",
     "Report",
+    "Sweep",
     "Validation",
     "Workload",
     "analyze",

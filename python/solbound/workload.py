@@ -1,8 +1,8 @@
 """From a model to its bounds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from solbound import _core
 from solbound.capture.graph import Assumption, Traced
@@ -11,7 +11,11 @@ from solbound.generation import decode_stretches
 from solbound.hardware import Capacity, Hardware, load_device, written_capacity
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
+from solbound.sweeps import Sweep, sweep_sizes
 from solbound.targets import Invocation, Kind, Model, builder, front_end, kind_of, source_name
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _DEFAULT_DECODE_STEPS = 128
 Fp32Policy = Literal["tf32", "torch", "ieee"]
@@ -34,6 +38,26 @@ class Workload:
         device = None if hw is None else load_device(hw)._core
         return Curve(self._first_pass.curve(self.source, device, list(map(written_capacity, on_chip))))
 
+    def sweep(
+        self,
+        hw: Hardware | list[Hardware],
+        sizes: "Mapping[str, ArrayLike]",
+        *,
+        fp32: Fp32Policy = "tf32",
+        on_chip: Capacity | None = None,
+        threads: int | None = None,
+    ) -> Sweep:
+        """The bounds of a `.loop` file at many sizes, without a report for each.
+
+        Args:
+            hw: A device, or a list of them, which gives the results a leading axis and shares the analysis.
+            sizes: Whole numbers for some named sizes. The arrays are broadcast together, and the results take their
+                shape.
+            threads: By default, one for each processor.
+        """
+        devices = [load_device(each).with_on_chip(on_chip) for each in (hw if isinstance(hw, list) else [hw])]
+        return sweep_sizes(self._first_pass, devices if isinstance(hw, list) else devices[0], sizes, fp32, threads)
+
     def loop_ir(self) -> str:
         """The program as text that a `.loop` file can hold. Of a language model, the prefill."""
         return self._first_pass.program().text()
@@ -41,6 +65,14 @@ class Workload:
     def einsum_graph(self) -> str:
         """What is left of the program once dead and repeated work is gone, as text."""
         return self._first_pass.einsums()
+
+    def export(self, format: Literal["accelforge", "timeloop", "dot"]) -> str:
+        """The einsum graph for another tool. Of a language model, the prefill.
+
+        Raises:
+            InputError: The format cannot express some kernel, which the message names.
+        """
+        return self._first_pass.export(format)
 
 
 def _lift(traced: Traced, settings: Settings) -> _core.Workload:
@@ -64,7 +96,7 @@ def _lift_transformers(target: str, settings: Settings) -> _core.Workload | _cor
         kind = "a training step" if settings.train else "a model that does not generate text"
         settings.allow_only(kind, "batch", "prompt", "sizes", "train", "autocast")
         return _lift_pytorch(model.build, settings)
-    settings.allow_only("generation; give --dtype instead", "batch", "prompt", "generate", "context")
+    settings.allow_only("generation; give --dtype instead", "batch", "prompt", "sizes", "generate", "context")
     prefill = _lift(model.prefill(), settings)
     cached = (settings.context or 0) + model.prompt
     steps = settings.generate if settings.generate is not None else 0 if settings.prompt else _DEFAULT_DECODE_STEPS

@@ -8,12 +8,14 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "solbound/bounds/sweep.h"
 #include "solbound/einsum/describe.h"
 #include "solbound/einsum/retype.h"
 #include "solbound/exec/execute.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
 #include "solbound/lower/lower.h"
+#include "solbound/report/export/export.h"
 #include "solbound/report/report.h"
 
 namespace nb = nanobind;
@@ -57,6 +59,19 @@ Workload lift_changed(Program program, const Changes& changes, const Assumptions
   return Workload(retype(std::move(program), {type(floats), type(weights), group, type(cache), sparse}), assumptions);
 }
 
+Array sweep(const Workload& workload, const std::vector<std::string>& names,
+            const nb::ndarray<const Int, nb::c_contig, nb::device::cpu>& rows, const std::vector<Device>& devices,
+            std::string_view fp32, int threads) {
+  Values flat;
+  {
+    const nb::gil_scoped_release unlocked;
+    const SizeTable table{names, {rows.data(), rows.size()}};
+    for (const BoundSeconds& each : sweep_sizes(workload.source(), table, devices, parse_fp32_policy(fp32), threads))
+      flat.insert(flat.end(), each.begin(), each.end());
+  }
+  return to_array(std::move(flat));
+}
+
 template <class Subject>
 std::string report(const Subject& subject, const std::string& source, const Device& device, std::string_view fp32) {
   return report_json(subject, source, device, parse_fp32_policy(fp32));
@@ -96,6 +111,8 @@ NB_MODULE(_core, module) {
              return std::tuple(bounds.unfused.time.count(), bounds.fused.time.count(), bounds.cache_aware.time.count(),
                                bounds.hard_floor.time.count());
            })
+      .def("export", &export_graph)
+      .def("sweep", &sweep)
       .def("curve", &curve_json, nb::arg(), nb::arg().none(), nb::arg())
       .def("report", &report<Workload>);
   module.def("lift", [](const Program& program, const Changes& changes) { return lift_changed(program, changes, {}); });

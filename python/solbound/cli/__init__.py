@@ -13,7 +13,7 @@ from solbound.cli.streams import tell
 from solbound.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (model.analyze, model.curve, batch.batch, model.ir, model.validate):
+for command in (model.analyze, model.curve, batch.batch, model.ir, model.export, model.validate):
     app.command()(command)
 app.add_typer(hw.app, name="hw")
 

@@ -1,4 +1,4 @@
-"""The commands on one model: `analyze`, `curve`, `ir` and `validate`."""
+"""The commands on one model: `analyze`, `curve`, `ir`, `export` and `validate`."""
 
 import json
 from enum import StrEnum
@@ -9,6 +9,7 @@ import typer
 
 import solbound
 from solbound.cli.batch import print_outcomes
+from solbound.cli.files import write_whole
 from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, Target, with_settings
 from solbound.cli.streams import output_to_stderr, tell
 from solbound.errors import InputError
@@ -23,6 +24,12 @@ from solbound.targets import is_problem
 class By(StrEnum):
     KERNEL = "kernel"
     MODULE = "module"
+
+
+class Format(StrEnum):
+    ACCELFORGE = "accelforge"
+    TIMELOOP = "timeloop"
+    DOT = "dot"
 
 
 class Mode(StrEnum):
@@ -93,6 +100,23 @@ def ir(
     with output_to_stderr():
         workload = solbound.load(target, **settings)
     print(workload.einsum_graph() if einsum else workload.loop_ir(), end="")
+
+
+@with_settings
+def export(
+    target: Target,
+    form: Annotated[Format, typer.Option("--format", help="An AccelForge workload, Timeloop problems or Graphviz.")],
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to this file.")] = None,
+    *,
+    settings: SettingArguments,
+) -> None:
+    """Write the einsum graph for another tool."""
+    with output_to_stderr():
+        written = solbound.load(target, **settings).export(form.value)
+    if output is None:
+        print(written, end="")
+    else:
+        write_whole(output, written)
 
 
 @with_settings
