@@ -69,7 +69,7 @@ def _targets_under(folder: Path) -> Iterator[Path]:
 def find_targets(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     """The targets given, and those under the folders given but for hidden ones."""
     targets = []
-    for given in map(os.fspath, paths):
+    for given in (os.fspath(path) for path in paths):
         is_plain_folder = Path(given).is_dir() and not _is_model_folder(Path(given))
         found = list(map(str, _targets_under(Path(given)))) if is_plain_folder else [given]
         if not found:

@@ -11,7 +11,6 @@ from solbound.render.formats import amount, binary, printable, table
 
 Fields = dict[str, Any]
 _BAR_WIDTH = 24
-_SHOWN_SPILLS = 2
 
 
 def _place(row: Fields) -> str:
@@ -35,9 +34,8 @@ def bracket_lines(traffic: Fields) -> list[RenderableType]:
     lines = [f"traffic {amount(proven, 'B')} proven, {upper}, with {binary(traffic['on_chip_bytes'])} on chip"]
     lines += [f"        {amount(each['bytes'], 'B')} more because {_cause(each)}" for each in traffic["forced"][:1]]
     if spills := traffic["spills"]:
-        shown = [f"{_place(each)} ({amount(each['bytes'], 'B')})" for each in spills[:_SHOWN_SPILLS]]
-        rest = f" and {len(spills) - len(shown)} more" if len(spills) > len(shown) else ""
-        lines.append(f"        the schedule spills {', '.join(shown)}{rest}")
+        rest = f" and {len(spills) - 1:,} more" if len(spills) > 1 else ""
+        lines.append(f"        the schedule spills {_place(spills[0])} ({amount(spills[0]['bytes'], 'B')}){rest}")
     return [Text(printable(line)) for line in lines]
 
 

@@ -76,7 +76,9 @@ class Tracer {
       const double here = end(at(doublings[k]));
       const double fall = std::log(end(at(doublings[k - 1])) / here);
       const double next_fall = k + 1 < length(doublings) ? std::log(here / end(at(doublings[k + 1]))) : 0;
-      if (!(fall >= std::log(steep_fall) && next_fall < fall / flattening)) continue;
+      // Neither holds where no schedule was found.
+      const bool bends = fall >= std::log(steep_fall) && next_fall < fall / flattening;
+      if (!bends) continue;
       Int low = doublings[k - 1];
       Int high = doublings[k];
       for (int step = 0; step < bisections; ++step) {

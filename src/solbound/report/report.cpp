@@ -96,6 +96,7 @@ Json assumptions_json(const Stretches& stretches, const Device& device, Fp32Poli
 std::vector<std::string> warnings(const std::vector<OpaqueOperator>& opaque, const MemoryUse& memory,
                                   const Device& device) {
   std::vector<std::string> found;
+  found.reserve(opaque.size() + 1);
   for (const OpaqueOperator& each : opaque) {
     found.push_back(text("{}{} is opaque: its arithmetic is not counted.", each.name,
                          each.site.source.empty() ? "" : " at " + each.site.source));

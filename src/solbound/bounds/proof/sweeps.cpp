@@ -170,6 +170,7 @@ Sweeps::Sweeps(Dataflow& flow, Trails& trails, double least_capacity) {
     parts.add_gaps(gaps_);
     if (gaps_.size() > before) roots_.push_back(root);
   }
+  std::ranges::stable_sort(roots_, std::greater(), [&](TensorId root) { return flow.program.type(root).bytes(); });
 }
 
 // The first and last steps are often special, and are left out. A round starts at the event that ends the one before.

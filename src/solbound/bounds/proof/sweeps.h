@@ -18,6 +18,7 @@ class Sweeps {
   Sweeps(Dataflow& flow, Trails& trails, double least_capacity);
 
   double bytes(double capacity) const;
+  /// Largest first.
   const std::vector<TensorId>& roots() const { return roots_; }
   /// Of the whole program, among the events that `choose_rows` gives for all of its visits.
   const std::vector<Gap>& gaps() const { return gaps_; }

@@ -151,7 +151,11 @@ std::vector<Event> find_spine(Dataflow& flow, const std::vector<Visit>& visits) 
                        -size(flow.touched(visits[k].iterations, each)));
     });
     int link = last_link[einsum.tensors[load.slot()]];
-    if (einsum.form->product_pattern() != nullptr && access.reduced != 0 &&
+    // A row of attention is one head's, and what follows it would await just that head.
+    const bool has_fixed_factor = std::ranges::any_of(access.awaited, [&](const Scalar& other) {
+      return &other != &load && last_link[einsum.tensors[other.slot()]] == 0;
+    });
+    if (einsum.form->product_pattern() != nullptr && access.reduced != 0 && has_fixed_factor &&
         has_rows(*einsum.form->nest(), access, load)) {
       links.push_back({{k, &load}, links[link].depth + 1, link});
       link = length(links) - 1;

@@ -124,8 +124,9 @@ class Search {
       }
       trial.tiles[loop] = tiling.tiles[loop];
     }
-    if (best) tiling = *std::move(best);
-    return best.has_value();
+    if (!best) return false;
+    tiling = *std::move(best);
+    return true;
   }
 
   /// Gives one loop as few tiles as fit.
