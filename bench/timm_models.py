@@ -67,7 +67,7 @@ def analyse(case: str) -> dict[str, Any]:
     return {
         "macs": report["work"]["macs"],
         "nominal_macs": report["work"]["nominal_macs"],
-        "seconds": report["bounds"]["cache_aware"]["seconds"],
+        "seconds": report["bounds"]["fused"]["seconds"],
         "opaque": report["coverage"]["opaque"],
     }
 
@@ -113,7 +113,7 @@ def soundness(timings: list[Timing], results: Results) -> bool:
         closest = min(ratios, key=ratios.__getitem__)
         below += [f"  {timing.case} {name}: {ratio:.3f}" for timing, ratio in ratios.items() if ratio < 1]
         print(
-            f"{name}: {len(ratios)} timings, {statistics.geometric_mean(ratios.values()):.2f} times cache_aware "
+            f"{name}: {len(ratios)} timings, {statistics.geometric_mean(ratios.values()):.2f} times the fused bound "
             f"(geometric mean); the closest is {closest.case} at {ratios[closest]:.2f}"
         )
     print(f"{len(below)} timings are below the bound", *below, sep="\n")

@@ -12,6 +12,8 @@ from solbound.capture.pytorch.tape import SCALARS, Layout, mapped
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _MOST_ENTRIES = 100_000
+# Each layer gives these other arguments, and fake tensors decompose them to learn that they return their operand.
+_INITIALISERS = {torch.ops.aten.normal_.default, torch.ops.aten.uniform_.default}
 
 
 class _Output(NamedTuple):
@@ -74,6 +76,8 @@ class FakeOutputs:
         """What the operator returns for fake tensors."""
         if overload.namespace != "aten":
             return overload(*args, **kwargs)
+        if overload in _INITIALISERS and args[0].is_floating_point() and _is_ordinary(args[0]):
+            return args[0]
         operands: list[torch.Tensor] = []
         given = (*args, *kwargs.items())
         key = (overload, torch.get_default_dtype(), _key(given, operands))

@@ -28,6 +28,22 @@ Shape extents_of(const Box& box) {
   return extents;
 }
 
+/// Whether a set is cheap to compute with: a few pieces, none with a stride.
+bool is_plain(const Set& set) {
+  const auto has_division = [](const Index& guard) {
+    return std::ranges::count(guard.terms(), -1, &Index::Term::variable) > 0;
+  };
+  return set.exact() && length(set.pieces()) <= part_limit &&
+         std::ranges::all_of(set.pieces(), [&](const Set::Piece& piece) {
+           return std::ranges::none_of(piece.system.guards, has_division);
+         });
+}
+
+bool are_apart(const Set& a, const Set& b) {
+  return !std::ranges::equal(bounding_box(a), bounding_box(b),
+                             [](Range x, Range y) { return x.low <= y.high && y.low <= x.high; });
+}
+
 class Grouper {
  public:
   Grouper(const Nodes& nodes, int sink, int first) : nodes_(nodes), flow_(nodes.flow), sink_(sink), first_(first) {}
@@ -129,14 +145,18 @@ class Grouper {
   void restrict_to(Region elements, const Node& node, const Edge& edge, Need& need) {
     const bool is_all = size(elements) == size(node.needed);
     const Nest* nest = edge.load != nullptr ? flow_.einsum(edge.einsum).form->nest() : nullptr;
-    if (nest == nullptr || !edge.load->is_direct() || !nest->target.is_direct() || nest->scan_axis() >= 0) {
+    if (nest == nullptr || !edge.load->is_direct() || !nest->target.is_direct() || nest->scan_axis() >= 0 ||
+        (!is_all && !is_plain(*elements))) {
       need.is_exact &= is_all;
       return;
     }
     const Region all = flow_.einsum(edge.einsum).effect->iterations;
     const Region read = flow_.touched(is_all ? all : flow_.touching(all, nest->target, elements), *edge.load);
-    // A set that was cut short would claim too little traffic.
-    if (read == nullptr || read->exact()) need.elements = flow_.pool.intersect(need.elements, read);
+    if (read == nullptr || is_plain(*read)) {
+      need.elements = flow_.pool.intersect(need.elements, read);
+    } else {
+      need.is_exact &= size(read) >= size(need.elements);
+    }
   }
 
   /// A scan, a scatter or a built-in makes more than is needed of it.
@@ -188,7 +208,7 @@ class Grouper {
     std::vector<Need>& parts = needs_[tensor];
     const bool is_full = length(parts) == part_limit;
     std::erase_if(parts, [&](const Need& other) {
-      if (!is_full && flow_.pool.intersect(other.elements, added.elements) == nullptr) return false;
+      if (!is_full && are_apart(*other.elements, *added.elements)) return false;
       for (std::size_t k = 0; k < added.spans.size(); ++k) added.spans[k] = joined(added.spans[k], other.spans[k]);
       added = {std::move(added.spans), flow_.pool.unite(added.elements, other.elements),
                added.is_exact && other.is_exact};
