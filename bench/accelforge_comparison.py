@@ -1,4 +1,4 @@
-"""solbound's curve of traffic against capacity, beside the front that AccelForge's mapper finds on the exported workload.
+"""solbound's curve of traffic against capacity, beside what AccelForge's mapper finds for the exported workload.
 
 python bench/accelforge_comparison.py [WORKLOAD...] [--python PYTHON_WITH_ACCELFORGE] [--ragged] [--timeout SECONDS]
 
@@ -43,8 +43,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.bare:
-            x = self.down(self.up(self.attend(x)))
-            return x
+            result: Tensor = self.down(self.up(self.attend(x)))
+            return result
         x = x + self.attend(self.attention_norm(x))
         return torch.add(x, self.down(functional.gelu(self.up(self.mlp_norm(x)))))
 
@@ -118,9 +118,8 @@ def main() -> None:
         workload = capture(name)
         start = time.process_time()
         points = workload.curve().to_dict()["points"]
-        print(
-            f"\n### {name}\n\nsolbound: {len(points)} capacities in {time.process_time() - start:.3f} CPU s", flush=True
-        )
+        seconds = time.process_time() - start
+        print(f"\n### {name}\n\nsolbound: {len(points)} capacities in {seconds:.3f} CPU s", flush=True)
         if arguments.python and (front := run_mapper(workload, arguments)):
             sound &= compare(workload, front)
     sys.exit(int(not sound))

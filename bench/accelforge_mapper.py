@@ -2,7 +2,7 @@
 
 python bench/accelforge_mapper.py WORKLOAD.yaml [--ragged]
 
-Needs accelforge and not solbound. Prints the mapper's time and its front of buffer bytes against traffic bytes, as JSON.
+Needs accelforge and not solbound. Prints the mapper's time and its front of buffer bytes against traffic, as JSON.
 """
 
 import argparse
@@ -49,10 +49,12 @@ def main() -> None:
         spec = accelforge.Spec.from_yaml(str(architecture), arguments.workload)
         spec.mapper.metrics = accelforge.Metrics.ENERGY | accelforge.Metrics.RESOURCE_USAGE
         spec.mapper.explore_imperfect_temporal_loops = arguments.ragged
+        # The method of `spec` would go on to model and draw each mapping, which is not the search's time.
+        search = importlib.import_module("accelforge.mapper.FFM.main").map_workload_to_arch
         start = time.process_time()
-        mappings = spec.map_workload_to_arch(print_progress=False)
+        mappings = search(spec, print_progress=False, eval_in_detail=False)
         seconds = time.process_time() - start
-        usage, energy = mappings.resource_usage(list_if_one_mapping=True), mappings.energy(list_if_one_mapping=True)
+        usage, energy = mappings.resource_usage(list_if_one_mapping=True), mappings.data["Total<SEP>energy"]
     front = [(share * BUFFER_BITS / 8, bits / 8) for share, bits in zip(usage["Buffer"], energy, strict=True)]
     print(json.dumps({"seconds": seconds, "front": sorted((float(size), float(moved)) for size, moved in front)}))
 

@@ -9,6 +9,7 @@ if a timing is below `hard_floor`.
 import argparse
 import csv
 import gzip
+import re
 import sys
 import tempfile
 import time
@@ -43,26 +44,27 @@ kernel linear {
   for m < M, n < N, contract k < K: y[m, n] += narrow[m, k] * w[n, k]
 }
 """
-# H key heads with G query heads each. The Q queries are the last of S positions, and each sees W, its own among them.
-# The timed run also appends to the cache; leaving that out errs low.
+# H key heads with G query heads each. The Q queries are the last of S positions, and each sees W, up to A past its own.
+# Keys are D wide and values E. A timed run may also append to the cache; leaving that out errs low.
 ATTENTION = """
-size B = 1, H = 1, G = 1, Q = 1, S = 1, W = 1, D = 1
+size B = 1, H = 1, G = 1, Q = 1, S = 1, W = 1, D = 1, E = D, A = 0
 input q: bf16[B, H, G, Q, D]
-input k, v: bf16[B, H, S, D]
+input k: bf16[B, H, S, D]
+input v: bf16[B, H, S, E]
 temp score: f32[B, H, G, Q, S]
 temp total: f32[B, H, G, Q]
-output y: bf16[B, H, G, Q, D]
+output y: bf16[B, H, G, Q, E]
 kernel attention {
-  for b < B, h < H, g < G, i < Q, j < S, contract d < D where 0 <= i + S - Q - j < W:
+  for b < B, h < H, g < G, i < Q, j < S, contract d < D where 0 <= i + S - Q + A - j < W:
     score[b, h, g, i, j] += q[b, h, g, i, d] * k[b, h, j, d]
-  for b < B, h < H, g < G, i < Q, reduce j < S where 0 <= i + S - Q - j < W:
+  for b < B, h < H, g < G, i < Q, reduce j < S where 0 <= i + S - Q + A - j < W:
     total[b, h, g, i] += exp(score[b, h, g, i, j])
-  for b < B, h < H, g < G, i < Q, d < D, contract j < S where 0 <= i + S - Q - j < W:
+  for b < B, h < H, g < G, i < Q, d < E, contract j < S where 0 <= i + S - Q + A - j < W:
     y[b, h, g, i, d] += exp(score[b, h, g, i, j]) / total[b, h, g, i] * v[b, h, j, d]
 }
 """
 # With an fp8 cache, the back ends that can take fp8 queries are given them, whatever `attn_dtype` says.
-ATTENTION_FP8 = ATTENTION.replace("q: bf16", "q: f8e4m3").replace("v: bf16", "v: f8e4m3")
+ATTENTION_FP8 = re.sub(r"(input \w): bf16", r"\1: f8e4m3", ATTENTION)
 
 Table = dict[str, NDArray[np.str_]]
 Sizes = dict[str, NDArray[np.int64]]
@@ -123,8 +125,14 @@ def ratios(program: str, table: Table, sizes: Sizes, threads: int | None) -> NDA
     found = load(program).sweep(devices.tolist(), sizes, threads=threads)
     rows = np.arange(len(device_of_row))
     bounds = np.stack([getattr(found, name)[device_of_row, rows] for name in BOUNDS], axis=1)
-    # A kernel whose operands all stay on chip still has arithmetic, so no bound is zero.
-    return np.asarray(table["latency"].astype(float)[:, None] * 1e-3 / bounds)
+    # The floor is zero for a kernel that has no contraction and fits on chip.
+    with np.errstate(divide="ignore"):
+        return np.asarray(table["latency"].astype(float)[:, None] * 1e-3 / bounds)
+
+
+def print_heading() -> None:
+    print("| Device | Kernel | Rows |", *(f"Below `{name}` | Mean | Least |" for name in BOUNDS))
+    print("|---|---|--:|" + "--:|" * 3 * len(BOUNDS))
 
 
 def summary(label: str, over: NDArray[np.float64]) -> str:
@@ -137,8 +145,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
-    print("| Device | Kernel | Rows |", *(f"Below `{name}` | Mean | Least |" for name in BOUNDS))
-    print("|---|---|--:|" + "--:|" * 3 * len(BOUNDS))
+    print_heading()
     by_type: dict[str, list[NDArray[np.float64]]] = {name: [] for name in TYPES}
     spent = np.zeros(2)
     for label, kind in KINDS.items():

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import re
 import stat
 from collections import defaultdict
@@ -43,14 +42,17 @@ class Cascade:
         self.text = workload.export("accelforge")
         self.einsums = yaml.safe_load(self.text)["workload"]["einsums"]
         self.points, self.written, self.read, self.bits = [], {}, defaultdict(set), {}
-        ranks = {}
+        ranks, ranges = {}, {}
         for einsum in self.einsums:
             points = iterations(einsum)
             self.points.append(len(points))
             accesses = einsum["tensor_accesses"]
             assert len({each["name"] for each in accesses}) == len(accesses) > 1
-            used = {name for each in accesses for name in re.findall(r"[a-z]\d+", str([*each["projection"].values()]))}
+            used = {name for each in accesses for name in re.findall(r"[a-z]\w+", str([*each["projection"].values()]))}
             assert used == set(points[0])
+            for axis in used:
+                span = max(point[axis] for point in points) - min(point[axis] for point in points)
+                assert ranges.setdefault(axis, span) == span
             for access in accesses:
                 name, projection = access["name"], access["projection"]
                 assert ranks.setdefault(name, list(projection)) == list(projection)
@@ -148,7 +150,7 @@ APPROXIMATED = {
     "more than one way": (lambda x: x @ x.T, 9),
     "scan": (lambda x: x.cumsum(0), 12),
     "without reading data": (lambda x: x + torch.rand(3, 4), 12),
-    "is a result, but is also read": (lambda x: ((y := x.exp()), y.sin()), 12),
+    "results are also read": (lambda x: ((y := x.exp()), y.sin()), 12),
 }
 
 
@@ -260,7 +262,7 @@ def test_the_command_prints_or_writes_a_whole_file(run, write, tmp_path):
     (link := tmp_path / "link").symlink_to(kept)
     assert run("export", target, "--format", "dot", "-o", link).stdout == ""
     assert kept.read_text() == run("export", target, "--format", "dot").stdout == solbound.load(target).export("dot")
-    assert (os.listdir(kept.parent), stat.S_IMODE(kept.stat().st_mode)) == (["graph.dot"], 0o640)
+    assert (list(kept.parent.iterdir()), stat.S_IMODE(kept.stat().st_mode)) == ([kept], 0o640)
     for path in (tmp_path / "missing" / "a.dot", tmp_path):
         failed = run("export", target, "--format", "dot", "-o", path)
         assert (failed.returncode, failed.stderr.startswith(f"error: cannot write {path}")) == (2, True)

@@ -8,13 +8,24 @@
 namespace solbound {
 namespace {
 
-std::string axis_name(const PlainEinsum& einsum, int axis) { return text("{}{}", einsum.letters[axis], axis); }
+using Names = std::vector<std::string>;
+
+/// The mapper wants a name to have one range in all einsums. Guards may narrow a range, so then the names are private.
+Names axis_names(const PlainEinsum& einsum, int number) {
+  const bool is_box = einsum.iterations.size() == volume(einsum.extents);
+  Names names;
+  for (const Int extent : einsum.extents) {
+    const std::string suffix = is_box ? std::to_string(extent) : text("e{}", number);
+    names.push_back(text("{}{}_{}", einsum.letters[names.size()], names.size(), suffix));
+  }
+  return names;
+}
 
 /// In ISL's syntax. Without divisions it is SymPy's too.
-std::string expression(const PlainEinsum& einsum, const Index& index) {
+std::string expression(const Names& axes, const Index& index) {
   std::string sum;
   for (const Index::Term& term : index.terms()) {
-    std::string factor = term.atom ? expression(einsum, term.atom->left) : axis_name(einsum, term.variable);
+    std::string factor = term.atom ? expression(axes, term.atom->left) : axes[term.variable];
     if (term.atom) {
       const Int divisor = term.atom->right.constant();
       factor = term.atom->kind == Atom::Kind::Quotient ? text("floor(({})/{})", factor, divisor)
@@ -29,10 +40,10 @@ std::string expression(const PlainEinsum& einsum, const Index& index) {
   return text("{} {} {}", sum, index.constant() < 0 ? '-' : '+', std::abs(index.constant()));
 }
 
-std::string iteration_space(const PlainEinsum& einsum) {
+std::string iteration_space(const PlainEinsum& einsum, const Names& axes) {
   const Box box = box_of(einsum.extents);
   const auto limits = [&](int axis, Range range) {
-    return text("{} <= {} < {}", range.low, axis_name(einsum, axis), range.high + 1);
+    return text("{} <= {} < {}", range.low, axes[axis], range.high + 1);
   };
   std::vector<std::string> conditions;
   conditions.reserve(box.size() + 1);
@@ -44,7 +55,7 @@ std::string iteration_space(const PlainEinsum& einsum) {
       for (int axis = 0; axis < length(box); ++axis) {
         if (piece.system.box[axis] != box[axis]) parts.push_back(limits(axis, piece.system.box[axis]));
       }
-      for (const Index& guard : piece.system.guards) parts.push_back(expression(einsum, guard) + " >= 0");
+      for (const Index& guard : piece.system.guards) parts.push_back(expression(axes, guard) + " >= 0");
       pieces.push_back(joined(parts, " and "));
     }
     conditions.push_back("(" + joined(pieces, " or ") + ")");
@@ -70,13 +81,12 @@ void note_mapper_limits(PlainEinsum& einsum) {
   }
 }
 
-std::string access_entry(const PlainEinsum& einsum, const PlainAccess& access, const PlainTensor& tensor) {
+std::string access_entry(const Names& axes, const PlainAccess& access, const PlainTensor& tensor, bool is_output) {
   std::vector<std::string> ranks;
   for (const Index& subscript : access.subscripts)
-    ranks.push_back(text("R{}_{}: \"{}\"", access.tensor, ranks.size(), expression(einsum, subscript)));
+    ranks.push_back(text("R{}_{}: \"{}\"", access.tensor, ranks.size(), expression(axes, subscript)));
   return text("    - {{name: T_{}, projection: {{{}}}, bits_per_value: {}{}{}}}\n", tensor.name, joined(ranks),
-              bits(tensor.dtype), &access == einsum.accesses.data() ? ", output: true" : "",
-              tensor.is_weight ? ", persistent: true" : "");
+              bits(tensor.dtype), is_output ? ", output: true" : "", tensor.is_weight ? ", persistent: true" : "");
 }
 
 }  // namespace
@@ -92,12 +102,13 @@ std::string accelforge_yaml(const Workload& workload) {
     PlainEinsum& einsum = cascade.einsums[k];
     einsum.subscript_scalars();
     note_mapper_limits(einsum);
+    const Names axes = axis_names(einsum, k);
     out += flattener.comments(einsum, "  ");
     out += text("  - name: E{}_{}\n", k, identifier(flattener.program.kernels[einsum.kernel].name));
     if (einsum.is_copy) out += "    is_copy_operation: true\n";
-    out += text("    iteration_space_shape: [{}]\n    tensor_accesses:\n", iteration_space(einsum));
+    out += text("    iteration_space_shape: [{}]\n    tensor_accesses:\n", iteration_space(einsum, axes));
     for (const PlainAccess& access : einsum.accesses)
-      out += access_entry(einsum, access, flattener.tensors[access.tensor]);
+      out += access_entry(axes, access, flattener.tensors[access.tensor], &access == einsum.accesses.data());
   }
   return out;
 }

@@ -36,12 +36,8 @@ class CascadeMaker {
     require_order();
     split_ranks();
     for (int tensor = 0; tensor < length(tensors_); ++tensor) trim_ranks(tensor);
-    note_results();
-    for (const int tensor : made_without_data_) {
-      notes_.push_back(text("Approximate: {} is made without reading data, and is {}.", name(tensor),
-                            users_[tensor].empty() ? "left out" : "given as an input"));
-    }
-    return {std::move(einsums_), std::move(notes_)};
+    std::vector<std::string> overall = notes();
+    return {std::move(einsums_), std::move(overall)};
   }
 
  private:
@@ -218,21 +214,26 @@ class CascadeMaker {
     }
   }
 
-  void note_results() {
+  std::vector<std::string> notes() const {
+    std::vector<std::string> inputs;
+    std::vector<std::string> equal;
+    std::vector<std::string> read;
+    for (const int tensor : made_without_data_) inputs.push_back(name(tensor));
     for (const Kept& kept : graph_.kept) {
       const TensorId source = graph_.original[kept.tensor];
-      const auto writes = [&](int user) { return einsums_[user].accesses[0].tensor == source; };
-      if (source != kept.tensor) {
-        notes_.push_back(text("Approximate: the result {} equals {}, and no einsum writes it again.", name(kept.tensor),
-                              name(source)));
-      }
-      if (users_[source].size() > 1 && std::ranges::any_of(users_[source], writes)) {
-        notes_.push_back(
-            text("{} is a result, but is also read, so a mapper takes it for an intermediate. Have main "
-                 "memory keep it.",
-                 name(source)));
-      }
+      const std::vector<int>& users = users_[source];
+      if (source != kept.tensor) equal.push_back(text("{} (as {})", name(kept.tensor), name(source)));
+      if (users.size() > 1 && einsums_[users[0]].accesses[0].tensor == source) read.push_back(name(source));
     }
+    std::vector<std::string> found;
+    const auto note = [&](std::string_view sentence, const std::vector<std::string>& names) {
+      if (!names.empty()) found.push_back(text("{}: {}.", sentence, joined(names)));
+    };
+    note("Approximate: these are made without reading data, and are inputs to whatever reads them", inputs);
+    note("Approximate: these results equal another tensor, and no einsum writes them again", equal);
+    note("These results are also read, so a mapper takes them for intermediates unless main memory must keep them",
+         read);
+    return found;
   }
 
   Flattener& flattener_;
@@ -240,7 +241,6 @@ class CascadeMaker {
   const EinsumGraph& graph_;
   std::vector<PlainTensor>& tensors_;
   std::vector<PlainEinsum> einsums_;
-  std::vector<std::string> notes_;
   std::set<int> made_without_data_;
   /// By tensor, the einsums that write or read it.
   std::vector<std::vector<int>> users_;

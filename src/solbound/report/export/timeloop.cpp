@@ -95,7 +95,7 @@ std::string timeloop_yaml(const Workload& workload) {
     fail("Timeloop's problems are contractions, and the results need none; use the accelforge or dot format");
   std::string heading = comment(
       text("Timeloop problems, from solbound: a document for each contraction that the results need, {} in all. Other "
-           "work is left out. Timeloop reads only the first document of a file.",
+           "work is left out. Give Timeloop one document at a time, without its separator.",
            count));
   for (const OpaqueOperator& opaque : workload.opaque())
     heading += comment(text("The operator {} is opaque, so any contraction in it is missing.", opaque.name));
