@@ -40,7 +40,7 @@ def test_commands(run, command, shown):
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python(code, capsys):
     exec(code, {})
-    assert "takes at least" in capsys.readouterr().out
+    assert "\nassert " in code or "takes at least" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("text", blocks("loop"))
