@@ -1,0 +1,177 @@
+// What is proven, against what schedules really fetch. Stores are free to them, since all forced traffic is counted as
+// reads. A case is tight if it would fail were the proof to claim twice as much.
+#include "solbound/bounds/proof/proof.h"
+
+#include "orders.h"
+#include "pebble_game.h"
+#include "solbound/bounds/bounds.h"
+#include "traffic_cases.h"
+
+namespace solbound::testing {
+namespace {
+
+struct Tally {
+  int forced = 0;
+  int tight = 0;
+};
+
+/// `refetched` gets the capacity and the forced bytes, and gives the fewest that it finds.
+using Opponent = std::function<double(const ElementGraph&, double capacity, double forced, Dice&)>;
+
+Tally challenge(const Family& family, Reason reason, const std::vector<double>& capacities, const Opponent& refetched) {
+  Tally tally;
+  for_each_network(family, [&](const Workload& workload, unsigned seed) {
+    Dataflow flow(workload.program(), workload.graph());
+    const TrafficProof proof(flow, capacities[0]);
+    if (proof.forced(capacities[0]).empty()) return;
+    const ElementGraph graph(workload);
+    ASSERT_EQ(graph.input_bytes(), workload.graph().cost.read.real());
+    Dice dice(seed);
+    for (const double capacity : capacities) {
+      const std::vector<Forced> forced = proof.forced(capacity);
+      if (forced.empty()) continue;
+      const double bytes = total(forced).real();
+      const double found = refetched(graph, capacity, bytes, dice);
+      ASSERT_LE(bytes, found) << "with " << capacity << " bytes on chip";
+      if (forced[0].reason != reason || found == infinity) continue;
+      ++tally.forced;
+      tally.tight += int{found < 2 * bytes};
+    }
+  });
+  return tally;
+}
+
+double best_play(const ElementGraph& graph, double capacity, double forced, Dice&) {
+  return is_playable(graph) ? least_refetched(graph, static_cast<int>(capacity), static_cast<int>(2 * forced))
+                            : infinity;
+}
+
+double refetched_by(const ElementGraph& graph, const Order& order, double capacity) {
+  return trace(graph, order).fetched(capacity).value_or(infinity) - graph.input_bytes();
+}
+
+/// The triangular order and some random ones.
+Opponent best_of(int orders) {
+  return [=](const ElementGraph& graph, double capacity, double, Dice& dice) {
+    double best = refetched_by(graph, triangular_order(graph), capacity);
+    for (int k = 0; k < orders; ++k)
+      best = std::min(best, refetched_by(graph, random_order(graph, dice, capacity), capacity));
+    return best;
+  };
+}
+
+TEST(PebbleGame, FindsTheOptimaThatAreKnown) {
+  const Workload centred(parse_program(R"(input x: f32[5] temp s: f32[1] output y: f32[5]
+    for o < 1, reduce i < 5: s[o] += x[i]
+    for i < 5: y[i] = x[i] - s[0])"));
+  // The sum takes one word, and the elements that do not fit beside it are fetched again.
+  for (const int words : {1, 2, 4, 6})
+    EXPECT_EQ(least_refetched(ElementGraph(centred), 4 * words, 99), 4 * (6 - words));
+
+  // Holding the byte that both wide values come from beats holding either of them.
+  const Workload recomputed(parse_program(R"(input x: i8[1] temp a, b: f32[1] output y, z: f32[1]
+    for i < 1: a[i] = exp(x[i])
+    for i < 1: y[i] = tanh(a[i])
+    for i < 1: b[i] = sin(y[i])
+    for i < 1: z[i] = a[i] * x[i] + b[i])"));
+  EXPECT_EQ(least_refetched(ElementGraph(recomputed), 9, 99), 0);
+  EXPECT_EQ(least_refetched(ElementGraph(recomputed), 8, 99), 1);
+}
+
+TEST(PebbleGame, NoPlayBeatsAStatistic) {
+  const Tally tally = challenge({Theme::Statistics, 4, 150}, Reason::Statistic, {4, 8, 12}, best_play);
+  EXPECT_GE(tally.forced, 25);
+  EXPECT_GE(tally.tight, 10);
+}
+
+TEST(PebbleGame, NoPlayBeatsSweeps) {
+  EXPECT_GE(challenge({Theme::Chain, 2, 24}, Reason::Sweeps, {4, 8, 12}, best_play).forced, 20);
+}
+
+TEST(PebbleGame, NoPlayBeatsAReuseLimit) {
+  EXPECT_GE(challenge({Theme::Products, 2, 300}, Reason::Reuse, {4}, best_play).forced, 10);
+}
+
+TEST(Orders, NoneBeatsAStatistic) {
+  const Tally tally = challenge({Theme::Statistics, 12, 100}, Reason::Statistic, {16, 48, 128}, best_of(3));
+  EXPECT_GE(tally.forced, 40);
+  EXPECT_GE(tally.tight, 15);
+}
+
+TEST(Orders, NoneBeatsSweeps) {
+  const Tally tally = challenge({Theme::Chain, 14, 30}, Reason::Sweeps, {48, 160}, best_of(1));
+  EXPECT_GE(tally.forced, 30);
+  EXPECT_GE(tally.tight, 8);
+}
+
+TEST(Orders, NoneBeatsTheSweepsOfALongLoop) {
+  const Tally tally = challenge({Theme::LongLoop, 10, 6}, Reason::Sweeps, {100}, best_of(0));
+  EXPECT_GE(tally.forced, 3);
+  EXPECT_GE(tally.tight, 1);
+}
+
+TEST(Orders, NoneBeatsAReuseLimit) {
+  EXPECT_GE(challenge({Theme::Products, 14, 30}, Reason::Reuse, {24}, best_of(2)).forced, 15);
+}
+
+TEST(Orders, NoneBeatsTheArgumentsTogether) {
+  EXPECT_GE(challenge({Theme::Mixed, 8, 30}, Reason::Statistic, {16}, best_of(2)).forced, 3);
+}
+
+TEST(Orders, TilesComeWithinTwiceTheReuseLimit) {
+  const Workload workload(parse_program(R"(size N = 24 input a, b: f32[N, N] output c: f32[N, N]
+    for i < N, j < N, reduce k < N: c[i, j] += a[i, k] * b[k, j])"));
+  const ElementGraph graph(workload);
+  const double capacity = 4 * 20;
+  Dice dice(0);
+  const double refetched = best_of(3)(graph, capacity, 0, dice);
+  const double forced = total(find_bounds(workload, plain_device(capacity, 1e9)).forced).real();
+  EXPECT_LE(forced, refetched);
+  EXPECT_LT(refetched, 2 * forced);
+}
+
+TEST(Orders, TenProductsReadTheirWeightsFiveAndAHalfTimes) {
+  const Workload workload(parse_program(R"(size N = 48
+    input x: f32[N] weight w: f32[N, N] temp h: f32[11, N] temp z: f32[10, N]
+    for i < N: h[0, i] = x[i]
+    loop t < 10 {
+      for i < N, reduce k < N: z[t, i] += w[i, k] * h[t, k]
+      for i < N: h[t + 1, i] = tanh(z[t, i])
+    }
+    return for i < N: h[10, i])"));
+  const double weights = 4 * 48 * 48;
+  const double capacity = 4 * 4 * 48;
+  const ElementGraph graph(workload);
+  const double fetched = graph.input_bytes() + refetched_by(graph, triangular_order(graph), capacity);
+  const double proven = find_bounds(workload, plain_device(capacity, 1e9)).cache_aware.read.real();
+  EXPECT_LE(fetched, 5.5 * weights);
+  EXPECT_LE(proven, fetched);
+  EXPECT_GE(proven, (5 * weights) - (4 * capacity));
+}
+
+TEST(Orders, NoneIsFasterThanTheSerialPhases) {
+  int serial = 0;
+  int tight = 0;
+  for_each_network({Theme::Phases, 12, 30}, [&](const Workload& workload, unsigned seed) {
+    Dice dice(seed);
+    const auto capacity = static_cast<double>(dice.between(64, 200));
+    // Arithmetic and memory take about as long as each other, so that overlapping them would gain most.
+    const double rate = 0.7e9 * workload.graph().cost.work.macs().real() / workload.graph().cost.read.real();
+    const Bounds bounds = find_bounds(workload, plain_device(capacity, rate));
+    if (bounds.serial_phases < 2) return;
+    const ElementGraph graph(workload);
+    double best = infinity;
+    for (const Order& order : {triangular_order(graph), random_order(graph, dice, capacity)}) {
+      const Chip chip = trace(graph, order);
+      for (const double share : {0.1, 0.5}) best = std::min(best, chip.seconds(capacity, share * capacity, 1e9, rate));
+    }
+    ASSERT_LE(bounds.cache_aware.time.count(), best) << "with " << capacity << " bytes on chip";
+    ++serial;
+    tight += int{best < 2 * bounds.cache_aware.time.count()};
+  });
+  EXPECT_GE(serial, 8);
+  EXPECT_GE(tight, 2);
+}
+
+}  // namespace
+}  // namespace solbound::testing
