@@ -92,7 +92,8 @@ class Finder {
     return (access.axes & ~twice) == 0;
   }
 
-  /// Whether each sum must be formed by itself. Those that are only added up further can share an accumulator.
+  /// Whether each sum must be formed by itself. Those that are only added up further, with weights or not, can be
+  /// passed on in parts.
   bool is_formed(TensorId tensor, int depth) {
     const Wide demand = size(flow_.graph.demand[tensor]);
     if (size(flow_.kept(tensor)) == demand) return true;
@@ -104,7 +105,7 @@ class Finder {
                       size(flow_.touched(next.effect->iterations, load)) == demand;
              };
              if (std::ranges::none_of(flow_.access(next).awaited, reads_all)) return false;
-             if (next.form->product_pattern() != nullptr || is_curved(nest->body, next, tensor)) return true;
+             if (is_curved(nest->body, next, tensor)) return true;
              if (nest->combine != Combine::Assign) return nest->combine != Combine::Sum;
              return is_formed(next.tensors[0], depth - 1);
            });

@@ -124,6 +124,9 @@ class Grouper {
     const Node& node = nodes_[position];
     group_.members.insert(group_.members.begin(), position);
     group_.is_online |= online.has_value();
+    // What uses a running statistic is not final until the pass ends, so it cannot be stored on the way.
+    if (online)
+      std::erase_if(group_.complete, [&](int later) { return later < anchor_ && !nodes_[later].is_statistic; });
     const Spans reduced = !node.is_pointwise && anchor_ == none ? open_reduction(position) : online.value_or(Spans{});
     Wide computed = 0;
     for (const Need& need : parts) {
