@@ -57,12 +57,12 @@ double Chip::seconds(double capacity, double ahead, double bytes_a_second, doubl
   std::vector<double> done(accesses_.size());
   double memory = 0;
   double compute = 0;
-  double queued = 0;
+  Int room = static_cast<Int>(ahead);
   for (int now = 0, oldest = 0; now < length(accesses_); ++now) {
     const Access& access = accesses_[now];
     if (const int bytes = (*missed)[now]; bytes > 0) {
       // A fetch waits for room in the queue, and for its value to exist.
-      for (queued += bytes; queued > ahead && oldest < now; queued -= (*missed)[oldest++])
+      for (room -= bytes; room < 0 && oldest < now; room += (*missed)[oldest++])
         memory = std::max(memory, done[oldest]);
       memory = std::max(memory, access.previous < 0 ? 0 : done[access.previous]) + (bytes / bytes_a_second);
       compute = std::max(compute, memory);

@@ -136,6 +136,7 @@ std::vector<int> sorted_terms(const ElementGraph& graph, const std::function<Sha
 Order random_order(const ElementGraph& graph, Dice& dice, double capacity) {
   const Int side = std::max<Int>(static_cast<Int>(std::sqrt(capacity / 4)) - Int{dice.below(4) == 0}, 1);
   std::vector<std::vector<Loop>> loops;
+  loops.reserve(graph.lifted.einsums.size());
   for (int k = 0; k < length(graph.lifted.einsums); ++k) loops.push_back(random_loops(graph.nest(k), dice, side));
   const bool is_fused = dice.below(2) == 0;
   const auto key = [&](const Term& term) {

@@ -205,7 +205,7 @@ class TiledRun {
 
   void complete(int value) {
     const bool is_owed = !run_.is_stored(value) && (graph_.values[value].is_result || run_.is_spilled(value));
-    if (is_owed && !(is_running_ && !is_statistic(value) && is_early(value))) run_.complete(value);
+    if (is_owed && (!is_running_ || is_statistic(value) || !is_early(value))) run_.complete(value);
   }
 
   /// Statistics run beside the sums, so they add only the reads that the sums do not make anyway.
@@ -297,6 +297,7 @@ class TiledRun {
 Simulated simulate(const ElementGraph& graph, const Schedule& schedule) {
   Simulated outcome;
   std::vector<char> is_stored;
+  is_stored.reserve(graph.values.size());
   for (const Value& value : graph.values) is_stored.push_back(static_cast<char>(value.is_input));
   for (const Stage& stage : schedule.stages) {
     StageRun run(graph, stage, is_stored, outcome);

@@ -91,6 +91,17 @@ TEST(Schedules, OfIrregularProgramsDoWhatTheyClaim) {
   EXPECT_GE(tally.tight, tally.all / 3);
 }
 
+TEST(Schedules, StoreNothingThatAwaitsARunningStatistic) {
+  const Workload workload(parse_program(R"(size M = 2, K = 48, N = 30
+    input x: f16[M, K] weight w: f16[K, N] temp s: f32[M] output p: f32[M, K] output y: f64[M, N]
+    for i < M, reduce k < K: s[i] += x[i, k] * x[i, k]
+    for i < M, k < K: p[i, k] = x[i, k] * rsqrt(s[i])
+    for i < M, n < N, reduce k < K: y[i, n] += p[i, k] * w[k, n])"));
+  Tally tally;
+  check_schedules(workload, {48, 64, 90}, tally);
+  EXPECT_GE(tally.tiled, 3);
+}
+
 TEST(Schedules, OfAPlainProductMoveExactlyWhatTheyClaim) {
   const Program product = parse_program(R"(size M = 1, N = 1, K = 1
     input a: f32[M, K] input b: f16[K, N] output c: f32[M, N]

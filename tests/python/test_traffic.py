@@ -93,6 +93,7 @@ def test_a_convolution_is_not_bounded_as_im2col():
 
 def test_results_that_are_only_summed_need_no_accumulators():
     assert traffic(lambda a, b: (a @ b).sum(), t(N, N), t(N, N))[0] == 0
+    assert traffic(lambda a, b, v: (a @ b) @ v, t(N, N), t(N, N), t(N))[0] == 0
     assert traffic(lambda a, b: (a @ b).tanh().sum(), t(N, N), t(N, N))[0] > 500 * MIB
 
 
