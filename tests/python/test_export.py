@@ -162,6 +162,13 @@ def test_what_accelforge_cannot_say_is_noted(note):
     assert len([*cascade.written.values()][-1]) == elements
 
 
+def test_an_input_with_several_readers_is_fetched_by_one_copy():
+    cascade = Cascade(solbound.load(lambda x: x[:2].exp() + x[1:3].sin(), (torch.empty(5, 4),)))
+    readers = [e for e in cascade.einsums if "T_x" in [access["name"] for access in e["tensor_accesses"]]]
+    assert [each["is_copy_operation"] for each in readers] == [True]
+    assert len(cascade.read["T_x"]) == 12
+
+
 def test_gathered_rows_are_an_input():
     cascade = Cascade(solbound.load(nn.Embedding(100, 4), (torch.empty(2, 3, dtype=torch.int64),)))
     assert "stands for what is gathered" in cascade.text

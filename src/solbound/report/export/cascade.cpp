@@ -1,8 +1,10 @@
 #include "solbound/report/export/cascade.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "solbound/support/text.h"
 
@@ -10,6 +12,11 @@ namespace solbound {
 namespace {
 
 bool has_division(const Index& index) { return innermost_division(index, ~VariableMask{0}).has_value(); }
+
+Int lowest(const Set& set, int coordinate) {
+  const auto low = [&](const Set::Piece& piece) { return piece.system.box[coordinate].low; };
+  return low(*std::ranges::min_element(set.pieces(), {}, low));
+}
 
 class CascadeMaker {
  public:
@@ -29,11 +36,10 @@ class CascadeMaker {
       writers[target].push_back(flattener_.flatten(cases));
       if (--writers_left[target] == 0) write(target, std::move(writers[target]), cases[0].form->nest()->combine);
     }
-    users_.resize(tensors_.size());
-    for (int k = 0; k < length(einsums_); ++k) {
-      for (const PlainAccess& access : einsums_[k].accesses) users_[access.tensor].push_back(k);
-    }
+    find_users();
     require_order();
+    stage_shared_inputs();
+    find_users();
     split_ranks();
     for (int tensor = 0; tensor < length(tensors_); ++tensor) trim_ranks(tensor);
     std::vector<std::string> overall = notes();
@@ -95,7 +101,8 @@ class CascadeMaker {
         const Index::Term& term = subscript.terms()[0];
         if (subscript.terms().size() > 1 || term.atom || term.coefficient < 0)
           flattener_.refuse(writer.kernel, text("writes a reshaped or reversed part of {}", name(target)));
-        axes[term.variable] = Index::variable(k) / term.coefficient - floor_div(subscript.constant(), term.coefficient);
+        // Each part is read from its start, since negative subscripts give a mapper negative tile sizes.
+        axes[term.variable] = (Index::variable(k) - lowest(elements, k)) / term.coefficient;
       }
       for (const PlainAccess& read : part(writer.accesses, 1))
         whole.add({read.tensor, substitute(read.subscripts, axes)});
@@ -122,19 +129,59 @@ class CascadeMaker {
     einsums_.push_back(std::move(einsum));
   }
 
-  int emit_copy(const PlainEinsum& reader, const PlainAccess& read) {
-    const int alias = flattener_.derive(read.tensor, "again");
+  /// The elements of a tensor that an einsum reads. All of them, if it is an approximate one that misses the tensor.
+  Set read_by(const PlainEinsum& reader, const PlainAccess& read) const {
+    const Set whole(box_of(tensors_[read.tensor].shape));
+    const Set inside = reader.iterations.image(read.subscripts) & whole;
+    return inside.empty() ? whole : inside;
+  }
+
+  PlainEinsum copy_of(int tensor, const Set& elements, std::string_view suffix, int kernel) {
+    const int alias = flattener_.derive(tensor, suffix);
     const Shape& shape = tensors_[alias].shape;
     const Indices all = variables_from(0, length(shape));
-    const Set elements = reader.iterations.image(read.subscripts) & Set(box_of(shape));
-    PlainEinsum copy{
-        reader.kernel, elements, shape, std::string(shape.size(), 'i'), {{alias, all}, {read.tensor, all}}};
-    copy.is_copy = true;
+    PlainEinsum copy{kernel, elements, shape, std::string(shape.size(), 'i'), {{alias, all}, {tensor, all}}};
+    copy.fit();
+    return copy;
+  }
+
+  /// An ordinary einsum: AccelForge's mapper fails on a copy operation whose two ends one einsum reads.
+  int emit_copy(const PlainEinsum& reader, const PlainAccess& read) {
+    PlainEinsum& copy = einsums_.emplace_back(copy_of(read.tensor, read_by(reader, read), "again", reader.kernel));
     copy.note(
         text("Approximate: the next einsum reads {} in more than one way, so it gets a copy.", name(read.tensor)));
-    copy.fit();
-    einsums_.push_back(std::move(copy));
-    return alias;
+    return copy.accesses[0].tensor;
+  }
+
+  void find_users() {
+    users_.assign(tensors_.size(), {});
+    for (int k = 0; k < length(einsums_); ++k) {
+      for (const PlainAccess& access : einsums_[k].accesses) users_[access.tensor].push_back(k);
+    }
+  }
+
+  PlainAccess& access_of(int user, int tensor) {
+    return *std::ranges::find(einsums_[user].accesses, tensor, &PlainAccess::tensor);
+  }
+
+  /// A mapper fetches an input for each einsum that reads it. A copy of it can stay on chip between them.
+  void stage_shared_inputs() {
+    std::vector<std::vector<PlainEinsum>> before(einsums_.size());
+    for (int tensor = 0; tensor < length(users_); ++tensor) {
+      const std::vector<int>& users = users_[tensor];
+      if (users.size() < 2 || einsums_[users[0]].accesses[0].tensor == tensor) continue;
+      Set elements;
+      for (const int user : users) elements = elements | read_by(einsums_[user], access_of(user, tensor));
+      PlainEinsum& copy = before[users[0]].emplace_back(copy_of(tensor, elements, "held", einsums_[users[0]].kernel));
+      copy.is_copy = true;
+      copy.note(text("Several einsums read {}. This copy lets a mapper fetch it once.", name(tensor)));
+      for (const int user : users) access_of(user, tensor).tensor = copy.accesses[0].tensor;
+    }
+    std::vector<PlainEinsum> readers = std::exchange(einsums_, {});
+    for (std::size_t k = 0; k < readers.size(); ++k) {
+      std::ranges::move(before[k], std::back_inserter(einsums_));
+      einsums_.push_back(std::move(readers[k]));
+    }
   }
 
   void require_order() const {
@@ -201,8 +248,8 @@ class CascadeMaker {
   /// Removes the offsets that all users of a tensor share, and the ranks that nothing is then left of.
   void trim_ranks(int tensor) {
     std::vector<Indices*> all;
-    for (const int user : users_[tensor])
-      all.push_back(&std::ranges::find(einsums_[user].accesses, tensor, &PlainAccess::tensor)->subscripts);
+    all.reserve(users_[tensor].size());
+    for (const int user : users_[tensor]) all.push_back(&access_of(user, tensor).subscripts);
     for (int rank = all.empty() ? -1 : length(*all[0]) - 1; rank >= 0; --rank) {
       const Int offset = (*all[0])[rank].constant();
       if (std::ranges::any_of(all, [&](const Indices* each) { return (*each)[rank].constant() != offset; })) continue;
@@ -218,6 +265,7 @@ class CascadeMaker {
     std::vector<std::string> inputs;
     std::vector<std::string> equal;
     std::vector<std::string> read;
+    inputs.reserve(made_without_data_.size());
     for (const int tensor : made_without_data_) inputs.push_back(name(tensor));
     for (const Kept& kept : graph_.kept) {
       const TensorId source = graph_.original[kept.tensor];
