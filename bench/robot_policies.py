@@ -35,17 +35,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     rows = list(csv.DictReader(parser.parse_args().table.read_text().splitlines()))
-    print("| Model | Device | Runtime | Precision | Views | Measured, ms | Fused, ms | Unfused, ms | Ratio |")
+    print("| Model | Device | Runtime | Precision | Views | Measured, ms | `fused`, ms | `cache_aware`, ms | Ratio |")
     print("|---|---|---|---|--:|--:|--:|--:|--:|")
     ratios = []
     for row in (row for row in rows if row["model"] in ("pi0", "pi0.5")):
         report = workload(row["model"], int(row["camera_views"] or 1), row["precision"]).analyze(DEVICES[row["device"]])
-        measured, fused, unfused = float(row["latency_ms"]), 1e3 * report.fused.seconds, 1e3 * report.unfused.seconds
-        ratios.append(measured / fused)
+        measured, fused, aware = float(row["latency_ms"]), 1e3 * report.fused.seconds, 1e3 * report.cache_aware.seconds
+        ratios.append(measured / aware)
         named = " | ".join(row[column] for column in ("model", "device", "runtime", "precision", "camera_views"))
-        print(f"| {named} | {measured:.1f} | {fused:.1f} | {unfused:.1f} | {ratios[-1]:.2f} |", flush=True)
+        print(f"| {named} | {measured:.1f} | {fused:.1f} | {aware:.1f} | {ratios[-1]:.2f} |", flush=True)
     below = sum(ratio < 1 for ratio in ratios)
-    print(f"{below} of {len(ratios)} latencies are below the fused bound; the closest is {min(ratios):.2f} times it")
+    print(f"{below} of {len(ratios)} latencies are below cache_aware; the closest is {min(ratios):.2f} times it")
     sys.exit(1 if below else 0)
 
 
