@@ -17,7 +17,7 @@ struct Need {
   /// Else the group may get by with fewer.
   bool is_exact = true;
   /// If one load reads it and no two of its points share an element, the buffer in that load's own axes.
-  std::optional<Buffer> by_axes;
+  std::optional<TileBuffer> by_axes;
   /// Each element is used once, on the way out.
   bool is_used_once = false;
 };
@@ -163,10 +163,10 @@ class Grouper {
   }
 
   /// A scan, a scatter or a built-in makes more than is needed of it.
-  Buffer held(int position, const Need& need) const {
+  TileBuffer held(int position, const Need& need) const {
     const TensorId tensor = nodes_[position].tensor;
     const Einsum& einsum = flow_.einsum(flow_.writers(tensor)[0]);
-    Buffer buffer{need.spans, flow_.program.type(tensor).shape(), flow_.width(tensor)};
+    TileBuffer buffer{need.spans, flow_.program.type(tensor).shape(), flow_.width(tensor)};
     if (einsum.form->nest() == nullptr) {
       const auto rows = bounding_box(*einsum.effect->iterations).size();
       std::fill(buffer.spans.begin() + static_cast<std::ptrdiff_t>(rows), buffer.spans.end(), Span{});
@@ -199,7 +199,7 @@ class Grouper {
     const Indices used = variables_in(edge.load->variables() & access.axes);
     if (!edge.load->is_direct() || !flow_.is_one_to_one(einsum.effect->iterations, *edge.load)) return need;
     need.is_used_once = !access.is_broadcast(*edge.load);
-    need.by_axes = Buffer{};
+    need.by_axes = TileBuffer{};
     for (const Index& axis : used) {
       need.by_axes->spans.push_back(axes[axis.as_variable()]);
       need.by_axes->extents.push_back(narrow(box[axis.as_variable()].size()));
@@ -228,7 +228,7 @@ class Grouper {
       group_.problem.reserved += width;
       return;
     }
-    Buffer buffer = need.by_axes.value_or(Buffer{need.spans, extents_of(bounding_box(*need.elements))});
+    TileBuffer buffer = need.by_axes.value_or(TileBuffer{need.spans, extents_of(bounding_box(*need.elements))});
     buffer.width = width;
     buffer.fetched = bytes;
     group_.problem.buffers.push_back(std::move(buffer));

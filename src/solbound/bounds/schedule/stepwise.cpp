@@ -155,7 +155,7 @@ class Stepper {
       problem.extents.push_back(narrow(box[axes.back()].size()));
     }
     const auto add_buffer = [&](VariableMask used, double width, double fetched) {
-      Buffer& buffer = problem.buffers.emplace_back(Buffer{{}, {}, width, fetched});
+      TileBuffer& buffer = problem.buffers.emplace_back(TileBuffer{{}, {}, width, fetched});
       for (int loop = 0; loop < length(axes); ++loop) {
         if ((used & bit(axes[loop])) == 0) continue;
         buffer.spans.push_back({loop});

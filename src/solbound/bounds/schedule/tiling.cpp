@@ -15,7 +15,7 @@ class Search {
  public:
   Search(const TilingProblem& problem, double capacity)
       : problem_(problem), capacity_(capacity), grains_(problem.extents.size(), 1), depths_(problem.extents.size()) {
-    for (const Buffer& buffer : problem.buffers) {
+    for (const TileBuffer& buffer : problem.buffers) {
       for (const Span& span : buffer.spans) {
         if (span && span.grain < problem.extents[span.loop])
           grains_[span.loop] = std::max(grains_[span.loop], span.grain);
@@ -70,7 +70,7 @@ class Search {
     for (int loop = 0; loop < length(tiling.tiles); ++loop) counts_.push_back(static_cast<double>(count(tiling, loop)));
     tiling.space = problem_.reserved;
     tiling.traffic = problem_.streamed;
-    for (const Buffer& buffer : problem_.buffers) {
+    for (const TileBuffer& buffer : problem_.buffers) {
       double tile = buffer.width;
       double box = buffer.width;
       double with_overlaps = buffer.width;
@@ -183,14 +183,14 @@ class Search {
 
 double TilingProblem::least_traffic() const {
   double total = streamed;
-  for (const Buffer& buffer : buffers) total += buffer.fetched;
+  for (const TileBuffer& buffer : buffers) total += buffer.fetched;
   return total;
 }
 
 std::optional<Tiling> find_tiling(const TilingProblem& problem, double capacity) {
   // A loop that most of the traffic follows repeats little, so it goes outside. Each gets a turn as the innermost.
   std::vector<double> following(problem.extents.size());
-  for (const Buffer& buffer : problem.buffers) {
+  for (const TileBuffer& buffer : problem.buffers) {
     for (const Span& span : buffer.spans) {
       if (span) following[span.loop] += buffer.fetched;
     }

@@ -8,7 +8,7 @@
 namespace solbound {
 
 /// A tile of a tensor that stays on chip until a loop that it follows moves on.
-struct Buffer {
+struct TileBuffer {
   Spans spans;
   Shape extents;
   double width;
@@ -20,7 +20,7 @@ struct Buffer {
 struct TilingProblem {
   Shape extents;
   int outer_loops = 0;
-  std::vector<Buffer> buffers;
+  std::vector<TileBuffer> buffers;
   /// Bytes on chip beside the buffers, and bytes fetched whatever the tiles are.
   double reserved = 0;
   double streamed = 0;
