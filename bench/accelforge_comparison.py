@@ -101,8 +101,9 @@ def compare(workload: solbound.Workload, front: list[tuple[float, float]]) -> bo
             cells = (f"{each / MIB:,.0f}" if each else "none" for each in (proven, attainable, theirs))
             print(f"| {size / MIB:g} | {' | '.join(cells)} |")
     print(f"\nAccelForge over proven, at {len(sizes)} capacities: at least {min(over_proven.values()):.3f}")
-    wins = {size: round(ratio, 3) for size, ratio in over_attainable.items() if ratio < 1 - slack}
-    print(f"AccelForge over attainable, where it is lower, by bytes on chip: {wins}")
+    least, at = min((ratio, size) for size, ratio in over_attainable.items())
+    wins = sum(ratio < 1 - slack for ratio in over_attainable.values())
+    print(f"AccelForge over attainable: below 1 at {wins} of them, and least, {least:.3f}, with {at:,} bytes on chip")
     return bool(min(over_proven.values()) >= 1 - slack)
 
 
