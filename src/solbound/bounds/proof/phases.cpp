@@ -43,12 +43,11 @@ void add_products(const Einsum& einsum, Region iterations, const Roofline& roofl
   phase.kindest.add({einsum.product_kind, roofline.faster_type(einsum), narrow(size(iterations))});
 }
 
-/// The totals up to each visit that `ends` names, and up to the end.
-std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, const std::vector<int>& ends,
-                             const Roofline& roofline) {
-  std::vector<Totals> totals(2);
+/// The totals up to each of some events, counted from 1, and up to the end. `before` has an event for each visit.
+std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, const std::vector<int>& before,
+                             int events, const Roofline& roofline) {
+  std::vector<Totals> totals(events + 2);
   for (int k = 0; k < length(visits); ++k) {
-    if (length(totals) - 2 < length(ends) && ends[totals.size() - 2] == k) totals.push_back(totals.back());
     const Einsum& einsum = flow.einsum(visits[k].einsum);
     SerialPhase alone;
     Cost& cost = alone.cost;
@@ -58,9 +57,11 @@ std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, c
       if (tensor.is_external()) cost.read += tensor.type->bytes(size(einsum.effect->reads[slot]));
     }
     const Bound bound = roofline(cost);
-    totals.back().compute += bound.compute_time.count();
-    totals.back().memory += bound.memory_time.count();
+    totals[before[k]].compute += bound.compute_time.count();
+    totals[before[k]].memory += bound.memory_time.count();
   }
+  for (int k = 1; k < length(totals); ++k)
+    totals[k] = {totals[k].compute + totals[k - 1].compute, totals[k].memory + totals[k - 1].memory};
   return totals;
 }
 
@@ -71,15 +72,18 @@ std::vector<SerialPhase> serial_phases(Dataflow& flow, Trails& trails, const Swe
   if (flow.graph.cost.read.real() <= capacity) return {};
   const double prefetched = roofline({.read = {static_cast<Int>(capacity)}}).time.count();
   const std::vector<Visit> visits = all_visits(flow);
-  const auto splits_at = [&](const std::vector<Event>& events) {
-    std::vector<int> ends;
-    std::ranges::transform(events, std::back_inserter(ends), &Event::visit);
-    return choose_splits(estimate(flow, visits, ends, roofline), prefetched);
-  };
   std::vector<Event> events = find_spine(flow, visits);
-  if (splits_at(events).size() == 2) return {};
+  std::vector<int> before(visits.size());
+  const auto best_splits = [&] {
+    return choose_splits(estimate(flow, visits, before, length(events), roofline), prefetched);
+  };
+  // The program's own order shows cheaply whether the limit changes at all.
+  for (int k = 0; k < length(visits); ++k)
+    before[k] = 1 + static_cast<int>(std::ranges::upper_bound(events, k, {}, &Event::visit) - events.begin());
+  if (best_splits().size() == 2) return {};
   events = choose_rows(flow, visits, std::move(events));
-  const std::vector<int> splits = splits_at(events);
+  std::ranges::transform(place(flow, visits, events), before.begin(), &Placement::before);
+  const std::vector<int> splits = best_splits();
   std::vector<Event> chosen;
   for (const int split : part(splits, 1, length(splits) - 1)) chosen.push_back(events[split - 1]);
 
@@ -87,9 +91,9 @@ std::vector<SerialPhase> serial_phases(Dataflow& flow, Trails& trails, const Swe
   std::map<std::pair<int, TensorId>, std::pair<Region, double>> fetched;
   const std::vector<Placement> placements = place(flow, visits, chosen);
   for (int k = 0; k < length(visits); ++k) {
-    const auto& [phase, later, before, earlier] = placements[k];
+    const auto& [phase, later, next, earlier] = placements[k];
     const Einsum& einsum = flow.einsum(visits[k].einsum);
-    if (before != phase + 1 || einsum.form->product_pattern() == nullptr) continue;
+    if (next != phase + 1 || einsum.form->product_pattern() == nullptr) continue;
     const Region iterations = flow.pool.intersect(later, earlier);
     add_products(einsum, iterations, roofline, phases[phase]);
     for (const Scalar* load : swept_loads(flow, einsum)) {
