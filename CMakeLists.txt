@@ -3,6 +3,7 @@ project(solbound VERSION 0.1.0 LANGUAGES CXX)
 
 option(SOLBOUND_PYTHON "Build the Python extension" OFF)
 option(SOLBOUND_TESTS "Build the C++ tests" OFF)
+option(SOLBOUND_UNITY "Compile each folder as one file: quicker from nothing, slower after an edit" ON)
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -26,6 +27,14 @@ target_link_libraries(solbound_core PRIVATE $<BUILD_LOCAL_INTERFACE:solbound_hea
 # The executor's inner loops are the only code that gains from the vectoriser.
 file(GLOB executor_sources src/solbound/exec/*.cpp)
 set_source_files_properties(${executor_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+set_target_properties(solbound_core PROPERTIES UNITY_BUILD ${SOLBOUND_UNITY} UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS core_sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  if(NOT source IN_LIST executor_sources)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endif()
+endforeach()
 
 if(SOLBOUND_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

@@ -1,24 +1,26 @@
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+UNITY ?= ON
 BIN := $(CURDIR)/.venv/bin
 CXX_FILES = $(shell find src tests examples -name '*.cpp' -o -name '*.h')
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: demo build test test-install lint format
+.PHONY: demo build test test-install lint lint-python lint-cxx format
 
 demo: build
 	$(BIN)/solbound analyze examples/resnet18.py --hw h100-sxm
 
 .venv/installed: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
 # Its torchvision would not import beside a CPU build of PyTorch, and no architecture needs it.
 	$(BIN)/pip install --quiet --no-deps timm==1.0.32
 	touch $@
 
 build: .venv/installed
-	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build --editable .
+	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build \
+	  --config-settings cmake.define.SOLBOUND_UNITY=$(UNITY) --editable .
 
 test: build
 	$(BIN)/cmake -B build -DSOLBOUND_TESTS=ON $$(cmake/googletest-sources.sh $(CURDIR)/.venv/googletest) > /dev/null
@@ -34,13 +36,20 @@ test: build
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh
 
-# Needs the compile commands that `make test` leaves.
-lint: .venv/installed
+lint:
+	$(MAKE) --jobs 2 lint-python lint-cxx
+
+lint-python: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# Checks the files as they are compiled, so it needs the compile commands that `make test` leaves.
+lint-cxx: .venv/installed
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	echo $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy -p build --quiet
+	sed -n 's/^ *"file": "\(.*\)",*$$/\1/p' build/compile_commands.json | grep -v -e /.venv/ -e /_deps/ > build/own_files
+	ls examples/cpp/*.cpp >> build/own_files
+	xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy -p build --config-file .clang-tidy --quiet < build/own_files
 
 format: .venv/installed
 	$(BIN)/ruff check --fix-only

@@ -8,5 +8,6 @@ FetchContent_MakeAvailable(googletest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(core_tests ${test_sources})
+set_target_properties(core_tests PROPERTIES UNITY_BUILD ${SOLBOUND_UNITY} UNITY_BUILD_BATCH_SIZE 6)
 target_compile_options(core_tests PRIVATE -O0)
 target_link_libraries(core_tests PRIVATE solbound::core GTest::gtest_main)

@@ -9,7 +9,7 @@ namespace solbound::testing {
 namespace {
 
 /// How many stages of each sort were run.
-struct Tally {
+struct StageTally {
   int resident = 0;
   int tiled = 0;
   int stepwise = 0;
@@ -31,7 +31,7 @@ struct Tally {
   }
 };
 
-void check_schedules(const Workload& workload, const std::vector<double>& capacities, Tally& tally) {
+void check_schedules(const Workload& workload, const std::vector<double>& capacities, StageTally& tally) {
   Dataflow flow(workload.program(), workload.graph());
   ScheduleSearch search(flow);
   const ElementGraph graph(workload);
@@ -62,7 +62,7 @@ bool has_split_scan(const EinsumGraph& graph) {
 }
 
 TEST(Schedules, OfNetworksDoWhatTheyClaim) {
-  Tally tally;
+  StageTally tally;
   for (const Family& family : {Family{Theme::Chain, 8, 20}, Family{Theme::Statistics, 10, 40},
                                Family{Theme::Products, 9, 25}, Family{Theme::Mixed, 7, 30}}) {
     for_each_network(family, [&](const Workload& workload, unsigned seed) {
@@ -80,7 +80,7 @@ TEST(Schedules, OfNetworksDoWhatTheyClaim) {
 }
 
 TEST(Schedules, OfIrregularProgramsDoWhatTheyClaim) {
-  Tally tally;
+  StageTally tally;
   for (unsigned seed = 0; seed < 300 && !HasFatalFailure(); ++seed) {
     const Workload workload(RandomProgram(seed).finish());
     SCOPED_TRACE(print_program(workload.program()));
@@ -97,7 +97,7 @@ TEST(Schedules, StoreNothingThatAwaitsARunningStatistic) {
     for i < M, reduce k < K: s[i] += x[i, k] * x[i, k]
     for i < M, k < K: p[i, k] = x[i, k] * rsqrt(s[i])
     for i < M, n < N, reduce k < K: y[i, n] += p[i, k] * w[k, n])"));
-  Tally tally;
+  StageTally tally;
   check_schedules(workload, {48, 64, 90}, tally);
   EXPECT_GE(tally.tiled, 3);
 }

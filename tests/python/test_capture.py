@@ -293,7 +293,7 @@ def test_work_outside_pytorch_is_never_a_silent_zero():
     found = analyze(lambda x: torch.from_numpy(x.numpy() @ x.numpy()), (torch.ones(4, 4),))
     assert [each["op"] for each in found["coverage"]["opaque"]] == ["numpy"]
     with pytest.raises(solbound.InputError, match="no PyTorch operator"):
-        analyze(lambda x: x @ x, (torch.ones(4, 4).numpy(),))
+        analyze(lambda x: x * x, (2.0,))
 
 
 def test_a_custom_operator_may_write_in_place():

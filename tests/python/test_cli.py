@@ -28,9 +28,11 @@ PRODUCT = """
 """
 
 
-def test_the_report_leads_with_the_answer_and_fits_a_screen(run, write):
-    lines = run("analyze", write("m.py", MODEL), *HW).stdout.splitlines()
-    assert lines[0].endswith("m.py takes at least 199 ns on h100-sxm (memory-bound)")
+def test_the_report_leads_with_the_answer_and_fits_a_screen(run, write, tmp_path, monkeypatch):
+    write("m.py", MODEL)
+    monkeypatch.chdir(tmp_path)
+    lines = run("analyze", "m.py", *HW).stdout.splitlines()
+    assert lines[0] == "m.py takes at least 199 ns on h100-sxm (memory-bound)"
     assert len(lines) <= 24
 
 

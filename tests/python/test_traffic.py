@@ -240,6 +240,19 @@ def test_serial_phases_add():
     assert report.cache_aware.seconds > 1.3 * max(report.cache_aware.compute_seconds, report.cache_aware.memory_seconds)
 
 
+def test_a_phase_ends_where_its_work_is_awaited_not_where_it_is_written():
+    def joined_late(a, b, x, w):
+        pooled = torch.tanh(a @ b).amax(0)
+        for _ in range(4):
+            x = torch.tanh(w @ x)
+        return ten_steps(w, x + pooled)
+
+    args = t(1024, 128), t(128, N), t(N), t(N, N)
+    report = solbound.analyze(joined_late, args, hw=device())
+    # The product overlaps the first five steps. Of the other nine, every second one fetches W.
+    assert report.cache_aware.seconds >= (1024 * 128 * N + 5 * (MATRIX - CAPACITY)) / 1e12
+
+
 def test_the_floor_credits_the_capacity_once_to_reads_and_once_to_writes():
     def floor(function, *args):
         found = solbound.analyze(function, args, hw=device()).hard_floor

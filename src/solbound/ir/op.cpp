@@ -9,7 +9,6 @@
 namespace solbound {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 double inverse_erf(double y) {

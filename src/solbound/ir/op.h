@@ -3,12 +3,15 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace solbound {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // clang-format off
 enum class Op : std::uint8_t {

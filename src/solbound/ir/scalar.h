@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <limits>
 #include <memory>
 #include <vector>
 
@@ -9,8 +8,6 @@
 #include "solbound/ir/op.h"
 
 namespace solbound {
-
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The expression that a statement computes at each point. Immutable; copies share their nodes.
 class Scalar {

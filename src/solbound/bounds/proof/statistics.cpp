@@ -7,7 +7,7 @@ namespace solbound {
 namespace {
 
 constexpr int mark_limit = 2;
-constexpr int search_depth = 12;
+constexpr int waiting_depth = 12;
 constexpr double widest_element = 8;
 
 /// Each element of a tensor is computed from the statistic `key` of a reduction.
@@ -59,9 +59,9 @@ Mixture mixture_of(const Scalar& value, int slot, const Mixture& of_slot, const 
   return found.back();
 }
 
-class Finder {
+class CutFinder {
  public:
-  Finder(Dataflow& flow, Trails& trails, double least_capacity)
+  CutFinder(Dataflow& flow, Trails& trails, double least_capacity)
       : flow_(flow), trails_(trails), least_(least_capacity), marks_(flow.program.tensors.size()) {}
 
   std::vector<Argument> run() {
@@ -128,7 +128,7 @@ class Finder {
           std::ranges::count(marks_[data], by_iteration.reduction, &Mark::reduction) > 0)
         continue;
       meets = true;
-      if (const auto end = waits(position, slot, {.has_statistic = true}, load, search_depth))
+      if (const auto end = waits(position, slot, {.has_statistic = true}, load, waiting_depth))
         add_cut(position, load, by_iteration, *end);
     }
     return meets;
@@ -205,7 +205,7 @@ class Finder {
 }  // namespace
 
 std::vector<Argument> statistic_cuts(Dataflow& flow, Trails& trails, double least_capacity) {
-  return Finder(flow, trails, least_capacity).run();
+  return CutFinder(flow, trails, least_capacity).run();
 }
 
 }  // namespace solbound

@@ -14,9 +14,9 @@ struct Complex {
 View component(const View& pairs, Int which) { return pairs.selected(pairs.rank() - 1, which); }
 
 /// The arguments of a pointwise operator at one point.
-class Point {
+class ComplexPoint {
  public:
-  Point(Call call, const Indices& point) : call_(call), point_(point) {}
+  ComplexPoint(Call call, const Indices& point) : call_(call), point_(point) {}
 
   Complex operator()(std::string_view name) const {
     if (!call_.is_complex(name)) return {call_.value(name, point_), 0};
@@ -30,7 +30,7 @@ class Point {
   const Indices& point_;
 };
 
-using At = const Point&;
+using ComplexAt = const ComplexPoint&;
 
 /// The shape and the real type of a pointwise result.
 View result_like(Call call) {
@@ -44,12 +44,12 @@ View result_like(Call call) {
   return {.dtype = floating(dtype), .shape = broadcast_shapes(operands)};
 }
 
-void add(Table& table, std::string_view names, const std::function<Complex(At)>& formula) {
+void add(Table& table, std::string_view names, const std::function<Complex(ComplexAt)>& formula) {
   table.add_single(names, [=](Call call) {
     const View like = result_like(call);
     View pairs = call.out.declare(join(like.shape, {2}), like.dtype);
-    call.out.assign(component(pairs, 0), [&](const Indices& p) { return formula(Point(call, p)).real; });
-    call.out.assign(component(pairs, 1), [&](const Indices& p) { return formula(Point(call, p)).imaginary; });
+    call.out.assign(component(pairs, 0), [&](const Indices& p) { return formula(ComplexPoint(call, p)).real; });
+    call.out.assign(component(pairs, 1), [&](const Indices& p) { return formula(ComplexPoint(call, p)).imaginary; });
     return pairs;
   });
 }
@@ -57,7 +57,8 @@ void add(Table& table, std::string_view names, const std::function<Complex(At)>&
 void add_real(Table& table, std::string_view names, const std::function<Scalar(const Complex&)>& formula) {
   table.add_single(names, [=](Call call) {
     const View like = result_like(call);
-    return call.out.define(like.shape, like.dtype, [&](const Indices& p) { return formula(Point(call, p)("self")); });
+    return call.out.define(like.shape, like.dtype,
+                           [&](const Indices& p) { return formula(ComplexPoint(call, p)("self")); });
   });
 }
 
@@ -100,23 +101,23 @@ View to_real(Call call) {
 }  // namespace
 
 void add_complex(Table& table) {
-  add(table, "complex.complex", [](At a) { return Complex{a("real").real, a("imag").real}; });
-  add(table, "complex.polar", [](At a) { return polar(a("abs").real, a("angle").real); });
-  add(table, "complex.exp", [](At a) { return polar(call(Op::Exp, a("self").real), a("self").imaginary); });
-  add(table, "complex.clone complex._to_copy", [](At a) { return a("self"); });
-  add(table, "complex.copy", [](At a) { return a("src"); });
+  add(table, "complex.complex", [](ComplexAt a) { return Complex{a("real").real, a("imag").real}; });
+  add(table, "complex.polar", [](ComplexAt a) { return polar(a("abs").real, a("angle").real); });
+  add(table, "complex.exp", [](ComplexAt a) { return polar(call(Op::Exp, a("self").real), a("self").imaginary); });
+  add(table, "complex.clone complex._to_copy", [](ComplexAt a) { return a("self"); });
+  add(table, "complex.copy", [](ComplexAt a) { return a("src"); });
   add(table, "complex.conj_physical complex._conj_physical",
-      [](At a) { return Complex{a("self").real, -a("self").imaginary}; });
-  add(table, "complex.add", [](At a) {
+      [](ComplexAt a) { return Complex{a("self").real, -a("self").imaginary}; });
+  add(table, "complex.add", [](ComplexAt a) {
     return Complex{a("self").real + a("other").real * a.alpha(),
                    a("self").imaginary + a("other").imaginary * a.alpha()};
   });
-  add(table, "complex.sub", [](At a) {
+  add(table, "complex.sub", [](ComplexAt a) {
     return Complex{a("self").real - a("other").real * a.alpha(),
                    a("self").imaginary - a("other").imaginary * a.alpha()};
   });
-  add(table, "complex.mul", [](At a) { return times(a("self"), a("other")); });
-  add(table, "complex.div", [](At a) {
+  add(table, "complex.mul", [](ComplexAt a) { return times(a("self"), a("other")); });
+  add(table, "complex.div", [](ComplexAt a) {
     const Complex product = times(a("self"), {a("other").real, -a("other").imaginary});
     return Complex{product.real / squared_length(a("other")), product.imaginary / squared_length(a("other"))};
   });
