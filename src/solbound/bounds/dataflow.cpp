@@ -126,6 +126,11 @@ Wide Dataflow::points(Region iterations, VariableMask axes) {
   });
 }
 
+bool is_intricate(const Einsum& einsum) {
+  return is_intricate(einsum.effect->iterations) ||
+         std::ranges::any_of(einsum.effect->reads, [](Region region) { return is_intricate(region); });
+}
+
 Box bounding_box(const Set& set) {
   Box box = set.pieces()[0].system.box;
   for (const Set::Piece& piece : set.pieces()) {

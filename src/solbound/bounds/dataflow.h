@@ -74,6 +74,10 @@ class Dataflow {
   Memo<Wide> points_;
 };
 
+/// Whether a set has so many pieces that further operations on it could take minutes. Proofs leave such sets out.
+inline bool is_intricate(Region region) { return region != nullptr && region->pieces().size() > 32; }
+bool is_intricate(const Einsum& einsum);
+
 /// The least box around a set that is not empty.
 Box bounding_box(const Set& set);
 

@@ -21,7 +21,7 @@ class Labels {
 
   void add(TensorId tensor, int event, Region region) {
     Label& label = labels_[tensor];
-    if (region == nullptr || event < label.event) return;
+    if (region == nullptr || is_intricate(region) || event < label.event) return;
     label = {event, event == label.event ? flow_.pool.unite(label.region, region) : region};
   }
 
@@ -29,7 +29,7 @@ class Labels {
   Label pull(const Visit& visit) {
     const Einsum& einsum = flow_.einsum(visit.einsum);
     const std::vector<Scalar>& awaited = flow_.access(einsum).awaited;
-    if (awaited.empty()) return {};
+    if (awaited.empty() || is_intricate(einsum)) return {};
     const auto [event, elements] = labels_[einsum.tensors[0]];
     const Region iterations = flow_.touching(visit.iterations, einsum.form->nest()->target, elements);
     for (const Scalar& load : awaited) add(einsum.tensors[load.slot()], event, flow_.touched(iterations, load));
@@ -40,6 +40,7 @@ class Labels {
   Label push(const Visit& visit) {
     const Einsum& einsum = flow_.einsum(visit.einsum);
     Label found;
+    if (is_intricate(einsum)) return found;
     for (const Scalar& load : flow_.access(einsum).awaited) {
       const auto [event, elements] = labels_[einsum.tensors[load.slot()]];
       const Region iterations = event < found.event ? nullptr : flow_.touching(visit.iterations, load, elements);

@@ -80,7 +80,7 @@ Rooted Trails::of(TensorId tensor) {
 }
 
 void Trails::offer(TensorId tensor, TensorId root, const Trail& trail) {
-  if (trail.reach <= (found_[tensor] ? found_[tensor].trail->reach : 0)) return;
+  if (is_intricate(trail.valid) || trail.reach <= (found_[tensor] ? found_[tensor].trail->reach : 0)) return;
   Key key;
   key << trail.valid << std::bit_cast<Int>(trail.width) << flow_.pool.intern(Nest{.guards = trail.map});
   found_[tensor] = {root, distinct_.get(key, [&] { return &trail; })};
@@ -88,7 +88,7 @@ void Trails::offer(TensorId tensor, TensorId root, const Trail& trail) {
 
 void Trails::visit(int position) {
   const Einsum& einsum = flow_.einsum(position);
-  if (einsum.form->nest() == nullptr) return;
+  if (einsum.form->nest() == nullptr || is_intricate(einsum)) return;
   const TensorId target = einsum.tensors[0];
   const auto settled = [&](TensorId tensor) {
     return flow_.writers(tensor).empty() || flow_.writers(tensor).back() < position ? of(tensor) : Rooted{};

@@ -120,6 +120,8 @@ std::optional<Schedule> ScheduleSearch::find(double capacity) {
     schedule.bytes += Bytes{std::llround(whole_.traffic)};
     return schedule;
   }
+  if (std::ranges::any_of(nodes_.flow.graph.einsums, [](const Einsum& each) { return is_intricate(each); }))
+    return std::nullopt;
   if (cuts_.empty()) find_cuts();
   struct Best {
     double traffic = infinity;

@@ -15,7 +15,8 @@ class ScheduleSearch {
  public:
   explicit ScheduleSearch(Dataflow& flow);
 
-  /// Nothing if some node does not fit by itself, such as a sort of a row that is larger than the capacity.
+  /// Nothing if some node does not fit by itself, such as a sort of a row that is larger than the capacity,
+  /// or if the program does not fit whole and its demand is too intricate to tile.
   std::optional<Schedule> find(double capacity);
 
  private:
