@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from solbound.capture.graph import Layout, Role, Tables
+from solbound.capture.graph import Layout
 from solbound.errors import InputError
 
 LITERAL_LIMIT = 256
@@ -100,39 +97,3 @@ class Value:
             strides.append(stride)
             left, stride = left // extent, stride * extent
         return self.strided(shape, reversed(strides))
-
-
-class GraphBuilder(Tables):
-    """An op graph from operators on values. Call `begin_kernel` before the nodes of each operator."""
-
-    def __init__(self) -> None:
-        super().__init__(Value, lambda layout: layout, str)
-        self._externals: list[tuple[Storage, Role, str]] = []
-
-    def external(self, role: Role, name: str, dtype: str, shape: Sequence[int]) -> Value:
-        value = Value.new(dtype, shape)
-        self._externals.append((value.storage, role, name))
-        return value
-
-    def apply(self, op: str, arguments: Mapping[str, Any], dtype: str, shape: Sequence[int]) -> Value:
-        """A node with one output."""
-        output = Value.new(dtype, shape)
-        self.add_node(op, arguments, [output])
-        return output
-
-    def literal(self, array: np.ndarray[Any, Any]) -> Value:
-        dtype = type_name(array.dtype.name)
-        values = array.astype(np.float64).ravel().tolist()
-        # Whole numbers are stated as ramps, in which the core would not see a mask.
-        stated = "f32" if dtype == "bool" else dtype
-        return self.apply("literal", {"values": values, "size": array.shape, "dtype": stated}, dtype, array.shape)
-
-    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
-        """A view, of a copy if need be."""
-        viewed = value.viewed(shape)
-        if viewed is not None:
-            return viewed
-        return self.reshape(self.apply("clone", {"self": value}, value.dtype, value.shape), shape)
-
-    def finish(self, results: Iterable[Value]) -> str:
-        return self.to_json(self._externals, results)

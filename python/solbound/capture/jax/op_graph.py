@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from solbound.capture.graph import Role, Site
+import numpy as np
+
+from solbound.capture.graph import Role, Site, Tables
 from solbound.capture.jax.in_place import Placement, find_placement, is_same, window_of
-from solbound.capture.jax.tape import Constant, Kernel, Key, Loop, Node, Tape, repeats_along
-from solbound.capture.values import GraphBuilder, Value
+from solbound.capture.jax.tape import Array, Constant, Kernel, Key, Loop, Node, Tape, repeats_along
+from solbound.capture.values import Value, type_name
 
 
 class External(NamedTuple):
@@ -22,16 +24,27 @@ class Written(NamedTuple):
     """The arguments that are returned changed, and were updated in place."""
 
 
+def _literal(graph: Tables, array: Array) -> Value:
+    value = Value.new(type_name(array.dtype.name), array.shape)
+    values = array.astype(np.float64).ravel().tolist()
+    # Whole numbers are stated as ramps, in which the core would not see a mask.
+    stated = "f32" if value.dtype == "bool" else value.dtype
+    graph.add_node("literal", {"values": values, "size": array.shape, "dtype": stated}, [value])
+    return value
+
+
 class _Writer:
     def __init__(self, tape: Tape, place: Placement) -> None:
-        self.graph = GraphBuilder()
+        self.graph = Tables(Value, lambda layout: layout, str)
         self._tape = tape
         self._place = place
 
     def define_constants(self, used: Sequence[Value]) -> None:
         for storage in dict.fromkeys(each.storage for each in used if isinstance(each.storage, Constant)):
             self.graph.begin_kernel("literal", Site("", ""), is_constant=True)
-            self._place.moved[storage] = self.graph.literal(self._tape.contents[storage].reshape(storage.layout.shape))
+            self._place.moved[storage] = _literal(
+                self.graph, self._tape.contents[storage].reshape(storage.layout.shape)
+            )
 
     def write(self, body: Sequence[Node | Loop], loop: int | None = None) -> None:
         kernel = None
