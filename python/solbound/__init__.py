@@ -1,7 +1,7 @@
 """Speed-of-light bounds for deep-learning workloads: the least time that any implementation could take."""
 
 from solbound.batches import Failure, batch
-from solbound.errors import InputError, InternalError
+from solbound.errors import InputError, InternalError, TranslationFailed
 from solbound.hardware import Device, list_devices, load_device
 from solbound.report import Bound, Curve, Report
 from solbound.sweeps import Sweep
@@ -18,6 +18,7 @@ __all__ = [
     "InternalError",
     "Report",
     "Sweep",
+    "TranslationFailed",
     "Validation",
     "Workload",
     "analyze",

@@ -17,7 +17,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from solbound.errors import InputError
+from solbound.errors import InputError, TranslationFailed
 from solbound.hardware import Capacity, Hardware, load_device
 from solbound.report import Report
 from solbound.settings import SettingArguments, Settings
@@ -89,7 +89,7 @@ def _work(job: Callable[[str], object], target: str, pipe: Connection) -> None:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             outcome = job(target)
-    except InputError as error:
+    except (InputError, TranslationFailed) as error:
         outcome = Failure(target, str(error))
     except Exception as error:
         outcome = Failure(target, f"solbound failed with {type(error).__name__}: {error}")

@@ -5,7 +5,11 @@ from pathlib import Path
 
 from solbound._core import InputError, InternalError
 
-__all__ = ["InputError", "InternalError", "read_text", "require"]
+__all__ = ["InputError", "InternalError", "TranslationFailed", "read_text", "require"]
+
+
+class TranslationFailed(Exception):
+    """No translation or definition agreed with its source, so there is no bound."""
 
 
 def read_text(path: Path) -> str:

@@ -1,5 +1,6 @@
 """What a user can set about a workload, apart from the device."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypedDict
@@ -21,8 +22,10 @@ _CHOICES = {
     "autocast": ["fp16", "bf16"],
     "train": ["sgd", "adamw"],
     "sparsity": ["2:4"],
+    "frontend": ["llm"],
 }
-_LEAST = {"batch": 1, "prompt": 1, "generate": 0, "context": 0, "trips": 0, "group": 1}
+_LEAST = {"batch": 1, "prompt": 1, "generate": 0, "context": 0, "trips": 0, "group": 1, "attempts": 1}
+_TRANSLATION = ("frontend", "define", "reference", "endpoint", "llm", "attempts")
 _MOST = 2**31 - 1
 
 
@@ -42,10 +45,16 @@ class SettingArguments(TypedDict, total=False):
     group: int | None
     kv_dtype: str | None
     sparsity: str | None
+    frontend: Literal["llm"] | None
+    define: Mapping[str, str] | None
+    reference: str | None
+    endpoint: str | None
+    llm: str | None
+    attempts: int | None
 
 
 def flag(name: str) -> str:
-    return "--size" if name == "sizes" else f"--{name.replace('_', '-')}"
+    return {"sizes": "--size", "llm": "--model"}.get(name, f"--{name.replace('_', '-')}")
 
 
 @dataclass(frozen=True)
@@ -70,10 +79,19 @@ class Settings:
     """Quantised weights for each scale."""
     kv_dtype: str | None = None
     sparsity: str | None = None
+    frontend: Literal["llm"] | None = None
+    define: Mapping[str, str] = field(default_factory=dict)
+    """By opaque operator, the path of a `.loop` file, or "llm"."""
+    reference: str | None = None
+    """What a translation or a definition is checked against, if not its own source."""
+    endpoint: str | None = field(default=None, repr=False)
+    llm: str | None = None
+    attempts: int | None = None
 
     @staticmethod
     def of(arguments: SettingArguments) -> "Settings":
         values: dict[str, Any] = {**arguments, "sizes": dict(arguments.get("sizes") or {})}
+        values["define"] = {op: os.fspath(where) for op, where in (arguments.get("define") or {}).items()}
         if isinstance(values.get("train"), bool):
             values["train"] = "adamw" if values["train"] else None
         return Settings(**values)
@@ -99,6 +117,9 @@ class Settings:
             raise InputError("--weights and --sparsity describe weights for inference, so they do not go with --train")
         if self.autocast and self.dtype:
             raise InputError("--dtype sets every floating type and --autocast mixes them; give one of the two")
+        if not (self.frontend or "llm" in self.define.values()):
+            for name in self.given().keys() & {"endpoint", "llm", "attempts"}:
+                raise InputError(f"{flag(name)} needs --frontend llm or --define OP=llm")
 
     def type_changes(self) -> tuple[str | None, str | None, int | None, str | None, bool]:
         """The what-ifs, as the core takes them."""
@@ -111,7 +132,7 @@ class Settings:
         return {name: value for name, value in values.items() if value is not None and value != {}}
 
     def allow_only(self, kind: str, *names: str) -> None:
-        """A setting that would have no effect is an error. Those that change types apply to every workload."""
+        """A setting that would have no effect is an error. Types and translations apply to every workload."""
         for name in self.given():
-            if name not in (*names, "dtype", "weights", "group", "kv_dtype", "sparsity"):
+            if name not in (*names, "dtype", "weights", "group", "kv_dtype", "sparsity", *_TRANSLATION):
                 raise InputError(f"{flag(name)} does not apply to {kind}")

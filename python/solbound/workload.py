@@ -150,6 +150,7 @@ def analyze(
         on_chip: In place of the device's on-chip capacity: bytes, or like "2 MiB".
         settings: Sizes and what-ifs, named like the command line's options: `sizes`, `batch`, `prompt`, `generate`,
             `context`, `trips`, `train` (an optimiser), `autocast`, `dtype`, `weights`, `group`, `kv_dtype`, `sparsity`.
+            For translation: `frontend`, `define`, `reference`, `endpoint`, `llm` (`--model`), `attempts`.
 
     Raises:
         InputError: The model, its arguments or the device are at fault. The message names the cause.

@@ -10,7 +10,7 @@ import typer
 
 from solbound.cli import batch, hw, model
 from solbound.cli.streams import tell
-from solbound.errors import InputError
+from solbound.errors import InputError, TranslationFailed
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (model.analyze, model.curve, batch.batch, model.ir, model.export, model.validate):
@@ -37,6 +37,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         app(prog_name="solbound")
+    except TranslationFailed as error:
+        tell("failed", str(error))
+        sys.exit(1)
     except InputError as error:
         tell("error", str(error))
         sys.exit(2)

@@ -48,12 +48,28 @@ def _parse_sizes(written: list[str] | None) -> dict[str, int]:
     return sizes
 
 
+def _parse_definitions(written: list[str] | None) -> dict[str, str]:
+    definitions = {}
+    for each in written or []:
+        op, _, where = each.partition("=")
+        if not (op and where) or op in definitions:
+            raise InputError(f"--define takes OP=FILE.loop or OP=llm, once for each operator, not '{each}'")
+        definitions[op] = where
+    return definitions
+
+
 def _number(meaning: str) -> Any:
     return typer.Option(metavar="N", help=meaning)
 
 
 def _word(choices: str, meaning: str) -> Any:
     return typer.Option(metavar=choices, help=meaning)
+
+
+Reference = Annotated[str | None, _word("FILE", "Check Loop IR against this: FILE.py:NAME, a .c file or an .npz.")]
+Endpoint = Annotated[str | None, _word("URL", "An OpenAI-compatible server; else OPENAI_BASE_URL.")]
+LanguageModel = Annotated[str | None, _word("NAME", "The language model on that server, or `local` for one run here.")]
+Attempts = Annotated[int | None, _number("The most replies to ask of the language model.")]
 
 
 def _settings(
@@ -71,9 +87,16 @@ def _settings(
     group: Annotated[int | None, _number("Quantised weights for each scale.")] = None,
     kv_dtype: Annotated[str | None, _word("int4|int8|fp4|fp8|fp16|bf16|fp32", "What if the KV cache had this?")] = None,
     sparsity: Annotated[str | None, _word("2:4", "What if weight matrices were pruned?")] = None,
+    frontend: Annotated[str | None, _word("llm", "Have a language model translate the source.")] = None,
+    define: Annotated[list[str] | None, _word("OP=FILE.loop|llm", "Fill in an opaque operator. Repeatable.")] = None,
+    reference: Reference = None,
+    endpoint: Endpoint = None,
+    model: LanguageModel = None,
+    attempts: Attempts = None,
 ) -> dict[str, Any]:
     given = dict(locals())
     del given["size"], given["optimizer"]
+    given |= {"llm": given.pop("model"), "define": _parse_definitions(define)}
     if optimizer and not train:
         raise InputError("--optimizer needs --train")
     return given | {"sizes": _parse_sizes(size), "train": optimizer or train}
