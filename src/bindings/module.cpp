@@ -17,6 +17,7 @@
 #include "solbound/lower/lower.h"
 #include "solbound/report/export/export.h"
 #include "solbound/report/report.h"
+#include "solbound/rewrite/tidy.h"
 
 namespace nb = nanobind;
 using namespace solbound;
@@ -88,6 +89,7 @@ NB_MODULE(_core, module) {
   nb::class_<Program>(module, "Program")
       .def("text", &print_program)
       .def("resize", &resize)
+      .def("tidied", &tidied)
       .def("random_tensors", &random_tensors)
       .def("execute", &run)
       .def("execution_cost", [](const Program& program) {

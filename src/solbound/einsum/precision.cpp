@@ -111,6 +111,10 @@ DType contraction_type(const Factors& product, const std::vector<TensorId>& tens
   const Precision right = inference.of(product.right);
   if (left.origin == Origin::Probability && right.origin != Origin::Probability) return right.dtype;
   if (right.origin == Origin::Probability && left.origin != Origin::Probability) return left.dtype;
+  // An exponential is a probability whose divisor comes after the sum.
+  if (left.origin == Origin::Exponential && right.origin != left.origin && right.dtype >= DType::F16)
+    return right.dtype;
+  if (right.origin == Origin::Exponential && right.origin != left.origin && left.dtype >= DType::F16) return left.dtype;
   return wider(left.dtype, right.dtype);
 }
 
