@@ -9,7 +9,7 @@ import typer
 
 import solbound
 from solbound.cli.batch import print_outcomes
-from solbound.cli.files import write_whole
+from solbound.files import write_whole
 from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, Target, with_settings
 from solbound.cli.streams import output_to_stderr, tell
 from solbound.errors import InputError

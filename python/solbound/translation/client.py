@@ -1,0 +1,127 @@
+"""A language model on an OpenAI-compatible server."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+import openai
+
+from solbound.errors import InputError
+from solbound.translation.chat import Message, Reply, cut_off
+
+_MAX_TOKENS = 4096
+_RETRIES = 2
+# A shorter key is a placeholder, such as the "-" or "EMPTY" that local servers take, and hiding it would garble replies.
+_SHORTEST_SECRET = 8
+_LONGEST_QUOTE = 300
+
+
+class Server:
+    def __init__(self, endpoint: str, model: str | None, timeout: float, max_tokens: int | None) -> None:
+        try:
+            url = urlsplit(endpoint.strip())
+            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and endpoint.strip().isprintable()
+        except ValueError:
+            usable = False
+        if not usable:
+            raise InputError("--endpoint or OPENAI_BASE_URL must be a URL like http://localhost:8080/v1")
+        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("OPENAI_API_KEY holds a character that no key has; set it again")
+        query = dict(parse_qsl(url.query, keep_blank_values=True))
+        # Any part of a URL but its host may hold a key.
+        self._place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        parts = [url.username or "", url.password or "", *url.path.split("/"), *query, *query.values()]
+        forms = {form for part in (key, *parts) for form in (part, unquote(part), quote(part, safe=""))}
+        self._secrets = sorted((form for form in forms if len(form) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self._has_key, self._timeout, self._max_tokens = bool(key), timeout, max_tokens or _MAX_TOKENS
+        self._rejected = 0
+        self._client = openai.OpenAI(
+            base_url=url._replace(query="", fragment="").geturl(),
+            api_key=key or "none",
+            default_query=query,
+            timeout=timeout,
+            max_retries=_RETRIES,
+            # A redirect would take the source to a place that the user did not name.
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        )
+        self._model = model or ""
+        self._model = self._model or self._only_model()
+        self.name = self._hidden(self._model)
+
+    def write(self, messages: list[Message], grammar: str, temperature: float, seed: int) -> Reply:
+        sampling = {"temperature": temperature, "seed": seed, "max_tokens": self._max_tokens}
+        # llama.cpp reads the first field and vLLM the second. Hosted services reject both, and some of their models
+        # the sampling too.
+        constraint = {"grammar": grammar, "structured_outputs": {"grammar": grammar}}
+        offers: list[dict[str, Any]] = [sampling | constraint, sampling, {}]
+        chat: list[Any] = [each._asdict() for each in messages]
+        with self._explained():
+            while True:
+                try:
+                    answer = self._client.chat.completions.create(
+                        model=self._model, messages=chat, extra_body=offers[self._rejected]
+                    )
+                    break
+                except (openai.BadRequestError, openai.UnprocessableEntityError):
+                    if self._rejected + 1 == len(offers):
+                        raise
+                    self._rejected += 1
+            choice = answer.choices[0]
+            if choice.message.refusal or choice.finish_reason == "content_filter":
+                return Reply("", f"the model refused: {self._quoted(choice.message.refusal or 'content filter')}")
+            if choice.finish_reason == "length":
+                return cut_off(self._max_tokens)
+            return Reply(self._hidden(choice.message.content or ""))
+
+    def _only_model(self) -> str:
+        with self._explained():
+            names = [str(each.id) for each in self._client.models.list().data]
+        if len(names) != 1:
+            raise InputError(f"name a model with --model; {self._place} has: {self._quoted(', '.join(names) or 'none')}")
+        return names[0]
+
+    def _hidden(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    def _quoted(self, said: object) -> str:
+        """The server's words. Some give the two ends of a key, with stars between."""
+        text = re.sub(r"\S{0,200}\*{3}\S*", "***", self._hidden(str(said))[: 4 * _LONGEST_QUOTE])
+        return " ".join(text.split())[:_LONGEST_QUOTE]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """The library's exceptions hold the request and its key, so none is passed on."""
+        try:
+            yield
+        except openai.APITimeoutError:
+            raise InputError(f"{self._place} did not answer within {self._timeout:g} s; raise --timeout") from None
+        except openai.APIConnectionError:
+            raise InputError(f"cannot connect to {self._place}; is the server running there?") from None
+        except openai.APIStatusError as error:
+            raise InputError(f"{self._place} {self._meaning(error)}") from None
+        except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError):
+            # The library does not validate what it receives.
+            raise InputError(f"{self._place} does not answer as an OpenAI-compatible server; check the URL") from None
+
+    def _meaning(self, error: openai.APIStatusError) -> str:
+        status = error.status_code
+        said = self._quoted(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body or "")
+        if status == 401:
+            return "rejected the key; check OPENAI_API_KEY" if self._has_key else "needs a key; set OPENAI_API_KEY"
+        if status == 403:
+            return f"denied access ({said}); check what the key in OPENAI_API_KEY may use"
+        if status == 404 and "model" in said.lower() and self._model:
+            return f"has no model '{self._hidden(self._model)}' ({said}); check --model"
+        if status == 404:
+            return "has nothing at that path; the URL usually ends in /v1"
+        if status == 429:
+            return f"is at its rate limit or quota, after {_RETRIES + 1} tries ({said}); try again later"
+        if status < 400:
+            return "redirects the request, which is not followed; give the final URL"
+        return f"{'failed' if status >= 500 else 'rejected the request'} with status {status}: {said}"
