@@ -9,10 +9,10 @@ import typer
 
 import solbound
 from solbound.cli.batch import print_outcomes
-from solbound.files import write_whole
 from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, Target, with_settings
 from solbound.cli.streams import output_to_stderr, tell
 from solbound.errors import InputError
+from solbound.files import write_whole
 from solbound.render import console
 from solbound.render.report import breakdown, summary
 from solbound.render.traffic import curve_table

@@ -37,7 +37,7 @@ Fp32Option = Annotated[
 ]
 
 
-def _parse_sizes(written: list[str] | None) -> dict[str, int]:
+def parse_sizes(written: list[str] | None) -> dict[str, int]:
     sizes = {}
     for setting in (part for each in written or [] for part in each.split(",")):
         name, _, value = setting.partition("=")
@@ -66,6 +66,7 @@ def _word(choices: str, meaning: str) -> Any:
     return typer.Option(metavar=choices, help=meaning)
 
 
+Sizes = Annotated[list[str] | None, _word("NAME=N", "Set a named size or symbolic dimension. Repeatable.")]
 Reference = Annotated[str | None, _word("FILE", "Check Loop IR against this: FILE.py:NAME, a .c file or an .npz.")]
 Endpoint = Annotated[str | None, _word("URL", "An OpenAI-compatible server; else OPENAI_BASE_URL.")]
 LanguageModel = Annotated[str | None, _word("NAME", "The language model on that server, or `local` for one run here.")]
@@ -73,7 +74,7 @@ Attempts = Annotated[int | None, _number("The most replies to ask of the languag
 
 
 def _settings(
-    size: Annotated[list[str] | None, _word("NAME=N", "Set a named size or symbolic dimension. Repeatable.")] = None,
+    size: Sizes = None,
     batch: Annotated[int | None, _number("The batch size of a model by name or an ONNX file.")] = None,
     prompt: Annotated[int | None, _number("Tokens in the prompt.")] = None,
     generate: Annotated[int | None, _number("Decode steps after the prompt.")] = None,
@@ -99,7 +100,7 @@ def _settings(
     given |= {"llm": given.pop("model"), "define": _parse_definitions(define)}
     if optimizer and not train:
         raise InputError("--optimizer needs --train")
-    return given | {"sizes": _parse_sizes(size), "train": optimizer or train}
+    return given | {"sizes": parse_sizes(size), "train": optimizer or train}
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

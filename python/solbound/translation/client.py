@@ -23,7 +23,9 @@ class Server:
     def __init__(self, endpoint: str, model: str | None, timeout: float, max_tokens: int | None) -> None:
         try:
             url = urlsplit(endpoint.strip())
-            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and endpoint.strip().isprintable()
+            usable = (
+                url.scheme in ("http", "https") and url.hostname and url.port != 0 and endpoint.strip().isprintable()
+            )
         except ValueError:
             usable = False
         if not usable:
@@ -81,7 +83,9 @@ class Server:
         with self._explained():
             names = [str(each.id) for each in self._client.models.list().data]
         if len(names) != 1:
-            raise InputError(f"name a model with --model; {self._place} has: {self._quoted(', '.join(names) or 'none')}")
+            raise InputError(
+                f"name a model with --model; {self._place} has: {self._quoted(', '.join(names) or 'none')}"
+            )
         return names[0]
 
     def _hidden(self, text: str) -> str:

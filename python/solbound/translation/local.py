@@ -74,7 +74,9 @@ class LocalModel:
     def _logits(self, tokens: list[int]) -> torch.Tensor:
         """Of the token after these."""
         pairs = zip(self._cached, tokens[:-1], strict=False)
-        shared = next((at for at, (old, new) in enumerate(pairs) if old != new), min(len(self._cached), len(tokens) - 1))
+        shared = next(
+            (at for at, (old, new) in enumerate(pairs) if old != new), min(len(self._cached), len(tokens) - 1)
+        )
         if shared < len(self._cached):
             self._cache.crop(shared - len(self._cached))
         fresh = torch.tensor([tokens[shared:]], device=self._model.device)
