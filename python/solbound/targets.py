@@ -1,5 +1,6 @@
 """What to analyse: a callable, a file, a model by name, or a benchmark problem."""
 
+import ast
 import os
 import sys
 import types
@@ -105,12 +106,12 @@ class FileTarget:
             sys.path.remove(folder)
             sys.modules.pop(_MODULE_NAME, None)
 
-    def build(self) -> Invocation:
-        """Runs the file and makes its model and inputs."""
+    def build(self, tree: ast.Module | None = None) -> Invocation:
+        """Runs the file, or `tree` in its place, and makes its model and inputs."""
         module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
         module.__file__ = str(self.path)
         try:
-            code = compile(self.path.read_bytes(), str(self.path), "exec", dont_inherit=True)
+            code = compile(tree or self.path.read_bytes(), str(self.path), "exec", dont_inherit=True)
         except (SyntaxError, ValueError, OSError) as error:
             raise InputError(f"{self.path} cannot be read as Python: {error}") from error
         call_user("the file", exec, code, vars(module))

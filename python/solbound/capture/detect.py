@@ -83,12 +83,16 @@ def _packages_of(thing: Any, depth: int = _DEPTH) -> set[str]:
     return packages.union(*(_packages_of(part, depth - 1) for part in parts))
 
 
+def packages_of_target(target: FileTarget) -> set[str]:
+    """What the file imports, or only what the entry needs if that is both JAX and PyTorch."""
+    packages = _packages_of_file(target.path)
+    return _packages_of_entry(target) if packages & _JAX and "torch" in packages else packages
+
+
 def uses_jax(model: Any, args: Any = ()) -> bool:
     """`model` is a callable or a `FileTarget`. Whatever is not plainly JAX is taken for PyTorch."""
     if isinstance(model, FileTarget):
-        packages = _packages_of_file(model.path)
-        if packages & _JAX and "torch" in packages:
-            packages = _packages_of_entry(model)
+        packages = packages_of_target(model)
         return bool(packages & _JAX) and "torch" not in packages
     if "jax" not in sys.modules:
         return False

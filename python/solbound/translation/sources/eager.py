@@ -1,0 +1,158 @@
+"""Python sources that run eagerly on tensors which can be refilled. NumPy's is the plain case."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from solbound.capture.user_code import shown
+from solbound.capture.values import type_name
+from solbound.errors import InputError
+from solbound.targets import Invocation
+from solbound.translation.reference import Sizes
+from solbound.translation.sources.python_file import PythonFile, seeded
+from solbound.translation.sources.runnable import (
+    Array,
+    Fill,
+    Run,
+    Runnable,
+    Tensor,
+    check_small,
+    ir_name,
+    output_names,
+    widened,
+)
+
+Put = Callable[[Any], object] | None
+Child = tuple[str | None, Any, Put]
+
+
+class Place(NamedTuple):
+    tensor: Any
+    put: Put
+    """Stores another tensor there, if that can be done."""
+    role: Literal["input", "weight", "output"]
+
+
+def _global_names(code: Any) -> Iterator[str]:
+    yield from code.co_names
+    yield from (name for inner in code.co_consts if inspect.iscode(inner) for name in _global_names(inner))
+
+
+class Eager(Runnable):
+    library = "NumPy"
+
+    def __init__(self, file: PythonFile) -> None:
+        self.file, self.text, self.sizes = file, file.text, file.sizes
+        self.description = f"{file.name}, run with {self.library}"
+
+    def shown(self) -> str:
+        return self.file.shown()
+
+    def is_tensor(self, thing: Any) -> bool:
+        return isinstance(thing, np.ndarray)
+
+    def read(self, tensor: Any) -> Tensor:
+        dtype = type_name(np.asarray(tensor).dtype.name)
+        return Tensor(dtype, widened(tensor, dtype))
+
+    def write(self, place: Place, values: Array) -> None:
+        if not place.tensor.flags.writeable:
+            raise InputError("an operand is a read-only array; pass a copy of it")
+        place.tensor[...] = values
+
+    def building(self, seed: int) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def running(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def build(self, sizes: Sizes) -> Invocation:
+        return self.file.build(sizes)
+
+    def children(self, thing: Any) -> Iterator[Child]:
+        if isinstance(thing, FunctionType):
+            for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
+                if cell != CellType():
+                    yield name, cell.cell_contents, partial(setattr, cell, "cell_contents")
+            for name in _global_names(thing.__code__) if shown(thing.__code__.co_filename) else ():
+                yield name, thing.__globals__.get(name), partial(thing.__globals__.__setitem__, name)
+            yield "default", thing.__defaults__, None
+        elif isinstance(thing, MethodType):
+            yield from ((None, each, None) for each in (thing.__self__, thing.__func__))
+        elif isinstance(thing, partial):
+            yield from ((None, thing.func, None), ("bound", thing.args, None), (None, thing.keywords, None))
+        elif isinstance(thing, Mapping | list | tuple):
+            for key, each in list(thing.items() if isinstance(thing, Mapping) else enumerate(thing)):
+                put = partial(thing.__setitem__, key) if isinstance(thing, MutableMapping | list) else None
+                yield str(key), each, put
+        elif not isinstance(thing, type | ModuleType):
+            yield from self.children(getattr(thing, "__dict__", {}))
+            for method in ("__call__", "forward"):
+                yield None, getattr(type(thing), method, None), None
+
+    def _walk(self, thing: Any, path: str, put: Put, seen: dict[int, Any]) -> Iterator[tuple[str, Any, Put]]:
+        if id(thing) in seen or thing is None or isinstance(thing, str | int | float):
+            return
+        seen[id(thing)] = thing
+        if self.is_tensor(thing):
+            yield path, thing, put
+            return
+        for key, child, inner in self.children(thing):
+            yield from self._walk(child, path if key is None else f"{path}.{key}".lstrip("."), inner, seen)
+
+    def places(self, invocation: Invocation) -> dict[str, Place]:
+        """Arguments are inputs, and what the callable holds are weights."""
+        function, args, kwargs = invocation
+        try:
+            parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+            names = [each.name for each in parameters if each.kind < inspect.Parameter.VAR_POSITIONAL]
+        except (TypeError, ValueError):
+            names = []
+        names += [f"x{position}" for position in range(len(names), len(args))]
+        roots = [(names[int(key or 0)], each, put) for key, each, put in self.children(args)]
+        found: dict[str, Place] = {}
+        seen: dict[int, Any] = {}
+        for name, root, put in [*roots, *self.children(kwargs), (None, function, None)]:
+            for path, tensor, inner in self._walk(root, name or "", put, seen):
+                found[ir_name(path, {*found, *self.sizes})] = Place(tensor, inner, "input" if name else "weight")
+        return found
+
+    def outputs(self, returned: Any, places: Mapping[str, Place]) -> dict[str, Any]:
+        """An operand that is returned is no further result."""
+
+        def leaves(thing: Any) -> Iterator[Any]:
+            if self.is_tensor(thing) or isinstance(thing, np.generic | float | int):
+                yield thing
+            elif isinstance(thing, Mapping | list | tuple):
+                for each in thing.values() if isinstance(thing, Mapping) else thing:
+                    yield from leaves(each)
+
+        fresh = [each for each in leaves(returned) if all(each is not place.tensor for place in places.values())]
+        return dict(zip(output_names(len(fresh), {*places, *self.sizes}), fresh, strict=True))
+
+    def run(self, sizes: Sizes, seed: int, fill: Fill) -> Run:
+        with self.file.target.importable(), self.running():
+            with seeded(seed), self.building(seed):
+                invocation = self.build(sizes)
+            # A list, so that an argument can be exchanged.
+            invocation = invocation._replace(args=list(invocation.args))  # type: ignore[arg-type]
+            places = self.places(invocation)
+            check_small({name: tuple(each.tensor.shape) for name, each in places.items()})
+
+            def contents() -> dict[str, Tensor]:
+                now = self.places(invocation)
+                return {
+                    name: self.read(now.get(name, old).tensor)._replace(role=old.role) for name, old in places.items()
+                }
+
+            for name, values in fill(contents()).items():
+                self.write(places[name], values)
+            given = contents()
+            outputs = self.outputs(self.file.call(invocation), places)
+            after = {name: each.values for name, each in contents().items()}
+            return Run(given, after, {name: self.read(each)._replace(role="output") for name, each in outputs.items()})

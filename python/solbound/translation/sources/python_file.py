@@ -1,0 +1,129 @@
+"""A Python target, built at any setting of its sizes."""
+
+import ast
+import random
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from solbound.capture.user_code import call_user
+from solbound.errors import InputError, read_text
+from solbound.targets import FileTarget, Invocation
+from solbound.translation.reference import Sizes
+from solbound.translation.sources.extents import constant
+from solbound.translation.sources.runnable import ir_name, overridden
+
+_Replace = Callable[[str, int], int]
+
+
+def _replaced(target: ast.expr, value: ast.expr, replace: _Replace) -> ast.expr:
+    """The value of an assignment, with each whole number that it gives a name to replaced."""
+    number = constant(value)
+    is_ratio = any(isinstance(node, ast.Div) for node in ast.walk(value))
+    if isinstance(target, ast.Name) and number is not None and not is_ratio:
+        return ast.copy_location(ast.Constant(replace(target.id, number)), value)
+    if isinstance(value, ast.Tuple | ast.List):
+        if isinstance(target, ast.Name) and all(constant(each) is not None for each in value.elts):
+            target = ast.Tuple([ast.Name(f"{target.id}_{position}") for position in range(len(value.elts))])
+        if isinstance(target, ast.Tuple | ast.List) and len(target.elts) == len(value.elts):
+            parts = [_replaced(name, each, replace) for name, each in zip(target.elts, value.elts, strict=True)]
+            return ast.copy_location(type(value)(parts, ast.Load()), value)
+    return value
+
+
+def _rewrite(tree: ast.Module, entry: str | None, replace: _Replace) -> None:
+    """Visits the integers at the top of the file and among the defaults of the entry."""
+    body: list[ast.stmt] = []
+    for node in tree.body:
+        if isinstance(node, ast.Assign) and constant(node.value) is not None:
+            # `height = width = 64` names two sizes.
+            body += [
+                ast.copy_location(ast.Assign([each], _replaced(each, node.value, replace)), node)
+                for each in node.targets
+            ]
+            continue
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            node.value = _replaced(target, node.value, replace)
+        elif isinstance(node, ast.FunctionDef) and node.name == entry:
+            args = node.args
+            named = (args.posonlyargs + args.args)[-len(args.defaults) :] if args.defaults else []
+            args.defaults = [_replaced(ast.Name(a.arg), v, replace) for a, v in zip(named, args.defaults, strict=True)]
+            args.kw_defaults = [
+                v and _replaced(ast.Name(a.arg), v, replace)
+                for a, v in zip(args.kwonlyargs, args.kw_defaults, strict=True)
+            ]
+        body.append(node)
+    tree.body = body
+
+
+class PythonFile:
+    def __init__(self, target: FileTarget, sizes: Sizes) -> None:
+        self.target, self.text = target, read_text(target.path)
+        self.name = target.path.name + (f":{target.entry}" if target.entry else "")
+        self._passes_constants = True
+        own: dict[str, int] = {}
+
+        def note(name: str, value: int) -> int:
+            if value >= 0 and own.setdefault(ir_name(name), value) != value:
+                raise InputError(f"{target.path} gives '{name}' two values, so it cannot be a size; rename one")
+            return value
+
+        _rewrite(self._parse(), target.entry, note)
+        self.sizes = overridden(own, sizes, target.path)
+
+    def _parse(self) -> ast.Module:
+        try:
+            return ast.parse(self.text, str(self.target.path))
+        except (SyntaxError, ValueError) as error:
+            raise InputError(f"{self.target.path} cannot be read as Python: {error}") from error
+
+    def build(self, sizes: Sizes) -> Invocation:
+        """For use inside `target.importable()`."""
+        tree = self._parse()
+        _rewrite(tree, self.target.entry, lambda name, value: sizes.get(ir_name(name), value))
+        invocation = self.target.build(tree)
+        self._passes_constants = not all(
+            hasattr(each, "shape") for each in (*invocation.args, *invocation.kwargs.values())
+        )
+        return invocation
+
+    def shown(self) -> str:
+        """The text without imports, and without the making of the arguments if their shapes say it all."""
+        tree, lines = self._parse(), self.text.split("\n")
+        functions = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
+        for node in reversed(tree.body):
+            match node:
+                case ast.Import() | ast.ImportFrom() | ast.FunctionDef(name="get_inputs"):
+                    is_idle = not (isinstance(node, ast.FunctionDef) and self._passes_constants)
+                case ast.FunctionDef(body=[*_, ast.Return(value=ast.Tuple(elts=[ast.Name(id=called), _]))]):
+                    is_idle = node.name == self.target.entry and functions == {node.name, called} | self._kernels(tree)
+                    is_idle &= not self._passes_constants
+                case _:
+                    is_idle = False
+            if is_idle and ";" not in lines[node.lineno - 1]:
+                del lines[node.lineno - 1 : node.end_lineno]
+        return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"
+
+    @staticmethod
+    def _kernels(tree: ast.Module) -> set[str]:
+        return {node.name for node in tree.body if isinstance(node, ast.FunctionDef) and node.decorator_list}
+
+    def call(self, invocation: Invocation) -> object:
+        with np.errstate(all="ignore"):
+            return call_user("the source", invocation.function, *invocation.args, **invocation.kwargs)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """The global generators of Python and NumPy go on afterwards as if nothing had been drawn."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

@@ -1,0 +1,97 @@
+"""PyTorch sources, and Triton kernels through their interpreter."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import nn
+
+from solbound.capture.pytorch.on_cpu import on_cpu
+from solbound.capture.pytorch.run import Session
+from solbound.capture.values import type_name
+from solbound.errors import InputError
+from solbound.translation.reference import Sizes
+from solbound.translation.sources.eager import Child, Eager, Place
+from solbound.translation.sources.python_file import seeded as seeded_numpy
+from solbound.translation.sources.runnable import Array, Shapes, Tensor, check_small, is_float, widened
+from solbound.validation.pytorch.whole import seeded
+
+
+class PyTorch(Eager):
+    library = "PyTorch"
+    _is_known_small = False
+
+    def is_tensor(self, thing: Any) -> bool:
+        return isinstance(thing, torch.Tensor) or super().is_tensor(thing)
+
+    def read(self, tensor: Any) -> Tensor:
+        if not isinstance(tensor, torch.Tensor):
+            return super().read(tensor)
+        dtype = type_name(str(tensor.dtype).removeprefix("torch."))
+        return Tensor(dtype, widened((tensor.double() if is_float(dtype) else tensor).detach().numpy(), dtype))
+
+    def write(self, place: Place, values: Array) -> None:
+        if not isinstance(place.tensor, torch.Tensor):
+            super().write(place, values)
+        elif any(stride == 0 and n > 1 for stride, n in zip(place.tensor.stride(), values.shape, strict=True)):
+            raise InputError("an operand is an expanded view; expand it inside the function")
+        else:
+            place.tensor.detach().copy_(torch.tensor(values))
+
+    def children(self, thing: Any) -> Iterator[Child]:
+        for key, child, put in super().children(thing):
+            is_table = isinstance(thing, nn.Module) and key in ("_parameters", "_buffers", "_modules")
+            # A recurrent layer lists its parameters a second time.
+            if key is None or not key.startswith("_flat_weight"):
+                yield None if is_table else key, child, put
+
+    def building(self, seed: int) -> AbstractContextManager[object]:
+        return seeded(seed)
+
+    def running(self) -> AbstractContextManager[object]:
+        return on_cpu()
+
+    def weighing(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def weigh(self, sizes: Sizes) -> Shapes | None:
+        def shapes() -> Shapes:
+            invocation = self.build(sizes)
+            places = self.places(invocation)
+            tensors = {name: each.tensor for name, each in places.items()}
+            tensors |= self.outputs(self.file.call(invocation), places)
+            return {name: tuple(getattr(each, "shape", ())) for name, each in tensors.items()}
+
+        try:
+            with self.file.target.importable(), seeded(0), seeded_numpy(0), self.weighing():
+                return Session().make(shapes)
+        except InputError:
+            return None
+
+    def probe(self, sizes: Sizes) -> Shapes:
+        if not self._is_known_small:
+            check_small(self.weigh(sizes) or {})
+        shapes = super().probe(sizes)
+        self._is_known_small = True
+        return shapes
+
+
+class Triton(PyTorch):
+    library = "Triton's interpreter"
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with patch.dict(os.environ, TRITON_INTERPRET="1"), on_cpu():
+            yield
+
+    @contextmanager
+    def weighing(self) -> Iterator[None]:
+        """Kernels make no tensors, so they need not be launched."""
+        with patch.dict(os.environ, TRITON_INTERPRET="1"):
+            from triton.runtime.interpreter import InterpretedFunction
+
+            with patch.object(InterpretedFunction, "run", lambda *args, **kwargs: None):
+                yield
