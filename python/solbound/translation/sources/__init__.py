@@ -12,6 +12,7 @@ from solbound.translation.sources.c_program import CProgram
 from solbound.translation.sources.eager import Eager
 from solbound.translation.sources.executed import Executed
 from solbound.translation.sources.python_file import PythonFile
+from solbound.translation.sources.recorded import Recorded
 from solbound.translation.sources.runnable import Runnable
 from solbound.translation.sources.settings import small_settings
 
@@ -58,13 +59,17 @@ def _runnable(target: FileTarget, language: str, sizes: Sizes, declared: Signatu
             "or its recorded inputs and outputs with --reference FILE.npz"
         )
     file, purpose = PythonFile(target, sizes), f"running {target.path}"
-    if language in ("PyTorch", "Triton"):
+    if language == "PyTorch":
         require("torch", purpose, "torch")
-        if language == "Triton":
-            require("triton", purpose, "triton")
-        from solbound.translation.sources import pytorch
+        from solbound.translation.sources.pytorch import PyTorch
 
-        return pytorch.Triton(file) if language == "Triton" else pytorch.PyTorch(file)
+        return PyTorch(file)
+    if language == "Triton":
+        for package in ("torch", "triton"):
+            require(package, purpose, "triton")
+        from solbound.translation.sources.triton import Triton
+
+        return Triton(file)
     if language == "JAX":
         require("jax", purpose, "jax")
         from solbound.translation.sources.jax import Jax
@@ -80,6 +85,9 @@ def _runnable(target: FileTarget, language: str, sizes: Sizes, declared: Signatu
 
 def open_reference(reference: str, sizes: Sizes, declared: Signature | None = None) -> Reference:
     """`declared` is what the program under test declares. It fills in only what the reference cannot say itself."""
+    if reference.lower().endswith(".npz"):
+        paths = [reference] if Path(reference).exists() else reference.split(",")
+        return Recorded([Path(each) for each in paths], sizes, declared)
     return Executed(_runnable(*_locate(reference), sizes, declared))
 
 

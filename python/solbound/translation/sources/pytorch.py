@@ -1,10 +1,8 @@
-"""PyTorch sources, and Triton kernels through their interpreter."""
+"""PyTorch sources."""
 
-import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -71,27 +69,13 @@ class PyTorch(Eager):
         except InputError:
             return None
 
-    def probe(self, sizes: Sizes) -> Shapes:
+    def check_before_allocating(self, sizes: Sizes) -> None:
+        """An extent that is no named size stays as large as it is written."""
         if not self._is_known_small:
-            check_small(self.weigh(sizes) or {})
-        shapes = super().probe(sizes)
-        self._is_known_small = True
-        return shapes
+            shapes = self.weigh(sizes)
+            check_small(shapes or {})
+            self._is_known_small = shapes is not None
 
-
-class Triton(PyTorch):
-    library = "Triton's interpreter"
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with patch.dict(os.environ, TRITON_INTERPRET="1"), on_cpu():
-            yield
-
-    @contextmanager
-    def weighing(self) -> Iterator[None]:
-        """Kernels make no tensors, so they need not be launched."""
-        with patch.dict(os.environ, TRITON_INTERPRET="1"):
-            from triton.runtime.interpreter import InterpretedFunction
-
-            with patch.object(InterpretedFunction, "run", lambda *args, **kwargs: None):
-                yield
+    def probe(self, sizes: Sizes) -> Shapes:
+        self.check_before_allocating(sizes)
+        return super().probe(sizes)

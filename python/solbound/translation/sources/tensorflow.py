@@ -1,7 +1,7 @@
 """TensorFlow and Keras sources, run eagerly."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -45,6 +45,14 @@ class TensorFlow(Eager):
             yield None, thing.python_function, None
         else:
             yield from (each for each in super().children(thing) if not (each[0] or "").startswith("_self_"))
+
+    @contextmanager
+    def building(self, seed: int) -> Iterator[None]:
+        tf.random.set_seed(seed)
+        try:
+            yield
+        finally:
+            tf.random.set_seed(None)
 
     def running(self) -> AbstractContextManager[object]:
         device: AbstractContextManager[object] = tf.device("CPU")
