@@ -6,7 +6,37 @@ from numpy.typing import NDArray
 class InputError(Exception): ...
 class InternalError(Exception): ...
 
+class Declared:
+    name: str
+    role: str
+    dtype: str
+    extents: list[str]
+    shape: list[int]
+    tensor: int
+    storage: int
+    is_constant: bool
+    has_scales: bool
+    is_sparse: bool
+
+class Outline:
+    sizes: dict[str, int]
+    tensors: list[Declared]
+    features: list[str]
+
+class Switch:
+    offset: int
+    text: str
+    low: float
+    high: float
+    threshold: float
+
 class Program:
+    def outline(self) -> Outline: ...
+    def switches(self) -> list[Switch]: ...
+    def verify(self) -> None: ...
+    def with_types(self, types: dict[int, str], /) -> Program: ...
+    def without_contract_marks(self) -> Program: ...
+    def execution_effort(self) -> float: ...
     def text(self) -> str: ...
     def resize(self, values: dict[str, int], /) -> Program: ...
     def tidied(self) -> Program: ...

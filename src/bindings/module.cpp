@@ -12,8 +12,11 @@
 #include "solbound/einsum/describe.h"
 #include "solbound/einsum/retype.h"
 #include "solbound/exec/execute.h"
+#include "solbound/ir/outline.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
+#include "solbound/ir/switches.h"
+#include "solbound/ir/verify.h"
 #include "solbound/lower/lower.h"
 #include "solbound/report/export/export.h"
 #include "solbound/report/report.h"
@@ -86,7 +89,34 @@ NB_MODULE(_core, module) {
   const nb::exception<InputError> input_error(module, "InputError");
   const nb::exception<InternalError> internal_error(module, "InternalError");
 
+  nb::class_<Declared>(module, "Declared")
+      .def_ro("name", &Declared::name)
+      .def_ro("role", &Declared::role)
+      .def_ro("dtype", &Declared::dtype)
+      .def_ro("extents", &Declared::extents)
+      .def_ro("shape", &Declared::shape)
+      .def_ro("tensor", &Declared::tensor)
+      .def_ro("storage", &Declared::storage)
+      .def_ro("is_constant", &Declared::is_constant)
+      .def_ro("has_scales", &Declared::has_scales)
+      .def_ro("is_sparse", &Declared::is_sparse);
+  nb::class_<Outline>(module, "Outline")
+      .def_ro("sizes", &Outline::sizes)
+      .def_ro("tensors", &Outline::tensors)
+      .def_ro("features", &Outline::features);
+  nb::class_<Switch>(module, "Switch")
+      .def_ro("offset", &Switch::offset)
+      .def_ro("text", &Switch::text)
+      .def_ro("low", &Switch::low)
+      .def_ro("high", &Switch::high)
+      .def_ro("threshold", &Switch::threshold);
   nb::class_<Program>(module, "Program")
+      .def("outline", &outline)
+      .def("switches", &find_switches)
+      .def("verify", [](const Program& program) { verify(bind_sizes(program)); })
+      .def("with_types", &with_types)
+      .def("without_contract_marks", &without_contract_marks)
+      .def("execution_effort", &execution_effort)
       .def("text", &print_program)
       .def("resize", &resize)
       .def("tidied", &tidied)

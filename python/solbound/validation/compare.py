@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from solbound.validation.result import Check
 
 Values = NDArray[np.float64]
-_TOLERANCES = {8: 1e-7, 4: 1e-3, 2: 5e-2, 1: 0.25}
+TOLERANCES = {8: 1e-7, 4: 1e-3, 2: 5e-2, 1: 0.25}
 """By the bytes of the narrowest floating type in the program."""
 _NOISE = 1e-3
 """A tensor below this share of the largest, such as a gradient that cancels, is held to that size's tolerance."""
@@ -56,7 +56,7 @@ def _compare(pair: Pair, tolerance: float, least_scale: float) -> Check:
 
 def compare(pairs: Sequence[Pair], float_bytes: Iterable[int]) -> list[Check]:
     """`float_bytes` are the sizes of all the floating types that the program uses."""
-    tolerance = _TOLERANCES[min(float_bytes, default=8)]
+    tolerance = TOLERANCES[min(float_bytes, default=8)]
     largest = max((_root_mean_square(pair.wanted) for pair in pairs if not pair.is_exact), default=0)
     return [_compare(pair, tolerance, _NOISE * largest) for pair in pairs]
 

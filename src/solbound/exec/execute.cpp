@@ -193,4 +193,28 @@ ExecutionCost execution_cost(const Program& program) {
   return cost;
 }
 
+double execution_effort(const Program& program) {
+  // Setting a statement up takes about as long as this many points.
+  constexpr double start = 2000;
+  const Program bound = bind_sizes(program);
+  double effort = 0;
+  for (const Statement& statement : bound.statements) {
+    for (const Shape& shape : bound.shapes(statement)) {
+      const Int passes = statement.call && !shape.empty() ? std::ranges::max(shape) : 1;
+      effort += static_cast<double>(volume(shape)) * static_cast<double>(passes);
+    }
+    if (!statement.nest) continue;
+    const Nest& nest = *statement.nest;
+    const Box box = nest.box();
+    double steps = 1;
+    double points = 1;
+    for (int k = 0; k < length(box); ++k) {
+      const double extent = std::max(1.0, static_cast<double>(box[k].size()));
+      (nest.axes[k].kind == AxisKind::Sequential ? steps : points) *= extent;
+    }
+    effort += steps * (start + points) * (length(nest.body.nodes()) + length(nest.guards) + 1);
+  }
+  return effort;
+}
+
 }  // namespace solbound

@@ -28,5 +28,7 @@ struct ExecutionCost {
   double peak_bytes = 0;
 };
 ExecutionCost execution_cost(const Program& program);
+/// Its time, in scalar operations: long bodies, built-ins and the steps of loops count too.
+double execution_effort(const Program& program);
 
 }  // namespace solbound

@@ -1,6 +1,7 @@
 #include "solbound/ir/program.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "solbound/support/hash.h"
 #include "solbound/support/text.h"
@@ -70,6 +71,26 @@ std::vector<TensorId> Program::storages() const {
   return first;
 }
 
+std::vector<bool> Program::data_tensors() const {
+  std::vector<bool> has_data(tensors.size());
+  const auto holds_data = [&](TensorId id) {
+    while (id != none && !has_data[id] && !tensors[id].is_external()) id = tensors[id].updates;
+    return id != none;
+  };
+  // A loop can carry data to an earlier statement.
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (const Statement& statement : statements) {
+      if (statement.nest && std::ranges::none_of(statement.tensors, holds_data)) continue;
+      for (const TensorId target : part(statement.tensors, 0, statement.outputs())) {
+        changed |= !has_data[target];
+        has_data[target] = true;
+      }
+    }
+  }
+  for (TensorId id = 0; id < length(tensors); ++id) has_data[id] = holds_data(id);
+  return has_data;
+}
+
 std::vector<Result> Program::all_results() const {
   std::vector<Result> outputs;
   for (TensorId id = 0; id < length(tensors); ++id) {
@@ -98,16 +119,23 @@ Program resize(Program program, const SizeValues& values) {
   return program;
 }
 
+Indices size_values(const Program& program) {
+  Indices values;
+  for (const Size& size : program.sizes) values.push_back(bind_sizes(size.value, values));
+  return values;
+}
+
+Index bind_sizes(const Index& index, const Indices& values) {
+  return index.substitute([&](int number) {
+    return number < first_size_variable ? Index::variable(number) : values[number - first_size_variable];
+  });
+}
+
 Program bind_sizes(Program program) {
   if (program.sizes.empty()) return program;
-  Indices values;
-  const auto bind = [&](const Index& index) {
-    return index.substitute([&](int number) {
-      return number < first_size_variable ? Index::variable(number) : values[number - first_size_variable];
-    });
-  };
+  const Indices values = size_values(program);
+  const auto bind = [&](const Index& index) { return bind_sizes(index, values); };
   const auto bind_all = [&](Indices& indices) { std::ranges::transform(indices, indices.begin(), bind); };
-  for (const Size& size : program.sizes) values.push_back(bind(size.value));
   program.sizes.clear();
   for (Tensor& tensor : program.tensors) {
     TensorType type = *tensor.type;

@@ -158,6 +158,8 @@ struct Program {
   std::vector<int> loop_path(int loop) const;
   /// For each tensor, the first version of its storage.
   std::vector<TensorId> storages() const;
+  /// For each tensor, whether the values of an external tensor or a built-in flow into it.
+  std::vector<bool> data_tensors() const;
   /// The `Output` tensors, then the results.
   std::vector<Result> all_results() const;
 };
@@ -168,6 +170,9 @@ Shape constants(const Indices& extents);
 using SizeValues = std::map<std::string, Int>;
 /// The same program with other values for some named sizes.
 Program resize(Program program, const SizeValues& values);
+/// The value of each named size, in order.
+Indices size_values(const Program& program);
+Index bind_sizes(const Index& index, const Indices& values);
 /// The program with every named size replaced by its value. Analysis and execution need this.
 Program bind_sizes(Program program);
 

@@ -1,0 +1,26 @@
+"""Finds the parts of a program that the runs did not reach."""
+
+from collections.abc import Sequence
+
+from solbound import _core
+from solbound.translation.checking.verdict import FaultError
+
+
+def dormant_switches(run: Sequence[_core.Program], full: Sequence[_core.Program], reach: int) -> list[_core.Switch]:
+    """Those that went one way in every run, and go another at full size or once a size is above `reach`."""
+    found = []
+    for switches in zip(*(program.switches() for program in (*run, *full)), strict=True):
+        outcomes = [{each.low, each.high} for each in switches]
+        seen, possible = set().union(*outcomes[: len(run)]), set().union(*outcomes)
+        if len(seen) == 1 and (len(possible) > 1 or switches[0].threshold > reach):
+            found.append(switches[0])
+    return found
+
+
+def dormant_fault(switch: _core.Switch, text: str) -> FaultError:
+    line = text.encode()[: switch.offset].count(b"\n") + 1
+    return FaultError(
+        "dormant",
+        f"{f'line {line}: ' if switch.offset >= 0 else ''}{switch.text} takes effect only at sizes that were not run, "
+        "so it cannot be checked; write what holds at every size, without tiles or limits of your own",
+    )
