@@ -20,6 +20,7 @@ _COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
 _ENUMERATOR = re.compile(r"(\w+)\s*=\s*([^,}]*[^,}\s])")
 _FUNCTION = re.compile(r"^([\w \t*]+?\s*)\b(\w+)\s*\(((?:[^(){};]|\([^(){};]*\))*)\)\s*\{", re.MULTILINE)
+_PARAMETER = re.compile(r"([\w\s]+?)\s*(\*?)\s*\b(\w+)\s*((?:\[[^\]]*\]\s*)*)")
 _STATED = re.compile(r"(\w+)\s*((?:\[[^\]]*\])*)\s*(?:([<=])\s*(.+))?")
 
 
@@ -119,13 +120,9 @@ class CText:
         return dtype.replace("i", "u") if "unsigned" in words else dtype
 
     def _parameter(self, written: str) -> Parameter:
-        found = re.fullmatch(
-            r"([\w\s]+?)\s*(\*?)\s*\b(\w+)\s*((?:\[[^\]]*\]\s*)*)", _QUALIFIERS.sub("", written).strip()
-        )
+        found = _PARAMETER.fullmatch(_QUALIFIERS.sub("", written).strip())
         if not found or (found[2] and found[4]):
-            raise InputError(
-                f"{self._path}: the parameter '{written}' is not a number, an array or a pointer to numbers"
-            )
+            raise InputError(f"{self._path}: the parameter '{written}' is no number, array or pointer to numbers")
         name = ir_name(found[3])
         dtype, shape = self._type(found[1], f"'{name}'"), _extents(found[4])
         if not found[2] and not shape:

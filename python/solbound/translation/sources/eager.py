@@ -145,10 +145,8 @@ class Eager(Runnable):
             check_small({name: tuple(each.tensor.shape) for name, each in places.items()})
 
             def contents() -> dict[str, Tensor]:
-                now = self.places(invocation)
-                return {
-                    name: self.read(now.get(name, old).tensor)._replace(role=old.role) for name, old in places.items()
-                }
+                now = places | self.places(invocation)
+                return {name: self.read(now[name].tensor)._replace(role=places[name].role) for name in places}
 
             for name, values in fill(contents()).items():
                 self.write(places[name], values)

@@ -91,8 +91,8 @@ class Executed:
         if not runs:
             self._run(small, self._domains, 1, 0)
             raise InputError(f"{self._source.description}: it gives NaN on all inputs tried, which checks nothing")
-        scale, first = next(iter(runs.items()))
-        for name in _differing(first, self._run(small, self._domains, scale, 0)):
+        first = next(iter(runs.values()))
+        for name in _differing(first, self._source.run(small, 0, lambda _: own_values(first.given))):
             raise InputError(
                 f"{self._source.description}: '{name}' differs between two runs on the same inputs, so the source is "
                 "random or reads memory that it has not written. Turn dropout off, or pass the random values in"
@@ -116,10 +116,8 @@ class Executed:
         key = (seed, tuple(sizes.values()))
         if key not in self._samples:
             roles = {each.name: each.role for each in self.signature.operands}
-            seeds = np.random.SeedSequence([seed, *map(abs, key[1])]).generate_state(len(scales))
-            runs = [
-                self._try(sizes, self._domains, scale, int(each)) for scale, each in zip(scales, seeds, strict=True)
-            ]
+            seeds = np.random.SeedSequence([seed, *map(abs, key[1])]).generate_state(len(scales)).tolist()
+            runs = [self._try(sizes, self._domains, *each) for each in zip(scales, seeds, strict=True)]
             self._samples[key] = [
                 Sample(
                     sizes,

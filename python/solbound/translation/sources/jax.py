@@ -91,10 +91,8 @@ class Jax(Runnable):
         arrays = {name: np.asarray(each).astype(traced.avals[name].dtype) for name, each in fill(own).items()}
         given = {name: each._replace(values=widened(arrays[name], each.dtype)) for name, each in own.items()}
         results = call_user("the source", traced.function, *arrays.values())
-        updated = zip(
-            (traced.given[port] for port in traced.call.updated), results[len(traced.returned) :], strict=True
-        )
+        updated = zip(traced.call.updated, results[len(traced.returned) :], strict=True)
         after = {name: each.values for name, each in given.items()}
-        after |= {name: traced.tensor(name, each).values for name, each in updated}
+        after |= {traced.given[port]: traced.tensor(traced.given[port], each).values for port, each in updated}
         returned = zip(traced.returned, results, strict=False)
         return Run(given, after, {name: traced.tensor(name, each)._replace(role="output") for name, each in returned})

@@ -1,6 +1,7 @@
 """Small settings of named sizes."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
@@ -9,6 +10,8 @@ from solbound.translation.reference import Sizes
 
 Accepts = Callable[[Sizes], bool]
 _DRAWS = 3
+_MOST = 2**25
+"""For the product of the three largest sizes."""
 
 
 class _Drawer:
@@ -43,6 +46,13 @@ class _Drawer:
         start = self.random.choice((1, 2, 4))
         return self.rising(lambda _, last, __: 1 << last.bit_length(), start)
 
+    def blocks(self, unit: int) -> dict[str, int]:
+        def step(name: str, last: int, _: Sizes) -> int:
+            own = unit if self.full[name] % unit == 0 else 1
+            return (last // own + self.random.randint(1, 2)) * own
+
+        return self.rising(step)
+
     def tied(self) -> dict[str, int]:
         setting = self.plain()
         shared = {self.full[name]: setting[name] for name in self.order}
@@ -51,7 +61,8 @@ class _Drawer:
     def families(self) -> list[Callable[[], dict[str, int]]]:
         pivots = [name for name in sorted(self.full, key=self.full.__getitem__) if 1 < self.full[name] <= 128]
         multiples = [partial(self.multiples, name) for name in pivots]
-        return [self.plain, *multiples, self.doubling, self.tied, partial(self.plain, 16)]
+        blocks = [partial(self.blocks, unit) for unit in (8, 32, 128, 1024)]
+        return [self.plain, *multiples, self.doubling, self.tied, partial(self.plain, 16), *blocks]
 
     def loosened(self, setting: dict[str, int], accepts: Accepts) -> dict[str, int]:
         """Takes each size off the multiples and ties that the source does not need."""
@@ -78,7 +89,7 @@ def small_settings(
             # Sizes that are equal at full size take turns to be the larger.
             drawer.order.reverse()
             setting = family()
-            is_taken = accepts(setting)
+            is_taken = math.prod(sorted(setting[name] for name in drawer.order)[-3:]) <= _MOST and accepts(setting)
             if is_taken and family != drawer.plain:
                 setting = drawer.loosened(setting, accepts)
             if is_taken and setting not in seen:

@@ -24,7 +24,8 @@ class Shaping:
         self._fault: str | None = None
         self.expressions: Mapping[str, tuple[str, ...]] = {}
         at_full = source.weigh(self._full)
-        for self.fixed in self._choices_of_fixed():
+        for fixed in self._choices_of_fixed():
+            self.fixed = fixed
             if self._find(at_full):
                 return
         raise InputError(f"{source.description}: {self._fault}")
