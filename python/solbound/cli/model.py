@@ -1,6 +1,5 @@
-"""The commands on one model: `analyze`, `curve`, `ir`, `export` and `validate`."""
+"""The commands on one model: `analyze`, `curve`, `ir` and `export`."""
 
-import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +15,6 @@ from solbound.files import write_whole
 from solbound.render import console
 from solbound.render.report import breakdown, summary
 from solbound.render.traffic import curve_table
-from solbound.render.validation import verdict
 from solbound.settings import SettingArguments
 from solbound.targets import is_problem
 
@@ -30,12 +28,6 @@ class Format(StrEnum):
     ACCELFORGE = "accelforge"
     TIMELOOP = "timeloop"
     DOT = "dot"
-
-
-class Mode(StrEnum):
-    AUTO = "auto"
-    WHOLE = "whole"
-    OPERATORS = "operators"
 
 
 @with_settings
@@ -117,22 +109,3 @@ def export(
         print(written, end="")
     else:
         write_whole(output, written)
-
-
-@with_settings
-def validate(
-    target: Target,
-    mode: Annotated[Mode, typer.Option(help="auto runs the whole model unless it is too big.")] = Mode.AUTO,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="For weights, inputs and random draws.")] = 0,
-    as_json: Json = False,
-    *,
-    settings: SettingArguments,
-) -> None:
-    """Run a model beside its Loop IR and compare. Exits with 1 if they differ."""
-    with output_to_stderr():
-        validation = solbound.validate(target, mode=mode.value, seed=seed, **settings)
-    if as_json:
-        print(json.dumps(validation.to_dict()))
-    else:
-        console().print(verdict(validation))
-    raise typer.Exit(0 if validation.passed else 1)

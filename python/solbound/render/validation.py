@@ -13,9 +13,12 @@ _HOW = {
 
 
 def verdict(validation: Validation) -> RenderableType:
-    lines = [_HOW[validation.mode].format(len(validation.checks))]
+    lines = [_HOW[validation.mode].format(len(validation.checks))] if validation.mode in _HOW else []
+    lines += [printable(note) for note in validation.notes]
     if validation.passed:
         lines.append(f"The largest relative difference is {max(check.error for check in validation.checks):.1e}.")
-    lines += [printable(f"{check.name}: {check.detail}") for check in validation.checks if not check.passed]
+    for check in validation.checks:
+        if not check.passed:
+            lines += map(printable, f"{check.name}: {check.detail}".split("\n"))
     title = printable(f"{validation.source}: {'passed' if validation.passed else 'FAILED'}")
     return Group(Text(title, style="bold"), *lines)

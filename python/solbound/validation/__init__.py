@@ -17,10 +17,11 @@ def validate(
     """Runs a model and its Loop IR on the same inputs and random draws, and compares them.
 
     Args:
-        model, args: As for `analyze`. A file's model is built from `seed`. A callable is run once for real.
+        model, args: As for `analyze`; a `.loop` file needs `reference`. A file's model is built from `seed`.
+            A callable is run once for real.
         mode: `auto` takes `whole` unless the model is too big for the executor, or rounding decides its results.
         seed: For the weights, the inputs and the model's own random draws.
-        settings: Sizes, as for `analyze`.
+        settings: Sizes, as for `analyze`, and `reference`: `FILE.py:NAME`, a `.c` file or an `.npz`.
     """
     source = source_name(model)
     if mode not in ("auto", "whole", "operators"):
@@ -28,9 +29,19 @@ def validate(
     chosen = Settings.of(settings)
     if what_ifs := chosen.given().keys() & {"dtype", "weights", "kv_dtype", "sparsity"}:
         raise InputError(f"{flag(min(what_ifs))} changes the IR but not its source, so the two cannot be compared")
+    if chosen.frontend or chosen.define:
+        raise InputError("--frontend and --define check what they bring in themselves; give them to `analyze`")
     reader = front_end(model, args, chosen)
     if reader == "loop":
-        raise InputError(f"{source} is Loop IR already; validation compares it with a model")
+        if chosen.reference is None:
+            raise InputError(f"{source} is Loop IR already; name what it should compute with --reference")
+        if mode == "operators":
+            raise InputError("a .loop file is run as a whole, so --mode operators does not apply")
+        from solbound.validation import loop
+
+        return loop.validate(source, chosen.reference, chosen.sizes, seed)
+    if chosen.reference is not None:
+        raise InputError(f"--reference checks a .loop file; {source} is compared with its own Loop IR")
     if reader == "onnx":
         from solbound.validation import onnx
 

@@ -30,9 +30,12 @@ class Check:
 @dataclass(frozen=True)
 class Validation:
     source: str
-    mode: Literal["whole", "operators"]
-    """`whole` ran the model end to end. `operators` ran each distinct operator alone, at reduced sizes."""
+    mode: Literal["whole", "operators", "reference"]
+    """`whole` ran the model end to end. `operators` ran each distinct operator alone, at reduced sizes. `reference` ran
+    a `.loop` file beside a source."""
     checks: list[Check]
+    notes: tuple[str, ...] = ()
+    """What a `.loop` file was checked on, and what was taken as stated."""
 
     @property
     def passed(self) -> bool:
@@ -46,4 +49,5 @@ class Validation:
             "passed": self.passed,
             "mode": self.mode,
             "checks": checks,
+            "notes": list(self.notes),
         }

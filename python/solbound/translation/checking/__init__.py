@@ -18,10 +18,10 @@ from solbound.translation.checking.values import (
     working_type,
 )
 from solbound.translation.checking.verdict import FaultError, Kind, Verdict
-from solbound.translation.reference import Reference, Sample
+from solbound.translation.reference import Reference, Sample, Signature, Sizes
 from solbound.validation.result import Check
 
-__all__ = ["Verdict", "check_program", "declarations", "signature_of"]
+__all__ = ["Verdict", "check_program", "declarations", "declared_by", "signature_of"]
 
 _MOST_NARROWINGS = 16
 _MOST_BEYOND = 2**31
@@ -58,13 +58,22 @@ class _Trial:
         """A person's file may state other sizes than its source, and is analysed at those."""
         return [binding.at(binding.signature.sizes), *[binding.program] * binding.by_hand]
 
+    def _lopsided(self, groups: Sequence[Sequence[Sample]]) -> list[Sizes]:
+        """Each size that varies at its full value, and the others small, as `--size` may set them later."""
+        small, full = groups[0][0].sizes, self.binding.signature.sizes
+        varied = [name for name in small if any(group[0].sizes[name] != small[name] for group in groups)]
+        return [{**small, name: full[name]} for name in varied]
+
     def run(self, beyond: int) -> list[Check]:
         """Compares at the settings that are new."""
         samples = self.reference.samples(self.seed, beyond)
         refuse_untelling(samples, self.binding.signature)
         known = [group[0].sizes for group in self.settings]
         groups = [group for group in telling_settings(samples) if group[0].sizes not in known]
-        limits.rehearse(self.text, [self.binding.own_sizes(group[0].sizes) for group in groups])
+        if not self.settings and not groups:
+            raise FaultError("reference", "the source's results are constant at each size, which checks nothing")
+        settings = [*(group[0].sizes for group in groups), *self._lopsided(self.settings + groups)]
+        limits.rehearse(self.text, [self.binding.own_sizes(each) for each in settings])
         checks = []
         for group in groups:
             where = at_sizes(group[0].sizes)
@@ -74,15 +83,19 @@ class _Trial:
                 limits.check_cost(sized, where)
             checks += compare_setting(self.binding, group)
             self.settings.append(group)
-        if not self.settings:
-            raise FaultError("reference", "the source's results are constant at each size, which checks nothing")
         return checks
 
     def dormant(self, binding: Binding) -> list[_core.Switch]:
+        large = self._full(binding)
+        for sizes in self._lopsided(self.settings):
+            # The source may have no meaning there, as with a window longer than its sequence.
+            with suppress(InputError, FaultError):
+                (sized := binding.at(sizes)).verify()
+                large.append(sized)
         with _blamed("structure"):
             run = [binding.at(group[0].sizes) for group in self.settings]
             extents = [extent for each in run for row in each.outline().tensors for extent in row.shape]
-            return dormant_switches(run, self._full(binding), max(extents, default=0))
+            return dormant_switches(run, large, max(extents, default=0))
 
     def _holds_with(self, types: dict[int, str]) -> bool:
         changed = replace(self.binding, program=self.binding.program.with_types(types))
@@ -132,6 +145,16 @@ def _passed(trial: _Trial, checks: list[Check]) -> Verdict:
     with _blamed("structure"):
         _core.lift(program, Settings().type_changes())
     return Verdict("passed", "", program, _checked_on(trial.settings, trial.reference), tuple(checks), tuple(notes))
+
+
+def declared_by(text: str, file: str) -> Signature:
+    """The signature of a person's file. One that is not Loop IR is bad input, not a failed check."""
+    try:
+        limits.check_length(text)
+        limits.rehearse(text, [{}])
+    except FaultError as fault:
+        raise InputError(f"{file}: {fault}") from fault
+    return signature_of(_core.parse_program(text, file))
 
 
 def check_program(
