@@ -14,7 +14,7 @@ from solbound.translation.chat import Message, Reply, cut_off
 
 _MAX_TOKENS = 4096
 _RETRIES = 2
-# A shorter key is a placeholder, such as the "-" or "EMPTY" that local servers take, and hiding it would garble replies.
+# Hiding a placeholder, such as the "-" or "EMPTY" that local servers take, would garble replies.
 _SHORTEST_SECRET = 8
 _LONGEST_QUOTE = 300
 

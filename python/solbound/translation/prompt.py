@@ -10,7 +10,8 @@ from typing import NamedTuple
 from solbound.translation.chat import Message
 from solbound.translation.grammar import BINARY, UNARY
 
-_SHOWN = 3
+_ALWAYS_SHOWN = 4
+_NEAREST_SHOWN = 2
 _REFERENCE = f"""\
 Translate source code to Loop IR. State the mathematics with the least work: leave out threads, blocks, tiles, \
 pointers and bounds checks. The declarations are given. Reply with one ```loop block that writes the results.
@@ -59,17 +60,17 @@ def _features(task: Task) -> set[str]:
 
 def _nearest(task: Task) -> list[Example]:
     """The nearest comes last. A feature that few examples have counts for more."""
-    known = [(each, _features(each.task)) for each in examples()]
+    known = [(each, _features(each.task)) for each in examples()[_ALWAYS_SHOWN:]]
     uses = Counter(feature for _, features in known for feature in features)
     wanted = _features(task)
     known.sort(key=lambda pair: sum(1 / uses[each] for each in sorted(pair[1] & wanted)) / len(pair[1]) ** 0.5)
-    return [each for each, _ in known[-_SHOWN:]]
+    return [each for each, _ in known[-_NEAREST_SHOWN:]]
 
 
 def opening(task: Task) -> list[Message]:
     shown = [
         message
-        for each in _nearest(task)
+        for each in examples()[:_ALWAYS_SHOWN] + _nearest(task)
         for message in (each.task.message(), Message("assistant", _fenced(each.answer, "loop")))
     ]
     return [Message("system", _REFERENCE), *shown, task.message()]
