@@ -1,8 +1,11 @@
+import contextlib
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+from scripted_server import ScriptedServer
 
 
 @pytest.fixture
@@ -30,3 +33,19 @@ def run(capfd, monkeypatch):
         return subprocess.CompletedProcess(arguments, stopped.value.code or 0, *capfd.readouterr())
 
     return run_command
+
+
+@pytest.fixture(autouse=True)
+def no_language_model(monkeypatch, tmp_path):
+    """No test reaches the developer's own server, key or cache."""
+    for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "SOLBOUND_MODEL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("SOLBOUND_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Starts a server that gives these replies."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with contextlib.ExitStack() as stack:
+        yield lambda *replies: stack.enter_context(contextlib.closing(ScriptedServer(replies)))

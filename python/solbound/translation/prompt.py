@@ -39,6 +39,7 @@ class Task(NamedTuple):
 class Example(NamedTuple):
     task: Task
     answer: str
+    harness: str
 
 
 def _fenced(text: str, label: str = "") -> str:
@@ -48,7 +49,10 @@ def _fenced(text: str, label: str = "") -> str:
 @cache
 def examples() -> list[Example]:
     stored = tomllib.loads(resources.files(__package__).joinpath("examples.toml").read_text(encoding="utf-8"))
-    return [Example(Task(*(each[name] for name in Task._fields)), each["answer"]) for each in stored["example"]]
+    return [
+        Example(Task(*(each[name] for name in Task._fields)), each["answer"], each["harness"])
+        for each in stored["example"]
+    ]
 
 
 def _features(task: Task) -> set[str]:
