@@ -64,8 +64,8 @@ def test_right_at_once(server, translate, out):
 @pytest.mark.parametrize(
     ("reply", "kind", "told"),
     [
-        (RIGHT.replace("+=", "+= +"), "syntax", r":5:\d+"),
-        (RIGHT.replace("w[k, j]", "w[j, k]"), "shape", r"w\[j, k\]"),
+        (RIGHT.replace("+=", "+= +"), "syntax", r":7:46: expected a value"),
+        (RIGHT.replace("w[k, j]", "w[j, k]"), "structure", r"w\[j, k\]"),
         (WRONG, "value", r"out\[\d+, \d+\]"),
         ("", "", "out"),
         ("__import__('pathlib').Path('ran').touch()", "syntax", "__import__"),
@@ -134,11 +134,7 @@ def test_the_cheapest_candidate_is_kept(server, translate, out, replies):
 @pytest.mark.parametrize(("reply", "flagged"), [(COSTLY, True), (RIGHT, False)])
 def test_counting_more_than_capture_is_flagged(server, write, reply, flagged):
     source = write(
-        "layer.py",
-        SOURCE.replace("numpy as np", "torch")
-        .replace("np.", "torch.")
-        .replace("), t", "), dtype=t")
-        .replace("dtype=torch.ones", "torch.ones"),
+        "layer.py", SOURCE.replace(", np.float32", "").replace("numpy as np", "torch").replace("np.", "torch.")
     )
     translation = solbound.translate(f"{source}:workload", endpoint=server(reply).url)
     assert (f"{2 * MACS:,} MACs against {MACS:,}" in translation.text) == bool(translation.warnings) == flagged
@@ -191,7 +187,7 @@ def test_a_cached_translation_is_held_to_the_reference_as_it_is_now(server, sour
 def test_a_cache_that_cannot_be_written_loses_nothing(server, translate, out, write):
     write(".cache", "a file")
     assert "could not be cached" in translate(server(RIGHT)).stderr
-    assert "cached" not in out.read_text().replace(str(out.parent), "")
+    assert bounds(out)["fused"]["macs"] == MACS
 
 
 def test_source_goes_nowhere_unless_a_place_is_named(run, source, monkeypatch, server):

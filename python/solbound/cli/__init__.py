@@ -8,12 +8,20 @@ from typing import Annotated
 
 import typer
 
-from solbound.cli import batch, hw, model, validate
+from solbound.cli import batch, hw, model, translate, validate
 from solbound.cli.streams import tell
 from solbound.errors import InputError, TranslationFailed
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (model.analyze, model.curve, batch.batch, model.ir, model.export, validate.validate):
+for command in (
+    model.analyze,
+    model.curve,
+    batch.batch,
+    model.ir,
+    model.export,
+    translate.translate,
+    validate.validate,
+):
     app.command()(command)
 app.add_typer(hw.app, name="hw")
 

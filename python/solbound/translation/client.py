@@ -1,5 +1,6 @@
 """A language model on an OpenAI-compatible server."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -36,7 +37,8 @@ class Server:
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         # Any part of a URL but its host may hold a key.
         self._place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
-        parts = [url.username or "", url.password or "", *url.path.split("/"), *query, *query.values()]
+        steps = [step for step in url.path.split("/") if not step.isalpha()]
+        parts = [url.username or "", url.password or "", *steps, *(value or name for name, value in query.items())]
         forms = {form for part in (key, *parts) for form in (part, unquote(part), quote(part, safe=""))}
         self._secrets = sorted((form for form in forms if len(form) >= _SHORTEST_SECRET), key=len, reverse=True)
         self._has_key, self._timeout, self._max_tokens = bool(key), timeout, max_tokens or _MAX_TOKENS
@@ -100,7 +102,14 @@ class Server:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        """The library's exceptions hold the request and its key, so none is passed on."""
+        """The library's exceptions hold the request and its key, so none is passed on. Its transport logs the URL."""
+
+        def silent(_: logging.LogRecord) -> bool:
+            return False
+
+        loggers = [logging.getLogger(name) for name in ("httpx", "httpx2")]
+        for logger in loggers:
+            logger.addFilter(silent)
         try:
             yield
         except openai.APITimeoutError:
@@ -112,6 +121,9 @@ class Server:
         except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError):
             # The library does not validate what it receives.
             raise InputError(f"{self._place} does not answer as an OpenAI-compatible server; check the URL") from None
+        finally:
+            for logger in loggers:
+                logger.removeFilter(silent)
 
     def _meaning(self, error: openai.APIStatusError) -> str:
         status = error.status_code

@@ -10,11 +10,11 @@ from itertools import chain, count, islice
 
 from solbound.translation.reference import Operand, Signature
 
-UNARY = (
+_UNARY = (
     "abs sqrt rsqrt exp exp2 expm1 log log2 log10 log1p tanh sigmoid erf erfc erfinv sin cos tan asin acos atan sinh "
     "cosh asinh acosh atanh sign signbit floor ceil round trunc lgamma digamma not"
 )
-BINARY = "min max pow fmod atan2 copysign bitand bitor bitxor"
+_BINARY = "min max pow fmod atan2 copysign bitand bitor bitxor"
 _AXES = 8
 _TEMPS = 24
 
@@ -27,7 +27,7 @@ def _element(name: str, rank: int, subscript: str) -> str:
     return f'"{name}[" ' + ' ", " '.join([subscript] * rank) + ' "]"' if rank else f'"{name}" "[]"?'
 
 
-def written_name(operand: Operand) -> str:
+def _written_name(operand: Operand) -> str:
     return f"{operand.name}_new" if operand.role == "state" else operand.name
 
 
@@ -56,8 +56,8 @@ class _Grammar:
         yield "tensor", f"temp | {_words(each.name for each in self.operands)}"
         yield "whole", "[0-9] [0-9]? [0-9]? [0-9]?"
         yield "number", '[0-9]{1,10} ("." [0-9]{1,17})? ("e" "-"? [0-9]{1,2})?'
-        yield "unary", _words(f"{name}(" for name in UNARY.split())
-        yield "binary", _words(f"{name}(" for name in BINARY.split())
+        yield "unary", _words(f"{name}(" for name in _UNARY.split())
+        yield "binary", _words(f"{name}(" for name in _BINARY.split())
         yield "infix", _words(f" {each} " for each in ["+", "-", "*", "/", "%", "==", "!=", "and", "or"]) + " | order"
         yield "order", _words(f" {each} " for each in ["<", "<=", ">", ">="])
         yield "combine", _words(f" {each}= " for each in ["+", "*", "max", "min"])
@@ -83,7 +83,7 @@ class _Grammar:
         # A lone result has no reader but a later step of a loop.
         results = self.results if where == "l" or len(self.results) > 1 else []
         read = [(each.name, each) for each in self.operands if each.role != "output"]
-        read += [(written_name(each), each) for each in results]
+        read += [(_written_name(each), each) for each in results]
         forms = [
             *(_element(name, len(each.shape), sub) for name, each in read),
             temp,
@@ -95,7 +95,7 @@ class _Grammar:
         yield value, f'"-"? {term} (infix "-"? {term})*'
         yield term, " | ".join(forms)
         yield f"to-temp-{scope}", temp
-        yield f"to-result-{scope}", " | ".join(_element(written_name(r), len(r.shape), sub) for r in self.results)
+        yield f"to-result-{scope}", " | ".join(_element(_written_name(r), len(r.shape), sub) for r in self.results)
 
     def _statements(self, target: str, where: str) -> Iterator[tuple[str, str]]:
         """Parallel axes come first. Only a statement with another kind of axis combines."""

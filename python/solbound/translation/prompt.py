@@ -8,11 +8,10 @@ from importlib import resources
 from typing import NamedTuple
 
 from solbound.translation.chat import Message
-from solbound.translation.grammar import BINARY, UNARY
 
 _ALWAYS_SHOWN = 4
 _NEAREST_SHOWN = 2
-_REFERENCE = f"""\
+_REFERENCE = """\
 Translate source code to Loop IR. State the mathematics with the least work: leave out threads, blocks, tiles, \
 pointers and bounds checks. The declarations are given. Reply with one ```loop block that writes the results.
 
@@ -22,9 +21,10 @@ A statement is `for AXES where GUARDS: TARGET = VALUE`. Name its axes i, j, k, l
 - `scan j < N` gives a running total.
 - `where 0 <= i + j - 1 < N` skips points. Subscripts are affine, or read an integer tensor.
 - `temp t1: f32[M]` declares an intermediate. Use one for each reduction that is not the last step.
-- `loop t < T {{ ... }}` runs in order, and may read step t - 1.
+- `loop t < T { ... }` runs in order, and may read step t - 1.
 - `call argsort(a) -> (b)` works on the last axis; so do fft, cholesky and solve.
-Values use + - * / %, comparisons, and, or, select(condition, a, b), {BINARY.replace(" ", ", ")} and: {UNARY}."""
+Values use + - * / %, comparisons, select(condition, a, b), min, max, pow, abs, exp, log, sqrt, rsqrt, sigmoid, erf \
+and the like."""
 
 
 class Task(NamedTuple):

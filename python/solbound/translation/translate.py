@@ -131,9 +131,11 @@ def _replies(source: Source, writer: Writer, attempts: int) -> Iterator[tuple[At
             yield Attempt(number, answer, None, None), verdict if is_new else None
             follow_up = prompt.cheapen(answer)
             continue
+        if verdict.kind == "reference":
+            raise InputError(f"no translation can be checked against {source.reference.description}: {verdict.fault}")
         yield Attempt(number, answer, verdict.kind, verdict.fault), None
         if is_new and repairs < _REPAIRS:
-            follow_up, repairs = prompt.repair(answer, str(verdict.fault)), repairs + 1
+            follow_up, repairs = prompt.repair(answer, verdict.fault), repairs + 1
         else:
             follow_up, repairs = [], 0
 
