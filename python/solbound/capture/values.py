@@ -5,6 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from solbound.capture.graph import Layout
 from solbound.errors import InputError
@@ -30,6 +34,20 @@ def type_name(name: str) -> str:
     if name not in _TYPES:
         raise InputError(f"tensors of type {name} are not supported")
     return _TYPES[name]
+
+
+def as_band(array: NDArray[Any]) -> dict[str, Any] | None:
+    """If a matrix holds one value on two or more adjacent diagonals and another on the rest, which they are."""
+    if array.ndim < 2 or min(array.shape[-2:]) < 2 or math.prod(array.shape[:-2]) != 1 or array.dtype.kind == "c":
+        return None
+    matrix = array.reshape(array.shape[-2:])
+    diagonals = np.concatenate([matrix[:0:-1, 0], matrix[0]])
+    inside, outside = matrix[0, 0], diagonals[0 if diagonals[0] != matrix[0, 0] else -1]
+    held = np.flatnonzero(diagonals == inside) - (len(matrix) - 1)
+    is_band = len(held) > 1 and held[-1] - held[0] + 1 == len(held) == np.count_nonzero(diagonals != outside)
+    if not is_band or not np.array_equal(matrix[1:, 1:], matrix[:-1, :-1]):
+        return None
+    return {"low": int(held[0]), "high": int(held[-1]), "inside": float(inside), "outside": float(outside)}
 
 
 def dense(dtype: str, shape: Sequence[int]) -> Layout:

@@ -11,13 +11,13 @@ from solbound.capture.graph import Assumption, Site
 from solbound.capture.jax import control_flow, indexing, reductions  # noqa: F401  They fill the table of rules.
 from solbound.capture.jax.complex_parts import on_parts, paired, parts_of
 from solbound.capture.jax.elementwise import as_one_operator
-from solbound.capture.jax.jaxprs import COLLECTIVES, Path, as_band, called, has_control_flow, is_draw, passed
+from solbound.capture.jax.jaxprs import COLLECTIVES, Path, called, has_control_flow, is_draw, passed
 from solbound.capture.jax.op_graph import External
 from solbound.capture.jax.repetition import Outlook
 from solbound.capture.jax.rules import RULES
 from solbound.capture.jax.sites import is_constant, library_file, site_of
 from solbound.capture.jax.tape import Kernel, Key, NotInLoopError, Tape, is_complex, is_key, new_key, type_of
-from solbound.capture.values import LITERAL_LIMIT, Value
+from solbound.capture.values import LITERAL_LIMIT, Value, as_band
 from solbound.errors import InputError
 
 

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
 from solbound.capture.jax.sites import library_file
-from solbound.capture.jax.tape import Array, is_key
+from solbound.capture.jax.tape import is_key
 
 Path = tuple[tuple[JaxprEqn, int | None], ...]
 """One run of an equation: those around it and itself, each with its step. None stands for all the steps of a loop."""
@@ -66,17 +65,3 @@ def is_draw(equation: JaxprEqn) -> bool:
         and any(is_key(each.aval) for each in equation.invars)
         and not any(is_key(each.aval) for each in equation.outvars)
     )
-
-
-def as_band(array: Array) -> dict[str, Any] | None:
-    """If a matrix holds one value on two or more adjacent diagonals and another on the rest, which they are."""
-    if array.ndim < 2 or min(array.shape[-2:]) < 2 or math.prod(array.shape[:-2]) != 1 or array.dtype.kind == "c":
-        return None
-    matrix = array.reshape(array.shape[-2:])
-    diagonals = np.concatenate([matrix[:0:-1, 0], matrix[0]])
-    inside, outside = matrix[0, 0], diagonals[0 if diagonals[0] != matrix[0, 0] else -1]
-    held = np.flatnonzero(diagonals == inside) - (len(matrix) - 1)
-    is_band = len(held) > 1 and held[-1] - held[0] + 1 == len(held) == np.count_nonzero(diagonals != outside)
-    if not is_band or not np.array_equal(matrix[1:, 1:], matrix[:-1, :-1]):
-        return None
-    return {"low": int(held[0]), "high": int(held[-1]), "inside": float(inside), "outside": float(outside)}

@@ -4,19 +4,21 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import combinations
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from solbound.capture.user_code import shown
-from solbound.capture.values import type_name
+from solbound.capture.values import as_band, type_name
 from solbound.errors import InputError
 from solbound.targets import Invocation
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.python_file import PythonFile, seeded
 from solbound.translation.sources.runnable import (
     Array,
+    BrokenSourceError,
     Fill,
     Run,
     Runnable,
@@ -64,6 +66,10 @@ class Eager(Runnable):
         if not place.tensor.flags.writeable:
             raise InputError("an operand is a read-only array; pass a copy of it")
         place.tensor[...] = values
+
+    def memory(self, tensor: Any) -> Array | None:
+        """An array on the tensor's own memory, if there can be one."""
+        return tensor if isinstance(tensor, np.ndarray) else None
 
     def building(self, seed: int) -> AbstractContextManager[object]:
         return nullcontext()
@@ -135,6 +141,15 @@ class Eager(Runnable):
         fresh = [each for each in leaves(returned) if all(each is not place.tensor for place in places.values())]
         return dict(zip(output_names(len(fresh), {*places, *self.sizes}), fresh, strict=True))
 
+    def _check_apart(self, places: Mapping[str, Place]) -> None:
+        arrays = {name: each for name, place in places.items() if (each := self.memory(place.tensor)) is not None}
+        for first, second in combinations(arrays, 2):
+            if np.shares_memory(arrays[first], arrays[second]):
+                raise BrokenSourceError(
+                    f"'{first}' and '{second}' overlap in memory, so they would be counted twice; "
+                    "pass one tensor, and take the views inside the function"
+                )
+
     def run(self, sizes: Sizes, seed: int, fill: Fill) -> Run:
         with self.file.target.importable(), self.running():
             with seeded(seed), self.building(seed):
@@ -143,6 +158,11 @@ class Eager(Runnable):
             invocation = invocation._replace(args=list(invocation.args))  # type: ignore[arg-type]
             places = self.places(invocation)
             check_small({name: tuple(each.tensor.shape) for name, each in places.items()})
+
+            held = {name: self.read(each.tensor).values for name, each in places.items() if each.role == "weight"}
+            self.masks = {name for name, values in held.items() if as_band(values)}
+            places = {name: each for name, each in places.items() if name not in self.masks}
+            self._check_apart(places)
 
             def contents() -> dict[str, Tensor]:
                 now = places | self.places(invocation)

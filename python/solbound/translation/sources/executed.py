@@ -10,11 +10,10 @@ import numpy as np
 from solbound.errors import InputError
 from solbound.translation.reference import Operand, Sample, Signature, Sizes
 from solbound.translation.sources import values
-from solbound.translation.sources.runnable import Array, Run, Runnable, Tensor, own_values, written
+from solbound.translation.sources.runnable import Array, BrokenSourceError, Run, Runnable, Tensor, own_values, written
 from solbound.translation.sources.shapes import Shaping
 
 _SETTINGS = 3
-_STRETCHED_ELEMENTS = 2**19
 
 
 def _same(first: Array, second: Array) -> bool:
@@ -67,8 +66,14 @@ class Executed:
         """Nothing if the values are outside what the source is defined for."""
         try:
             run = self._run(sizes, domains, scale, seed)
+        except BrokenSourceError:
+            raise
         except InputError:
             return None
+        for name in (name for name, shape in self._shaping.predicted(sizes).items() if run.shapes.get(name) != shape):
+            raise BrokenSourceError(
+                f"{self._source.description}: the shape of '{name}' depends on the values, which Loop IR cannot say"
+            )
         faults = (np.isnan(v) if name in self._may_be_infinite else ~np.isfinite(v) for name, v in run.results.items())
         return None if any(each.any() for each in faults) else run
 
@@ -144,7 +149,7 @@ class Executed:
         for name, passed in product(rising, sorted({beyond, *self._thresholds}, reverse=True)):
             if all(each.sizes[name] <= min(passed, full[name] - 1) for each in samples):
                 for keeps_order in (True, False):
-                    sizes = self._shaping.stretch(small, name, [passed + 3], _STRETCHED_ELEMENTS, keeps_order)
+                    sizes = self._shaping.stretch(small, name, [passed + 3], keeps_order)
                     if sizes and self._shaping.predicts(sizes):
                         samples += self._samples_at(sizes, seed, self._scales[:2])
                         break

@@ -80,7 +80,8 @@ def fit(settings: Sequence[Sizes], extents: Sequence[int], full: Sizes) -> str |
     if len(set(extents)) == 1:
         return str(extents[0])
     names = [name for name in full if len({each[name] for each in settings}) > 1]
-    wanted, columns = np.array(extents), {}
+    wanted = np.array(extents)
+    columns: dict[str, list[int]] = {}
 
     def table(terms: Sequence[str]) -> np.ndarray:
         for term in set(terms) - columns.keys():
@@ -100,8 +101,8 @@ def fit(settings: Sequence[Sizes], extents: Sequence[int], full: Sizes) -> str |
                 gaps = wanted * divisor - sums
                 offsets = range(int(gaps.max()), int(gaps.min()) + divisor)
                 found = [f"({_sum(terms, signs, offset)}) / {divisor}" for offset in offsets]
-                # The examples may leave the offset open, but not in a way that matters at full size.
-                if found and evaluate(found[0], full) == evaluate(found[-1], full):
+                # Examples cannot settle the offset of a large divisor, which must then not matter at full size.
+                if len(found) == 1 or (divisor > 8 and len({evaluate(each, full) for each in found}) == 1):
                     usual = [each for offset, each in zip(offsets, found, strict=True) if offset in (0, divisor - 1)]
                     return re.sub(r"^\((\w+)\)", r"\1", (usual or found)[0])
             for name in names:

@@ -39,6 +39,11 @@ class PyTorch(Eager):
         else:
             place.tensor.detach().copy_(torch.tensor(values))
 
+    def memory(self, tensor: Any) -> Array | None:
+        if not isinstance(tensor, torch.Tensor):
+            return super().memory(tensor)
+        return tensor.detach().view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy()
+
     def children(self, thing: Any) -> Iterator[Child]:
         for key, child, put in super().children(thing):
             is_table = isinstance(thing, nn.Module) and key in ("_parameters", "_buffers", "_modules")

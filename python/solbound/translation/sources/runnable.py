@@ -51,12 +51,18 @@ class BrokenSourceError(InputError):
     """A fault that no other setting of the sizes would cure."""
 
 
+class TooLargeError(InputError):
+    pass
+
+
 class Runnable(ABC):
     description: str
     text: str
     sizes: Sizes
     stated: Mapping[str, tuple[str, ...]] | None = None
     """The shapes as expressions, where the source states them."""
+    masks: Container[str] = ()
+    """The tensors that it holds which are constants of the program, as a causal mask is."""
 
     @abstractmethod
     def run(self, sizes: Sizes, seed: int, fill: Fill) -> Run:
@@ -117,9 +123,9 @@ def written(sizes: Sizes) -> str:
 
 
 def check_small(shapes: Mapping[str, tuple[int, ...]]) -> None:
-    if sum(map(math.prod, shapes.values())) > 4 * MOST_ELEMENTS:
+    if sum(map(math.prod, shapes.values())) > 2 * MOST_ELEMENTS:
         name = max(shapes, key=lambda each: math.prod(shapes[each]))
-        raise InputError(
+        raise TooLargeError(
             f"'{name}' has the shape {list(shapes[name])}, which is too large to check; "
             "name its extents as integers at the top of the file"
         )

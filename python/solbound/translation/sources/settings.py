@@ -82,7 +82,8 @@ def small_settings(
 
     Those in `fixed` keep their value. It ends when no new setting is found.
     """
-    drawer, seen = _Drawer(full, fixed, seed), []
+    drawer = _Drawer(full, fixed, seed)
+    seen: list[Sizes] = []
     for family in drawer.families():
         misses = 0
         while misses < _DRAWS * (4 if seen else 1):

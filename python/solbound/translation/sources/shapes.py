@@ -1,6 +1,7 @@
 """Which sizes of a source can be varied, and how its shapes follow from them."""
 
 import math
+import random
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -8,12 +9,22 @@ from itertools import islice
 from solbound.errors import InputError
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.extents import evaluate, fit
-from solbound.translation.sources.runnable import MOST_ELEMENTS, BrokenSourceError, Runnable, Shapes, written
+from solbound.translation.sources.runnable import (
+    MOST_ELEMENTS,
+    BrokenSourceError,
+    Runnable,
+    Shapes,
+    TooLargeError,
+    written,
+)
 from solbound.translation.sources.settings import small_settings, stretched
 
 _TUNING = re.compile(r"(^|_)(block|tile|warps|stages|unroll|seed)(_|$)", re.IGNORECASE)
 _MOST_POINTS = 2**25
 """The product of the varied sizes stands in for the work of a run."""
+_MOST_HELD = 2**19
+_FARTHEST = 4099
+"""With both limits, a run stays small even if it is quadratic in a vector or cubic in the side of a matrix."""
 _ROUNDS = 6
 
 
@@ -49,6 +60,9 @@ class Shaping:
             except BrokenSourceError:
                 raise
             except InputError as error:
+                # The first setting is the smallest, so the others need not be allocated too.
+                if isinstance(error, TooLargeError) and not self._probed:
+                    raise InputError(f"{self._source.description}: {error}") from error
                 self._probed[key] = None
                 self._fault = self._fault or f"it runs at no small size. At {written(sizes) or 'its own'}: {error}"
         return self._probed[key]
@@ -74,18 +88,35 @@ class Shaping:
             is_fitted = self._fit([(each, self._probe(each) or {}) for each in settings], at_full)
             trials: list[Sizes] = list(islice(fresh, 2 if is_fitted else 6))
             if is_fitted and at_full is None:
-                # A count of blocks looks like the constant 1 until a size outgrows a block.
-                far = (self.stretch(settings[0], name, (1031, 263, 67), MOST_ELEMENTS) for name in sorted(varied))
-                trials += [each for each in far if each]
+                trials += self._far((trials or settings)[-1], len(settings))
             if is_fitted and all(self.predicts(each) for each in trials):
                 return True
             settings += trials
         self._fault = self._fault or "no expression of the sizes gives its shapes"
         return False
 
+    def _far(self, small: Sizes, seed: int) -> Iterator[Sizes]:
+        """Settings on the way to full size. A count of blocks looks like the constant 1 until a size outgrows one."""
+        varied, shift = [name for name in self._full if name not in self.fixed], random.Random(seed).randrange
+        for name in varied:
+            if sizes := self.stretch(small, name, (_FARTHEST, 1031, 263, 67)):
+                yield sizes
+        for power in (0.4, 0.6, 0.8):
+            steps = {name: int(min(self._full[name], _FARTHEST) ** power) + shift(2) for name in varied}
+            sizes = {name: value + steps.get(name, 0) for name, value in small.items()}
+            if self._affords(sizes):
+                yield sizes
+
+    def _affords(self, sizes: Sizes) -> bool:
+        points = math.prod(value for name, value in sizes.items() if name not in self.fixed)
+        held = sum(map(math.prod, self.predicted(sizes).values()))
+        return points <= _MOST_POINTS and held <= _MOST_HELD and self._accepts(sizes)
+
     def _fit(self, seen: list[tuple[Sizes, Shapes]], at_full: Shapes | None) -> bool:
         first = seen[0][1]
         ranks = [{name: len(shape) for name, shape in shapes.items()} for _, shapes in seen]
+        # A mask is no operand, but without values it cannot be told from one.
+        at_full = at_full and {name: shape for name, shape in at_full.items() if name not in self._source.masks}
         seen += [(self._full, at_full)] if at_full else []
         if any(each != ranks[0] for each in ranks) or (at_full and {n: len(s) for n, s in at_full.items()} != ranks[0]):
             self._fault = "the number of its tensors or of their axes changes with the sizes"
@@ -103,33 +134,29 @@ class Shaping:
         self.expressions = found
         return True
 
-    def _predicted(self, sizes: Sizes) -> Shapes:
+    def predicted(self, sizes: Sizes) -> Shapes:
         return {name: tuple(evaluate(each, sizes) for each in shape) for name, shape in self.expressions.items()}
 
     def predicts(self, sizes: Sizes) -> bool:
-        return self._accepts(sizes) and self._probe(sizes) == self._predicted(sizes)
+        return self._accepts(sizes) and self._probe(sizes) == self.predicted(sizes)
 
     def settings(self, seed: int) -> Iterator[Sizes]:
         """Those come first in which no extent is 1 by chance, as that of a window which only just fits."""
-        at_full = self._predicted(self._full)
+        at_full = self.predicted(self._full)
 
         def is_roomy(sizes: Sizes) -> bool:
-            shapes = self._predicted(sizes).items()
+            shapes = self.predicted(sizes).items()
             pairs = (pair for name, shape in shapes for pair in zip(shape, at_full[name], strict=True))
             return all(small > 1 or full <= 1 for small, full in pairs) and self.predicts(sizes)
 
         yield from small_settings(self._full, is_roomy, seed, self.fixed)
         yield from (each for each in small_settings(self._full, self.predicts, seed, self.fixed) if not is_roomy(each))
 
-    def stretch(
-        self, small: Sizes, name: str, targets: Iterable[int], elements: int, keeps_order: bool = True
-    ) -> Sizes | None:
+    def stretch(self, small: Sizes, name: str, targets: Iterable[int], keeps_order: bool = True) -> Sizes | None:
         """A setting in which a size reaches the first of the targets that can be afforded, or its full value."""
         for target in (min(each, self._full[name]) for each in targets):
             others = self.fixed if keeps_order else self._full.keys() - {name}
             for sizes in stretched(self._full, small, name, target, others) if target > small[name] else ():
-                points = math.prod(value for each, value in sizes.items() if each not in self.fixed)
-                held = sum(map(math.prod, self._predicted(sizes).values()))
-                if points <= _MOST_POINTS and held <= elements and self._accepts(sizes):
+                if self._affords(sizes):
                     return sizes
         return None

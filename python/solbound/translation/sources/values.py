@@ -46,6 +46,7 @@ def draw(given: Mapping[str, Tensor], chosen: Mapping[str, str], scale: float, s
         random = np.random.default_rng([seed, position])
         # Weights keep their layer's output at the scale of its input.
         spread = scale if role != "weight" else 1 if own.ndim < 2 else (own.size / max(own.shape[0], 1)) ** -0.5
+        values: Array
         match chosen.get(name, OWN):
             case "signed":
                 values = random.normal(0, spread, own.shape)
