@@ -323,6 +323,7 @@ def test_the_worked_examples_are_right_and_in_the_grammar(example, write):
         ("for i < N: y[i] = k[i, j]", False),
         ("for i < N: y[i] = k[i]", False),
         ("for i < N, reduce j < N: y[i] = k[i, j]", False),
+        ("temp t1: f32[]\nfor reduce i < N: t1[] += k[i, i]\nfor i < N: y[i] = t1[]", True),
         ("for i < N: ids[i] = 1", False),
         ("temp t1: f32[N]\nfor i < N: t1[i] = 1", False),
     ],
@@ -330,6 +331,21 @@ def test_the_worked_examples_are_right_and_in_the_grammar(example, write):
 def test_the_grammar(answer, accepted):
     operands = [("k", "input", "f32", ("N", "N")), ("ids", "input", "i32", ("N",)), ("y", "output", "f32", ("N",))]
     assert accepts(Signature({"N": 64}, tuple(Operand(*each) for each in operands)), answer) == accepted
+
+
+@pytest.mark.parametrize(
+    ("answer", "accepted"),
+    [
+        (RIGHT, True),
+        ("for scan i < M, j < N: out[i, j] += x[i, 0]", True),
+        (RIGHT.replace("reduce ", "").replace("+=", "="), False),
+        (RIGHT.replace("j < N", "j < K"), False),
+        (RIGHT.replace("out[i, j]", "out[j, i]"), False),
+        (f"temp t1: f32[M]\nfor i < M, j < K: t1[i] = x[i, j]\n{RIGHT}", False),
+    ],
+)
+def test_the_grammar_fixes_the_axes_of_a_target(source, answer, accepted):
+    assert accepts(open_source(source, None, {}).reference.signature, answer) == accepted
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """Loop IR's grammar in GBNF, narrowed to one signature.
 
-Axes and temporaries have fixed names, which costs no generality and lets a context-free grammar know what is in
-scope. So a model that follows it cannot use an axis that it did not declare, give an operand the wrong number of
-subscripts, write an input, or stop before it writes a result.
+Axes and temporaries have fixed names, which lets a context-free grammar know what is in scope. So a model that
+follows it cannot use an axis that it did not declare, forget a `reduce`, give an operand the wrong number of
+subscripts or write an input.
 """
 
 from collections.abc import Iterable, Iterator
@@ -31,6 +31,10 @@ def _written_name(operand: Operand) -> str:
     return f"{operand.name}_new" if operand.role == "state" else operand.name
 
 
+def _body(scope: str, target: str | None, sign: str) -> str:
+    return f'guards-{scope} {target or f"target-{scope}"} {sign} value-{scope} "\\n"'
+
+
 class _Grammar:
     def __init__(self, signature: Signature) -> None:
         self.operands = signature.operands
@@ -46,11 +50,12 @@ class _Grammar:
         self.temps = free((f"t{at}" for at in count(1)), _TEMPS)
 
     def rules(self) -> Iterator[tuple[str, str]]:
-        yield "root", '"```loop\\n" (declaration | temp-p | result-p | loop | call)* (result-p | loop | call) "```"'
-        yield "declaration", '"temp " temp ": " type "[" (index-p0 (", " index-p0)*)? "]\\n"'
+        yield "root", '"```loop\\n" (definition | step)* step "```"'
+        yield "opening", '"temp " temp ": " type "["'
+        yield "declaration", 'opening (index-p0 (", " index-p0)*)? "]\\n"'
         yield "type", _words(["f32", "i32", "i64"])
         yield "temp", _words(self.temps)
-        yield "loop", f'"loop {self.step} < " index-p0 " {{\\n" ("  " (temp-l | result-l))+ "}}\\n"'
+        yield "loop", f'"loop {self.step} < " index-p0 " {{\\n" ("  " any-l)+ "}}\\n"'
         builtins = _words(["argsort", "fft", "cholesky", "solve"])
         yield "call", f'"call " {builtins} "(" tensor (", " tensor)? ") -> (" tensor ")\\n"'
         yield "tensor", f"temp | {_words(each.name for each in self.operands)}"
@@ -60,13 +65,13 @@ class _Grammar:
         yield "binary", _words(f"{name}(" for name in _BINARY.split())
         yield "infix", _words(f" {each} " for each in ["+", "-", "*", "/", "%", "==", "!=", "and", "or"]) + " | order"
         yield "order", _words(f" {each} " for each in ["<", "<=", ">", ">="])
+        yield "assign", '" = "'
         yield "combine", _words(f" {each}= " for each in ["+", "*", "max", "min"])
         # A scope is p outside a loop or l inside one, and the number of axes.
         for where in "pl":
             for axes in range(_AXES + 1):
                 yield from self._expressions(where, axes)
-            for target in ("temp", "result"):
-                yield from self._statements(target, where)
+        yield from self._statements()
 
     def _expressions(self, where: str, axes: int) -> Iterator[tuple[str, str]]:
         scope = f"{where}{axes}"
@@ -94,28 +99,59 @@ class _Grammar:
         ]
         yield value, f'"-"? {term} (infix "-"? {term})*'
         yield term, " | ".join(forms)
-        yield f"to-temp-{scope}", temp
-        yield f"to-result-{scope}", " | ".join(_element(_written_name(r), len(r.shape), sub) for r in self.results)
+        targets = [_element(_written_name(each), len(each.shape), sub) for each in self.results]
+        yield f"target-{scope}", " | ".join([temp, *targets])
 
-    def _statements(self, target: str, where: str) -> Iterator[tuple[str, str]]:
-        """Parallel axes come first. Only a statement with another kind of axis combines."""
-        rule = f"{target}-{where}"
+    def _axis(self, at: int, kind: str, extent: str) -> str:
+        return f'"{", " if at else " "}{kind}{self.axes[at]} < " {extent}'
 
-        def body(axes: int, sign: str) -> str:
-            return f'guards-{where}{axes} to-{rule}{axes} {sign} value-{where}{axes} "\\n"'
+    def _reductions(self, rule: str, where: str, first: int, target: str | None) -> Iterator[tuple[str, str]]:
+        """The rest of a statement, from each further axis on."""
+        for at in range(first, _AXES):
+            more = f" | {rule}-reduce{at + 1}" if at + 1 < _AXES else ""
+            body = _body(f"{where}{at + 1}", target, "combine")
+            yield f"{rule}-reduce{at}", f"{self._axis(at, 'reduce ', f'index-{where}0')} ({body}{more})"
 
-        def axis(at: int, kind: str, then: str) -> str:
-            return f'"{", " if at else " "}{kind}{self.axes[at]} < " index-{where}0 {rule}-{then}{at + 1}'
+    def _filling(self, rule: str, name: str, extents: list[str]) -> Iterator[tuple[str, str]]:
+        """A statement whose parallel axes are those of its target, in order. Guards leave parts out."""
+        rank = len(extents)
+        target = f'{name} "[{", ".join(self.axes[:rank])}]"'
 
-        yield rule, f'"for" {rule}-plain0'
+        def head(scanned: int | None) -> str:
+            return " ".join(self._axis(at, "scan " * (at == scanned), each) for at, each in enumerate(extents))
+
+        forms = [f"{head(None)} ({_body(f'p{rank}', target, 'assign')} | {rule}-reduce{rank})"]
+        forms += [f"{head(at)} {_body(f'p{rank}', target, 'combine')}" for at in range(rank)]
+        yield rule, f'"for" ({" | ".join(forms)})'
+        yield from self._reductions(rule, "p", rank, target)
+
+    def _any_statement(self, where: str) -> Iterator[tuple[str, str]]:
+        """Parallel axes come first. Only the other kinds combine."""
+        rule = f"any-{where}"
+        yield rule, f'"for" {rule}-parallel0'
         for at in range(_AXES + 1):
-            plain, combined = [body(at, '" = "')], [body(at, "combine")]
+            forms = [_body(f"{where}{at}", None, "assign")]
             if at < _AXES:
-                plain += [axis(at, "", "plain"), axis(at, "reduce ", "combined"), axis(at, "scan ", "combined")]
-                combined += [axis(at, "reduce ", "combined")]
-            yield f"{rule}-plain{at}", " | ".join(plain)
-            if at:
-                yield f"{rule}-combined{at}", " | ".join(combined)
+                forms += [f"{self._axis(at, '', f'index-{where}0')} {rule}-parallel{at + 1}", f"{rule}-reduce{at}"]
+            yield f"{rule}-parallel{at}", " | ".join(forms)
+        yield from self._reductions(rule, where, 0, None)
+
+    def _statements(self) -> Iterator[tuple[str, str]]:
+        definitions, steps = [], [f'"for" {_body("p0", None, "assign")}', "loop", "call"]
+        for rank in range(_AXES):
+            shape = ' ", " '.join(["index-p0"] * rank)
+            definitions.append(f'{shape} "]\\n" temp{rank}')
+            yield from self._filling(f"temp{rank}", "temp", ["index-p0"] * rank)
+        # Only a scatter, or a tensor of many axes, needs a statement of another form outside a loop.
+        if any(each.dtype[0] in "iu" or len(each.shape) >= _AXES for each in self.operands):
+            steps.append("any-p")
+            yield from self._any_statement("p")
+        yield from self._any_statement("l")
+        results = {f"result{at}": each for at, each in enumerate(self.results) if len(each.shape) < _AXES}
+        for rule, result in results.items():
+            yield from self._filling(rule, f'"{_written_name(result)}"', [f'"{each}"' for each in result.shape])
+        yield "definition", f"opening ({' | '.join(definitions)})"
+        yield "step", " | ".join([*results, f"declaration* ({' | '.join(steps)})"])
 
 
 def grammar(signature: Signature) -> str:

@@ -23,7 +23,8 @@ class LocalModel:
         self._timeout, self._max_tokens = timeout, max_tokens or _MAX_TOKENS
         where = str(Path(self.name).expanduser())
         try:
-            self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(where, trust_remote_code=False)
+            tokenizers: Any = transformers.AutoTokenizer
+            self._tokenizer = tokenizers.from_pretrained(where, trust_remote_code=False)
             self._model: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 where,
                 # Most processors would emulate half precision.

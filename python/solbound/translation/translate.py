@@ -117,7 +117,7 @@ def _replies(source: Source, writer: Writer, attempts: int) -> Iterator[tuple[At
     rules = grammar(signature)
     verdicts: dict[str, Verdict] = {}
     follow_up: list[Message] = []
-    repairs = 0
+    repairs, heeds_faults = 0, True
     for number in range(1, attempts + 1):
         reply = writer.write(opening + follow_up, rules, _TEMPERATURE if number > 1 else 0, seed=number)
         if reply.fault:
@@ -134,7 +134,9 @@ def _replies(source: Source, writer: Writer, attempts: int) -> Iterator[tuple[At
         if verdict.kind == "reference":
             raise InputError(f"no translation can be checked against {source.reference.description}: {verdict.fault}")
         yield Attempt(number, answer, verdict.kind, verdict.fault), None
-        if is_new and repairs < _REPAIRS:
+        # A small model copies its last reply whatever it is told, and only a new draw helps it.
+        heeds_faults &= is_new or not follow_up
+        if heeds_faults and is_new and repairs < _REPAIRS:
             follow_up, repairs = prompt.repair(answer, verdict.fault), repairs + 1
         else:
             follow_up, repairs = [], 0
