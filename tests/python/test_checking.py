@@ -54,7 +54,7 @@ def norm(x, w):
 
 
 class Function:
-    """A reference with the signature that a text declares, which can afford sizes up to 200."""
+    """A reference with the signature that a text declares, which can afford sizes up to 300."""
 
     description = "a function"
 
@@ -63,7 +63,7 @@ class Function:
 
     def samples(self, seed, beyond=0):
         random, found = np.random.default_rng(seed), []
-        settings = [(5, 9), (11, 6), *([(beyond + 3, 4), (4, beyond + 3)] if 0 < beyond < 200 else [])]
+        settings = [(5, 9), (11, 6), *([(beyond + 3, 4), (4, beyond + 3)] if 0 < beyond < 300 else [])]
         for setting in settings:
             sizes = dict(zip(self.signature.sizes, setting, strict=True))
             for scale in (1, 4, 2**-8):
@@ -163,7 +163,7 @@ def test_an_analysis_that_runs_long_is_stopped(matvec, monkeypatch):
 
 def test_a_window_that_the_source_has_is_reached_and_passes():
     reference = Function(HEADER, lambda x, w: x[:, :64] @ w[:64])
-    assert "K = 68" in check_program(guarded("k < 64"), reference).checked_on
+    assert "K = 131" in check_program(guarded("k < 64"), reference).checked_on
     assert check_program(guarded("k < 65"), reference).kind == "value"
 
 
@@ -195,6 +195,22 @@ def test_tolerances(dtype, function, right, wrong):
     start = POINTWISE.replace("f32", dtype) + "for i < M, k < K: y[i, k] = "
     reference = Function(start + right, function)
     assert [check_program(start + body, reference).kind for body in (right, wrong)] == ["passed", "value"]
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.usefixtures("unrehearsed")
+def test_cancellation_in_the_source_is_no_fault(dtype):
+    text = POINTWISE.replace("f32", dtype) + "for i < M, k < K: y[i, k] = x[i, k] * (1 + tanh(-abs(x[i, k])))"
+    reference = Function(text, lambda x: x * (1 + torch.tanh(-x.abs())))
+    assert [check_program(text, reference, seed).fault for seed in range(5)] == [""] * 5
+
+
+@pytest.mark.usefixtures("unrehearsed")
+def test_a_change_far_along_a_narrow_sum_does_not_drown():
+    start = HEADER.replace("f32", "bf16") + "for i < M, reduce k < K: y[i] += "
+    reference = Function(start + "0", lambda x, _: x.abs().sum(1))
+    bodies = ("abs(x[i, k])", "abs(x[i, k % 140])", "abs(x[i, k]) * (k != 140)")
+    assert [check_program(start + body, reference).kind for body in bodies] == ["passed", "value", "dormant"]
 
 
 def test_integers_are_exact():

@@ -8,7 +8,7 @@ from solbound import _core
 from solbound.errors import InputError
 from solbound.settings import Settings
 from solbound.translation.checking import limits
-from solbound.translation.checking.dormant import dormant_fault, dormant_switches
+from solbound.translation.checking.dormant import dormant_fault, dormant_switches, refuse_single_points
 from solbound.translation.checking.operands import Binding, at_sizes, declarations, refuse_uncheckable, signature_of
 from solbound.translation.checking.values import (
     FLOATS,
@@ -80,7 +80,12 @@ class _Trial:
             with _blamed("structure", where):
                 sized = self.binding.at(group[0].sizes)
                 sized.verify()
-                limits.check_cost(sized, where)
+                excess = limits.excess_cost(sized)
+            # A reference may afford more than the executor. What is left out counts as not reached.
+            if excess and len(self.settings) >= 2:
+                continue
+            if excess:
+                raise FaultError("limit", f"{where} {excess}")
             checks += compare_setting(self.binding, group)
             self.settings.append(group)
         return checks
@@ -172,10 +177,13 @@ def check_program(
     try:
         trial = _Trial(text, file, reference, seed, by_hand)
         checks = trial.run(beyond=0)
+        switches = trial.binding.program.switches()
+        refuse_single_points(switches, FLOATS[working_type(reference.signature)].rounding, text)
+        # Just past a threshold, the few terms that it changes in a long sum would drown in rounding.
+        if beyond := int(min(2 * max((each.threshold for each in switches), default=0), _MOST_BEYOND)):
+            checks += trial.run(beyond)
         if dormant := trial.dormant(trial.binding):
-            checks += trial.run(beyond=int(min(max(each.threshold for each in dormant) + 1, _MOST_BEYOND)))
-            if dormant := trial.dormant(trial.binding):
-                raise dormant_fault(dormant[0], text)
+            raise dormant_fault(dormant[0], text)
         return _passed(trial, checks)
     except FaultError as fault:
         return Verdict(fault.kind, str(fault))

@@ -1,5 +1,6 @@
 """Finds the parts of a program that the runs did not reach."""
 
+import re
 from collections.abc import Sequence
 
 from solbound import _core
@@ -17,10 +18,23 @@ def dormant_switches(run: Sequence[_core.Program], full: Sequence[_core.Program]
     return found
 
 
-def dormant_fault(switch: _core.Switch, text: str) -> FaultError:
+def _located(switch: _core.Switch, text: str) -> str:
     line = text.encode()[: switch.offset].count(b"\n") + 1
+    return f"line {line}: {switch.text}" if switch.offset >= 0 else switch.text
+
+
+def dormant_fault(switch: _core.Switch, text: str) -> FaultError:
     return FaultError(
         "dormant",
-        f"{f'line {line}: ' if switch.offset >= 0 else ''}{switch.text} takes effect only at sizes that were not run, "
-        "so it cannot be checked; write what holds at every size, without tiles or limits of your own",
+        f"{_located(switch, text)} takes effect only at sizes that were not run, so it cannot be checked; "
+        "write what holds at every size, without tiles or limits of your own",
     )
+
+
+def refuse_single_points(switches: Sequence[_core.Switch], rounding: float, text: str) -> None:
+    """One term far along a sum is within a narrow type's rounding, so reaching it shows nothing."""
+    for switch in switches:
+        if re.search(" [=!]= ", switch.text) and switch.threshold * rounding > 1 / 16:
+            raise FaultError(
+                "dormant", f"{_located(switch, text)} singles out one position, which this precision cannot check"
+            )

@@ -44,11 +44,12 @@ def rehearse(text: str, settings: Sequence[Sizes], *, lift: bool = False) -> Non
         raise InternalError(f"the check's child process failed: {child.stderr.strip().splitlines()[-1:]}")
 
 
-def check_cost(program: _core.Program, where: str) -> None:
+def excess_cost(program: _core.Program) -> str | None:
+    """Why it may not be run, if so."""
     effort, peak_bytes = program.execution_effort(), program.execution_cost()[2]
-    if effort > MOST_EFFORT or peak_bytes > MOST_BYTES:
-        raise FaultError(
-            "limit",
-            f"{where} the program takes {effort:.1e} operations and {peak_bytes / 2**20:,.0f} MiB, and the limits are "
-            f"{MOST_EFFORT:.0e} and {MOST_BYTES >> 20:,} MiB; write extents with the named sizes, not with numbers",
-        )
+    if effort <= MOST_EFFORT and peak_bytes <= MOST_BYTES:
+        return None
+    return (
+        f"the program takes {effort:.1e} operations and {peak_bytes / 2**20:,.0f} MiB, and the limits are "
+        f"{MOST_EFFORT:.0e} and {MOST_BYTES >> 20:,} MiB; write extents with the named sizes, not with numbers"
+    )

@@ -107,7 +107,8 @@ class Binding:
     @staticmethod
     def of(program: _core.Program, signature: Signature, by_hand: bool) -> "Binding":
         outline = program.outline()
-        ours, rows = _operands_of(outline), {}
+        ours = _operands_of(outline)
+        rows: dict[str, int] = {}
         for is_output in (False, True):
             rows |= _paired(
                 [pair for pair in ours if (pair[1].role == "output") == is_output],

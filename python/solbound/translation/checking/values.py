@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from solbound import _core
 from solbound.errors import InputError
@@ -88,6 +89,9 @@ class _Comparison:
         self.types = {operand.name: operand.dtype for operand in binding.signature.operands}
         self.working = FLOATS[working_type(binding.signature)]
         self.given = {name: np.asarray(values, np.float64) for name, values in sample.given.items()}
+        # Terms that cancel, as in x * (1 + tanh(x)), leave an error of the inputs' size in a far smaller result.
+        floats = (values for name, values in self.given.items() if self.types[name] in FLOATS)
+        self.given_scale = max((_typical(_magnitudes(values)) for values in floats), default=0.0)
         sized = binding.at(sample.sizes)
         # A quantised operand holds what the source's does.
         sized = sized.with_types({row: self.types[name] for name, row in binding.rows.items() if name in self.given})
@@ -118,7 +122,7 @@ class _Comparison:
                 self.spreads[result] = np.maximum(self.spreads.get(result, 0), moved)
         return self.spreads[name]
 
-    def _fault(self, name: str, wrong: Values, hint: str = "") -> FaultError:
+    def _fault(self, name: str, wrong: NDArray[np.bool_], hint: str = "") -> FaultError:
         place = tuple(np.argwhere(wrong)[0])
         own = self.binding.program.outline().tensors[self.binding.rows[name]].name
         wanted = np.asarray(self.sample.results[name], np.float64).reshape(wrong.shape)
@@ -138,12 +142,12 @@ class _Comparison:
         error = np.minimum(as_written, _distance(self.exact[name], wanted))
         if (own := FLOATS.get(self.types[name])) is None:
             if error.any():
-                raise self._fault(name, error)
+                raise self._fault(name, error > 0)
             return 0.0, None
         magnitudes = _magnitudes(wanted)
         scale = _typical(magnitudes)
         last_place = 2 * own.rounding * magnitudes + max(own.least, self.working.least)
-        allowed = last_place + self.working.rounding * (magnitudes + 2 * scale)
+        allowed = last_place + self.working.rounding * (magnitudes + 2 * scale + self.given_scale)
         if (as_written > allowed).any():
             allowed = allowed + 1.5 * self._spread(name)
         if (wrong := error > allowed).any():
