@@ -115,7 +115,9 @@ class Eager(Runnable):
         """Arguments are inputs, and what the callable holds are weights."""
         function, args, kwargs = invocation
         try:
-            parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+            parameters = inspect.signature(
+                getattr(function, "forward", getattr(function, "call", function))
+            ).parameters.values()
             names = [each.name for each in parameters if each.kind < inspect.Parameter.VAR_POSITIONAL]
         except (TypeError, ValueError):
             names = []
