@@ -75,7 +75,7 @@ class Report(_Result):
 
     @property
     def warnings(self) -> list[str]:
-        """Opaque operators, and a model that does not fit the device."""
+        """Opaque operators, doubts about a translation, and a model that does not fit the device."""
         return list(self._fields["warnings"])
 
     def __str__(self) -> str:

@@ -13,6 +13,7 @@ from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
 from solbound.sweeps import Sweep, sweep_sizes
 from solbound.targets import Invocation, Kind, Model, builder, front_end, kind_of, source_name
+from solbound.translation.provenance import Provenance, with_provenance
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -24,19 +25,23 @@ Fp32Policy = Literal["tf32", "torch", "ieee"]
 class Workload:
     """A model, analysed as far as is possible without a device. From `load`; it serves any number of devices."""
 
-    def __init__(self, core: _core.Workload | _core.Generation, source: str) -> None:
-        self._core = core
+    def __init__(
+        self, core: _core.Workload | _core.Generation, source: str, translations: Sequence[Provenance] = ()
+    ) -> None:
+        self._core, self._translations = core, translations
         self._first_pass = core.prefill if isinstance(core, _core.Generation) else core
         self.source = source
 
     def analyze(self, hw: Hardware, *, fp32: Fp32Policy = "tf32", on_chip: Capacity | None = None) -> Report:
         """The bounds on one device; the arguments are those of `solbound.analyze`."""
-        return Report(self._core.report(self.source, load_device(hw).with_on_chip(on_chip)._core, fp32))
+        report = self._core.report(self.source, load_device(hw).with_on_chip(on_chip)._core, fp32)
+        return Report(with_provenance(report, self._translations))
 
     def curve(self, hw: Hardware | None = None, *, on_chip: Sequence[Capacity] = ()) -> Curve:
         """Traffic against on-chip capacity, also at the device's and those given. Of a language model, the prefill."""
         device = None if hw is None else load_device(hw)._core
-        return Curve(self._first_pass.curve(self.source, device, list(map(written_capacity, on_chip))))
+        curve = self._first_pass.curve(self.source, device, list(map(written_capacity, on_chip)))
+        return Curve(with_provenance(curve, self._translations))
 
     def sweep(
         self,
@@ -75,19 +80,23 @@ class Workload:
         return self._first_pass.export(format)
 
 
-def _lift(traced: Traced, settings: Settings) -> _core.Workload:
-    return _core.lift_op_graph(traced.op_graph, settings.type_changes(), traced.assumptions)
+_Fill = Callable[[str], str]
+"""From an op graph to the same with its defined operators filled in."""
 
 
-def _lift_pytorch(build: Callable[[], Invocation], settings: Settings) -> _core.Workload:
+def _lift(traced: Traced, settings: Settings, fill: _Fill) -> _core.Workload:
+    return _core.lift_op_graph(fill(traced.op_graph), settings.type_changes(), traced.assumptions)
+
+
+def _lift_pytorch(build: Callable[[], Invocation], settings: Settings, fill: _Fill) -> _core.Workload:
     from solbound.capture.pytorch.run import capture
     from solbound.capture.pytorch.training import as_set
 
     captured = capture(as_set(build, settings))
-    return _lift(Traced(captured.graph.json, [Assumption(each, True) for each in captured.conditions]), settings)
+    return _lift(Traced(captured.graph.json, [Assumption(each, True) for each in captured.conditions]), settings, fill)
 
 
-def _lift_transformers(target: str, settings: Settings) -> _core.Workload | _core.Generation:
+def _lift_transformers(target: str, settings: Settings, fill: _Fill) -> _core.Workload | _core.Generation:
     from solbound.zoo.hf import open_model
 
     model = open_model(target, settings)
@@ -95,17 +104,20 @@ def _lift_transformers(target: str, settings: Settings) -> _core.Workload | _cor
     if settings.train or not model.generates:
         kind = "a training step" if settings.train else "a model that does not generate text"
         settings.allow_only(kind, "batch", "prompt", "sizes", "train", "autocast")
-        return _lift_pytorch(model.build, settings)
+        return _lift_pytorch(model.build, settings, fill)
     settings.allow_only("generation; give --dtype instead", "batch", "prompt", "sizes", "generate", "context")
-    prefill = _lift(model.prefill(), settings)
+    prefill = _lift(model.prefill(), settings, fill)
     cached = (settings.context or 0) + model.prompt
     steps = settings.generate if settings.generate is not None else 0 if settings.prompt else _DEFAULT_DECODE_STEPS
-    decode = decode_stretches(lambda at: _lift(model.decode(at), settings), range(cached, cached + steps), model.limits)
+    decode = decode_stretches(
+        lambda at: _lift(model.decode(at), settings, fill), range(cached, cached + steps), model.limits
+    )
     return _core.Generation(model.batch, model.prompt, prefill, decode)
 
 
-def _lift_target(model: Model, args: Any, settings: Settings) -> _core.Workload | _core.Generation:
-    reader = front_end(model, args, settings)
+def _lift_target(
+    model: Model, args: Any, settings: Settings, reader: str, fill: _Fill
+) -> _core.Workload | _core.Generation:
     path = Path(source_name(model))
     if reader == "loop":
         program = _core.parse_program(read_text(path), str(path)).resize(dict(settings.sizes))
@@ -113,21 +125,49 @@ def _lift_target(model: Model, args: Any, settings: Settings) -> _core.Workload 
     if reader == "onnx":
         from solbound.capture.onnx.run import trace as trace_onnx
 
-        return _lift(trace_onnx(path, settings), settings)
+        return _lift(trace_onnx(path, settings), settings, fill)
     if kind_of(model) is Kind.TRANSFORMERS:
-        return _lift_transformers(source_name(model), settings)
+        return _lift_transformers(source_name(model), settings, fill)
     with builder(model, args, settings) as build:
         if reader == "pytorch":
-            return _lift_pytorch(build, settings)
+            return _lift_pytorch(build, settings, fill)
         from solbound.capture.jax.run import trace as trace_jax
 
-        return _lift(trace_jax(build, settings), settings)
+        return _lift(trace_jax(build, settings), settings, fill)
+
+
+def _translated(model: Model, source: str, settings: Settings) -> Workload:
+    from solbound.translation.translate import options_of, translate
+
+    if callable(model):
+        raise InputError("--frontend llm translates a file; give its path in place of the callable")
+    if settings.define:
+        raise InputError(
+            "--define fills in a captured model and --frontend llm translates it whole; give one of the two"
+        )
+    settings.allow_only("a translation", "sizes")
+    made = translate(source_name(model), reference=settings.reference, sizes=settings.sizes, **options_of(settings))
+    record = Provenance(source, made.model, None, made.attempts, made.cached, [made.checked_on], list(made.warnings))
+    return Workload(_core.lift(made.program, settings.type_changes()), source, [record])
 
 
 def load(model: Model, args: Any = (), **settings: Unpack[SettingArguments]) -> Workload:
     """Captures or reads a model; the arguments are those of `solbound.analyze`."""
     source = source_name(model).encode(errors="replace").decode()
-    return Workload(_lift_target(model, args, Settings.of(settings)), source)
+    chosen = Settings.of(settings)
+    if chosen.frontend:
+        return _translated(model, source, chosen)
+    reader = front_end(model, args, chosen)
+    if not chosen.define:
+        if chosen.reference is not None:
+            raise InputError("--reference needs --frontend llm or --define; `solbound validate` checks a .loop file")
+        return Workload(_lift_target(model, args, chosen, reader, lambda op_graph: op_graph), source)
+    if reader == "loop":
+        raise InputError("--define does not apply to a .loop file; write the operator's loops in it")
+    from solbound.translation.operators import Definitions
+
+    definitions = Definitions(chosen, is_pytorch=reader == "pytorch")
+    return Workload(_lift_target(model, args, chosen, reader, definitions.fill), source, definitions.finish())
 
 
 def analyze(

@@ -160,6 +160,7 @@ TEST(Tidy, AMatrixProductCostsTheSameHoweverItIsWritten) {
   expect_counts({"for i < M, j < N, reduce k < K: y[i, j] += a[i, k] * b[k, j]",
                  "for i < M, j < N, reduce k < K, reduce r < N: y[i, j] += (a[i, k] + 0) * b[k, j] * 1 / N",
                  "for i < M, j < N, reduce k < K, reduce r < K: y[i, j] += select(k == r, a[i, k] * b[r, j], 0)",
+                 "loop k < K { for i < M, j < N: y[i, j] += a[i, k] * b[k, j] }",
                  R"(temp p: f32[M, N, K]  temp c, dead: f32[M, N]
                     for i < M, j < N, k < K: p[i, j, k] = a[i, k] * b[k, j]
                     for i < M, j < N, reduce k < K: c[i, j] += p[i, j, k]

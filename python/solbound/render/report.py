@@ -83,6 +83,13 @@ def _training_line(held: Fields) -> str:
     )
 
 
+def _translation_lines(translation: Fields) -> list[str]:
+    writer = f"translated by {translation['model']}" if translation["model"] else f"defined in {translation['file']}"
+    first, *others = translation["checked_on"]
+    more = f" --json lists {len(others)} more check{'s' * (len(others) > 1)}." if others else ""
+    return [printable(f"loops   {translation['source']} is {writer}"), printable(f"        {first}{more}")]
+
+
 def summary(report: Fields) -> RenderableType:
     work, memory = report["work"], report["memory"]
     capacity = f" of {amount(memory['capacity_bytes'], 'B')}" if memory["capacity_bytes"] else ""
@@ -110,6 +117,8 @@ def summary(report: Fields) -> RenderableType:
         parts += _generation_lines(report["generation"])
     if report["routing"]:
         parts.append(_routing_line(report["routing"], report["generation"]))
+    for translation in report["translations"]:
+        parts += _translation_lines(translation)
     if len(report["phases"]) > 1:
         rows = (
             [each["name"], *_bound_cells(each["fused"]), duration(each["unfused"]["seconds"])]

@@ -41,7 +41,7 @@ void Emitter::call(Builtin builtin, const Views& outputs, const Views& inputs, c
   builder_.add(Call{builtin, length(outputs), label}, std::move(tensors));
 }
 
-void Emitter::loop(Int extent, const std::function<void(const Index&)>& body) {
+void Emitter::loop(const Index& extent, const std::function<void(const Index&)>& body) {
   body(builder_.begin_loop(extent));
   builder_.end_loop();
 }

@@ -33,7 +33,7 @@ class Emitter {
   void write(const Axes& axes, const Scalar& target, Combine combine, const Scalar& body);
   void call(Builtin builtin, const Views& outputs, const Views& inputs, const std::string& label = "");
   /// Runs `body` in a sequential loop, and gives it the index.
-  void loop(Int extent, const std::function<void(const Index&)>& body);
+  void loop(const Index& extent, const std::function<void(const Index&)>& body);
 
   /// Writes `body` at every point of `target`.
   void assign(const View& target, const Body& body);

@@ -36,7 +36,8 @@ Table lax_table();
 Table onnx_table();
 
 /// By "lax.NAME" for a JAX primitive, "onnx.NAME" for an ONNX operator, and else by the name of an ATen operator
-/// without its overload or the underscore of an in-place form. Null if there is none.
+/// without its overload or the underscore of an in-place form. "definition" brings its own loops.
+/// Null if there is none.
 const Lowering* find_lowering(std::string_view op);
 
 }  // namespace solbound

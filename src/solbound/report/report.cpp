@@ -98,7 +98,7 @@ std::vector<std::string> warnings(const std::vector<OpaqueOperator>& opaque, con
   std::vector<std::string> found;
   found.reserve(opaque.size() + 1);
   for (const OpaqueOperator& each : opaque) {
-    found.push_back(text("{}{} is opaque: its arithmetic is not counted.", each.name,
+    found.push_back(text("{}{} is opaque: its arithmetic is not counted. --define can fill it in.", each.name,
                          each.site.source.empty() ? "" : " at " + each.site.source));
   }
   const Figure* capacity = device.find("memory.capacity");
@@ -235,6 +235,8 @@ std::string report_on(const Stretches& stretches, const Generation* generation, 
   report["training"] = training_json(stretches[0].first);
   report["routing"] = experts_json(stretches, roofline);
   report["coverage"] = {{"opaque", opaque_json(opaque)}};
+  // Only the front end knows who wrote a program, so it fills this in.
+  report["translations"] = Json::array();
   report["assumptions"] = assumptions_json(stretches, device, policy);
   report["warnings"] = warnings(opaque, memory, device);
   report["phases"] = rows_json(breakdown.phases);

@@ -83,6 +83,30 @@ bool is_written_from(const Draft& draft, int first, const std::vector<TensorId>&
 
 }  // namespace
 
+bool leave_loops(Draft& draft, int position) {
+  DraftLine line = draft.lines[position];
+  Nest& nest = line.nest;
+  const auto is_fixed = [](const Axis& axis) { return axes_in(axis.extent) == 0; };
+  if (line.place.loop == none || !nest.target.is_direct() || !std::ranges::all_of(nest.axes, is_fixed)) return false;
+  const int first = loop_start(draft, position);
+  if (is_written_from(draft, first, line.read())) return false;
+  const VariableMask looped = nest.axes_of(AxisKind::Sequential);
+  const bool accumulates = nest.combine != Combine::Assign && nest.scan_axis() < 0;
+  for (const Index& index : variables_in(looped)) {
+    const bool is_subscript = std::ranges::count(nest.target.direct_subscripts(), index) > 0;
+    if (accumulates && !is_subscript && (nest.target.variables() & index.variables()) != 0) return false;
+    nest.axes[index.as_variable()].kind = accumulates && !is_subscript ? AxisKind::Reduce : AxisKind::Parallel;
+  }
+  line.place.loop = none;
+  if (Kernel kernel = draft.program.kernels[line.place.kernel]; std::exchange(kernel.loop, none) != none) {
+    line.place.kernel = length(draft.program.kernels);
+    draft.program.kernels.push_back(std::move(kernel));
+  }
+  draft.lines.erase(draft.lines.begin() + position);
+  draft.lines.insert(draft.lines.begin() + first, std::move(line));
+  return true;
+}
+
 bool hoist_statement(Draft& draft, int position) {
   DraftLine once = draft.lines[position];
   Nest& nest = once.nest;
@@ -93,15 +117,11 @@ bool hoist_statement(Draft& draft, int position) {
   // The lift counts each operation over its own axes already. Only a reader of the result gains from knowing them.
   if ((reduced | scanned) == 0 && (!is_operation(nest.body.op()) || !draft.is_read(once.target()))) return false;
 
-  VariableMask needed = axes_in(nest.body) | reduced | scanned;
-  for (const Index& axis : variables_in(reduced)) needed |= axes_in(nest.axes[axis.as_variable()].extent);
+  VariableMask needed = axes_in(nest.body) | reduced | scanned | looped;
   const bool is_guarded = looped != 0 || !draft.needs_no_guard(nest, nest.body);
   for (const Index& guard : nest.guards) {
     if (is_guarded || (guard.variables() & reduced) != 0) needed |= axes_in(guard);
   }
-  const int first = looped == 0 ? position : loop_start(draft, position);
-  const bool leaves_loop = looped != 0 && (needed & looped) == 0 && !is_written_from(draft, first, once.read());
-  if (!leaves_loop) needed |= looped;
   const bool is_final = nest.combine == Combine::Assign || draft.owns_target(once);
   const std::optional<DType> type = is_final ? draft.dtype(once.target()) : draft.intermediate_type(once);
   if (needed == all_axes(nest) || !type) return false;
@@ -113,14 +133,7 @@ bool hoist_statement(Draft& draft, int position) {
   if ((reduced | scanned) == 0) nest.combine = Combine::Assign;
   nest.guards = guards_within(nest, needed);
   nest = with_axes(nest, variables_in(needed));
-  if (leaves_loop) {
-    once.place.loop = none;
-    if (Kernel kernel = draft.program.kernels[once.place.kernel]; std::exchange(kernel.loop, none) != none) {
-      once.place.kernel = length(draft.program.kernels);
-      draft.program.kernels.push_back(std::move(kernel));
-    }
-  }
-  draft.lines.insert(draft.lines.begin() + (leaves_loop ? first : position), std::move(once));
+  draft.lines.insert(draft.lines.begin() + position, std::move(once));
   return true;
 }
 

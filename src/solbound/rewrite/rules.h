@@ -11,7 +11,9 @@ bool drop_identities(Draft& draft, int position);
 /// Orders a chain of products or sums so that the operands with fewer axes meet first.
 bool regroup_chains(Draft& draft, int position);
 
-/// Computes a statement once where it is the same along an axis or a loop, and copies it along that.
+/// Moves a statement that reads nothing from its loops in front of them, with axes in their place.
+bool leave_loops(Draft& draft, int position);
+/// Computes a statement once where it is the same along an axis, and copies it along that.
 bool hoist_statement(Draft& draft, int position);
 /// Applies the factors that are constant along the summed axes after the sum.
 bool hoist_factors(Draft& draft, int position);

@@ -14,8 +14,9 @@ namespace {
 constexpr int max_rounds = 200;
 
 /// Each runs only once those before it have nothing left to do.
-constexpr std::array tidying_rules{drop_identities, forward_copy, absorb_copy,   hoist_statement,  share_statement,
-                                   inline_summand,  split_terms,  hoist_factors, share_expression, regroup_chains};
+constexpr std::array tidying_rules{drop_identities, forward_copy,     absorb_copy,    leave_loops,
+                                   hoist_statement, share_statement,  inline_summand, split_terms,
+                                   hoist_factors,   share_expression, regroup_chains};
 
 void drop_dead_lines(Draft& draft) {
   const Program& program = draft.program;

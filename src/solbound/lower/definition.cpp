@@ -1,0 +1,165 @@
+#include "solbound/lower/definition.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "solbound/ir/parse.h"
+#include "solbound/ir/verify.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+/// An index at a point whose coordinates may be read from tensors.
+Scalar at_point(const Index& index, const std::vector<Scalar>& point) {
+  Indices direct(point.size());
+  VariableMask indirect = 0;
+  for (int k = 0; k < length(point); ++k) {
+    if (point[k].op() == Op::IndexValue) direct[k] = point[k].index();
+    indirect |= point[k].op() == Op::IndexValue ? 0 : bit(k);
+  }
+  if ((index.variables() & indirect) == 0) return Scalar(index.substitute(direct));
+  Scalar sum = real(index.constant());
+  for (const Index::Term& term : index.terms()) {
+    Scalar factor = term.atom ? at_point(term.atom->left, point) : point[term.variable];
+    if (term.atom) {
+      const Scalar divisor = real(term.atom->right.constant());
+      factor =
+          term.atom->kind == Atom::Kind::Quotient ? call(Op::Floor, factor / divisor) : call(Op::Mod, factor, divisor);
+    }
+    sum = sum + factor * real(term.coefficient);
+  }
+  return sum;
+}
+
+class Splicer {
+ public:
+  explicit Splicer(const Invocation& call)
+      : call_(call),
+        out_(call.out),
+        program_(bind_sizes(parse_program(call.word("text"), "the definition"))),
+        storages_(program_.storages()),
+        views_(program_.tensors.size()) {
+    verify(program_);
+    for (TensorId id = 0; id < length(views_); ++id) {
+      if (!program_.tensors[id].is_external() || !call.is_tensor(operand(id))) continue;
+      views_[id] = call.tensor(operand(id));
+      if (views_[id].shape != program_.type(id).shape())
+        fail("the definition of '{}' does not have the shape {}", program_.tensors[id].name,
+             shape_text(views_[id].shape));
+    }
+  }
+
+  Views run() {
+    emit(0, length(program_.statements), 0);
+    const std::vector<Result> results = program_.all_results();
+    Views outputs;
+    std::set<TensorId> delivered;
+    for (const Int source : call_.integers("results")) {
+      if (source >= length(results) || ~source >= length(views_)) fail("the definition has no result {}", source);
+      if (source >= 0) {
+        const Result& result = results[source];
+        outputs.push_back(view(result.tensor).mapped(constants(result.extents), result.subscripts));
+        continue;
+      }
+      // Operands in one storage share its newest version, which is delivered once.
+      View updated = views_[~source];
+      const auto newest = newest_.find(updated.tensor);
+      if (newest != newest_.end()) updated.tensor = newest->second;
+      outputs.push_back(newest != newest_.end() && delivered.insert(updated.tensor).second ? updated : View{});
+    }
+    return outputs;
+  }
+
+ private:
+  static std::string operand(TensorId tensor) { return text("operand.{}", tensor); }
+
+  /// Made on first use.
+  const View& view(TensorId id) {
+    View& found = views_[id];
+    const Tensor& tensor = program_.tensors[id];
+    if (found) return found;
+    if (tensor.is_external())
+      return found = out_.define({}, tensor.type->dtype, [&](const Indices&) { return call_.number(operand(id)); });
+    if (tensor.updates == none) return found = out_.declare(tensor.type->shape(), tensor.type->dtype);
+    View base = view(tensor.updates);
+    TensorId& newest = newest_.try_emplace(view(storages_[id]).tensor, base.tensor).first->second;
+    base.tensor = newest;
+    found = out_.update(base);
+    newest = found.tensor;
+    return found;
+  }
+
+  Scalar element(const Scalar& load, const Statement& statement) {
+    if (load.op() != Op::Load) return load;
+    const TensorId id = statement.tensors[load.slot()];
+    if (program_.tensors[id].is_external() && !call_.is_tensor(operand(id))) return call_.number(operand(id));
+    const View& whole = view(id);
+    std::vector<Scalar> subscripts;
+    subscripts.reserve(whole.subscripts.size());
+    for (const Index& index : whole.subscripts) subscripts.push_back(at_point(index, load.operands()));
+    return Scalar::load(whole.tensor, std::move(subscripts));
+  }
+
+  void emit(const Statement& statement) {
+    if (statement.call) {
+      Views operands;
+      for (const TensorId tensor : statement.tensors) operands.push_back(view(tensor));
+      const int outputs = statement.outputs();
+      if (!std::ranges::all_of(part(operands, 0, outputs), [&](const View& each) { return out_.is_whole(each); }))
+        fail("a built-in of the definition writes a strided view; have it write a temp, and copy that");
+      out_.call(statement.call->builtin, part(operands, 0, outputs), part(operands, outputs), statement.call->label);
+      return;
+    }
+    const Nest& nest = *statement.nest;
+    Axes axes;
+    for (const Axis& axis : nest.axes) axes.add(axis.kind, axis.extent, axis.name);
+    for (const Index& guard : nest.guards) axes.where(guard);
+    const auto placed = [&](const Scalar& node) { return element(node, statement); };
+    const Scalar target = nest.target.rewrite(placed);
+    const TensorId written = statement.tensors[0];
+    if (program_.tensors[written].updates != none) {
+      const TensorId storage = view(storages_[written]).tensor;
+      const int loop = statement.loop == none ? none : program_.loop_path(statement.loop)[0];
+      const auto [last, is_new] = in_loop_.try_emplace({storage, loop}, target.slot());
+      if (newest_.at(storage) != target.slot() || (loop != none && last->second != target.slot()))
+        fail("operands that share memory are updated by turns; have the definition finish one before the next");
+    }
+    out_.write(axes, target, nest.combine, nest.body.rewrite(placed));
+  }
+
+  /// The statements from `first` up to `last`, which are inside `depth` loops.
+  void emit(int first, int last, int depth) {
+    const auto loop_at = [&](int position) {
+      const std::vector<int> path = program_.loop_path(program_.statements[position].loop);
+      return length(path) > depth ? path[depth] : none;
+    };
+    for (int end = first; first < last; first = end) {
+      const int loop = loop_at(end++);
+      if (loop == none) {
+        emit(program_.statements[first]);
+        continue;
+      }
+      while (end < last && loop_at(end) == loop) ++end;
+      out_.loop(program_.loops[loop].extent, [&](const Index&) { emit(first, end, depth + 1); });
+    }
+  }
+
+  const Invocation& call_;
+  Emitter& out_;
+  Program program_;
+  std::vector<TensorId> storages_;
+  /// By tensor of the definition.
+  Views views_;
+  /// By the first version of a storage, its last so far.
+  std::map<TensorId, TensorId> newest_;
+  /// By storage and outermost loop, the version that is written there.
+  std::map<std::pair<TensorId, int>, TensorId> in_loop_;
+};
+
+}  // namespace
+
+Views splice_definition(const Invocation& call) { return Splicer(call).run(); }
+
+}  // namespace solbound
