@@ -58,8 +58,7 @@ def _pair(operands: tuple[Operand, ...], call: Call) -> tuple[dict[str, Operand]
     paired = {
         each.name: each
         for each in operands
-        if (each.name in tensors
-        and (each.role != "output" or tensors[each.name] in call.outputs))
+        if (each.name in tensors and (each.role != "output" or tensors[each.name] in call.outputs))
         or (isinstance(leaves.get(each.name), int | float) and each.role == "input" and not each.shape)
     }
     left = [each for each in operands if each.name not in paired]

@@ -1,6 +1,7 @@
 """A PyTorch operator as a source: run on the CPU at other sizes, and read as text."""
 
 import inspect
+import itertools
 import math
 import re
 import textwrap
@@ -137,6 +138,10 @@ class OperatorRun(Runnable):
         numbers = {
             name: sizes[name] for name, value in self._call.leaves.items() if name in sizes and type(value) is int
         }
+        # Python clips a slice that is too long. A definition need not, unless the call does so too.
+        for name, other in itertools.product(numbers, sizes):
+            if sizes[name] > sizes[other] and self.sizes[name] < self.sizes[other]:
+                raise InputError(f"{name} is above {other}, as it is not in the model")
         with on_cpu(), torch.no_grad():
             result = call_user("the operator", self._operator, **self._arguments(tensors | numbers))
         made = [each for each in instances(result, torch.Tensor) if not any(each is arg for arg in tensors.values())]
