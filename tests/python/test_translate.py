@@ -14,6 +14,7 @@ from solbound.translation.checking import check_program, declarations
 from solbound.translation.grammar import grammar
 from solbound.translation.reference import Operand, Signature
 from solbound.translation.sources import open_source
+from solbound.translation.translate import translate_source
 
 SOURCE = """
     import numpy as np
@@ -95,26 +96,30 @@ def test_never_right(server, translate, out, tmp_path):
 
 
 def test_right_at_only_one_size(server, source):
-    for size in {256, *(each.sizes["K"] for each in open_source(source, None, {}).reference.samples(0))}:
+    opened = open_source(source, None, {})
+    for size in {256, *(each.sizes["K"] for each in opened.reference.samples(0))}:
         served = server(RIGHT.replace("k < K", f"k < K where k < {size}") + f" * K / {size}")
         with pytest.raises(solbound.TranslationFailed):
-            solbound.translate(source, endpoint=served.url, attempts=1)
+            translate_source(opened, endpoint=served.url, attempts=1)
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        f"temp t: f32[M, N]\n{RIGHT.replace('out', 't')}\nfor i < M, j < N: out[i, j] = t[i, j]",
-        f"temp unused: f32[M, N]\n{WRONG.replace('out', 'unused')}\n{RIGHT}",
-        f"temp t: f64[M, K]\nfor i < M, k < K: t[i, k] = x[i, k]\n{RIGHT.replace('x[', 't[')}",
-        HEADER + RIGHT,
-    ],
-)
-def test_right_but_wasteful(server, translate, out, reply):
-    assert translate(server(RIGHT), "--no-cache").returncode == 0
-    tidy = bounds(out)
-    assert translate(server(reply), "--no-cache").returncode == 0
-    assert bounds(out) == tidy
+def test_right_but_wasteful(server, write):
+    source = open_source(write("layer.py", SOURCE.replace("x @ w", "np.tanh(x) @ w")) + ":workload", None, {})
+
+    def translated(reply):
+        translation = translate_source(source, endpoint=server(reply).url, candidates=1, cache=False)
+        return bounds(write("out.loop", translation.text))
+
+    tidy = f"temp t: f32[M, K]\nfor i < M, k < K: t[i, k] = tanh(x[i, k])\n{RIGHT.replace('x[', 't[')}"
+    expected = translated(HEADER + tidy)
+    assert (expected["fused"]["macs"], expected["fused"]["vector_ops"]) == (MACS, 512 * 256)
+    for wasteful in (
+        RIGHT.replace("x[i, k]", "tanh(x[i, k])"),
+        f"temp u: f32[M, N]\n{tidy.replace('out', 'u')}\nfor i < M, j < N: out[i, j] = u[i, j]",
+        f"temp unused: f32[M, N]\n{WRONG.replace('out', 'unused')}\n{tidy}",
+        tidy.replace("f32", "f64"),
+    ):
+        assert translated(wasteful) == expected, wasteful
 
 
 COSTLY = """

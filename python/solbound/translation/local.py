@@ -1,5 +1,6 @@
 """A small open model, run in this process."""
 
+import inspect
 import time
 from pathlib import Path
 from typing import Any
@@ -39,12 +40,17 @@ class LocalModel:
             ) from None
         if not self._tokenizer.chat_template:
             raise InputError(f"{self.name} has no chat template; name an instruction-tuned model")
+        if getattr(self._model, "_is_stateful", False):
+            raise InputError(f"{self.name} has recurrent layers, which --model local does not run; use --endpoint")
         self._model.to("cuda" if torch.cuda.is_available() else "cpu")
         self._config = self._model.config.get_text_config()
         self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer, n_vocab=self._config.vocab_size)
         # Prompts share their beginnings, so the keys and values of the last one are kept.
         self._cache = transformers.DynamicCache()
         self._cached: list[int] = []
+        # transformers renamed the argument within version 5.
+        is_renamed = "cache" in inspect.signature(self._model.forward).parameters
+        self._arguments = {"cache" if is_renamed else "past_key_values": self._cache, "use_cache": True}
 
     @torch.inference_mode()
     def write(self, messages: list[Message], grammar: str, temperature: float, seed: int) -> Reply:
@@ -81,6 +87,6 @@ class LocalModel:
         if shared < len(self._cached):
             self._cache.crop(shared - len(self._cached))
         fresh = torch.tensor([tokens[shared:]], device=self._model.device)
-        logits: torch.Tensor = self._model(fresh, past_key_values=self._cache, use_cache=True, logits_to_keep=1).logits
+        logits: torch.Tensor = self._model(fresh, logits_to_keep=1, **self._arguments).logits
         self._cached = tokens
         return logits[0, -1].float().cpu()
