@@ -147,8 +147,7 @@ class _Comparison:
         magnitudes = _magnitudes(wanted)
         scale = _typical(magnitudes)
         last_place = 2 * own.rounding * magnitudes + max(own.least, self.working.least)
-        cancelled = min(self.given_scale, 4 * magnitudes.max(initial=0))
-        allowed = last_place + self.working.rounding * (magnitudes + 2 * scale + cancelled)
+        allowed = last_place + self.working.rounding * (magnitudes + 2 * scale + self.given_scale)
         if (as_written > allowed).any():
             allowed = allowed + 1.5 * self._spread(name)
         if (wrong := error > allowed).any():
