@@ -200,6 +200,35 @@ def test_a_gather_from_a_view_reads_only_its_rows(defined):
     assert report.fused.read_bytes == 20 * (4 * 64 + 8)
 
 
+@torch.library.custom_op("defined::recur", mutates_args=())
+def recur(h: torch.Tensor, w: torch.Tensor, steps: int) -> torch.Tensor:
+    for _ in range(steps):
+        h = torch.sin(w @ h / 8)
+    return h
+
+
+recur.register_fake(lambda h, w, steps: torch.empty_like(h))
+
+
+def test_a_recurrence_stays_a_loop(defined):
+    text = """
+        size D = 4, steps = 2
+        input h: f32[D]
+        input w: f32[D, D]
+        temp all: f32[steps + 1, D]
+        temp sums: f32[steps, D]
+        output y: f32[D]
+        for i < D: all[0, i] = h[i]
+        loop t < steps {
+          for i < D, reduce k < D: sums[t, i] += w[i, k] * all[t, k]
+          for i < D: all[t + 1, i] = sin(sums[t, i] / 8)
+        }
+        for i < D: y[i] = all[steps, i]
+    """
+    report = defined(recur, (*tensors((64,), (64, 64)), 10**6), "defined::recur", text)
+    assert (report.fused.macs, report.fused.bytes) == (10**6 * 64 * 64, 4 * (64 + 64 * 64 + 64))
+
+
 def test_the_spliced_program_computes_what_the_model_does(write):
     def model(cache, x, weight):
         row = norm(x.T[1:], weight, 0.5)[0]
@@ -357,3 +386,31 @@ def test_the_report_of_a_whole_translation_names_its_model(run, write, server):
 def test_options_that_would_have_no_effect_are_refused(write, settings, message):
     with pytest.raises(InputError, match=message):
         solbound.load(write("square.loop", SQUARE), **settings)
+
+
+TRITON = """
+    import torch, triton, triton.language as tl
+    @triton.jit
+    def kernel(x, y, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        value = tl.load(x + at, mask=at < n)
+        tl.store(y + at, value * value, mask=at < n)
+    def launch(x: torch.Tensor) -> torch.Tensor:
+        y = torch.empty_like(x)
+        kernel[(triton.cdiv(len(x), 16),)](x, y, len(x), 16)
+        return y
+    square = torch.library.triton_op("defined::square", launch, mutates_args=())
+    def wrapped():
+        return square, (torch.randn(1000),)
+    def bare():
+        return launch, (torch.randn(1000),)
+"""
+
+
+def test_a_triton_operator_is_checked_through_the_interpreter(defined, write, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    pytest.importorskip("triton")
+    target = write("squares.py", TRITON)
+    assert defined(f"{target}:wrapped", (), "defined::square", SQUARE).fused.vector_ops == 1000
+    with pytest.raises(InputError, match="cannot see what the Triton kernel"):
+        solbound.load(f"{target}:bare")

@@ -6,32 +6,11 @@
 
 #include "solbound/ir/parse.h"
 #include "solbound/ir/verify.h"
+#include "solbound/lower/operators.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
-
-/// An index at a point whose coordinates may be read from tensors.
-Scalar at_point(const Index& index, const std::vector<Scalar>& point) {
-  Indices direct(point.size());
-  VariableMask indirect = 0;
-  for (int k = 0; k < length(point); ++k) {
-    if (point[k].op() == Op::IndexValue) direct[k] = point[k].index();
-    indirect |= point[k].op() == Op::IndexValue ? 0 : bit(k);
-  }
-  if ((index.variables() & indirect) == 0) return Scalar(index.substitute(direct));
-  Scalar sum = real(index.constant());
-  for (const Index::Term& term : index.terms()) {
-    Scalar factor = term.atom ? at_point(term.atom->left, point) : point[term.variable];
-    if (term.atom) {
-      const Scalar divisor = real(term.atom->right.constant());
-      factor =
-          term.atom->kind == Atom::Kind::Quotient ? call(Op::Floor, factor / divisor) : call(Op::Mod, factor, divisor);
-    }
-    sum = sum + factor * real(term.coefficient);
-  }
-  return sum;
-}
 
 class Splicer {
  public:
@@ -91,15 +70,11 @@ class Splicer {
     return found;
   }
 
-  Scalar element(const Scalar& load, const Statement& statement) {
+  Scalar placed_load(const Scalar& load, const Statement& statement) {
     if (load.op() != Op::Load) return load;
     const TensorId id = statement.tensors[load.slot()];
     if (program_.tensors[id].is_external() && !call_.is_tensor(operand(id))) return call_.number(operand(id));
-    const View& whole = view(id);
-    std::vector<Scalar> subscripts;
-    subscripts.reserve(whole.subscripts.size());
-    for (const Index& index : whole.subscripts) subscripts.push_back(at_point(index, load.operands()));
-    return Scalar::load(whole.tensor, std::move(subscripts));
+    return element(view(id), load.operands());
   }
 
   void emit(const Statement& statement) {
@@ -116,7 +91,7 @@ class Splicer {
     Axes axes;
     for (const Axis& axis : nest.axes) axes.add(axis.kind, axis.extent, axis.name);
     for (const Index& guard : nest.guards) axes.where(guard);
-    const auto placed = [&](const Scalar& node) { return element(node, statement); };
+    const auto placed = [&](const Scalar& node) { return placed_load(node, statement); };
     const Scalar target = nest.target.rewrite(placed);
     const TensorId written = statement.tensors[0];
     if (program_.tensors[written].updates != none) {

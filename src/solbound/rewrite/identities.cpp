@@ -62,7 +62,7 @@ std::optional<Index> only_value(const Nest& nest, int axis) {
   if (nest.axes[axis].extent == 1) return 0;
   if (!nest.axes[axis].reduces() || (nest.target.variables() & bit(axis)) != 0) return std::nullopt;
   for (const Index& guard : nest.guards) {
-    const Index value = Index::variable(axis) - guard;
+    Index value = Index::variable(axis) - guard;
     if ((value.variables() & bit(axis)) == 0 && std::ranges::count(nest.guards, -guard) > 0) return value;
   }
   return std::nullopt;

@@ -37,7 +37,7 @@ Canonical canonical(Nest nest) {
   });
   Indices axes;
   const auto meet = [&](const Index& index) {
-    axes = join(std::move(axes), variables_in(axes_in(index) & ~axes_in(axes)));
+    axes = join(axes, variables_in(axes_in(index) & ~axes_in(axes)));
     return index;
   };
   nest.body.map_indices(meet);

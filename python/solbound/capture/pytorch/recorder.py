@@ -70,6 +70,10 @@ class Recorder(TorchDispatchMode):
         """Nothing is compiled during a capture, so PyTorch's guard around each call would only cost time."""
         return False
 
+    @property
+    def is_in_kernel(self) -> bool:
+        return self._step is not None
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         was_paused, self.is_paused = self.is_paused, True

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from solbound.capture.pytorch.control_flow import running_bodies
+from solbound.capture.pytorch.launches import without_launches
 from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.op_graph import OpGraph, write_op_graph
 from solbound.capture.pytorch.pretrained import adapting_transformers
@@ -122,7 +123,7 @@ class Session:
         self._recorder.read_by_host.clear()
         self._recorder.deciders.clear()
         self._recorder.follows_data = builds_real_tensors
-        with self._recording(is_fake=True), self._sites.following():
+        with self._recording(is_fake=True), self._sites.following(), without_launches(self._recorder):
             results, left_behind = self._run(invocation)
         host_reads = self._recorder.read_by_host
         results += [ref for ref, writer, _ in host_reads if writer is ref.storage.writer]
