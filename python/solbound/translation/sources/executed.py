@@ -145,12 +145,12 @@ class Executed:
         rising = sorted(varied, key=small.__getitem__)
         turned = {**small, **{name: small[other] for name, other in zip(rising, reversed(rising), strict=True)}}
         if all(each.sizes != turned for each in samples) and self._shaping.predicts(turned):
-            samples += self._samples_at(turned, seed, self._scales[:2])
+            samples += self._samples_at(turned, seed, self._scales[:3])
         for name, passed in product(rising, sorted({beyond, *self._thresholds}, reverse=True)):
             if all(each.sizes[name] <= min(passed, full[name] - 1) for each in samples):
                 for keeps_order in (True, False):
                     sizes = self._shaping.stretch(small, name, [passed + 3], keeps_order)
                     if sizes and self._shaping.predicts(sizes):
-                        samples += self._samples_at(sizes, seed, self._scales[:2])
+                        samples += self._samples_at(sizes, seed, self._scales[:3])
                         break
         return samples
