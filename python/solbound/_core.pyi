@@ -3,6 +3,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from solbound._stubs.calibration import *  # noqa: F403
+from solbound._stubs.gap import *  # noqa: F403
+from solbound._stubs.headroom import *  # noqa: F403
+from solbound._stubs.traces import *  # noqa: F403
+
 class InputError(Exception): ...
 class InternalError(Exception): ...
 

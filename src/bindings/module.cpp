@@ -8,6 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "parts.h"
 #include "solbound/bounds/sweep.h"
 #include "solbound/einsum/describe.h"
 #include "solbound/einsum/retype.h"
@@ -157,4 +158,9 @@ NB_MODULE(_core, module) {
       .def(nb::init<Int, Int, Workload, std::vector<Stretch>>())
       .def_ro("prefill", &Generation::prefill)
       .def("report", &report<Generation>);
+
+  bindings::bind_traces(module);
+  bindings::bind_gap(module);
+  bindings::bind_headroom(module);
+  bindings::bind_calibration(module);
 }

@@ -2,7 +2,21 @@ import re
 from pathlib import Path
 
 CORE = Path(__file__).parents[2] / "src" / "solbound"
-ORDER = ["support", "affine", "ir", "lower", "exec", "einsum", "rewrite", "hardware", "bounds", "report"]
+ORDER = [
+    "support",
+    "affine",
+    "ir",
+    "lower",
+    "exec",
+    "einsum",
+    "rewrite",
+    "hardware",
+    "bounds",
+    "trace",
+    "diagnose",
+    "plan",
+    "report",
+]
 
 
 def test_includes_run_one_way():

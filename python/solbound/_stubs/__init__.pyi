@@ -1,0 +1,1 @@
+# The parts of `solbound._core`, one for each file of src/bindings.

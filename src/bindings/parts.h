@@ -1,0 +1,13 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace solbound::bindings {
+
+// Each is in the file of its name.
+void bind_traces(nanobind::module_& module);
+void bind_gap(nanobind::module_& module);
+void bind_headroom(nanobind::module_& module);
+void bind_calibration(nanobind::module_& module);
+
+}  // namespace solbound::bindings

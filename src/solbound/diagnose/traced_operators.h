@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "solbound/einsum/workload.h"
+#include "solbound/trace/trace.h"
+
+namespace solbound {
+
+/// An operator with its recorded arguments. Equal calls share one.
+struct TracedOperator {
+  enum class Kind : std::uint8_t {
+    Contraction,
+    Reduction,  ///< Norms, softmax and pooling too
+    Pointwise,
+    Layout,  ///< Copies, casts and concatenations: no arithmetic
+    Other,
+  };
+  std::string name;
+  /// Like "bf16[141, 512], bf16[512, 2048]".
+  std::string operands;
+  Kind kind = Kind::Other;
+  /// The one call alone. What the trace leaves open is taken at its least. Nothing if there is no bound.
+  std::optional<Workload> workload;
+  /// Without a workload, why.
+  std::string reason;
+};
+
+struct TracedOperators {
+  std::vector<TracedOperator> distinct;
+  /// By host event: a position in `distinct` if the event is a call that is bounded as a whole or cannot be bounded at
+  /// all, else `none`. Such calls never nest, and an operator that does no work, such as a view, is none.
+  std::vector<int> of_event;
+  std::vector<Assumption> assumptions;
+};
+
+/// Puts the recorded operators through the lowerings that captured ones take.
+TracedOperators find_traced_operators(const Trace& trace);
+
+}  // namespace solbound

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "solbound/ir/program.h"
+
+namespace solbound {
+
+/// Since the first event of the file.
+using Nanoseconds = double;
+/// A position in `Trace::names`.
+using NameId = int;
+
+struct TimeSpan {
+  Nanoseconds start = 0;
+  Nanoseconds end = 0;
+
+  Nanoseconds duration() const { return end - start; }
+};
+
+/// An operator's argument, as far as the profiler recorded it.
+struct RecordedArgument {
+  /// The profiler's word: "c10::BFloat16", "Scalar", "TensorList", or empty for None.
+  std::string type;
+  /// One for a tensor, and one for each tensor of a list where those are recorded.
+  std::vector<Shape> shapes;
+  /// Beside `shapes`, or empty.
+  std::vector<Shape> strides;
+  /// As text, like "[1, 1]" or "True". Empty if not recorded.
+  std::string value;
+};
+
+struct HostEvent {
+  enum class Kind : std::uint8_t {
+    Operator,
+    Runtime,     ///< A call to the driver or its runtime
+    Annotation,  ///< The user's or a library's range, such as a step or a data loader's fetch
+    Module,
+    Function,  ///< A Python call. Only those around something else that is kept, or of long duration.
+  };
+  TimeSpan span;
+  NameId name = 0;
+  int thread = 0;
+  /// The innermost event around it on its thread.
+  int parent = none;
+  /// A position in `Trace::argument_lists`.
+  int arguments = none;
+  Kind kind = Kind::Operator;
+};
+
+struct DeviceEvent {
+  enum class Kind : std::uint8_t { Kernel, Collective, CopyIn, CopyOut, CopyWithin, CopyBetween, Fill };
+  TimeSpan span;
+  NameId name = 0;
+  /// A position in `Trace::devices`.
+  int device = 0;
+  int stream = 0;
+  /// The runtime call that started it.
+  int launch = none;
+  /// Of a copy or a fill, or as a compiler states them for a kernel. Zero if not recorded.
+  double bytes = 0;
+  double flops = 0;
+  Kind kind = Kind::Kernel;
+  bool is_from_graph = false;
+  bool is_launched_before_capture = false;
+};
+
+/// What the file says of a device. Zero or empty where it says nothing.
+struct TracedDevice {
+  std::string name;
+  int cores = 0;
+  int major = 0;
+  int minor = 0;
+  double memory_bytes = 0;
+};
+
+struct TracedStep {
+  TimeSpan span;
+  std::string name;
+  bool is_warm_up = false;
+};
+
+/// One timeline, whatever the profiler. It holds nothing of the file's environment.
+struct Trace {
+  std::string format;
+  Int events = 0;
+  std::vector<std::string> names;
+  /// Equal lists are stated once.
+  std::vector<std::vector<RecordedArgument>> argument_lists;
+  /// By thread, then by start, parents first.
+  std::vector<HostEvent> host;
+  /// By start. Empty in a trace of the CPU alone.
+  std::vector<DeviceEvent> device;
+  /// Those that ran something.
+  std::vector<TracedDevice> devices;
+  /// Empty if none were found.
+  std::vector<TracedStep> steps;
+  /// Sentences on what is wrong with the file, such as that it is cut off.
+  std::vector<std::string> warnings;
+};
+
+}  // namespace solbound
