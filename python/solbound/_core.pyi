@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from solbound._stubs.calibration import *  # noqa: F403
 from solbound._stubs.gap import *  # noqa: F403
 from solbound._stubs.headroom import *  # noqa: F403
+from solbound._stubs.power import *  # noqa: F403
 from solbound._stubs.traces import *  # noqa: F403
 
 class InputError(Exception): ...

@@ -163,4 +163,5 @@ NB_MODULE(_core, module) {
   bindings::bind_gap(module);
   bindings::bind_headroom(module);
   bindings::bind_calibration(module);
+  bindings::bind_power(module);
 }

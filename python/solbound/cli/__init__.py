@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from solbound.cli import batch, hw, model, translate, validate
+from solbound.cli import batch, hw, model, power, translate, validate
 from solbound.cli.streams import tell
 from solbound.errors import InputError, TranslationFailed
 
@@ -23,6 +23,7 @@ for command in (
     validate.validate,
 ):
     app.command()(command)
+app.command()(power.power)
 app.add_typer(hw.app, name="hw")
 
 
