@@ -1,0 +1,62 @@
+#include "solbound/trace/chrome.h"
+
+#include "solbound/support/hash.h"
+
+namespace solbound {
+
+void ChromeEvent::read(JsonScanner& json) {
+  for (std::string* each : {&phase, &category, &name, &process, &thread}) each->clear();
+  for (std::string& each : inputs) each.clear();
+  start = duration = device = stream = correlation = std::nullopt;
+  bytes = 0;
+  is_from_graph = false;
+  json.members([&](std::string_view key) {
+    if (key == "ph") {
+      phase = json.scalar();
+    } else if (key == "cat") {
+      category = json.scalar();
+    } else if (key == "name") {
+      name = json.scalar();
+    } else if (key == "pid") {
+      process = json.scalar();
+    } else if (key == "tid") {
+      thread = json.scalar();
+    } else if (key == "ts") {
+      start = json.nanoseconds();
+    } else if (key == "dur") {
+      duration = json.nanoseconds();
+    } else if (key == "args") {
+      json.members([&](std::string_view argument) { read_argument(argument, json); });
+    } else {
+      json.skip();
+    }
+  });
+}
+
+void ChromeEvent::read_argument(std::string_view key, JsonScanner& json) {
+  if (key == "Input type") {
+    json.copy(inputs[0]);
+  } else if (key == "Input Dims" || key == "Input dims") {
+    json.copy(inputs[1]);
+  } else if (key == "Input Strides") {
+    json.copy(inputs[2]);
+  } else if (key == "Concrete Inputs") {
+    json.copy(inputs[3]);
+  } else if (key == "correlation") {
+    correlation = json.integer();
+  } else if (key == "device") {
+    device = json.integer();
+  } else if (key == "stream") {
+    stream = json.integer();
+  } else if (key == "bytes") {
+    bytes = json.number();
+  } else if (key == "graph id") {
+    is_from_graph = json.integer().value_or(0) != 0;
+  } else {
+    json.skip();
+  }
+}
+
+Int ChromeEvent::thread_key() const { return static_cast<Int>(mix(mix(0, TextHash{}(process)), TextHash{}(thread))); }
+
+}  // namespace solbound
