@@ -8,7 +8,7 @@ from solbound import _core
 from solbound.capture.graph import Assumption, Traced
 from solbound.errors import InputError, read_text
 from solbound.generation import decode_stretches
-from solbound.hardware import Capacity, Hardware, load_device, written_capacity
+from solbound.hardware import Capacity, Device, Hardware, load_device, written_capacity
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
 from solbound.sweeps import Sweep, sweep_sizes
@@ -36,6 +36,10 @@ class Workload:
         """The bounds on one device; the arguments are those of `solbound.analyze`."""
         report = self._core.report(self.source, load_device(hw).with_on_chip(on_chip)._core, fp32)
         return Report(with_provenance(report, self._translations))
+
+    def _headroom(self, device: Device, fp32: Fp32Policy, measurement: _core.Measurement) -> str:
+        report = _core.headroom_json(self._core, self.source, device._core, fp32, measurement)
+        return with_provenance(report, self._translations)
 
     def curve(self, hw: Hardware | None = None, *, on_chip: Sequence[Capacity] = ()) -> Curve:
         """Traffic against on-chip capacity, also at the device's and those given. Of a language model, the prefill."""

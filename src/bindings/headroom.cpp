@@ -1,7 +1,38 @@
+#include "solbound/report/headroom.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
 #include "parts.h"
+#include "solbound/hardware/units.h"
 
 namespace solbound::bindings {
+namespace {
 
-void bind_headroom(nanobind::module_& /*module*/) {}
+// nanobind would pass durations as timedeltas, which end at the microsecond.
+void make_measurement(Measurement* place, const std::vector<double>& samples, std::optional<double> baseline,
+                      bool is_own) {
+  new (place)
+      Measurement{std::vector<Seconds>(samples.begin(), samples.end()), std::optional<Seconds>(baseline), is_own};
+}
+
+template <class Subject>
+std::string headroom_of(const Subject& subject, const std::string& source, const Device& device, std::string_view fp32,
+                        const Measurement& measurement) {
+  return headroom_json(subject, source, device, parse_fp32_policy(fp32), measurement);
+}
+
+}  // namespace
+
+void bind_headroom(nanobind::module_& module) {
+  using nanobind::arg;
+  module.def("parse_duration", &parse_duration);
+  module.def("parse_share", &parse_share);
+  nanobind::class_<Measurement>(module, "Measurement").def("__init__", &make_measurement, arg(), arg().none(), arg());
+  module.def("headroom_json", &headroom_of<Workload>);
+  module.def("headroom_json", &headroom_of<Generation>);
+}
 
 }  // namespace solbound::bindings

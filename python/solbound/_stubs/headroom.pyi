@@ -1,0 +1,13 @@
+from collections.abc import Sequence
+
+from solbound._core import Device, Generation, Workload
+
+def parse_duration(written: str, /) -> float: ...
+def parse_share(written: str, /) -> float: ...
+
+class Measurement:
+    def __init__(self, samples: Sequence[float], baseline: float | None, is_own: bool, /) -> None: ...
+
+def headroom_json(
+    subject: Workload | Generation, source: str, device: Device, fp32: str, measurement: Measurement, /
+) -> str: ...

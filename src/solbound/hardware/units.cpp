@@ -47,9 +47,27 @@ constexpr std::array<std::string_view, 6> examples{"80 GiB", "3.35 TB/s", "989 T
 // A bare number below these was surely meant in some larger unit.
 constexpr std::array<double, 6> least_bare{1024, 1e6, 1e6, 1e6, 0, 0};
 
-std::optional<double> unit_factor(const std::string& unit, Dimension dimension) {
-  std::string lower = unit;
+struct TimeUnit {
+  std::string_view symbol;
+  std::string_view prefix;
+  double seconds;
+};
+
+constexpr std::array<TimeUnit, 6> time_units{{{"", "", 1},
+                                              {"m", "milli", 1e-3},
+                                              {"u", "micro", 1e-6},
+                                              {"\u00b5", "micro", 1e-6},
+                                              {"\u03bc", "micro", 1e-6},
+                                              {"n", "nano", 1e-9}}};
+
+std::string in_small_letters(std::string_view unit) {
+  std::string lower(unit);
   std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return lower;
+}
+
+std::optional<double> unit_factor(const std::string& unit, Dimension dimension) {
+  const std::string lower = in_small_letters(unit);
   for (const Unit& known : units) {
     if (known.dimension != dimension || !lower.ends_with(known.spelling)) continue;
     const std::string prefix = lower.substr(0, lower.size() - known.spelling.size());
@@ -65,10 +83,7 @@ std::optional<double> unit_factor(const std::string& unit, Dimension dimension) 
   return std::nullopt;
 }
 
-}  // namespace
-
-double parse_figure(std::string_view written, Dimension dimension) {
-  const std::string_view example = examples[static_cast<std::size_t>(dimension)];
+std::pair<double, std::string> number_and_unit(std::string_view written, std::string_view example) {
   const std::string_view trimmed = written.substr(std::min(written.find_first_not_of(" \t"), written.size()));
   double number = 0;
   const auto [end, error] = std::from_chars(trimmed.data(), trimmed.data() + trimmed.size(), number);
@@ -80,6 +95,14 @@ double parse_figure(std::string_view written, Dimension dimension) {
   }
   if (unit.starts_with(','))
     fail("the comma in '{}' could mean decimals or thousands; write it like \"{}\"", written, example);
+  return {number, unit};
+}
+
+}  // namespace
+
+double parse_figure(std::string_view written, Dimension dimension) {
+  const std::string_view example = examples[static_cast<std::size_t>(dimension)];
+  const auto [number, unit] = number_and_unit(written, example);
   const std::optional<double> factor = unit.empty() ? 1 : unit_factor(unit, dimension);
   if (!factor) fail("'{}' has a unit that does not fit here; write it like \"{}\"", written, example);
   if (!(number > 0) || !std::isfinite(number * *factor))
@@ -93,6 +116,40 @@ double parse_capacity(std::string_view written) {
   const double bytes = parse_figure(written, Dimension::Size);
   if (bytes < 64 || bytes > 0x1p50) fail("'{}' is not an on-chip capacity from 64 B to 1 PiB", written);
   return bytes;
+}
+
+std::optional<double> seconds_in(std::string_view unit) {
+  const std::string lower = in_small_letters(unit);
+  for (const auto& [symbol, prefix, seconds] : time_units) {
+    for (const char* stem : {"s", "sec", "secs", "second", "seconds"}) {
+      if (lower == std::string(symbol) + stem || lower == std::string(prefix) + stem) return seconds;
+    }
+  }
+  return std::nullopt;
+}
+
+double parse_duration(std::string_view written) {
+  const auto [number, unit] = number_and_unit(written, "3.2ms");
+  if (unit.empty()) fail("'{}' needs a unit, as in \"3.2ms\"", written);
+  const std::string lower = in_small_letters(unit);
+  double seconds = 0;
+  if (const std::optional<double> factor = lower == "min" ? 60 : seconds_in(unit)) {
+    seconds = number * *factor;
+  } else if (const std::optional<double> hertz =
+                 lower == "fps" || lower == "/s" || lower == "it/s" ? 1 : unit_factor(unit, Dimension::Frequency)) {
+    seconds = 1 / (number * *hertz);
+  } else {
+    fail("'{}' is neither a time in ns, us, ms, s or min nor a rate in Hz or fps", written);
+  }
+  if (!(seconds > 0) || !std::isfinite(seconds)) fail("'{}' must be a finite number greater than zero", written);
+  return seconds;
+}
+
+double parse_share(std::string_view written) {
+  const auto [number, unit] = number_and_unit(written, "40%");
+  if (unit != "%" && (!unit.empty() || number != 0)) fail("'{}' is not a percentage like \"40%\"", written);
+  if (number < 0 || !std::isfinite(number)) fail("'{}' must be a finite percentage of zero or more", written);
+  return number / 100;
 }
 
 }  // namespace solbound

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace solbound {
@@ -13,5 +14,14 @@ double parse_figure(std::string_view written, Dimension dimension);
 
 /// An on-chip capacity, from 64 bytes to 1 PiB.
 double parse_capacity(std::string_view written);
+
+/// The seconds in one of a unit such as "ms", "µs" or "seconds", in any case.
+std::optional<double> seconds_in(std::string_view unit);
+
+/// A positive time ("3.2ms") in seconds. A rate ("500Hz", "30 fps") gives its period. The unit is never guessed.
+double parse_duration(std::string_view written);
+
+/// "40%" as 0.4. A bare number could be either a fraction or a percentage, so only 0 may go without the sign.
+double parse_share(std::string_view written);
 
 }  // namespace solbound

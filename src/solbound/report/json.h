@@ -2,6 +2,7 @@
 
 // Private to the library: public headers stay free of nlohmann-json.
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 
 #include "solbound/bounds/bounds.h"
@@ -13,6 +14,20 @@ using Json = nlohmann::ordered_json;
 using Stretches = std::vector<Stretch>;
 
 inline std::string dumped(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+/// A workload's report, for others to add to, and the bounds in it.
+struct Analysis {
+  Json report;
+  Bounds bounds;
+};
+
+Analysis analysis_of(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy);
+Analysis analysis_of(const Generation& generation, const std::string& source, const Device& device, Fp32Policy policy);
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
 
 /// The report's `traffic`: the bracket of all the passes, and the reasons and the schedule of the first.
 Json traffic_json(const Stretches& stretches, const Bounds& all, const Bounds& first, double capacity);

@@ -201,8 +201,8 @@ Json generation_json(const Generation& generation, const std::vector<Bounds>& by
 }
 
 /// With a `generation`, the stretches are its prefill and its decoding.
-std::string report_on(const Stretches& stretches, const Generation* generation, const std::string& source,
-                      const Device& device, Fp32Policy policy) {
+Analysis report_on(const Stretches& stretches, const Generation* generation, const std::string& source,
+                   const Device& device, Fp32Policy policy) {
   const Roofline roofline(device, policy);
   Breakdown breakdown;
   Bounds bounds;
@@ -242,19 +242,27 @@ std::string report_on(const Stretches& stretches, const Generation* generation, 
   report["phases"] = rows_json(breakdown.phases);
   report["kernels"] = rows_json(breakdown.kernels);
   report["modules"] = rows_json(breakdown.modules);
-  return dumped(report);
+  return {std::move(report), std::move(bounds)};
 }
 
 }  // namespace
 
-std::string report_json(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy) {
+Analysis analysis_of(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy) {
   return report_on({{workload, workload}}, nullptr, source, device, policy);
+}
+
+Analysis analysis_of(const Generation& generation, const std::string& source, const Device& device, Fp32Policy policy) {
+  const Stretches stretches = join({{generation.prefill, generation.prefill}}, generation.decode);
+  return report_on(stretches, &generation, source, device, policy);
+}
+
+std::string report_json(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy) {
+  return dumped(analysis_of(workload, source, device, policy).report);
 }
 
 std::string report_json(const Generation& generation, const std::string& source, const Device& device,
                         Fp32Policy policy) {
-  const Stretches stretches = join({{generation.prefill, generation.prefill}}, generation.decode);
-  return report_on(stretches, &generation, source, device, policy);
+  return dumped(analysis_of(generation, source, device, policy).report);
 }
 
 std::string device_json(const Device& device) {

@@ -33,7 +33,7 @@ def _as_values(array: Any) -> Values:
     return np.zeros(held.shape) if held.dtype == jax.dtypes.float0 else np.array(as_pairs(held), np.float64, order="C")
 
 
-def _index_bound(function: ClosedJaxpr) -> int:
+def index_bound(function: ClosedJaxpr) -> int:
     """Whole numbers below this are within every axis that is gathered from or scattered into."""
     indexing: list[Any] = [
         each for each in equations_in(function) if each.primitive.name.startswith(("gather", "scatter"))
@@ -43,7 +43,7 @@ def _index_bound(function: ClosedJaxpr) -> int:
     return int(max(min([*extents, 8]), 1))
 
 
-def _random(aval: Any, is_weight: bool, bound: int, is_signed: bool, generator: np.random.Generator) -> Any:
+def random_operand(aval: Any, is_weight: bool, bound: int, is_signed: bool, generator: np.random.Generator) -> Any:
     if is_key(aval):
         data = jax.eval_shape(jax.random.key_data, aval)
         return jax.random.wrap_key_data(generator.integers(2**32, size=data.shape, dtype=data.dtype), dtype=aval.dtype)
@@ -58,12 +58,12 @@ def _random(aval: Any, is_weight: bool, bound: int, is_signed: bool, generator: 
 
 def _run(call: Call, seed: int) -> tuple[list[Any], list[Any]]:
     """The operands and the outputs. Random operands are signed unless that gives NaN, as a variance would."""
-    given, bound = call_user("building the model", call.values), _index_bound(call.jaxpr)
+    given, bound = call_user("building the model", call.values), index_bound(call.jaxpr)
     function = jax.jit(jaxpr_as_fun(call.jaxpr))
     for signed_rank in (0, 2, math.inf):
         generator = np.random.default_rng(seed)
         operands = [
-            _random(aval, port.role == "weight", bound, len(aval.shape) >= signed_rank, generator)
+            random_operand(aval, port.role == "weight", bound, len(aval.shape) >= signed_rank, generator)
             if own is None
             else own
             for own, port, aval in zip(given, call.ports, call.jaxpr.in_avals, strict=True)

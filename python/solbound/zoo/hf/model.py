@@ -6,6 +6,7 @@ from types import MethodType
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 from transformers.modeling_outputs import BaseModelOutput
 
 from solbound.capture.graph import Assumption, Traced
@@ -70,10 +71,11 @@ class Model:
         """A filled cache, by the number of layers that ran."""
 
     def build(self) -> Invocation:
-        """One forward pass with no cache. To be called by a capture."""
+        """One forward pass with no cache. Its weights are real, and random, outside a capture."""
         model = self._make()
         self._check_length(model, self.prompt)
-        Recorder.current().notes.update((each.text, None) for each in self._assumptions if each.errs_upward)
+        if _get_current_dispatch_mode() is not None:
+            Recorder.current().notes.update((each.text, None) for each in self._assumptions if each.errs_upward)
         # Hidden states beside the logits are not what the model is run for.
         model.register_forward_hook(lambda _module, _args, output: output.get("logits", output))
         arguments: dict[str, Any] = self._prompt_inputs(model)

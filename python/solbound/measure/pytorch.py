@@ -1,0 +1,148 @@
+"""Times PyTorch code on real tensors."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+from solbound.capture.pytorch.on_cpu import on_cpu
+from solbound.capture.pytorch.run import tensors_in
+from solbound.capture.pytorch.training import as_set
+from solbound.capture.user_code import call_user
+from solbound.errors import InputError
+from solbound.measure.timing import Plan, Timed, check_fit, free_host_bytes, time_calls
+from solbound.settings import Settings
+from solbound.targets import Invocation
+
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def _chosen_place(written: str | None) -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    try:
+        place = torch.device(written or accelerator or "cpu")
+    except RuntimeError:
+        raise InputError(f"--on takes a PyTorch device such as cpu, cuda, cuda:1 or mps, not '{written}'") from None
+    count = torch.accelerator.device_count() if accelerator and accelerator.type == place.type else 0
+    if place.type != "cpu" and (place.index or 0) >= count:
+        raise InputError(f"PyTorch finds no {place} device here; leave out --on, or give --on cpu")
+    return place
+
+
+def _module_of(invocation: Invocation) -> nn.Module | None:
+    root = getattr(invocation.function, "__self__", invocation.function)
+    return root if isinstance(root, nn.Module) else None
+
+
+def _held_by(invocation: Invocation) -> list[torch.Tensor]:
+    module = _module_of(invocation)
+    return [*module.parameters(), *module.buffers()] if module is not None else []
+
+
+def _place_of(invocation: Invocation) -> torch.device:
+    """Where a caller's own tensors are."""
+    places = {each.device for each in (*_held_by(invocation), *tensors_in(invocation[1:]))} - {torch.device("cpu")}
+    if torch.device("meta") in places:
+        raise InputError("--run needs tensors with values, and these are on the meta device")
+    if len(places) > 1:
+        raise InputError(f"the bounds are for one device, and the tensors are on {', '.join(sorted(map(str, places)))}")
+    return places.pop() if places else torch.device("cpu")
+
+
+def _free_bytes(place: torch.device) -> int:
+    if place.type == "cpu":
+        return free_host_bytes()
+    if place.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    cached = torch.accelerator.memory_reserved(place) - torch.accelerator.memory_allocated(place)
+    return torch.accelerator.get_memory_info(place)[0] + cached
+
+
+def _device_name(place: torch.device) -> str:
+    if place.type in ("cpu", "mps"):
+        return "CPU" if place.type == "cpu" else torch.backends.mps.get_name()
+    return str(getattr(torch.get_device_module(place), "get_device_name", str)(place))
+
+
+def _built_on(place: torch.device, build: Callable[[], Invocation], dtype: torch.dtype | None) -> Invocation:
+    """With the default device set, the tensors that a function closes over land there too."""
+    with on_cpu() if place.type == "cpu" else place:
+        invocation = build()
+
+    def moved(tensor: torch.Tensor) -> torch.Tensor:
+        is_wide_float = tensor.is_floating_point() and tensor.itemsize > 1
+        return tensor.to(place, dtype if is_wide_float else None)
+
+    if (module := _module_of(invocation)) is not None:
+        call_user("moving the model", module.to, place, dtype)
+    elif dtype is not None:
+        raise InputError("--run can apply --dtype only to an nn.Module; give the function tensors of that type instead")
+    return Invocation(invocation.function, *tree_map_only(torch.Tensor, moved, (invocation.args, invocation.kwargs)))
+
+
+@contextmanager
+def _tf32_as(policy: str) -> Iterator[None]:
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32, cudnn.allow_tf32 = policy == "tf32", policy != "ieee"
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = before
+
+
+@contextmanager
+def _restored(tensors: list[torch.Tensor]) -> Iterator[None]:
+    saved = [each.detach().to("cpu", copy=True) for each in tensors]
+    try:
+        yield
+    finally:
+        for tensor, old in zip(tensors, saved, strict=True):
+            tensor.detach().copy_(old)
+
+
+def _compiled(invocation: Invocation) -> Invocation:
+    function: Any = torch.compile(invocation.function)
+    if not isinstance(function, nn.Module) and (module := _module_of(invocation)) is not None:
+        # A training step looks here for the weights.
+        function.__self__ = module
+    return invocation._replace(function=function)
+
+
+def time_pytorch(build: Callable[[], Invocation], settings: Settings, plan: Plan, is_callers: bool) -> Timed:
+    """`is_callers`: the tensors belong to the caller, so they stay where and as they are."""
+    if is_callers and (plan.place or settings.dtype):
+        raise InputError("a callable is run on its own tensors; move or convert them, in place of `on` and `dtype`")
+    if settings.dtype and settings.dtype not in _DTYPES:
+        raise InputError(f"--run takes --dtype {' or '.join(_DTYPES)}; time an {settings.dtype} version yourself")
+    place = _place_of(build()) if is_callers else _chosen_place(plan.place)
+    imitates_cuda = bool(settings.autocast) and place.type != "cuda"
+    if imitates_cuda and (plan.compile or place.type != "cpu"):
+        raise InputError(
+            "--autocast is CUDA's casting policy, which --run has only on CUDA, on ROCm, or eagerly on a CPU"
+        )
+    check_fit(plan, str(place), _free_bytes(place))
+    built = build() if is_callers else _built_on(place, build, _DTYPES.get(settings.dtype or ""))
+    if is_callers and settings.train and _module_of(built) is None:
+        raise InputError("a timed training step changes weights, and only an nn.Module's can be put back; pass one")
+
+    with ExitStack() as stack:
+        stack.enter_context(_tf32_as(plan.fp32) if place.type == "cuda" else nullcontext())
+        stack.enter_context(on_cpu() if imitates_cuda else nullcontext())
+        stack.enter_context(_restored(_held_by(built) if is_callers and settings.train else []))
+        stack.enter_context(torch.set_grad_enabled(plan.has_backward))
+        function, args, kwargs = as_set(lambda: _compiled(built) if plan.compile else built, settings)()
+        # Work may go to an accelerator that no argument is on. Waiting for one waits for all of its streams.
+        waits = place.type != "cpu" or torch.cuda.is_initialized()
+
+        def call() -> None:
+            function(*args, **kwargs)
+            if waits:
+                torch.accelerator.synchronize(place.index if place.type != "cpu" else None)
+
+        samples = call_user("the model", time_calls, call, plan.runs)
+    notes = ["CUDA's casting policy was applied from Python, which adds to each operator's time."] * imitates_cuda
+    return Timed(samples, "pytorch", plan.compile, str(place), _device_name(place), notes)

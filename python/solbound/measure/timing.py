@@ -1,0 +1,75 @@
+"""Timing a call on this machine, whatever the framework."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import perf_counter
+
+from solbound.errors import InputError
+from solbound.render.formats import amount
+
+_WARM_UP_SECONDS, _WARM_UP_CALLS = 0.2, 3
+_TIMED_SECONDS, _FEWEST_CALLS, _MOST_CALLS = 1.0, 5, 1000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to run a target."""
+
+    compile: bool
+    runs: int | None
+    place: str | None
+    """A device as the framework names it, or None for its default."""
+    fp32: str
+    needed_bytes: int
+    """Of memory, beyond what the caller holds already."""
+    has_backward: bool
+
+
+@dataclass(frozen=True)
+class Timed:
+    samples: list[float]
+    framework: str
+    compiled: bool
+    place: str
+    device_name: str
+    """The accelerator's own name, or "CPU"."""
+    notes: list[str] = field(default_factory=list)
+
+
+def time_calls(call: Callable[[], object], runs: int | None) -> list[float]:
+    """`call` returns when the device has finished. The first call compiles, so it does not count as warming up."""
+    call()
+    start, calls = perf_counter(), 0
+    # Some compilers specialise again on the second or third call, which only a slow model can afford to ignore.
+    while (spent := perf_counter() - start) < _WARM_UP_SECONDS or (calls < _WARM_UP_CALLS and spent < _TIMED_SECONDS):
+        call()
+        calls += 1
+    samples = []
+    for _ in range(runs or min(max(round(_TIMED_SECONDS * calls / spent), _FEWEST_CALLS), _MOST_CALLS)):
+        start = perf_counter()
+        call()
+        samples.append(perf_counter() - start)
+    return samples
+
+
+def free_host_bytes() -> int:
+    """What Linux says is available, within the container's limit. Elsewhere, all of the memory."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError):
+        limits += [1024 * int(each) for each in re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())]
+    # A container with no limit has the word "max" there.
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
+def check_fit(plan: Plan, place: str, free_bytes: int) -> None:
+    if plan.needed_bytes > free_bytes:
+        raise InputError(
+            f"--run needs {amount(plan.needed_bytes, 'B')} of memory, and {place} has {amount(free_bytes, 'B')} free. "
+            "Make the workload smaller, or time it elsewhere and give --measured"
+        )

@@ -1,0 +1,72 @@
+"""A measurement against the bounds, the answer first."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from solbound.render.formats import duration, printable, table
+
+Fields = dict[str, Any]
+
+
+def percentage(share: float) -> str:
+    return f"{100 * share:.3g}%" if 1e-6 <= share < 9.99 else f"{share:,.0%}"
+
+
+def signed_duration(seconds: float) -> str:
+    return ("-" if seconds < 0 else "+") + duration(abs(seconds))
+
+
+def _factor(room: Fields) -> str:
+    factor = room["factor"]
+    return "-" if factor is None else f"{factor:.3g}x" if factor < 999 else f"{factor:,.0f}x"
+
+
+def answer(report: Fields) -> str:
+    source, device, bounds = report["workload"]["source"], report["hardware"]["name"], report["bounds"]
+    time = duration(report["latency"]["median_seconds"])
+    if report["impossible"]:
+        floor = duration(bounds["hard_floor"]["seconds"])
+        return printable(f"{time} is impossible: {source} cannot take less than {floor} on {device}")
+    bound = bounds["cache_aware"]
+    return printable(
+        f"{source} runs at {percentage(report['efficiency'])} of the speed of light on {device}: "
+        f"{time} against {duration(bound['seconds'])} ({bound['bottleneck']}-bound)"
+    )
+
+
+def _measurement_lines(report: Fields) -> list[str]:
+    latency, lines = report["latency"], []
+    if ran := report["measurement"]["run"]:
+        mode = "compiled" if ran["compiled"] else "eager"
+        lines.append(f"run     {ran['framework']}, {mode}, on {ran['device_name']}; warmed up and synchronised")
+    if tokens := report["generation"]:
+        lines.append(
+            f"request the time is taken for all of it: a prefill of {tokens['batch']:,} x {tokens['prompt_tokens']:,} "
+            f"tokens and {tokens['decode_steps']:,} decode steps"
+        )
+    if latency["samples"] > 1:
+        names = ("median", "p95", "p99", "max", "jitter")
+        spread = ", ".join(f"{name} {duration(latency[name + '_seconds'])}" for name in names)
+        lines.append(f"latency {spread} ({latency['samples']:,} samples)")
+    if report["score"] is not None:
+        lines.append(f"score   {report['score']:.3f}; the baseline of {duration(report['baseline_seconds'])} has 0.5")
+    return lines
+
+
+def headroom_summary(report: Fields) -> RenderableType:
+    rows = (
+        [name, duration(report["bounds"][name]["seconds"]), signed_duration(room["seconds"]), _factor(room)]
+        for name in ("hard_floor", "fused", "cache_aware", "unfused")
+        for room in [report["headroom"][name]]
+    )
+    parts: list[RenderableType] = [Text(answer(report), style="bold"), ""]
+    if report["impossible"]:
+        parts += [table(("likely reasons",), ([each] for each in report["reasons"])), ""]
+    parts.append(table(("bound", ">time", ">headroom", ">factor"), rows))
+    if lines := _measurement_lines(report):
+        parts += ["", *map(printable, lines)]
+    if report["notes"]:
+        parts += ["", table(("notes",), ([each] for each in report["notes"]))]
+    return Group(*parts)
