@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "solbound/diagnose/gap/window.h"
+#include "solbound/diagnose/traced_operators.h"
+
+namespace solbound {
+
+/// What takes the device's time: one of its events or, in a trace of the CPU alone, an operator.
+struct Activity {
+  /// An instant belongs to the first of these that has anything running.
+  enum class Rank : std::uint8_t { Kernel, Communication, Copy };
+  TimeSpan span;
+  NameId name = 0;
+  Rank rank = Rank::Kernel;
+  /// Host events: the one that started it, and the operator call around that.
+  int launch = none;
+  int call = none;
+  bool is_from_graph = false;
+  bool is_before_capture = false;
+  /// Its time in the window, its share of the wall time there, and the part of that share when it was not alone.
+  Nanoseconds inside = 0;
+  Nanoseconds share = 0;
+  Nanoseconds overlapped = 0;
+};
+
+/// The time in which nothing ran, by what the host was doing.
+struct IdleTime {
+  Nanoseconds input = 0;
+  Nanoseconds synchronisation = 0;
+  Nanoseconds other = 0;
+};
+
+/// Whether the host launched kernels although the file holds none, so that its operators did not do the work.
+bool lacks_its_kernels(const Trace& trace);
+
+/// By start.
+std::vector<Activity> find_activities(const Trace& trace, const TracedOperators& operators, int device);
+
+struct SharedTime {
+  IdleTime idle;
+  /// Beside the window's spans: the time of work that was launched before the capture, and of waiting for it.
+  std::vector<Nanoseconds> set_apart;
+};
+
+/// Gives each instant of the window to the activities, or to idle time, once.
+SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities);
+
+}  // namespace solbound

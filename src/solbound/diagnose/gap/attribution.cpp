@@ -1,0 +1,282 @@
+#include "solbound/diagnose/gap/attribution.h"
+
+#include <algorithm>
+
+#include "solbound/diagnose/gap/calls.h"
+#include "solbound/diagnose/gap/rows.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+struct Blank {
+  std::string_view reason;
+  std::string_view remedy;
+};
+constexpr Blank no_device{"the hardware is not known", "Give --hw."};
+constexpr Blank graph_replay{"kernels replayed from a graph have no operators",
+                             "Record a step with graphs turned off, such as with vLLM's --enforce-eager."};
+constexpr Blank no_shapes{"operators were recorded without shapes", "Record with record_shapes=True."};
+constexpr Blank no_operators{"the trace holds no operators with shapes",
+                             "Record with torch.profiler, CPU activity and record_shapes=True, or give the model with "
+                             "`solbound headroom TARGET --trace FILE`."};
+constexpr Blank no_definition{"operators have no definition, or their shapes do not settle their work",
+                              "Record the model uncompiled and without custom operators, or give it with `solbound "
+                              "headroom TARGET --trace FILE`."};
+constexpr Blank no_call{"kernels were launched outside any operator",
+                        "Launch them from a PyTorch operator, or give the model with `solbound headroom TARGET --trace "
+                        "FILE`."};
+constexpr Blank no_launch{"kernels have no recorded launch", "Record the CPU's activity as well, from an idle device."};
+constexpr Blank no_host{"the device was idle, and the trace does not show the host",
+                        "Record the CPU's activity as well."};
+constexpr Blank no_kernels{"the trace holds none of the kernels that it launched",
+                           "Record with ProfilerActivity.CUDA, and without hardware counters."};
+
+/// The largest share by which a trace's MACs and a model's may differ and still be the same work.
+constexpr double macs_tolerance = 0.02;
+
+class Attributor {
+ public:
+  Attributor(const Trace& trace, const TracedOperators& operators, const Device* device, const GapOptions& options)
+      : trace_(trace),
+        operators_(operators),
+        device_(device),
+        options_(options),
+        result_{.window = choose_window(trace, options.device, options.step)},
+        weight_(1.0 / length(result_.window.spans)),
+        activities_(find_activities(trace, operators, options.device)),
+        rows_(trace, weight_) {}
+
+  Attribution run() {
+    result_.warnings = trace_.warnings;
+    add_idle(share_time(trace_, result_.window, activities_));
+    price_operators();
+    std::vector<TimedCall> calls = time_calls(activities_, operators_, bounds_);
+    explain_calls(calls, operators_, !options_.model);
+    for (const TimedCall& call : calls) add_call(call);
+    for (const Activity& each : activities_) add_untied(each);
+    const Seconds resolution = clock_resolution(activities_);
+    result_.gap.violations = calls_below_floor(calls, operators_, resolution);
+    if (options_.model) {
+      hold_against(*options_.model);
+      compare_work(*options_.model);
+      check_steps(options_.model->hard_floor, resolution);
+    } else {
+      // Calls that shared their time, or beat their floor, put more into the bound than they took.
+      GapSplit& gap = result_.gap;
+      gap.causes.reduce(gap.causes.total() - (gap.measured - gap.bound), {Cause::Contention});
+      gap.fusion_saving += gap.causes[Cause::Fusable];
+      check_mean_step(resolution);
+    }
+    rows_.move_into(result_);
+    finish_unexplained();
+    return std::move(result_);
+  }
+
+ private:
+  void add_idle(const SharedTime& shared) {
+    for (int k = 0; k < length(shared.set_apart); ++k) {
+      const Nanoseconds time = std::max(result_.window.spans[k].duration() - shared.set_apart[k], 0.0);
+      result_.gap.measured += result_.span_times.emplace_back(as_seconds(time)) * weight_;
+      result_.set_apart += as_seconds(shared.set_apart[k]) * weight_;
+    }
+    Causes& causes = result_.gap.causes;
+    causes[Cause::Input] = as_seconds(shared.idle.input) * weight_;
+    const Seconds waiting = as_seconds(shared.idle.synchronisation) * weight_;
+    const Seconds other = as_seconds(shared.idle.other) * weight_;
+    if (trace_.host.empty() || lacks_its_kernels(trace_)) {
+      causes[Cause::Unattributed] = waiting + other;
+      note(trace_.host.empty() ? no_host : no_kernels, waiting + other);
+    } else {
+      causes[Cause::Synchronisation] = waiting;
+      causes[Cause::Host] = other;
+    }
+  }
+
+  void price_operators() {
+    bounds_.resize(operators_.distinct.size());
+    if (device_ == nullptr) return;
+    Work priced;
+    for (const Activity& each : activities_) {
+      if (each.call == none) continue;
+      const int op = operators_.of_event[each.call];
+      const std::optional<Workload>& workload = operators_.distinct[op].workload;
+      if (!workload || bounds_[op]) continue;
+      bounds_[op] = find_bounds(*workload, *device_, options_.policy);
+      for (const Work::Item& item : workload->graph().cost.work.items()) {
+        if (item.kind != Work::Kind::Vector) priced.add({item.kind, item.dtype, 1});
+      }
+    }
+    result_.assumptions = join(operators_.assumptions, rate_assumptions(*device_, priced, options_.policy));
+    if (device_->on_chip_bytes() == 0)
+      result_.assumptions.push_back({text("{} states no on-chip capacity, so floors count no traffic.", device_->name)});
+  }
+
+  void add_call(const TimedCall& call) {
+    if (call.fraction == 0) return;
+    const TracedOperator& op = operators_.distinct[call.op];
+    GapRow figures{
+        .calls = call.fraction, .measured = call.inside, .wall = call.share, .bound = call.floor(), .causes = call.causes};
+    if (op.workload) {
+      figures.macs = op.workload->graph().cost.work.macs().real() * call.fraction;
+      figures.nominal_macs = op.workload->graph().nominal_macs.real() * call.fraction;
+      figures.bytes = op.workload->graph().cost.bytes().real() * call.fraction;
+    }
+    if (call.bounds != nullptr) {
+      add_floor(call, op.kind);
+    } else {
+      const Blank& blank = op.workload ? no_device : (trace_.argument_lists.empty() ? no_shapes : no_definition);
+      figures.causes[Cause::Unattributed] = call.share;
+      figures.reason = op.workload ? blank.reason : op.reason;
+      note(blank, call.share * weight_);
+    }
+    result_.launched += call.inside * weight_;
+    result_.macs += figures.macs * weight_;
+    result_.gap.causes.add(figures.causes, weight_);
+    rows_.add_to_module(call.event, figures);
+    std::vector<NameId> names;
+    GapRow of_kernel = figures;
+    for (const int k : call.kernels) {
+      const Activity& kernel = activities_[k];
+      if (kernel.inside == 0) continue;
+      names.push_back(kernel.name);
+      of_kernel.calls = kernel.inside / kernel.span.duration();
+      rows_.add_kernel(kernel.name, call.event, of_kernel, as_seconds(kernel.inside) / call.inside);
+    }
+    rows_.add_operator(call.op, op, call.event, figures, names);
+  }
+
+  void add_floor(const TimedCall& call, TracedOperator::Kind kind) {
+    const double weight = call.fraction * weight_;
+    const Bound& floor = call.bounds->hard_floor;
+    result_.bounded += call.inside * weight_;
+    result_.gap.bound += floor.time * weight;
+    compute_floor_ += floor.compute_time * weight;
+    memory_floor_ += floor.memory_time * weight;
+    if (kind == TracedOperator::Kind::Layout) {
+      layout_floor_ += floor.time * weight;
+      layout_cold_ += call.bounds->unfused.time * weight;
+    }
+    if (kind == TracedOperator::Kind::Layout || kind == TracedOperator::Kind::Pointwise)
+      result_.gap.fusion_saving += floor.time * weight;
+  }
+
+  void add_untied(const Activity& each) {
+    if (each.call != none || each.inside == 0 || each.is_before_capture) return;
+    GapRow figures{
+        .calls = each.inside / each.span.duration(), .measured = as_seconds(each.inside), .wall = as_seconds(each.share)};
+    if (each.rank == Activity::Rank::Kernel) {
+      const Blank* blank = each.launch == none ? &no_launch : &no_call;
+      if (trace_.argument_lists.empty()) blank = &no_operators;
+      if (each.is_from_graph) blank = &graph_replay;
+      figures.causes[Cause::Unattributed] = figures.wall;
+      figures.reason = blank->reason;
+      note(*blank, figures.wall * weight_);
+      if (each.launch != none) result_.launched += figures.measured * weight_;
+    } else {
+      figures.causes[each.rank == Activity::Rank::Copy ? Cause::Copies : Cause::Communication] = figures.wall;
+    }
+    result_.gap.causes.add(figures.causes, weight_);
+    rows_.add_kernel(each.name, each.launch, figures, 1);
+    rows_.add_to_module(each.launch, figures);
+  }
+
+  /// Moves from the sum of the operators' floors to the model's bound.
+  void hold_against(const ModelBounds& model) {
+    GapSplit gap = bare_gap(result_.gap.measured, model);
+    Causes& causes = gap.causes = result_.gap.causes;
+    // What the operators must do and the model need not.
+    const Seconds needless = std::max(result_.gap.bound - gap.bound, Seconds{});
+    causes[Cause::Layout] += std::min(needless, layout_floor_);
+    causes[Cause::Fusable] += needless - std::min(needless, layout_floor_);
+    causes.reduce(causes.total() - (gap.measured - gap.bound),
+                  {Cause::SlowMemory, Cause::SlowCompute, Cause::Contention, Cause::Unattributed});
+    const Seconds moved =
+        std::clamp(gap.fusion_saving - layout_cold_ - causes[Cause::Fusable], Seconds{}, causes[Cause::SlowMemory]);
+    causes[Cause::SlowMemory] -= moved;
+    causes[Cause::Fusable] += moved;
+    gap.violations = std::move(result_.gap.violations);
+    result_.gap = std::move(gap);
+  }
+
+  void compare_work(const ModelBounds& model) {
+    const bool is_more = result_.macs > std::max(model.macs, model.nominal_macs) * (1 + macs_tolerance);
+    const bool is_less = result_.macs < model.macs * (1 - macs_tolerance);
+    // Kernels without a bound may hold the rest.
+    const bool is_whole = result_.bounded > Seconds{} && result_.bounded >= 0.95 * result_.launched;
+    if (is_whole || is_more) result_.is_same_work = !is_more && !is_less;
+    if (result_.is_same_work.value_or(true)) return;
+    result_.warnings.push_back(
+        text("The trace and the model are not the same work: the trace has {:.4g} MACs {}, and the model {:.4g}. Check "
+             "the sizes and --train, and mark each run as a step (prof.step()).",
+             result_.macs, result_.window.names.empty() ? "in all" : "a step", model.macs));
+  }
+
+  void check_steps(Seconds floor, Seconds resolution) {
+    const std::vector<std::string>& names = result_.window.names;
+    for (int k = 0; k < length(result_.span_times); ++k) {
+      if (result_.span_times[k] + resolution >= floor) continue;
+      result_.gap.violations.push_back({.kind = names.empty() ? Violation::Kind::Run : Violation::Kind::Step,
+                                        .name = names.empty() ? "the run" : names[k],
+                                        .measured = result_.span_times[k],
+                                        .floor = floor});
+    }
+  }
+
+  /// Concurrent operators can beat the sum of their floors, but not that of their arithmetic or of their traffic.
+  void check_mean_step(Seconds resolution) {
+    const Seconds floor = std::max(compute_floor_, memory_floor_);
+    if (result_.gap.measured + result_.set_apart + resolution >= floor) return;
+    const bool is_file = result_.window.names.empty();
+    result_.gap.violations.push_back({.kind = is_file ? Violation::Kind::Run : Violation::Kind::Step,
+                                      .name = is_file ? "the run" : "the mean step",
+                                      .measured = result_.gap.measured,
+                                      .floor = floor});
+  }
+
+  void note(const Blank& blank, Seconds time) {
+    std::vector<Unexplained>& all = result_.unexplained;
+    auto same = std::ranges::find(all, blank.reason, &Unexplained::reason);
+    if (same == all.end()) same = all.insert(same, {std::string(blank.reason), std::string(blank.remedy)});
+    same->time += time;
+  }
+
+  void finish_unexplained() {
+    std::vector<Unexplained>& all = result_.unexplained;
+    std::erase_if(all, [](const Unexplained& each) { return each.time <= Seconds{}; });
+    std::ranges::sort(all, std::greater{}, &Unexplained::time);
+    Seconds noted{};
+    for (const Unexplained& each : all) noted += each.time;
+    const Seconds unattributed = result_.gap.causes[Cause::Unattributed];
+    for (Unexplained& each : all) each.time *= unattributed / noted;
+    if (unattributed <= 0.1 * result_.gap.causes.total() || all.empty()) return;
+    result_.warnings.push_back(text("{:.0f}% of the gap is unattributed, mainly as {}. {}",
+                                    100 * (unattributed / result_.gap.causes.total()), all[0].reason, all[0].remedy));
+  }
+
+  const Trace& trace_;
+  const TracedOperators& operators_;
+  const Device* device_;
+  const GapOptions& options_;
+  Attribution result_;
+  double weight_;
+  std::vector<Activity> activities_;
+  GapRows rows_;
+  std::vector<std::optional<Bounds>> bounds_;
+  Seconds compute_floor_{};
+  Seconds memory_floor_{};
+  Seconds layout_floor_{};
+  Seconds layout_cold_{};
+};
+
+}  // namespace
+
+Attribution attribute_gap(const Trace& trace, const TracedOperators& operators, const Device* device,
+                          const GapOptions& options) {
+  const int last = std::max(length(trace.devices) - 1, 0);
+  if (options.device < 0 || options.device > last)
+    fail("the trace has no device {}; --device takes a position from 0 to {}", options.device, last);
+  return Attributor(trace, operators, device, options).run();
+}
+
+}  // namespace solbound

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "solbound/diagnose/gap/causes.h"
+#include "solbound/diagnose/gap/window.h"
+#include "solbound/diagnose/traced_operators.h"
+
+namespace solbound {
+
+struct GapOptions {
+  /// As `choose_window` takes it.
+  std::string step;
+  /// A position in `Trace::devices`.
+  int device = 0;
+  Fp32Policy policy = Fp32Policy::Tf32;
+  std::optional<ModelBounds> model;
+};
+
+/// An operator with its shapes, a kernel name or a module.
+struct GapRow {
+  std::string name;
+  std::string operands;
+  /// Of its longest call.
+  std::string module;
+  std::string source;
+  /// Why some of it has no bound.
+  std::string reason;
+  std::vector<std::string> kernels;
+  double calls = 0;
+  double macs = 0;
+  double nominal_macs = 0;
+  double bytes = 0;
+  /// How long it ran, and its share of the wall time.
+  Seconds measured{};
+  Seconds wall{};
+  Seconds bound{};
+  Causes causes;
+};
+
+/// Unattributed time with one reason.
+struct Unexplained {
+  std::string reason;
+  /// How to record a better trace.
+  std::string remedy;
+  Seconds time{};
+};
+
+/// Times and counts are the mean over the window's spans.
+struct Attribution {
+  MeasuredWindow window;
+  /// Beside the window's spans, less what is set apart.
+  std::vector<Seconds> span_times;
+  GapSplit gap;
+  /// Taken by work that was launched before the capture. It is not in `gap.measured`.
+  Seconds set_apart{};
+  /// The time of kernels whose launch was recorded, and of those among them that have a bound.
+  Seconds launched{};
+  Seconds bounded{};
+  double macs = 0;
+  /// Whether the model has the trace's MACs. Nothing without a model, or if the trace cannot tell.
+  std::optional<bool> is_same_work;
+  /// Those with most to win first.
+  std::vector<GapRow> operators;
+  std::vector<GapRow> kernels;
+  std::vector<GapRow> modules;
+  std::vector<Unexplained> unexplained;
+  std::vector<Assumption> assumptions;
+  std::vector<std::string> warnings;
+};
+
+/// Splits the measured time less the bound into causes, by the method of docs/traces.md. `operators` are those of
+/// `trace`. `device` is null if the hardware is not known, and then nothing has a bound.
+Attribution attribute_gap(const Trace& trace, const TracedOperators& operators, const Device* device,
+                          const GapOptions& options = {});
+
+}  // namespace solbound

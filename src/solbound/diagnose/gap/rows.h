@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "solbound/diagnose/gap/attribution.h"
+
+namespace solbound {
+
+/// Adds up time by operator, by kernel name and by module.
+class GapRows {
+ public:
+  /// `weight` turns sums over the window into means.
+  GapRows(const Trace& trace, double weight) : trace_(trace), weight_(weight) {}
+
+  /// `figures` are those of one call, which the host `event` made.
+  void add_operator(int op, const TracedOperator& named, int event, const GapRow& figures,
+                    const std::vector<NameId>& kernels);
+  /// The kernel has `fraction` of the figures, and all of their calls.
+  void add_kernel(NameId name, int event, const GapRow& figures, double fraction);
+  /// To the innermost module around `event`, if there is one.
+  void add_to_module(int event, const GapRow& figures);
+
+  void move_into(Attribution& attribution);
+
+ private:
+  struct Tally {
+    GapRow row;
+    Seconds longest{-1};
+    int event = none;
+  };
+  void add(Tally& tally, int event, const GapRow& figures, double fraction) const;
+  std::vector<GapRow> finished(std::map<int, Tally>& tallies) const;
+
+  const Trace& trace_;
+  double weight_;
+  std::map<int, Tally> operators_;
+  std::map<int, Tally> kernels_;
+  std::map<int, Tally> modules_;
+  std::map<std::string, int> module_ids_;
+};
+
+}  // namespace solbound

@@ -1,0 +1,89 @@
+#include "solbound/diagnose/gap/window.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+TimeSpan whole_file(const Trace& trace, int device) {
+  TimeSpan all{std::numeric_limits<double>::max(), std::numeric_limits<double>::lowest()};
+  const auto include = [&](TimeSpan span) { all = {std::min(all.start, span.start), std::max(all.end, span.end)}; };
+  for (const DeviceEvent& event : trace.device) {
+    if (event.device == device) include(event.span);
+  }
+  // Python calls reach into the profiler's own start and stop.
+  for (const HostEvent& event : trace.host) {
+    if (event.kind != HostEvent::Kind::Function) include(event.span);
+  }
+  return all.start <= all.end ? all : TimeSpan{};
+}
+
+/// The host runs ahead of the device, so a step lasts until what it launched is done, and the next starts no sooner.
+std::vector<TimeSpan> steps_until_done(const Trace& trace, int device) {
+  std::vector<TimeSpan> spans;
+  spans.reserve(trace.steps.size());
+  for (const TracedStep& step : trace.steps) spans.push_back(step.span);
+  for (const DeviceEvent& event : trace.device) {
+    if (event.device != device || event.launch == none) continue;
+    const Nanoseconds launched = trace.host[event.launch].span.start;
+    const auto after =
+        std::ranges::upper_bound(trace.steps, launched, {}, [](const TracedStep& step) { return step.span.start; });
+    if (after == trace.steps.begin() || launched > std::prev(after)->span.end) continue;
+    Nanoseconds& end = spans[after - trace.steps.begin() - 1].end;
+    end = std::max(end, event.span.end);
+  }
+  for (int k = 1; k < length(spans); ++k) {
+    spans[k].start = std::max(spans[k].start, spans[k - 1].end);
+    spans[k].end = std::max(spans[k].end, spans[k].start);
+  }
+  return spans;
+}
+
+int position_of_step(const std::vector<TracedStep>& steps, std::string_view wanted) {
+  for (int k = 0; k < length(steps); ++k) {
+    if (wanted == steps[k].name || wanted == std::to_string(k + 1)) return k;
+  }
+  if (steps.empty()) fail("the trace marks no steps, so --step {} names none; leave it out", wanted);
+  fail("the trace has no step '{}'; --step takes a position from 1 to {}, a name such as '{}', or 'all'", wanted,
+       steps.size(), steps.back().name);
+}
+
+}  // namespace
+
+MeasuredWindow choose_window(const Trace& trace, int device, std::string_view step) {
+  MeasuredWindow window;
+  if (step != "all") {
+    const std::vector<TimeSpan> spans = steps_until_done(trace, device);
+    const int chosen = step.empty() ? none : position_of_step(trace.steps, step);
+    for (int k = 0; k < length(spans); ++k) {
+      if (chosen == none ? trace.steps[k].is_warm_up : k != chosen) continue;
+      window.spans.push_back(spans[k]);
+      window.names.push_back(trace.steps[k].name);
+    }
+    window.kind = chosen == none ? MeasuredWindow::Kind::Steps : MeasuredWindow::Kind::Step;
+  }
+  return window.spans.empty() ? MeasuredWindow{.spans = {whole_file(trace, device)}} : window;
+}
+
+std::vector<TimeSpan> united(std::vector<TimeSpan> spans) {
+  std::ranges::sort(spans, {}, &TimeSpan::start);
+  std::vector<TimeSpan> all;
+  for (const TimeSpan& span : spans) {
+    if (all.empty() || span.start > all.back().end) all.push_back(span);
+    all.back().end = std::max(all.back().end, span.end);
+  }
+  return all;
+}
+
+Nanoseconds time_within(TimeSpan span, const std::vector<TimeSpan>& spans) {
+  Nanoseconds within = 0;
+  for (auto each = std::ranges::upper_bound(spans, span.start, {}, &TimeSpan::end);
+       each != spans.end() && each->start < span.end; ++each)
+    within += std::min(each->end, span.end) - std::max(each->start, span.start);
+  return within;
+}
+
+}  // namespace solbound

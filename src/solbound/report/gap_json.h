@@ -1,0 +1,13 @@
+#pragma once
+
+// Private to the library, as json.h is.
+#include "solbound/diagnose/gap/attribution.h"
+#include "solbound/report/json.h"
+
+namespace solbound {
+
+Json gap_json(const GapSplit& gap);
+/// The fields of docs/traces.md from `trace` on, which every report on a trace has.
+Json trace_fields(const Trace& trace, const Attribution& attribution, const GapOptions& options);
+
+}  // namespace solbound

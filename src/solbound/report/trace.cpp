@@ -1,0 +1,147 @@
+#include "solbound/report/trace.h"
+
+#include <algorithm>
+
+#include "solbound/report/gap_json.h"
+#include "solbound/report/report.h"
+
+namespace solbound {
+namespace {
+
+template <class Enum>
+std::string_view word_for(Enum value, std::initializer_list<std::string_view> words) {
+  return std::data(words)[static_cast<std::size_t>(value)];
+}
+
+Json traced_device_json(const Trace& trace, int device) {
+  Int kernels = 0;
+  Nanoseconds kernel_time = 0;
+  std::vector<TimeSpan> spans;
+  for (const DeviceEvent& event : trace.device) {
+    if (event.device != device) continue;
+    spans.push_back(event.span);
+    if (event.kind != DeviceEvent::Kind::Kernel && event.kind != DeviceEvent::Kind::Collective) continue;
+    ++kernels;
+    kernel_time += event.span.duration();
+  }
+  Nanoseconds busy = 0;
+  for (const TimeSpan& span : united(std::move(spans))) busy += span.duration();
+  return {{"name", trace.devices[device].name},
+          {"kernels", kernels},
+          {"kernel_seconds", kernel_time / 1e9},
+          {"busy_seconds", busy / 1e9}};
+}
+
+Json whole_file_json(const Trace& trace, int chosen) {
+  Json devices = Json::array();
+  Int kernels = 0;
+  for (int k = 0; k < length(trace.devices); ++k)
+    kernels += devices.emplace_back(traced_device_json(trace, k))["kernels"].get<Int>();
+  Json steps = Json::array();
+  for (const TracedStep& step : trace.steps)
+    steps.push_back({{"name", step.name}, {"seconds", step.span.duration() / 1e9}, {"warm_up", step.is_warm_up}});
+  Json json;
+  json["format"] = trace.format;
+  json["events"] = trace.events;
+  json["kernels"] = kernels;
+  json["gpu_busy_seconds"] = devices.empty() ? Json(0.0) : devices[chosen]["busy_seconds"];
+  json["device"] = devices.empty() ? Json() : Json(chosen);
+  json["devices"] = devices;
+  json["steps"] = steps;
+  return json;
+}
+
+Json window_json(const Attribution& attribution) {
+  Json json;
+  json["kind"] = word_for(attribution.window.kind, {"steps", "step", "file"});
+  json["steps"] = attribution.window.names;
+  json["seconds"] = Json::array();
+  for (const Seconds time : attribution.span_times) json["seconds"].push_back(time.count());
+  json["set_apart_seconds"] = attribution.set_apart.count();
+  json["launched_kernel_seconds"] = attribution.launched.count();
+  json["bounded_kernel_seconds"] = attribution.bounded.count();
+  json["macs"] = attribution.macs;
+  json["same_work_as_model"] = attribution.is_same_work ? Json(*attribution.is_same_work) : Json();
+  return json;
+}
+
+Json gap_rows_json(const std::vector<GapRow>& rows, bool are_operators = false) {
+  Json list = Json::array();
+  for (const GapRow& each : rows) {
+    const auto* const largest = std::ranges::max_element(each.causes.times);
+    Json& row = list.emplace_back();
+    row["name"] = each.name;
+    if (are_operators) {
+      row["operands"] = each.operands;
+      row["kernels"] = each.kernels;
+    }
+    row["calls"] = each.calls;
+    row["measured_seconds"] = each.measured.count();
+    row["wall_seconds"] = each.wall.count();
+    row["bound_seconds"] = each.bound.count();
+    row["gap_seconds"] = each.causes.total().count();
+    row["cause"] = *largest > Seconds{} ? Json(cause_names[largest - each.causes.times.data()]) : Json();
+    row["macs"] = each.macs;
+    row["nominal_macs"] = each.nominal_macs;
+    row["bytes"] = each.bytes;
+    row["module"] = each.module;
+    row["source"] = each.source;
+    row["no_bound"] = each.reason.empty() ? Json() : Json(each.reason);
+  }
+  return list;
+}
+
+}  // namespace
+
+Json gap_json(const GapSplit& gap) {
+  Json json;
+  json["measured_seconds"] = gap.measured.count();
+  json["bound_seconds"] = gap.bound.count();
+  json["bound"] = word_for(gap.basis, {"operator_floors", "cache_aware", "hard_floor"});
+  for (std::size_t k = 0; k < cause_names.size(); ++k) json["causes"][cause_names[k]] = gap.causes.times[k].count();
+  json["fusion"] = {{"seconds", gap.fusion_saving.count()}, {"estimate", gap.basis == GapSplit::Basis::OperatorFloors}};
+  json["violations"] = Json::array();
+  for (const Violation& each : gap.violations) {
+    json["violations"].push_back({{"kind", word_for(each.kind, {"call", "step", "run"})},
+                                  {"name", each.name},
+                                  {"operands", each.operands},
+                                  {"count", each.count},
+                                  {"measured_seconds", each.measured.count()},
+                                  {"floor_seconds", each.floor.count()}});
+  }
+  return json;
+}
+
+Json trace_fields(const Trace& trace, const Attribution& attribution, const GapOptions& options) {
+  Json json;
+  json["trace"] = whole_file_json(trace, options.device);
+  json["window"] = window_json(attribution);
+  json["gap"] = gap_json(attribution.gap);
+  json["unattributed"] = Json::array();
+  for (const auto& [reason, remedy, time] : attribution.unexplained)
+    json["unattributed"].push_back({{"reason", reason}, {"remedy", remedy}, {"seconds", time.count()}});
+  json["assumptions"] = Json::array();
+  for (const Assumption& each : attribution.assumptions)
+    json["assumptions"].push_back({{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}});
+  json["warnings"] = attribution.warnings;
+  json["operators"] = gap_rows_json(attribution.operators, true);
+  json["kernels"] = gap_rows_json(attribution.kernels);
+  json["modules"] = gap_rows_json(attribution.modules);
+  return json;
+}
+
+std::string trace_json(const Trace& trace, const std::string& source, const Device* device, const GapOptions& options) {
+  Json report;
+  report["schema"] = report_schema;
+  report["workload"] = {{"source", source}};
+  report["hardware"] = nullptr;
+  if (device != nullptr) {
+    report["hardware"] = {{"name", device->name},
+                          {"title", device->title},
+                          {"fp32", fp32_policy_names[static_cast<std::size_t>(options.policy)]}};
+  }
+  report.update(trace_fields(trace, attribute_gap(trace, find_traced_operators(trace), device, options), options));
+  return dumped(report);
+}
+
+}  // namespace solbound
