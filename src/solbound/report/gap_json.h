@@ -8,6 +8,6 @@ namespace solbound {
 
 Json gap_json(const GapSplit& gap);
 /// The fields of docs/traces.md from `trace` on, which every report on a trace has.
-Json trace_fields(const Trace& trace, const Attribution& attribution, const GapOptions& options);
+Json trace_fields(const Trace& trace, const Attribution& attribution);
 
 }  // namespace solbound

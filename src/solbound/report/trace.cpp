@@ -4,6 +4,7 @@
 
 #include "solbound/report/gap_json.h"
 #include "solbound/report/report.h"
+#include "solbound/trace/totals.h"
 
 namespace solbound {
 namespace {
@@ -13,38 +14,22 @@ std::string_view word_for(Enum value, std::initializer_list<std::string_view> wo
   return std::data(words)[static_cast<std::size_t>(value)];
 }
 
-Json traced_device_json(const Trace& trace, int device) {
-  Int kernels = 0;
-  Nanoseconds kernel_time = 0;
-  std::vector<TimeSpan> spans;
-  for (const DeviceEvent& event : trace.device) {
-    if (event.device != device) continue;
-    spans.push_back(event.span);
-    if (event.kind != DeviceEvent::Kind::Kernel && event.kind != DeviceEvent::Kind::Collective) continue;
-    ++kernels;
-    kernel_time += event.span.duration();
-  }
-  Nanoseconds busy = 0;
-  for (const TimeSpan& span : united(std::move(spans))) busy += span.duration();
-  return {{"name", trace.devices[device].name},
-          {"kernels", kernels},
-          {"kernel_seconds", kernel_time / 1e9},
-          {"busy_seconds", busy / 1e9}};
-}
-
 Json whole_file_json(const Trace& trace, int chosen) {
   Json devices = Json::array();
-  Int kernels = 0;
-  for (int k = 0; k < length(trace.devices); ++k)
-    kernels += devices.emplace_back(traced_device_json(trace, k))["kernels"].get<Int>();
+  for (int k = 0; k < length(trace.devices); ++k) {
+    devices.push_back({{"name", trace.devices[k].name},
+                       {"kernels", kernel_count(trace, k)},
+                       {"kernel_seconds", kernel_time(trace, k) / 1e9},
+                       {"busy_seconds", busy_time(trace, k) / 1e9}});
+  }
   Json steps = Json::array();
   for (const TracedStep& step : trace.steps)
     steps.push_back({{"name", step.name}, {"seconds", step.span.duration() / 1e9}, {"warm_up", step.is_warm_up}});
   Json json;
   json["format"] = trace.format;
   json["events"] = trace.events;
-  json["kernels"] = kernels;
-  json["gpu_busy_seconds"] = devices.empty() ? Json(0.0) : devices[chosen]["busy_seconds"];
+  json["kernels"] = kernel_count(trace);
+  json["gpu_busy_seconds"] = busy_time(trace, chosen) / 1e9;
   json["device"] = devices.empty() ? Json() : Json(chosen);
   json["devices"] = devices;
   json["steps"] = steps;
@@ -112,9 +97,9 @@ Json gap_json(const GapSplit& gap) {
   return json;
 }
 
-Json trace_fields(const Trace& trace, const Attribution& attribution, const GapOptions& options) {
+Json trace_fields(const Trace& trace, const Attribution& attribution) {
   Json json;
-  json["trace"] = whole_file_json(trace, options.device);
+  json["trace"] = whole_file_json(trace, attribution.device);
   json["window"] = window_json(attribution);
   json["gap"] = gap_json(attribution.gap);
   json["unattributed"] = Json::array();
@@ -130,7 +115,8 @@ Json trace_fields(const Trace& trace, const Attribution& attribution, const GapO
   return json;
 }
 
-std::string trace_json(const Trace& trace, const std::string& source, const Device* device, const GapOptions& options) {
+std::string trace_json(const Trace& trace, const TracedOperators& operators, const std::string& source,
+                       const Device* device, const GapOptions& options) {
   Json report;
   report["schema"] = report_schema;
   report["workload"] = {{"source", source}};
@@ -140,7 +126,7 @@ std::string trace_json(const Trace& trace, const std::string& source, const Devi
                           {"title", device->title},
                           {"fp32", fp32_policy_names[static_cast<std::size_t>(options.policy)]}};
   }
-  report.update(trace_fields(trace, attribute_gap(trace, find_traced_operators(trace), device, options), options));
+  report.update(trace_fields(trace, attribute_gap(trace, operators, device, options)));
   return dumped(report);
 }
 

@@ -7,7 +7,7 @@
 namespace solbound {
 
 /// The report of docs/traces.md. `source` names the file, and `device` is null if the hardware is not known.
-std::string trace_json(const Trace& trace, const std::string& source, const Device* device,
-                       const GapOptions& options = {});
+std::string trace_json(const Trace& trace, const TracedOperators& operators, const std::string& source,
+                       const Device* device, const GapOptions& options = {});
 
 }  // namespace solbound

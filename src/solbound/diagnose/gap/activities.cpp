@@ -30,8 +30,8 @@ std::vector<bool> in_loader(const Trace& trace) {
   inside.reserve(trace.host.size());
   for (const HostEvent& event : trace.host) {
     // A Python call is named after its file, which may hold a whole training loop.
-    const bool is_fetch = by_name[event.name] && (event.kind != HostEvent::Kind::Function ||
-                                                  trace.names[event.name].ends_with("__next__"));
+    const bool is_fetch = by_name[event.name] &&
+                          (event.kind != HostEvent::Kind::Function || trace.names[event.name].ends_with("__next__"));
     inside.push_back(is_fetch || (event.parent != none && inside[event.parent]));
   }
   return inside;
@@ -117,7 +117,8 @@ class TimeSharer {
       (each->is_before_capture ? shared.set_apart.back() : each->share) += part;
       // A copy has an engine of its own, and the kernels of one call are that call's affair.
       const auto contends = [&](const Activity* other) {
-        return other != each && other->rank != Activity::Rank::Copy && (other->call == none || other->call != each->call);
+        return other != each && other->rank != Activity::Rank::Copy &&
+               (other->call == none || other->call != each->call);
       };
       if (std::ranges::any_of(running_, contends)) each->overlapped += part;
     }

@@ -37,14 +37,15 @@ constexpr double macs_tolerance = 0.02;
 
 class Attributor {
  public:
-  Attributor(const Trace& trace, const TracedOperators& operators, const Device* device, const GapOptions& options)
+  Attributor(const Trace& trace, const TracedOperators& operators, const Device* device, const GapOptions& options,
+             int chosen)
       : trace_(trace),
         operators_(operators),
         device_(device),
         options_(options),
-        result_{.window = choose_window(trace, options.device, options.step)},
+        result_{.device = chosen, .window = choose_window(trace, chosen, options.step)},
         weight_(1.0 / length(result_.window.spans)),
-        activities_(find_activities(trace, operators, options.device)),
+        activities_(find_activities(trace, operators, chosen)),
         rows_(trace, weight_) {}
 
   Attribution run() {
@@ -109,14 +110,18 @@ class Attributor {
     }
     result_.assumptions = join(operators_.assumptions, rate_assumptions(*device_, priced, options_.policy));
     if (device_->on_chip_bytes() == 0)
-      result_.assumptions.push_back({text("{} states no on-chip capacity, so floors count no traffic.", device_->name)});
+      result_.assumptions.push_back(
+          {text("{} states no on-chip capacity, so floors count no traffic.", device_->name)});
   }
 
   void add_call(const TimedCall& call) {
     if (call.fraction == 0) return;
     const TracedOperator& op = operators_.distinct[call.op];
-    GapRow figures{
-        .calls = call.fraction, .measured = call.inside, .wall = call.share, .bound = call.floor(), .causes = call.causes};
+    GapRow figures{.calls = call.fraction,
+                   .measured = call.inside,
+                   .wall = call.share,
+                   .bound = call.floor(),
+                   .causes = call.causes};
     if (op.workload) {
       figures.macs = op.workload->graph().cost.work.macs().real() * call.fraction;
       figures.nominal_macs = op.workload->graph().nominal_macs.real() * call.fraction;
@@ -163,8 +168,9 @@ class Attributor {
 
   void add_untied(const Activity& each) {
     if (each.call != none || each.inside == 0 || each.is_before_capture) return;
-    GapRow figures{
-        .calls = each.inside / each.span.duration(), .measured = as_seconds(each.inside), .wall = as_seconds(each.share)};
+    GapRow figures{.calls = each.inside / each.span.duration(),
+                   .measured = as_seconds(each.inside),
+                   .wall = as_seconds(each.share)};
     if (each.rank == Activity::Rank::Kernel) {
       const Blank* blank = each.launch == none ? &no_launch : &no_call;
       if (trace_.argument_lists.empty()) blank = &no_operators;
@@ -273,10 +279,7 @@ class Attributor {
 
 Attribution attribute_gap(const Trace& trace, const TracedOperators& operators, const Device* device,
                           const GapOptions& options) {
-  const int last = std::max(length(trace.devices) - 1, 0);
-  if (options.device < 0 || options.device > last)
-    fail("the trace has no device {}; --device takes a position from 0 to {}", options.device, last);
-  return Attributor(trace, operators, device, options).run();
+  return Attributor(trace, operators, device, options, choose_device(trace, options.device)).run();
 }
 
 }  // namespace solbound

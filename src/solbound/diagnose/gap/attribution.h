@@ -13,8 +13,8 @@ namespace solbound {
 struct GapOptions {
   /// As `choose_window` takes it.
   std::string step;
-  /// A position in `Trace::devices`.
-  int device = 0;
+  /// A position in `Trace::devices`. By default, the one with most kernel time.
+  std::optional<int> device;
   Fp32Policy policy = Fp32Policy::Tf32;
   std::optional<ModelBounds> model;
 };
@@ -50,6 +50,7 @@ struct Unexplained {
 
 /// Times and counts are the mean over the window's spans.
 struct Attribution {
+  int device = 0;
   MeasuredWindow window;
   /// Beside the window's spans, less what is set apart.
   std::vector<Seconds> span_times;

@@ -58,7 +58,6 @@ struct ModelBounds {
   Seconds unfused{};
   double macs = 0;
   double nominal_macs = 0;
-
 };
 
 /// The causes are never negative, and add up to `measured - bound`, or to zero if that is negative.

@@ -7,13 +7,11 @@ namespace {
 
 /// Like "Block_0/Linear_1".
 std::string module_path(const Trace& trace, int event) {
-  constexpr std::string_view prefix = "nn.Module: ";
   std::string path;
   for (; event != none; event = trace.host[event].parent) {
     if (trace.host[event].kind != HostEvent::Kind::Module) continue;
-    const std::string& name = trace.names[trace.host[event].name];
     if (!path.empty()) path.insert(0, "/");
-    path.insert(0, name, name.starts_with(prefix) ? prefix.size() : 0);
+    path.insert(0, trace.names[trace.host[event].name]);
   }
   return path;
 }

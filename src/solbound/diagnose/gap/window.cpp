@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "solbound/support/text.h"
+#include "solbound/trace/totals.h"
 
 namespace solbound {
 namespace {
@@ -21,27 +22,6 @@ TimeSpan whole_file(const Trace& trace, int device) {
   return all.start <= all.end ? all : TimeSpan{};
 }
 
-/// The host runs ahead of the device, so a step lasts until what it launched is done, and the next starts no sooner.
-std::vector<TimeSpan> steps_until_done(const Trace& trace, int device) {
-  std::vector<TimeSpan> spans;
-  spans.reserve(trace.steps.size());
-  for (const TracedStep& step : trace.steps) spans.push_back(step.span);
-  for (const DeviceEvent& event : trace.device) {
-    if (event.device != device || event.launch == none) continue;
-    const Nanoseconds launched = trace.host[event.launch].span.start;
-    const auto after =
-        std::ranges::upper_bound(trace.steps, launched, {}, [](const TracedStep& step) { return step.span.start; });
-    if (after == trace.steps.begin() || launched > std::prev(after)->span.end) continue;
-    Nanoseconds& end = spans[after - trace.steps.begin() - 1].end;
-    end = std::max(end, event.span.end);
-  }
-  for (int k = 1; k < length(spans); ++k) {
-    spans[k].start = std::max(spans[k].start, spans[k - 1].end);
-    spans[k].end = std::max(spans[k].end, spans[k].start);
-  }
-  return spans;
-}
-
 int position_of_step(const std::vector<TracedStep>& steps, std::string_view wanted) {
   for (int k = 0; k < length(steps); ++k) {
     if (wanted == steps[k].name || wanted == std::to_string(k + 1)) return k;
@@ -53,14 +33,22 @@ int position_of_step(const std::vector<TracedStep>& steps, std::string_view want
 
 }  // namespace
 
+int choose_device(const Trace& trace, std::optional<int> wanted) {
+  const int last = std::max(length(trace.devices) - 1, 0);
+  if (wanted && (*wanted < 0 || *wanted > last))
+    fail("the trace has no device {}; --device takes a position from 0 to {}", *wanted, last);
+  std::vector<Nanoseconds> times(last + 1);
+  for (int k = 0; k <= last; ++k) times[k] = kernel_time(trace, k);
+  return wanted.value_or(static_cast<int>(std::ranges::max_element(times) - times.begin()));
+}
+
 MeasuredWindow choose_window(const Trace& trace, int device, std::string_view step) {
   MeasuredWindow window;
   if (step != "all") {
-    const std::vector<TimeSpan> spans = steps_until_done(trace, device);
     const int chosen = step.empty() ? none : position_of_step(trace.steps, step);
-    for (int k = 0; k < length(spans); ++k) {
+    for (int k = 0; k < length(trace.steps); ++k) {
       if (chosen == none ? trace.steps[k].is_warm_up : k != chosen) continue;
-      window.spans.push_back(spans[k]);
+      window.spans.push_back(trace.steps[k].span);
       window.names.push_back(trace.steps[k].name);
     }
     window.kind = chosen == none ? MeasuredWindow::Kind::Steps : MeasuredWindow::Kind::Step;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,9 @@ struct MeasuredWindow {
   /// Beside `spans`, or empty for the whole file.
   std::vector<std::string> names;
 };
+
+/// A position in `Trace::devices`: `wanted`, or else the one with most kernel time.
+int choose_device(const Trace& trace, std::optional<int> wanted);
 
 /// `step` is a step's name, its position from 1, or "all" for the whole file. If it is empty, the window is the steps
 /// that are not warm-up, or the whole file if there are none.

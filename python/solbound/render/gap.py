@@ -1,0 +1,157 @@
+"""The gap between a run and its bound: the answer, its causes, and where there is most to win."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from solbound.render.formats import duration, printable, table
+
+Fields = dict[str, Any]
+_TOP_ROWS = 5
+_SHOWN_LINES = 3
+CAUSES = {
+    "launch_and_host": ("launch overhead and host time", "fewer and larger operators, torch.compile, or CUDA graphs"),
+    "waiting_for_input": ("waiting for input", "more loader workers, or prefetching"),
+    "synchronisation": ("synchronisation", "fewer .item(), .cpu() and synchronize() calls"),
+    "host_device_copies": ("host-device copies", "pinned memory and non_blocking=True"),
+    "exposed_communication": ("exposed communication", "overlapping collectives with compute"),
+    "layout_and_casts": ("layout changes and casts", "one layout and type throughout"),
+    "fusable_traffic": ("traffic that fusion would remove", "torch.compile, or fused kernels"),
+    "slow_compute_kernels": ("slow compute-bound kernels", "larger, aligned shapes, or tuned kernels"),
+    "slow_memory_kernels": ("slow memory-bound kernels", "larger batches, or contiguous operands"),
+    "stream_contention": ("contention between streams", "less work at once"),
+    "unattributed": ("unattributed", ""),
+}
+"""For each cause, its words and what usually helps."""
+
+
+def _share(part: float, whole: float) -> str:
+    share = part / whole if whole > 0 else 0
+    return f"{share:.0%}" if share >= 0.095 or share == 0 else f"{share:.1%}" if share >= 0.001 else "<0.1%"
+
+
+def _clipped(text: str, width: int, *, keep_end: bool = False) -> str:
+    if len(text) <= width:
+        return text
+    return "..." + text[3 - width :] if keep_end else text[: width - 3] + "..."
+
+
+def _ranked(gap: Fields) -> list[tuple[str, float]]:
+    return sorted(((name, time) for name, time in gap["causes"].items() if time >= 5e-10), key=lambda each: -each[1])
+
+
+def trace_headline(report: Fields) -> str:
+    gap, window = report["gap"], report["window"]
+    measured, bound = gap["measured_seconds"], gap["bound_seconds"]
+    unit = {"steps": " a step", "step": f" in {''.join(window['steps'])}", "file": ""}[window["kind"]]
+    place = f" on {report['hardware']['name']}" if report["hardware"] else ""
+    sentence = f"{report['workload']['source']} takes {duration(measured)}{unit}{place}"
+    if gap["violations"]:
+        return printable(f"{sentence}, and beats a hard floor: check --hw and --fp32")
+    if bound > 0:
+        is_whole = window["bounded_kernel_seconds"] >= 0.95 * window["launched_kernel_seconds"]
+        least = "" if is_whole or gap["bound"] != "operator_floors" else "at least "
+        sentence += f", {least}{_share(bound, measured)} of the speed of light ({duration(bound)})"
+    else:
+        sentence += ", with no bound" if window["bounded_kernel_seconds"] == 0 else ", and all of it fits on chip"
+    if ranked := _ranked(gap):
+        name, time = ranked[0]
+        sentence += f"; {_share(time, measured - bound)} of the gap is {CAUSES[name][0]}"
+    return printable(sentence)
+
+
+def causes_table(gap: Fields) -> RenderableType:
+    """The causes, largest first, and the bound: together, the measured time."""
+    whole = sum(gap["causes"].values())
+    rows = [
+        [
+            CAUSES[name][0] + " (estimate)" * (name == "fusable_traffic" and gap["fusion"]["estimate"]),
+            duration(time),
+            _share(time, whole),
+            CAUSES[name][1],
+        ]
+        for name, time in _ranked(gap)
+    ]
+    rows.append([f"bound ({gap['bound']})", duration(gap["bound_seconds"]), "", ""])
+    rows.append(["measured", duration(gap["measured_seconds"]), "", ""])
+    return table(("cause", ">time", ">of gap", "try"), rows)
+
+
+def _most_to_win(heading: str, rows: list[Fields]) -> list[RenderableType]:
+    top = sorted((row for row in rows if row["cause"]), key=lambda row: -row["gap_seconds"])[:_TOP_ROWS]
+    cells = (
+        [
+            _clipped(f"{row['name']} {row.get('operands', '')}".strip(), 52, keep_end=heading == "module")
+            + (f"\n  at {_clipped(row['source'], 47)}" if row["source"] and heading != "module" else ""),
+            f"{row['calls']:,.0f}" if row["calls"] >= 10 else f"{row['calls']:.2g}",
+            duration(row["measured_seconds"]),
+            duration(row["bound_seconds"]) if row["bound_seconds"] or (row["bytes"] and not row["no_bound"]) else "-",
+            duration(row["gap_seconds"]),
+            row["cause"],
+        ]
+        for row in top
+    )
+    return ["", table((heading, ">calls", ">measured", ">floor", ">to win", "mainly"), cells)] if top else []
+
+
+def _listed(heading: str, lines: list[str]) -> list[RenderableType]:
+    if len(lines) > _SHOWN_LINES + 1:
+        lines = [*lines[:_SHOWN_LINES], f"--json lists {len(lines) - _SHOWN_LINES} more."]
+    return ["", Text(heading, style="dim"), *(printable(f"- {line}") for line in lines)] if lines else []
+
+
+def _window_line(report: Fields) -> str:
+    window, trace = report["window"], report["trace"]
+    steps = len(window["steps"])
+    line = {
+        "steps": f"the mean of {steps} steps" if steps > 1 else "".join(window["steps"]),
+        "step": "".join(window["steps"]),
+        "file": "the whole file",
+    }[window["kind"]]
+    if window["kind"] == "steps" and (warm_up := len(trace["steps"]) - steps):
+        line += f", without {warm_up} of warm-up"
+    if len(trace["devices"]) > 1:
+        line += f", on device {trace['device']} of 0 to {len(trace['devices']) - 1}"
+    if window["set_apart_seconds"] > 0:
+        line += f", less {duration(window['set_apart_seconds'])} of work launched before the capture"
+    return printable(f"window  {line}")
+
+
+def gap_parts(report: Fields) -> list[RenderableType]:
+    """All that follows the headline of a report on a trace."""
+    gap, trace = report["gap"], report["trace"]
+    parts: list[RenderableType] = [causes_table(gap), "", _window_line(report)]
+    if trace["devices"]:
+        parts.append(
+            f"file    {trace['kernels']:,} kernels; the device is busy for {duration(trace['gpu_busy_seconds'])}"
+        )
+    if (saving := gap["fusion"]["seconds"]) > 0:
+        parts.append(
+            f"fusion  could save an estimated {duration(saving)}, part of it inside the bound"
+            if gap["fusion"]["estimate"]
+            else f"fusion  is worth {duration(saving)} to the model as written"
+        )
+    parts += _listed(
+        "below the hard floor",
+        [
+            f"{each['name']} {each['operands']}".strip()
+            + f": {duration(each['measured_seconds'])} against {duration(each['floor_seconds'])}"
+            for each in gap["violations"]
+        ],
+    )
+    # Kernels that belong to no operator are ranked beside the operators.
+    tied = {name for row in report["operators"] for name in row["kernels"]}
+    parts += _most_to_win(
+        "operator or kernel", report["operators"] + [row for row in report["kernels"] if row["name"] not in tied]
+    )
+    parts += _most_to_win("module", report["modules"])
+    return parts + _listed(
+        "unattributed",
+        [f"{duration(each['seconds'])}, as {each['reason']}. {each['remedy']}" for each in report["unattributed"]],
+    )
+
+
+def trace_summary(report: Fields) -> RenderableType:
+    assumptions = _listed("assumptions", [each["text"] for each in report["assumptions"]])
+    return Group(Text(trace_headline(report), style="bold"), "", *gap_parts(report), *assumptions)
