@@ -103,16 +103,21 @@ def _settings(
     return given | {"sizes": parse_sizes(size), "train": optimizer or train}
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options of a workload, which it receives as its parameter `settings`."""
-    shared = inspect.signature(_settings).parameters
+def with_shared(command: Callable[..., None], parameter: str, make: Callable[..., object]) -> Callable[..., None]:
+    """Gives a command the parameters of `make` as options. It receives what `make` returns as `parameter`."""
+    shared = inspect.signature(make).parameters
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        settings = _settings(**{name: arguments.pop(name) for name in shared})
-        command(**arguments, settings=settings)
+        made = make(**{name: arguments.pop(name) for name in shared})
+        command(**arguments, **{parameter: made})
 
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != parameter]
     run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in [*own, *shared.values()]}
     return run
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of a workload, which it receives as its parameter `settings`."""
+    return with_shared(command, "settings", _settings)
