@@ -33,6 +33,9 @@ struct TracedOperators {
   /// By host event: a position in `distinct` if the event is a call that is bounded as a whole or cannot be bounded at
   /// all, else `none`. Such calls never nest, and an operator that does no work, such as a view, is none.
   std::vector<int> of_event;
+  /// By host event, for an operator that has calls inside it and also does work of its own that has no bound: the
+  /// position in `distinct` that stands for that work. Else `none`.
+  std::vector<int> rest_of_event;
   std::vector<Assumption> assumptions;
 };
 

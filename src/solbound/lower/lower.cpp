@@ -44,6 +44,8 @@ class FragmentMaker {
     return {builder_.finish(), std::move(after_), lowering.kind};
   }
 
+  Views results(const Lowering& lowering) { return lowering.lower(call_); }
+
   Fragment make_opaque() {
     const auto opaque = [&](const Invocation& call) {
       Views results;
@@ -207,6 +209,21 @@ class Lowerer {
 }  // namespace
 
 Program lower(const OpGraph& graph) { return Lowerer(graph).run(); }
+
+std::vector<std::optional<OpGraph::Layout>> infer_outputs(const OpGraph& graph, const OpGraph::Node& node) {
+  const Lowering* lowering = find_lowering(graph.signatures[node.signature].op);
+  if (lowering == nullptr) fail("it has no definition");
+  std::vector<std::optional<OpGraph::Layout>> layouts;
+  try {
+    for (const View& each : FragmentMaker(graph, node, std::vector(graph.storages.size(), true)).results(*lowering)) {
+      layouts.emplace_back();
+      if (each) layouts.back() = OpGraph::Layout{each.dtype, each.shape, dense_strides(each.shape)};
+    }
+  } catch (const Unsupported& error) {
+    fail("its definition does not cover this use: {}", error.what());
+  }
+  return layouts;
+}
 
 bool has_lowering(std::string_view op) { return find_lowering(op) != nullptr; }
 

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <compare>
+#include <map>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "solbound/diagnose/recorded/call_graph.h"
+#include "solbound/diagnose/recorded/schemas.h"
+
+namespace solbound::recorded {
+
+/// What the events around a call and the names of its kernels say, beyond its arguments.
+struct Evidence {
+  /// Of the tensors in lists, whose types are never recorded.
+  std::optional<DType> list_type;
+  bool has_dense_operands = false;
+  bool forms_input_gradient = false;
+  bool forms_weight_gradient = false;
+  /// Nothing shows that the source and the destination of a copy differ.
+  bool may_copy_to_itself = false;
+
+  auto operator<=>(const Evidence&) const = default;
+};
+
+/// By the shapes of a convolution's input and filter, the smallest output that a backward call has had for them.
+using ConvolutionOutputs = std::map<std::pair<Shape, Shape>, Shape>;
+
+/// What a trace can leave open. `assumption` words each.
+enum class Doubt : std::uint8_t {
+  Identity,
+  Overlap,
+  Strides,
+  Values,
+  ListType,
+  Mask,
+  Gradients,
+  Geometry,
+  SelfCopy,
+  Triton,
+};
+Assumption assumption(Doubt doubt);
+
+/// A recorded call on its way to the lowerings.
+struct RecordedCall {
+  std::string_view full_name;
+  const std::vector<RecordedArgument>& recorded;
+  Evidence evidence;
+  const ConvolutionOutputs& convolution_outputs;
+  OperatorName name{full_name};
+  const Schema* schema = find_schema(name, length(recorded));
+  CallGraph graph;
+  Arguments arguments;
+  /// The type of an `out=` tensor.
+  std::optional<DType> result_type;
+  std::set<Doubt> doubts;
+
+  bool has(std::string_view argument) const;
+  // These throw an InputError if the argument is something else.
+  Operand tensor(std::string_view argument) const;
+  Shape shape(std::string_view argument) const { return graph.layout(tensor(argument)).shape; }
+  /// Empty for None.
+  Shape integers(std::string_view argument) const;
+  bool flag(std::string_view argument) const { return has(argument) && integers(argument) != Shape{0}; }
+  void set(const std::string& argument, const Shape& values);
+};
+
+/// By the profiler's word for it. Nothing for what is not a tensor, or is a complex or a quantised one.
+std::optional<DType> recorded_type(std::string_view word);
+/// Like "bf16[141, 512], bf16[512, 2048]".
+std::string operands_text(const std::vector<RecordedArgument>& recorded);
+
+/// Fills `arguments` and `result_type` by the schema. With `item`, each list gives only that one of its tensors.
+void bind_arguments(RecordedCall& call, int item = none);
+
+/// Throws an InputError that says why, if the call has no bound.
+Program lower_call(RecordedCall& call);
+inline bool is_triton_kernel(std::string_view name) { return name.starts_with("triton_"); }
+
+/// Completes the arguments of a convolution or its backward, and checks them.
+void complete_convolution(RecordedCall& call);
+ConvolutionOutputs find_convolution_outputs(const Trace& trace);
+
+}  // namespace solbound::recorded

@@ -1,0 +1,190 @@
+#include "solbound/diagnose/traced_operators.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "solbound/diagnose/recorded/call.h"
+
+namespace solbound {
+namespace {
+
+/// On a CPU, an operator that spends less than this outside the events inside it only dispatches.
+constexpr Nanoseconds longest_dispatch = 100e3;
+
+/// The element type that a kernel of `cat` or of a list operator is compiled for.
+std::optional<DType> type_in_kernel_name(std::string_view kernel) {
+  for (const auto& [opaque, dtype] : {std::pair("OpaqueType<2", DType::I16), std::pair("OpaqueType<4", DType::I32),
+                                      std::pair("OpaqueType<8", DType::I64)}) {
+    if (kernel.find(opaque) != std::string_view::npos) return dtype;
+  }
+  // A copy may be between two types.
+  const std::size_t family = std::min(kernel.find("CatArrayBatchedCopy"), kernel.find("Functor<"));
+  if (family == std::string_view::npos || kernel.find("CopyFunctor") != std::string_view::npos) return {};
+  kernel.remove_prefix(kernel.find('<', family) + 1);
+  return recorded::recorded_type(kernel.substr(0, kernel.find(',')));
+}
+
+class OperatorFinder {
+ public:
+  explicit OperatorFinder(const Trace& trace)
+      : trace_(trace), events_(trace.host.size()), convolution_outputs_(recorded::find_convolution_outputs(trace)) {
+    found_.of_event.assign(trace.host.size(), none);
+    found_.rest_of_event = found_.of_event;
+  }
+
+  TracedOperators run() {
+    survey();
+    // The outermost operator with a bound is a call.
+    for (int k = 0; k < length(events_); ++k) {
+      const int outer = events_[k].outer;
+      events_[k].is_in_call = outer != none && (events_[outer].is_in_call || found_.of_event[outer] != none);
+      if (is_operator(k) && !events_[k].is_in_call && may_have_bound(k) && analysis(k).result.workload)
+        found_.of_event[k] = position(k);
+    }
+    // What is left of the work belongs to the innermost operator around it.
+    for (int k = length(events_) - 1; k >= 0; --k) {
+      const Facts& facts = events_[k];
+      if (!is_operator(k) || facts.is_in_call) continue;
+      if (found_.of_event[k] == none && works_itself(k))
+        (facts.holds_calls ? found_.rest_of_event : found_.of_event)[k] = position(k);
+      if (facts.outer != none && (facts.holds_calls || found_.of_event[k] != none))
+        events_[facts.outer].holds_calls = true;
+    }
+    for (const recorded::Doubt doubt : doubts_) found_.assumptions.push_back(recorded::assumption(doubt));
+    return std::move(found_);
+  }
+
+ private:
+  struct Facts {
+    /// The innermost operator around the event.
+    int outer = none;
+    /// Outside the events inside it.
+    Nanoseconds own_time = 0;
+    recorded::Evidence evidence;
+    bool launches_kernels = false;
+    bool has_strided_kernel = false;
+    /// A list operator has run tensor by tensor.
+    bool is_unrolled = false;
+    bool is_in_call = false;
+    bool holds_calls = false;
+  };
+  struct Analysis {
+    TracedOperator result;
+    std::set<recorded::Doubt> doubts;
+    int position = none;
+  };
+
+  bool is_operator(int event) const { return trace_.host[event].kind == HostEvent::Kind::Operator; }
+  std::string_view name_of(int event) const { return trace_.names[trace_.host[event].name]; }
+  const std::vector<RecordedArgument>& arguments_of(int event) const {
+    static const std::vector<RecordedArgument> unrecorded;
+    const int list = trace_.host[event].arguments;
+    return list == none ? unrecorded : trace_.argument_lists[list];
+  }
+
+  void survey() {
+    for (int k = 0; k < length(events_); ++k) {
+      const HostEvent& event = trace_.host[k];
+      events_[k].own_time = event.span.duration();
+      if (event.parent != none) {
+        events_[event.parent].own_time -= event.span.duration();
+        events_[k].outer = is_operator(event.parent) ? event.parent : events_[event.parent].outer;
+      }
+      if (is_operator(k)) note_operator(k);
+    }
+    for (const DeviceEvent& event : trace_.device) {
+      if (event.launch != none && events_[event.launch].outer != none) note_kernel(event, events_[event.launch].outer);
+    }
+  }
+
+  void note_operator(int event) {
+    const recorded::OperatorName name(name_of(event));
+    const int outer = events_[event].outer;
+    const recorded::OperatorName around(outer == none ? "" : name_of(outer));
+    events_[event].evidence.may_copy_to_itself = name.stem == "copy" && trace_.device.empty() && around.stem.empty();
+    if (outer == none) return;
+    Facts& facts = events_[outer];
+    facts.is_unrolled |= around.is_for_each && name.stem == around.stem;
+    facts.evidence.forms_input_gradient |= name.stem.ends_with("convolution_backward_input");
+    facts.evidence.forms_weight_gradient |= name.stem.ends_with("convolution_backward_weight");
+  }
+
+  void note_kernel(const DeviceEvent& event, int launcher) {
+    const std::string_view kernel = trace_.names[event.name];
+    const bool is_kernel = event.kind == DeviceEvent::Kind::Kernel;
+    events_[launcher].launches_kernels |= is_kernel;
+    // PyTorch picks these only for operands that are contiguous.
+    const bool is_dense = is_kernel ? kernel.find("vectorized_elementwise_kernel") != std::string_view::npos
+                                    : event.kind == DeviceEvent::Kind::CopyWithin;
+    for (int k = launcher; k != none && name_of(k).starts_with("aten::"); k = events_[k].outer) {
+      events_[k].has_strided_kernel |= !is_dense;
+      events_[k].evidence.has_dense_operands = !events_[k].has_strided_kernel;
+    }
+    recorded::Evidence& evidence = events_[launcher].evidence;
+    evidence.forms_input_gradient |= kernel.find("layer_norm_grad_input") != std::string_view::npos;
+    if (std::ranges::count(arguments_of(launcher), "TensorList", &RecordedArgument::type) == 0) return;
+    const DType dtype = type_in_kernel_name(kernel).value_or(DType::F8E4M3);
+    if (!evidence.list_type || bits(dtype) < bits(*evidence.list_type)) evidence.list_type = dtype;
+  }
+
+  bool may_have_bound(int event) const {
+    if (recorded::is_triton_kernel(name_of(event))) return true;
+    return !events_[event].is_unrolled &&
+           recorded::find_schema(recorded::OperatorName(name_of(event)), length(arguments_of(event))) != nullptr;
+  }
+
+  bool works_itself(int event) const {
+    const Facts& facts = events_[event];
+    if (facts.is_unrolled) return false;
+    if (!trace_.device.empty()) return facts.launches_kernels;
+    const recorded::OperatorName name(name_of(event));
+    if (name.stem.empty()) return facts.own_time > longest_dispatch && !name_of(event).starts_with("autograd::engine");
+    return (!facts.holds_calls || facts.own_time > longest_dispatch) && !recorded::does_no_work(name);
+  }
+
+  Analysis& analysis(int event) {
+    const HostEvent& host = trace_.host[event];
+    const auto [entry, is_new] = analyses_.try_emplace({host.name, host.arguments, events_[event].evidence});
+    if (!is_new) return entry->second;
+    recorded::RecordedCall call{name_of(event), arguments_of(event), events_[event].evidence, convolution_outputs_};
+    TracedOperator& result = entry->second.result;
+    result.name = call.full_name;
+    result.operands = recorded::operands_text(call.recorded);
+    if (call.schema != nullptr) result.kind = call.schema->kind;
+    if (call.full_name.starts_with("triton_poi")) result.kind = TracedOperator::Kind::Pointwise;
+    try {
+      result.workload.emplace(recorded::lower_call(call));
+      entry->second.doubts = std::move(call.doubts);
+    } catch (const InputError& error) {
+      result.reason = error.what();
+    }
+    return entry->second;
+  }
+
+  int position(int event) {
+    Analysis& known = analysis(event);
+    if (known.position != none) return known.position;
+    known.position = length(found_.distinct);
+    found_.distinct.push_back(known.result);
+    doubts_.merge(known.doubts);
+    if (!known.result.workload) return known.position;
+    for (const Assumption& each : known.result.workload->assumptions()) {
+      if (std::ranges::count(found_.assumptions, each.text, &Assumption::text) == 0) found_.assumptions.push_back(each);
+    }
+    return known.position;
+  }
+
+  const Trace& trace_;
+  std::vector<Facts> events_;
+  recorded::ConvolutionOutputs convolution_outputs_;
+  std::map<std::tuple<NameId, int, recorded::Evidence>, Analysis> analyses_;
+  std::set<recorded::Doubt> doubts_;
+  TracedOperators found_;
+};
+
+}  // namespace
+
+TracedOperators find_traced_operators(const Trace& trace) { return OperatorFinder(trace).run(); }
+
+}  // namespace solbound
