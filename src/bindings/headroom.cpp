@@ -6,7 +6,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "parts.h"
+#include "solbound/diagnose/samples.h"
 #include "solbound/hardware/units.h"
+#include "solbound/report/baseline.h"
 
 namespace solbound::bindings {
 namespace {
@@ -33,6 +35,15 @@ void bind_headroom(nanobind::module_& module) {
   nanobind::class_<Measurement>(module, "Measurement").def("__init__", &make_measurement, arg(), arg().none(), arg());
   module.def("headroom_json", &headroom_of<Workload>);
   module.def("headroom_json", &headroom_of<Generation>);
+  module.def("read_samples", [](std::string_view content, const std::string& column, const std::string& unit) {
+    return read_samples(content, {column, unit});
+  });
+
+  nanobind::class_<SavedResult>(module, "SavedResult").def_static("read", &read_saved_result);
+  nanobind::class_<Verdict>(module, "Verdict").def_ro("passed", &Verdict::passed).def_ro("sentence", &Verdict::sentence);
+  module.def("difference_json", &difference_json);
+  module.def("check_efficiency", &check_efficiency);
+  module.def("check_regression", &check_regression);
 }
 
 }  // namespace solbound::bindings
