@@ -37,8 +37,10 @@ class Workload:
         report = self._core.report(self.source, load_device(hw).with_on_chip(on_chip)._core, fp32)
         return Report(with_provenance(report, self._translations))
 
-    def _headroom(self, device: Device, fp32: Fp32Policy, measurement: _core.Measurement) -> str:
-        report = _core.headroom_json(self._core, self.source, device._core, fp32, measurement)
+    def _headroom(
+        self, device: Device, fp32: Fp32Policy, measurement: _core.Measurement, trace: _core.Trace | None, step: str
+    ) -> str:
+        report = _core.headroom_json(self._core, self.source, device._core, fp32, measurement, trace, step)
         return with_provenance(report, self._translations)
 
     def curve(self, hw: Hardware | None = None, *, on_chip: Sequence[Capacity] = ()) -> Curve:

@@ -16,14 +16,14 @@ namespace {
 // nanobind would pass durations as timedeltas, which end at the microsecond.
 void make_measurement(Measurement* place, const std::vector<double>& samples, std::optional<double> baseline,
                       bool is_own) {
-  new (place)
-      Measurement{std::vector<Seconds>(samples.begin(), samples.end()), std::optional<Seconds>(baseline), is_own};
+  new (place) Measurement{std::vector<Seconds>(samples.begin(), samples.end()), std::optional<Seconds>(baseline),
+                          is_own, std::nullopt};
 }
 
 template <class Subject>
 std::string headroom_of(const Subject& subject, const std::string& source, const Device& device, std::string_view fp32,
-                        const Measurement& measurement) {
-  return headroom_json(subject, source, device, parse_fp32_policy(fp32), measurement);
+                        const Measurement& measurement, const Trace* trace, const std::string& step) {
+  return headroom_json(subject, source, device, {parse_fp32_policy(fp32), measurement, trace, step});
 }
 
 }  // namespace
@@ -33,14 +33,16 @@ void bind_headroom(nanobind::module_& module) {
   module.def("parse_duration", &parse_duration);
   module.def("parse_share", &parse_share);
   nanobind::class_<Measurement>(module, "Measurement").def("__init__", &make_measurement, arg(), arg().none(), arg());
-  module.def("headroom_json", &headroom_of<Workload>);
-  module.def("headroom_json", &headroom_of<Generation>);
+  module.def("headroom_json", &headroom_of<Workload>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg());
+  module.def("headroom_json", &headroom_of<Generation>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg());
   module.def("read_samples", [](std::string_view content, const std::string& column, const std::string& unit) {
     return read_samples(content, {column, unit});
   });
 
   nanobind::class_<SavedResult>(module, "SavedResult").def_static("read", &read_saved_result);
-  nanobind::class_<Verdict>(module, "Verdict").def_ro("passed", &Verdict::passed).def_ro("sentence", &Verdict::sentence);
+  nanobind::class_<Verdict>(module, "Verdict")
+      .def_ro("passed", &Verdict::passed)
+      .def_ro("sentence", &Verdict::sentence);
   module.def("difference_json", &difference_json);
   module.def("check_efficiency", &check_efficiency);
   module.def("check_regression", &check_regression);

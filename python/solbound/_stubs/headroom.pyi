@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from solbound._core import Device, Generation, Workload
+from solbound._core import Device, Generation, Trace, Workload
 
 def parse_duration(written: str, /) -> float: ...
 def parse_share(written: str, /) -> float: ...
@@ -9,7 +9,14 @@ class Measurement:
     def __init__(self, samples: Sequence[float], baseline: float | None, is_own: bool, /) -> None: ...
 
 def headroom_json(
-    subject: Workload | Generation, source: str, device: Device, fp32: str, measurement: Measurement, /
+    subject: Workload | Generation,
+    source: str,
+    device: Device,
+    fp32: str,
+    measurement: Measurement,
+    trace: Trace | None,
+    step: str,
+    /,
 ) -> str: ...
 def read_samples(content: str, column: str, unit: str, /) -> list[float]: ...
 

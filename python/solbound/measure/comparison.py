@@ -2,16 +2,22 @@
 
 import json
 import os
-from typing import Any, Unpack
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, SupportsFloat, Unpack
 
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Capacity, Hardware, load_device
+from solbound.measure.power import power_section, read_power_log
 from solbound.measure.running import check_runnable, mismatch, time_model
+from solbound.measure.samples import read_samples
 from solbound.measure.timing import Plan
 from solbound.report import Report
-from solbound.settings import SettingArguments, Settings
+from solbound.settings import SettingArguments, Settings, flag
 from solbound.targets import Model
+from solbound.traces import open_trace, recognise_device
 from solbound.workload import Fp32Policy, load
 
 Time = str | float
@@ -24,18 +30,18 @@ class Headroom(Report):
 
     @property
     def efficiency(self) -> float | None:
-        """`cache_aware` over the median time. None if that time is impossible."""
+        """`cache_aware` over `seconds`. None if that time is impossible."""
         efficiency: float | None = self._fields["efficiency"]
         return efficiency
 
     @property
     def seconds(self) -> float:
-        """The median time."""
-        return float(self._fields["latency"]["median_seconds"])
+        """The median of the samples, or the mean of a trace's steps."""
+        return float(self._fields["gap"]["measured_seconds"])
 
     @property
     def impossible(self) -> bool:
-        """The median time is below the hard floor."""
+        """The time is below the hard floor."""
         return bool(self._fields["impossible"])
 
     def __str__(self) -> str:
@@ -51,27 +57,46 @@ class Headroom(Report):
 
 
 def _seconds(time: Time) -> float:
-    return _core.parse_duration(time) if isinstance(time, str) else float(time)
+    if isinstance(time, str):
+        return _core.parse_duration(time)
+    if not isinstance(time, SupportsFloat):
+        raise InputError(f'a time is a number of seconds, or like "3.2ms", not {type(time).__name__}')
+    return float(time)
 
 
-def _check_request(tokens: dict[str, Any] | None, settings: Settings, source: str) -> None:
+def _is_file(measured: object) -> bool:
+    """Text that does not start as a number is no time, so a missing file is reported as one."""
+    if not isinstance(measured, str):
+        return isinstance(measured, os.PathLike)
+    return os.path.exists(measured) or not re.match(r"\s*(?:[-+]?\.?\d|$)", measured)
+
+
+def _one_source(**sources: object) -> str:
+    given = [name for name, value in sources.items() if value is not None]
+    if len(given) != 1:
+        several = f", not {' and '.join(map(flag, given))}" if given else ""
+        raise InputError(f"give the time as one of --measured 3.2ms, --samples FILE, --trace FILE and --run{several}")
+    return given[0]
+
+
+def _only_with(needed: str, is_given: bool, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None and not is_given:
+            raise InputError(f"{flag(name)} needs {needed}")
+
+
+def _check_request(report: dict[str, Any], settings: Settings, source: str) -> None:
     """The bounds of a language model are for a whole request, so the time must be too."""
-    if tokens is None:
+    if (tokens := report["generation"]) is None:
         return
-    if source != "measured" and source != "samples":
+    if source in ("run", "trace"):
         raise InputError(
             f"the bounds are for a whole request, a prefill and {tokens['decode_steps']:,} decode steps with a cache, "
-            f"and --{source} would time something else. Give the request's latency as --measured, with --prompt and "
-            "--generate as they were; or give one pass as FILE.py:NAME"
+            f"which is not what --{source} would time. Give the request's latency as --measured, with --prompt and "
+            "--generate as they were, or give one pass as FILE.py:NAME"
         )
-    if settings.prompt is None and tokens["prompt_tokens"] > 1:
+    if settings.prompt is None and (tokens["prompt_tokens"] > 1 or settings.generate is None):
         raise InputError("a language model's time depends on the request; give --prompt and --generate as they were")
-
-
-def _plan(report: dict[str, Any], model: Model, compile: bool, runs: int | None, on: str | None) -> Plan:
-    memory = report["memory"]
-    needed = memory["peak_live_bytes"] - (memory["weight_bytes"] if callable(model) else 0)
-    return Plan(compile, runs, on, report["hardware"]["fp32"], needed, report["training"] is not None)
 
 
 def headroom(
@@ -79,33 +104,75 @@ def headroom(
     args: Any = (),
     hw: Hardware | None = None,
     *,
-    measured: Time | None = None,
+    measured: Time | File | None = None,
+    samples: File | Iterable[Time] | None = None,
+    column: str | None = None,
+    unit: str | None = None,
+    trace: File | None = None,
+    step: int | str | None = None,
     run: bool = False,
     compile: bool = False,
     runs: int | None = None,
     on: str | None = None,
     baseline_time: Time | None = None,
+    power: File | None = None,
     fp32: Fp32Policy = "tf32",
     on_chip: Capacity | None = None,
     **settings: Unpack[SettingArguments],
 ) -> Headroom:
-    """How far a measured time of `model(*args)` is from its bounds."""
-    if hw is None:
-        raise InputError("name the device that the time is from with --hw")
-    chosen, device = Settings.of(settings), load_device(hw).with_on_chip(on_chip)
+    """How far a real run of `model(*args)` is from its bounds. The other arguments are those of `analyze`.
+
+    Args:
+        measured: The time of one call, in seconds or like "3.2ms". Give this, `samples`, `trace` or `run`.
+        samples: Several times, or a file of them. `column` and `unit` say what the file leaves open.
+        trace: A profiler's file, each of whose steps is one call; `step` picks one. It may name `hw` itself.
+        run: Time the model here, `runs` times. A callable runs where its tensors are, and a file's model `on` a device.
+        compile: Run it under `torch.compile`. JAX code is always compiled.
+        baseline_time: The time of another implementation, which gives the report a `score`.
+        power: A log of tegrastats or nvidia-smi from the same run.
+
+    Raises:
+        InputError: The time cannot be read or taken, or is not of what the bounds are for.
+    """
+    source = _one_source(measured=measured, samples=samples, trace=trace, run=run or None)
+    given: Any = samples if measured is None else measured if _is_file(measured) else [measured]
+    file = given if isinstance(given, str | os.PathLike) else trace
+    _only_with("a file of samples", file is not None and trace is None, column=column, unit=unit)
+    _only_with("--run", run, compile=compile or None, runs=runs, on=on)
+    _only_with("--trace", trace is not None, step=step)
+    if runs is not None and runs < 1:
+        raise InputError(f"--runs takes a whole number from 1, not {runs}")
+    if hw is None and trace is None:
+        raise InputError("name the device that the time is from with --hw; `solbound calibrate` makes --hw local")
+
+    # All that is quick to check comes before the capture.
+    times = [] if given is None else read_samples(Path(file), column, unit) if file else list(map(_seconds, given))
     baseline = None if baseline_time is None else _seconds(baseline_time)
+    log = None if power is None else read_power_log(power)
+    timeline = None if trace is None else open_trace(trace)
+    device = (recognise_device(timeline) if hw is None and timeline else load_device(hw or "")).with_on_chip(on_chip)
+    chosen, timed = Settings.of(settings), None
     if run:
         check_runnable(model, chosen)
+
     workload = load(model, args, **settings)
-    report = workload.analyze(device, fp32=fp32).to_dict()
-    _check_request(report["generation"], chosen, "run" if run else "measured")
-    if run:
-        timed = time_model(model, args, chosen, _plan(report, model, compile, runs, on))
-        times = timed.samples
-    else:
-        assert measured is not None
-        times = [_seconds(measured)]
-    fields = json.loads(workload._headroom(device, fp32, _core.Measurement(times, baseline, run)))
-    fields["measurement"] = {"run": None}
-    fields["warnings"] += mismatch(device, timed) if run else []
+    if source in ("run", "trace"):
+        report = workload.analyze(device, fp32=fp32).to_dict()
+        _check_request(report, chosen, source)
+        timed = time_model(model, args, chosen, Plan.of(report, callable(model), compile, runs, on)) if run else None
+    measurement = _core.Measurement(timed.samples if timed else times, baseline, run)
+    fields = json.loads(workload._headroom(device, fp32, measurement, timeline, "" if step is None else str(step)))
+    _check_request(fields, chosen, source)
+
+    fields["measurement"] = {
+        "kind": "samples" if file and not trace else source,
+        "file": file and os.fsencode(file).decode(errors="replace"),
+        "run": timed and {name: getattr(timed, name) for name in ("framework", "compiled", "place", "device_name")},
+    }
+    if timed:
+        fields["notes"] += timed.notes
+        fields["warnings"] += mismatch(device, timed)
+    is_usable = log is not None and not fields["impossible"]
+    per_call = (fields["gap"]["measured_seconds"], 2 * fields["work"]["macs"] or None) if is_usable else ()
+    fields["power"] = None if log is None else power_section(log, *per_call)
     return Headroom(json.dumps(fields, separators=(",", ":")))

@@ -121,9 +121,7 @@ def time_pytorch(build: Callable[[], Invocation], settings: Settings, plan: Plan
     place = _place_of(build()) if is_callers else _chosen_place(plan.place)
     imitates_cuda = bool(settings.autocast) and place.type != "cuda"
     if imitates_cuda and (plan.compile or place.type != "cpu"):
-        raise InputError(
-            "--autocast is CUDA's casting policy, which --run has on CUDA, ROCm or, eagerly, a CPU"
-        )
+        raise InputError("--autocast is CUDA's casting policy, which --run has on CUDA, ROCm or, eagerly, a CPU")
     check_fit(plan, str(place), _free_bytes(place))
     built = build() if is_callers else _built_on(place, build, _DTYPES.get(settings.dtype or ""))
     if is_callers and settings.train and _module_of(built) is None:

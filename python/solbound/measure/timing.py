@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from solbound.errors import InputError
 from solbound.render.formats import amount
@@ -27,6 +28,12 @@ class Plan:
     needed_bytes: int
     """Of memory, beyond what the caller holds already."""
     has_backward: bool
+
+    @staticmethod
+    def of(report: dict[str, Any], holds_weights: bool, compile: bool, runs: int | None, place: str | None) -> "Plan":
+        memory = report["memory"]
+        needed = memory["peak_live_bytes"] - holds_weights * memory["weight_bytes"]
+        return Plan(compile, runs, place, report["hardware"]["fp32"], needed, report["training"] is not None)
 
 
 @dataclass(frozen=True)

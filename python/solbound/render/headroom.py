@@ -6,6 +6,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from solbound.render.formats import duration, printable, table
+from solbound.render.gap import gap_parts
+from solbound.render.power import power_summary
 
 Fields = dict[str, Any]
 
@@ -25,7 +27,7 @@ def _factor(room: Fields) -> str:
 
 def answer(report: Fields) -> str:
     source, device, bounds = report["workload"]["source"], report["hardware"]["name"], report["bounds"]
-    time = duration(report["latency"]["median_seconds"])
+    time = duration(report["gap"]["measured_seconds"])
     if report["impossible"]:
         floor = duration(bounds["hard_floor"]["seconds"])
         return printable(f"{time} is impossible: {source} cannot take less than {floor} on {device}")
@@ -67,6 +69,12 @@ def headroom_summary(report: Fields) -> RenderableType:
     parts.append(table(("bound", ">time", ">headroom", ">factor"), rows))
     if lines := _measurement_lines(report):
         parts += ["", *map(printable, lines)]
+    if report["trace"]:
+        parts += ["", *gap_parts(report)]
+    elif not report["impossible"]:
+        parts += ["", "To split the gap into causes, give a profiler's trace as --trace FILE."]
+    if report["power"]:
+        parts += ["", power_summary(report["power"])]
     if report["notes"]:
         parts += ["", table(("notes",), ([each] for each in report["notes"]))]
     return Group(*parts)

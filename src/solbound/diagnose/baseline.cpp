@@ -24,12 +24,14 @@ std::vector<Change> changes_by_name(std::map<std::string, double> before, std::m
 
 std::vector<std::string> unlike_results(const SavedResult& before, const SavedResult& after) {
   std::vector<std::string> found;
-  if (before.device != after.device) found.push_back(text("The devices differ: {} and {}.", before.device, after.device));
+  if (before.device != after.device)
+    found.push_back(text("The devices differ: {} and {}.", before.device, after.device));
   if (before.macs && after.macs) {
     if (before.macs != after.macs)
       found.push_back(text("The workloads differ: {:.0f} MACs and {:.0f}.", *before.macs, *after.macs));
     // Two traces of one workload always have two names, but two models need not.
-    if (before.source != after.source) found.push_back(text("The workloads differ: {} and {}.", before.source, after.source));
+    if (before.source != after.source)
+      found.push_back(text("The workloads differ: {} and {}.", before.source, after.source));
   } else if (before.macs || after.macs) {
     found.emplace_back("One bound is of a model and one of a trace's operators, so the efficiencies do not compare.");
   }

@@ -14,8 +14,8 @@ namespace {
 using Cells = std::vector<std::string>;
 
 constexpr std::string_view decimal_digits = "0123456789";
-constexpr std::array<std::string_view, 14> summary_labels{"total", "sum", "mean", "average", "avg", "median", "min",
-                                                          "max",   "std", "stddev", "count", "p50", "p95",    "p99"};
+constexpr std::array<std::string_view, 14> summary_labels{"total", "sum", "mean",   "average", "avg", "median", "min",
+                                                          "max",   "std", "stddev", "count",   "p50", "p95",    "p99"};
 
 std::string_view without_margins(std::string_view cell, std::string_view margin = " \t") {
   const std::size_t first = cell.find_first_not_of(margin);
@@ -31,8 +31,12 @@ std::vector<CellRow> content_lines(std::string_view content) {
     const std::size_t end = std::min(content.find('\n'), content.size());
     std::string line(content.substr(0, end));
     content.remove_prefix(std::min(end + 1, content.size()));
-    for (const auto& [fancy, plain] : {std::pair<std::string_view, char>{"\u00a0", ' '}, {"\u202f", ' '}, {"\r", ' '},
-                                       {"\u00b5", 'u'}, {"\u03bc", 'u'}, {"\u2019", '\''}}) {
+    for (const auto& [fancy, plain] : {std::pair<std::string_view, char>{"\u00a0", ' '},
+                                       {"\u202f", ' '},
+                                       {"\r", ' '},
+                                       {"\u00b5", 'u'},
+                                       {"\u03bc", 'u'},
+                                       {"\u2019", '\''}}) {
       while (line.find(fancy) != std::string::npos) line.replace(line.find(fancy), fancy.size(), 1, plain);
     }
     const std::string_view bare = without_margins(line, " \t,;|\"");
@@ -92,7 +96,8 @@ bool is_comment_line(const CellRow& line) { return without_margins(line.cells[0]
 
 bool holds_numbers(const CellRow& line) {
   std::string spaced = line.cells[0];
-  std::ranges::replace_if(spaced, [](char letter) { return letter == '\t' || letter == ';' || letter == '|' || letter == ','; }, ' ');
+  std::ranges::replace_if(
+      spaced, [](char letter) { return letter == '\t' || letter == ';' || letter == '|' || letter == ','; }, ' ');
   std::erase(spaced, '"');
   const Cells words = cells_between(spaced, ' ');
   return !is_comment_line(line) && std::ranges::any_of(words, is_number_cell) && !is_summary_row(words);
@@ -101,17 +106,24 @@ bool holds_numbers(const CellRow& line) {
 }  // namespace
 
 std::optional<WrittenNumber> written_number(std::string_view cell) {
-  const auto is_digit = [&](std::size_t at) { return at < cell.size() && decimal_digits.find(cell[at]) != std::string_view::npos; };
+  const auto is_digit = [&](std::size_t at) {
+    return at < cell.size() && decimal_digits.find(cell[at]) != std::string_view::npos;
+  };
   WrittenNumber number;
   std::size_t at = 0;
   for (; at < cell.size(); ++at) {
     const char letter = cell[at];
     const bool follows_digit = at > 0 && is_digit(at - 1);
     const bool is_sign = letter == '-' || letter == '+';
-    if ((letter == ' ' || letter == '\'') && follows_digit && is_digit(at + 1) && is_digit(at + 2) && is_digit(at + 3) && !is_digit(at + 4)) continue;
+    if ((letter == ' ' || letter == '\'') && follows_digit && is_digit(at + 1) && is_digit(at + 2) &&
+        is_digit(at + 3) && !is_digit(at + 4))
+      continue;
     const bool is_exponent = (letter == 'e' || letter == 'E') && follows_digit;
-    const bool is_mark = (letter == '.' && (follows_digit || is_digit(at + 1))) || (letter == ',' && follows_digit && is_digit(at + 1));
-    if (!is_digit(at) && !is_exponent && !is_mark && !(is_sign && (at == 0 || cell[at - 1] == 'e' || cell[at - 1] == 'E'))) break;
+    const bool is_mark =
+        (letter == '.' && (follows_digit || is_digit(at + 1))) || (letter == ',' && follows_digit && is_digit(at + 1));
+    if (!is_digit(at) && !is_exponent && !is_mark &&
+        !(is_sign && (at == 0 || cell[at - 1] == 'e' || cell[at - 1] == 'E')))
+      break;
     if (letter != '+') number.digits += letter;
   }
   const std::string_view unit = without_margins(cell.substr(at));
@@ -152,7 +164,8 @@ CellTable split_cells(std::string_view content) {
   const Cells pattern = cells_between(typical->cells[0], table.separator);
   const auto is_like_typical = [&](const Cells& cells) {
     for (std::size_t k = 0; k < pattern.size(); ++k) {
-      if (is_number_cell(pattern[k]) && k < cells.size() && !cells[k].empty() && !is_number_cell(cells[k])) return false;
+      if (is_number_cell(pattern[k]) && k < cells.size() && !cells[k].empty() && !is_number_cell(cells[k]))
+        return false;
     }
     return std::ranges::any_of(cells, is_number_cell);
   };
@@ -160,9 +173,11 @@ CellTable split_cells(std::string_view content) {
     Cells cells = cells_between(without_margins(line.cells[0], " #"), table.separator);
     // NumPy writes its header as a comment.
     if (table.rows.empty() && (is_comment_line(line) || !is_like_typical(cells))) {
-      if (table.separator == ' ' && pattern.size() > 1 && line.cells[0].find(',') != std::string::npos) cells = cells_between(line.cells[0], ',');
+      if (table.separator == ' ' && pattern.size() > 1 && line.cells[0].find(',') != std::string::npos)
+        cells = cells_between(line.cells[0], ',');
       if (!is_comment_line(line) || above.empty()) table.header = std::move(cells);
-    } else if (!is_comment_line(line) && cells != table.header && !is_summary_row(cells_between(line.cells[0], ' ')) && !is_summary_row(cells)) {
+    } else if (!is_comment_line(line) && cells != table.header && !is_summary_row(cells_between(line.cells[0], ' ')) &&
+               !is_summary_row(cells)) {
       table.rows.push_back({line.line, std::move(cells)});
     }
   }

@@ -27,7 +27,7 @@ std::vector<std::string> why_impossible(const Bound& floor, const Device& device
 }
 
 void add_score(Headroom& found, Seconds bound, Seconds baseline) {
-  const Seconds time = found.latency.median;
+  const Seconds time = found.time;
   if (baseline <= bound) {
     found.notes.emplace_back("There is no score: the baseline time is not above cache_aware, so it sets no scale.");
     return;
@@ -42,12 +42,13 @@ void add_score(Headroom& found, Seconds bound, Seconds baseline) {
 Headroom find_headroom(const Bounds& bounds, const Device& device, Fp32Policy policy, const Measurement& measurement) {
   Headroom found;
   const Latency& latency = found.latency = summarise_latency(measurement.samples);
+  found.time = measurement.typical.value_or(latency.median);
   if (latency.samples > 1 && latency.samples < 100) {
     found.notes.push_back(text("{} samples are too few for {}.", latency.samples,
                                latency.samples < 20 ? "p95 and p99, which need 20 and 100" : "p99, which needs 100"));
   }
   const Seconds floor = bounds.hard_floor.time;
-  if (latency.median < floor) {
+  if (found.time < floor) {
     found.impossible_because = why_impossible(bounds.hard_floor, device, policy, measurement.is_own);
     return found;
   }
@@ -57,8 +58,8 @@ Headroom find_headroom(const Bounds& bounds, const Device& device, Fp32Policy po
              std::ranges::count_if(measurement.samples, [&](Seconds each) { return each < floor; }), latency.samples));
   }
   const Seconds bound = bounds.cache_aware.time;
-  found.efficiency = bound / latency.median;
-  if (latency.median < bound) {
+  found.efficiency = bound / found.time;
+  if (found.time < bound) {
     found.notes.emplace_back(
         "Efficiency is above 100% because cache_aware starts from a cold chip at its rated clock. A warm run finds "
         "data in the caches, and may boost. Only the hard floor holds for it.");

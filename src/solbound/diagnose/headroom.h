@@ -16,10 +16,13 @@ struct Measurement {
   std::optional<Seconds> baseline;
   /// solbound took the times, so the unit, the sizes and the synchronisation are beyond doubt.
   bool is_own = false;
+  /// The time that stands for the samples, if not their median.
+  std::optional<Seconds> typical;
 };
 
-/// A measurement against the bounds. The median stands for the samples.
+/// A measurement against the bounds.
 struct Headroom {
+  Seconds time{};
   Latency latency;
   /// Why the time may have come out below the hard floor. Empty if it has not.
   std::vector<std::string> impossible_because;

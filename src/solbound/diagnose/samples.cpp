@@ -88,7 +88,8 @@ std::string column_choices(const std::vector<SampleColumn>& columns) {
 
 SampleColumn named_column(const std::vector<SampleColumn>& columns, const std::string& name) {
   for (const SampleColumn& column : columns) {
-    if (!column.heading.empty() && (column.heading == name || heading_words(column.heading) == heading_words(name))) return column;
+    if (!column.heading.empty() && (column.heading == name || heading_words(column.heading) == heading_words(name)))
+      return column;
   }
   for (std::size_t k = 0; k < columns.size(); ++k) {
     if (name == std::to_string(k + 1)) return columns[k];
@@ -172,9 +173,12 @@ std::vector<double> read_samples(std::string_view content, const SampleOptions& 
   const CellTable table = split_cells(content);
   const std::vector<SampleColumn> columns = sample_columns(table);
   SampleColumn column;
-  if (options.column == "all" || (options.column.empty() && (columns.size() == 1 || (table.rows.size() == 1 && table.header.size() < 2)))) {
-    if (options.column.empty() && table.separator == ',' && columns.size() == 2 && written_number(joined(table.rows[0].cells, ",")) && table.rows[0].cells[0].find('.') == std::string::npos)
-      fail("'{}' could be one time or two; write a decimal point, or a time on each line", joined(table.rows[0].cells, ","));
+  if (options.column == "all" ||
+      (options.column.empty() && (columns.size() == 1 || (table.rows.size() == 1 && table.header.size() < 2)))) {
+    if (options.column.empty() && table.separator == ',' && columns.size() == 2 &&
+        written_number(joined(table.rows[0].cells, ",")) && table.rows[0].cells[0].find('.') == std::string::npos)
+      fail("'{}' could be one time or two; write a decimal point, or a time on each line",
+           joined(table.rows[0].cells, ","));
     column = all_cells(columns, table);
   } else {
     column = options.column.empty() ? likely_column(columns, table) : named_column(columns, options.column);

@@ -31,13 +31,13 @@ SavedResult saved_result_in(Json& report) {
     for (const auto& [cause, seconds] : gap.at("causes").items()) result.causes[cause] = seconds;
   }
   if (Json& latency = report["latency"]; !latency.is_null()) {
-    result.measured = saved_figure(latency.at("median_seconds"));
     result.has_violation |= latency.at("min_seconds") < report["bounds"].at("hard_floor").at("seconds");
   }
   result.has_timed_kernels = !report["trace"].is_null();
   // A trace of a CPU has operators and no kernels.
   for (const Json& row : report[result.has_timed_kernels && report["kernels"].empty() ? "operators" : "kernels"])
-    result.kernels[row.at("name")] += (result.has_timed_kernels ? row.at("measured_seconds") : row.at("unfused").at("seconds")).get<double>();
+    result.kernels[row.at("name")] +=
+        (result.has_timed_kernels ? row.at("measured_seconds") : row.at("unfused").at("seconds")).get<double>();
   return result;
 }
 

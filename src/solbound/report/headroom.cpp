@@ -1,6 +1,6 @@
 #include "solbound/report/headroom.h"
 
-#include "solbound/report/json.h"
+#include "solbound/report/gap_json.h"
 
 namespace solbound {
 namespace {
@@ -21,10 +21,33 @@ Json room_json(Seconds time, const Bound& bound) {
           {"factor", bound.time.count() > 0 ? Json(time / bound.time) : Json()}};
 }
 
-Json with_headroom(Analysis analysis, const Device& device, Fp32Policy policy, const Measurement& measurement) {
+/// The trace's measured kernels and modules replace the model's bounded ones.
+Measurement add_trace(Json& report, const ModelBounds& model, const Device& device, const HeadroomOptions& options) {
+  const Trace& trace = *options.trace;
+  const Attribution attribution =
+      attribute_gap(trace, find_traced_operators(trace), &device,
+                    {.step = options.step, .device = std::nullopt, .policy = options.policy, .model = model});
+  Json fields = trace_fields(trace, attribution);
+  for (const char* key : {"assumptions", "warnings"})
+    fields[key].insert(fields[key].begin(), report[key].begin(), report[key].end());
+  report.update(fields);
+  Measurement steps = options.measurement;
+  steps.samples = attribution.span_times;
+  // The causes are means, so only the mean time adds up with them.
+  steps.typical = attribution.gap.measured;
+  return steps;
+}
+
+Json with_headroom(Analysis analysis, const Device& device, const HeadroomOptions& options) {
   auto& [report, bounds] = analysis;
-  const Headroom found = find_headroom(bounds, device, policy, measurement);
-  const Seconds time = found.latency.median;
+  const ModelBounds model{bounds.hard_floor.time, bounds.cache_aware.time, bounds.unfused.time, report["work"]["macs"],
+                          report["work"]["nominal_macs"]};
+  report["trace"] = nullptr;
+  const Measurement measurement =
+      options.trace != nullptr ? add_trace(report, model, device, options) : options.measurement;
+  const Headroom found = find_headroom(bounds, device, options.policy, measurement);
+  const Seconds time = found.time;
+  if (options.trace == nullptr) report["gap"] = gap_json(bare_gap(time, model));
   report["latency"] = latency_json(found.latency);
   report["efficiency"] = or_null(found.efficiency);
   report["headroom"] = {{"unfused", room_json(time, bounds.unfused)},
@@ -42,14 +65,14 @@ Json with_headroom(Analysis analysis, const Device& device, Fp32Policy policy, c
 
 }  // namespace
 
-std::string headroom_json(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy,
-                          const Measurement& measurement) {
-  return dumped(with_headroom(analysis_of(workload, source, device, policy), device, policy, measurement));
+std::string headroom_json(const Workload& workload, const std::string& source, const Device& device,
+                          const HeadroomOptions& options) {
+  return dumped(with_headroom(analysis_of(workload, source, device, options.policy), device, options));
 }
 
 std::string headroom_json(const Generation& generation, const std::string& source, const Device& device,
-                          Fp32Policy policy, const Measurement& measurement) {
-  return dumped(with_headroom(analysis_of(generation, source, device, policy), device, policy, measurement));
+                          const HeadroomOptions& options) {
+  return dumped(with_headroom(analysis_of(generation, source, device, options.policy), device, options));
 }
 
 }  // namespace solbound

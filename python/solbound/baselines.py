@@ -1,0 +1,43 @@
+"""Saved results, and what changed between two of them."""
+
+import os
+from pathlib import Path
+from typing import Protocol
+
+from solbound import _core
+from solbound.errors import InputError, read_text
+from solbound.report import _Result
+
+
+class _HasJson(Protocol):
+    def to_json(self) -> str: ...
+
+
+Saved = _core.SavedResult | _HasJson | str | os.PathLike[str]
+
+
+class Difference(_Result):
+    """What changed from one result to another. `str()` gives the terminal's tables."""
+
+    def __str__(self) -> str:
+        from solbound.render import as_text
+        from solbound.render.diff import difference_summary
+
+        return as_text(difference_summary(self.to_dict()))
+
+
+def read_result(saved: Saved) -> _core.SavedResult:
+    if isinstance(saved, _core.SavedResult):
+        return saved
+    if not isinstance(saved, str | os.PathLike):
+        return _core.SavedResult.read(saved.to_json())
+    text = read_text(Path(saved))
+    try:
+        return _core.SavedResult.read(text)
+    except InputError as error:
+        raise InputError(f"{saved}: {error}") from error
+
+
+def diff(before: Saved, after: Saved) -> Difference:
+    """Compares two results of `analyze`, `headroom` or `trace`, or the files that hold their JSON."""
+    return Difference(_core.difference_json(read_result(before), read_result(after)))
