@@ -68,7 +68,7 @@ def _is_file(measured: object) -> bool:
     """Text that does not start as a number is no time, so a missing file is reported as one."""
     if not isinstance(measured, str):
         return isinstance(measured, os.PathLike)
-    return os.path.exists(measured) or not re.match(r"\s*(?:[-+]?\.?\d|$)", measured)
+    return not re.match(r"\s*(?:[-+]?\.?\d|$)", measured) or Path(measured).exists()
 
 
 def _one_source(**sources: object) -> str:
