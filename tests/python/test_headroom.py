@@ -140,6 +140,9 @@ def test_statistics_agree_with_numpy(copy, count, lacking):
         ('Report 2026\n\n"step","time_ms"\n"0","3.5"\n"1","4"\n"2","1,250.5"', {}),
         (",latency_ms,power_w\n0,3.5,20\n1,4,21\n2,1250.5,22", {}),
         ("0\t3.5\n1\t4\n2\t1250.5", {"unit": "ms"}),
+        ("0,3500 us\n1,4000 us\n2,1250500 us", {}),
+        ('"latency_ms"\n"1" 3.5\n"2" 4\n"3" 1250.5', {}),
+        ("latency_ms\n3.5,4,1250.5", {}),
         ("0,3.5 ms\n1,4 ms\n2,1250.5 ms", {}),
         ("iter  time (ms)\n   1  3.5\n   2  4\n   3  1250.5", {}),
         ("1700000000.1,3.5\n1700000000.4,4\n1700000001.2,1250.5", {"unit": "ms"}),
@@ -174,6 +177,7 @@ def test_samples_as_people_save_them(tmp_path, text, options):
         ("3,21", {"unit": "ms"}, "one time or two"),
         ("cpu_ms,gpu_ms\n9,3.5\n7,4", {}, "one of 'cpu_ms', 'gpu_ms'"),
         ("a,b\n9,3.5\n7,4", {"column": "c"}, "no column 'c'"),
+        ("time_s,value\n0.1,3\n0.4,2\n0.5,4\n0.9,3\n1.2,3", {}, "several columns"),
         ("[3.5, 4", {}, "starts like JSON"),
     ],
 )
@@ -255,6 +259,7 @@ def test_a_gpu_is_waited_for_after_every_call(monkeypatch, fp32, allowed):
     monkeypatch.setattr(pytorch, "_place_of", lambda _: torch.device("cuda:1"))
     monkeypatch.setattr(torch.accelerator, "synchronize", events.append)
     monkeypatch.setattr(torch.accelerator, "get_memory_info", lambda _: (2**30, 2**31))
+    monkeypatch.setattr(torch.accelerator.memory, "memory_stats", lambda _: {})
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla T4")
     found = headroom(lambda x: events.append(flags()) or x + 1, torch.ones(4), "t4", run=True, runs=2, fp32=fp32)
     assert events[-4:] == [allowed, 1, allowed, 1]

@@ -105,7 +105,7 @@ def _settings(
 
 def with_shared(command: Callable[..., None], parameter: str, make: Callable[..., object]) -> Callable[..., None]:
     """Gives a command the parameters of `make` as options. It receives what `make` returns as `parameter`."""
-    shared = inspect.signature(make).parameters
+    shared = {name: each.replace(kind=each.KEYWORD_ONLY) for name, each in inspect.signature(make).parameters.items()}
 
     @wraps(command)
     def run(**arguments: Any) -> None:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <utility>
 
 #include "solbound/hardware/units.h"
@@ -103,7 +104,28 @@ bool holds_numbers(const CellRow& line) {
   return !is_comment_line(line) && std::ranges::any_of(words, is_number_cell) && !is_summary_row(words);
 }
 
+/// Whether the lines start "0,", "1,", "2," or the like.
+bool are_numbered(const std::vector<const CellRow*>& lines) {
+  const auto number = [](const CellRow* line) {
+    const std::string& written = line->cells[0];
+    Int value = 0;
+    return *std::from_chars(written.data(), written.data() + written.size(), value).ptr == ',' ? value : -2;
+  };
+  const auto skips = [&](const CellRow* one, const CellRow* next) { return number(next) - 1 != number(one); };
+  return lines.size() > 2 && std::ranges::adjacent_find(lines, skips) == lines.end();
+}
+
 }  // namespace
+
+bool groups_thousands(std::string_view digits, char mark) {
+  const std::size_t first = digits.find(mark);
+  const std::size_t end = std::min(digits.find(mark == ',' ? '.' : ','), digits.size());
+  if (first == 0 || first > 3 || first > end || digits[0] == '0' || (end - first) % 4 != 0) return false;
+  for (std::size_t at = first; at < end; ++at) {
+    if ((digits[at] == mark) != ((at - first) % 4 == 0) || digits[at] == 'e' || digits[at] == 'E') return false;
+  }
+  return true;
+}
 
 std::optional<WrittenNumber> written_number(std::string_view cell) {
   const auto is_digit = [&](std::size_t at) {
@@ -128,6 +150,9 @@ std::optional<WrittenNumber> written_number(std::string_view cell) {
   }
   const std::string_view unit = without_margins(cell.substr(at));
   number.unit_seconds = seconds_in(unit);
+  const std::size_t mark = number.digits.find_first_of(".,");
+  if (mark != number.digits.find_last_of(".,") && !groups_thousands(number.digits, number.digits[mark]))
+    return std::nullopt;
   const bool has_digits = number.digits.find_first_of(decimal_digits) != std::string::npos;
   return has_digits && (unit.empty() || number.unit_seconds) ? std::optional(number) : std::nullopt;
 }
@@ -161,6 +186,8 @@ CellTable split_cells(std::string_view content) {
   }
   CellTable table;
   table.separator = separator_of(typical->cells[0], above);
+  const bool is_one_list = numeric.size() == 1 && std::ranges::count(typical->cells[0], ',') > 1;
+  if (table.separator == '\n' && (is_one_list || are_numbered(numeric))) table.separator = ',';
   const Cells pattern = cells_between(typical->cells[0], table.separator);
   const auto is_like_typical = [&](const Cells& cells) {
     for (std::size_t k = 0; k < pattern.size(); ++k) {

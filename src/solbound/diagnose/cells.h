@@ -15,6 +15,9 @@ struct WrittenNumber {
 
 std::optional<WrittenNumber> written_number(std::string_view cell);
 
+/// Whether `mark` could stand between thousands, as in "12,345".
+bool groups_thousands(std::string_view digits, char mark);
+
 struct CellRow {
   int line;
   std::vector<std::string> cells;

@@ -42,29 +42,43 @@ std::optional<double> whole_value(std::string_view digits) {
   return error == std::errc() && end == digits.data() + digits.size() ? std::optional(value) : std::nullopt;
 }
 
-/// Whether it counts the rows, or holds a clock's readings since 1970.
-bool is_position(const SampleColumn& column) {
-  if (heading_has(column, {"timestamp", "ts", "date", "start", "end"})) return true;
-  if (heading_unit(column.heading) || column.cells.size() < 2) return false;
+/// Empty unless all are plain numbers.
+std::vector<double> plain_values(const SampleColumn& column) {
   std::vector<double> values;
   for (const SampleCell& cell : column.cells) {
     const std::optional<double> value = whole_value(cell.written);
-    if (!value) return false;
+    if (!value) return {};
     values.push_back(*value);
   }
+  return values;
+}
+
+/// Whether it counts the rows, or holds a clock's readings since 1970.
+bool is_position(const SampleColumn& column) {
+  if (heading_has(column, {"timestamp", "ts", "date", "start", "end"})) return true;
+  const std::vector<double> values = plain_values(column);
+  if (heading_unit(column.heading) || values.size() < 2) return false;
   return (values[0] > 1e9 && std::ranges::is_sorted(values)) ||
          std::ranges::adjacent_find(values, [](double one, double next) { return next != one + 1; }) == values.end();
 }
 
 std::vector<SampleColumn> sample_columns(const CellTable& table) {
   std::vector<SampleColumn> columns;
-  for (const std::string& heading : table.header) columns.push_back({heading, {}});
+  std::size_t narrowest = table.rows[0].cells.size();
   for (const auto& [line, cells] : table.rows) {
     columns.resize(std::max(columns.size(), cells.size()));
+    narrowest = std::min(narrowest, cells.size());
     for (std::size_t k = 0; k < cells.size(); ++k) {
       if (!cells[k].empty()) columns[k].cells.push_back({line, cells[k], written_number(cells[k])});
     }
   }
+  // R gives its row numbers no heading. Other headings that do not line up with the columns name none of them.
+  const std::size_t first = table.header.size() + 1 == columns.size() && is_position(columns[0]) ? 1 : 0;
+  const std::size_t named = first + table.header.size();
+  if (named < std::max<std::size_t>(narrowest, 2) || (table.separator == ' ' && named != columns.size()))
+    return columns;
+  columns.resize(std::max(columns.size(), named));
+  for (std::size_t k = first; k < named; ++k) columns[k].heading = table.header[k - first];
   return columns;
 }
 
@@ -107,26 +121,18 @@ SampleColumn likely_column(const std::vector<SampleColumn>& columns, const CellT
     return std::ranges::any_of(each.cells, [](const SampleCell& cell) { return cell.number.has_value(); });
   });
   keep([](const SampleColumn& each) { return !is_position(each); });
+  keep([](const SampleColumn& each) { return heading_has(each, {"latency", "latencies", "duration"}); });
   keep([](const SampleColumn& each) {
-    return heading_unit(each.heading) || heading_has(each, {"latency", "latencies", "duration", "elapsed", "time"}) ||
+    // A "time" that only rises may be a clock.
+    const std::vector<double> values = plain_values(each);
+    if (values.size() > 4 && std::ranges::adjacent_find(values, std::greater_equal{}) == values.end()) return false;
+    return heading_unit(each.heading) || heading_has(each, {"elapsed", "time"}) ||
            (!each.cells.empty() && each.cells[0].number.value_or(WrittenNumber{}).unit_seconds);
   });
-  keep([](const SampleColumn& each) { return heading_has(each, {"latency", "latencies", "duration"}); });
   if (left.size() == 1) return left[0];
   const bool may_be_decimal = table.separator == ',' && table.header.empty() && columns.size() == 2;
   fail("several columns could hold the times; give --column with one of {}, or `all` if every value is a time{}",
        column_choices(columns), may_be_decimal ? ". If the commas are decimal, add a heading such as latency_ms" : "");
-}
-
-/// Whether `mark` could stand between thousands, as in "12,345".
-bool groups_thousands(std::string_view digits, char mark) {
-  const std::size_t first = digits.find(mark);
-  const std::size_t end = std::min(digits.find(mark == ',' ? '.' : ','), digits.size());
-  if (first == 0 || first > 3 || first > end || digits[0] == '0' || (end - first) % 4 != 0) return false;
-  for (std::size_t at = first; at < end; ++at) {
-    if ((digits[at] == mark) != ((at - first) % 4 == 0) || digits[at] == 'e' || digits[at] == 'E') return false;
-  }
-  return true;
 }
 
 char decimal_mark(const SampleColumn& column, char separator) {
@@ -171,7 +177,8 @@ std::vector<double> read_samples(std::string_view content, const SampleOptions& 
   const std::optional<double> given = seconds_in(options.unit);
   if (!options.unit.empty() && !given) fail("--unit takes ns, us, ms or s, not '{}'", options.unit);
   const CellTable table = split_cells(content);
-  const std::vector<SampleColumn> columns = sample_columns(table);
+  std::vector<SampleColumn> columns = sample_columns(table);
+  if (columns.size() == 1) columns[0].heading = joined(table.header, " ");
   SampleColumn column;
   if (options.column == "all" ||
       (options.column.empty() && (columns.size() == 1 || (table.rows.size() == 1 && table.header.size() < 2)))) {
