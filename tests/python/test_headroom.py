@@ -178,6 +178,9 @@ def test_samples_as_people_save_them(tmp_path, text, options):
         ("cpu_ms,gpu_ms\n9,3.5\n7,4", {}, "one of 'cpu_ms', 'gpu_ms'"),
         ("a,b\n9,3.5\n7,4", {"column": "c"}, "no column 'c'"),
         ("time_s,value\n0.1,3\n0.4,2\n0.5,4\n0.9,3\n1.2,3", {}, "several columns"),
+        ("[NaN, 3.5, 4]", {"unit": "ms"}, "'nan' is not a time"),
+        ("run,ms\n1,#DIV/0!\n2,3.5\n3,4", {}, "line 2: '#DIV/0!' is not a time"),
+        ("Times:\n[3.5, 4, 5]\nDone", {"unit": "ms"}, "several columns"),
         ("[3.5, 4", {}, "starts like JSON"),
     ],
 )

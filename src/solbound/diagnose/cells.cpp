@@ -17,6 +17,7 @@ using Cells = std::vector<std::string>;
 constexpr std::string_view decimal_digits = "0123456789";
 constexpr std::array<std::string_view, 14> summary_labels{"total", "sum", "mean",   "average", "avg", "median", "min",
                                                           "max",   "std", "stddev", "count",   "p50", "p95",    "p99"};
+constexpr std::array<std::string_view, 6> failed_values{"nan", "inf", "infinity", "null", "none", "n per a"};
 
 std::string_view without_margins(std::string_view cell, std::string_view margin = " \t") {
   const std::size_t first = cell.find_first_not_of(margin);
@@ -40,6 +41,8 @@ std::vector<CellRow> content_lines(std::string_view content) {
                                        {"\u2019", '\''}}) {
       while (line.find(fancy) != std::string::npos) line.replace(line.find(fancy), fancy.size(), 1, plain);
     }
+    if (line.find_first_not_of("0123456789.,eE+- []") == std::string::npos)
+      line = std::string(without_margins(line, " []"));
     const std::string_view bare = without_margins(line, " \t,;|\"");
     if (!bare.empty() && !bare.starts_with("sep=")) lines.push_back({number, {line}});
   }
@@ -95,13 +98,33 @@ bool is_summary_row(const Cells& cells) {
 
 bool is_comment_line(const CellRow& line) { return without_margins(line.cells[0]).starts_with('#'); }
 
-bool holds_numbers(const CellRow& line) {
+/// The cells by every separator at once.
+Cells loose_cells(const CellRow& line) {
   std::string spaced = line.cells[0];
   std::ranges::replace_if(
       spaced, [](char letter) { return letter == '\t' || letter == ';' || letter == '|' || letter == ','; }, ' ');
   std::erase(spaced, '"');
-  const Cells words = cells_between(spaced, ' ');
+  return cells_between(spaced, ' ');
+}
+
+bool is_all_numbers(const CellRow& line) { return std::ranges::all_of(loose_cells(line), is_number_cell); }
+
+bool holds_numbers(const CellRow& line) {
+  const Cells words = loose_cells(line);
   return !is_comment_line(line) && std::ranges::any_of(words, is_number_cell) && !is_summary_row(words);
+}
+
+/// Whether `cells` are a row like `pattern`, even a damaged one, and so no title or header.
+bool is_like(const Cells& cells, const Cells& pattern) {
+  const auto starts_with_digit = [](const std::string& cell) { return cell.find_first_of(decimal_digits) == 0; };
+  bool has_text_for_number = false;
+  for (std::size_t k = 0; k < std::min(cells.size(), pattern.size()); ++k) {
+    const bool lines_up = cells.size() > 1 && cells.size() + 1 >= pattern.size() && cells.size() <= pattern.size();
+    if (lines_up && starts_with_digit(cells[k]) && starts_with_digit(pattern[k])) return true;
+    if (std::ranges::find(failed_values, joined(heading_words(cells[k]), " ")) != failed_values.end()) return true;
+    has_text_for_number |= is_number_cell(pattern[k]) && !cells[k].empty() && !is_number_cell(cells[k]);
+  }
+  return !has_text_for_number && std::ranges::any_of(cells, is_number_cell);
 }
 
 /// Whether the lines start "0,", "1,", "2," or the like.
@@ -186,20 +209,16 @@ CellTable split_cells(std::string_view content) {
   }
   CellTable table;
   table.separator = separator_of(typical->cells[0], above);
+  // The last line of a wrapped list may have one value.
+  if (table.separator == '\n' && is_all_numbers(*numeric[0]))
+    table.separator = separator_of(numeric[0]->cells[0], above);
   const bool is_one_list = numeric.size() == 1 && std::ranges::count(typical->cells[0], ',') > 1;
   if (table.separator == '\n' && (is_one_list || are_numbered(numeric))) table.separator = ',';
   const Cells pattern = cells_between(typical->cells[0], table.separator);
-  const auto is_like_typical = [&](const Cells& cells) {
-    for (std::size_t k = 0; k < pattern.size(); ++k) {
-      if (is_number_cell(pattern[k]) && k < cells.size() && !cells[k].empty() && !is_number_cell(cells[k]))
-        return false;
-    }
-    return std::ranges::any_of(cells, is_number_cell);
-  };
   for (const CellRow& line : lines) {
     Cells cells = cells_between(without_margins(line.cells[0], " #"), table.separator);
     // NumPy writes its header as a comment.
-    if (table.rows.empty() && (is_comment_line(line) || !is_like_typical(cells))) {
+    if (table.rows.empty() && (is_comment_line(line) || !(is_all_numbers(line) || is_like(cells, pattern)))) {
       if (table.separator == ' ' && pattern.size() > 1 && line.cells[0].find(',') != std::string::npos)
         cells = cells_between(line.cells[0], ',');
       if (!is_comment_line(line) || above.empty()) table.header = std::move(cells);
