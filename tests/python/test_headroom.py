@@ -143,6 +143,8 @@ def test_statistics_agree_with_numpy(copy, count, lacking):
         ("0,3500 us\n1,4000 us\n2,1250500 us", {}),
         ('"latency_ms"\n"1" 3.5\n"2" 4\n"3" 1250.5', {}),
         ("latency_ms\n3.5,4,1250.5", {}),
+        ("3 500 us\n4 000 us\n1 250 500 us", {}),
+        ("ms\n3,5\n4,0\n1250,5", {}),
         ("0,3.5 ms\n1,4 ms\n2,1250.5 ms", {}),
         ("iter  time (ms)\n   1  3.5\n   2  4\n   3  1250.5", {}),
         ("1700000000.1,3.5\n1700000000.4,4\n1700000001.2,1250.5", {"unit": "ms"}),
@@ -181,6 +183,7 @@ def test_samples_as_people_save_them(tmp_path, text, options):
         ("[NaN, 3.5, 4]", {"unit": "ms"}, "'nan' is not a time"),
         ("run,ms\n1,#DIV/0!\n2,3.5\n3,4", {}, "line 2: '#DIV/0!' is not a time"),
         ("Times:\n[3.5, 4, 5]\nDone", {"unit": "ms"}, "several columns"),
+        ("ms\n1,5\n2,25\n3,5", {}, "decimal or follow a row number"),
         ("[3.5, 4", {}, "starts like JSON"),
     ],
 )

@@ -127,15 +127,35 @@ bool is_like(const Cells& cells, const Cells& pattern) {
   return !has_text_for_number && std::ranges::any_of(cells, is_number_cell);
 }
 
-/// Whether the lines start "0,", "1,", "2," or the like.
-bool are_numbered(const std::vector<const CellRow*>& lines) {
-  const auto number = [](const CellRow* line) {
-    const std::string& written = line->cells[0];
+/// Whether the lines start "0,", "1,", "2," or the like, with `separator` for the comma.
+bool are_numbered(const std::vector<const CellRow*>& lines, char separator) {
+  const auto number = [&](const CellRow* line) {
+    const std::string written(without_margins(line->cells[0]));
     Int value = 0;
-    return *std::from_chars(written.data(), written.data() + written.size(), value).ptr == ',' ? value : -2;
+    return *std::from_chars(written.data(), written.data() + written.size(), value).ptr == separator ? value : -2;
   };
   const auto skips = [&](const CellRow* one, const CellRow* next) { return number(next) - 1 != number(one); };
-  return lines.size() > 2 && std::ranges::adjacent_find(lines, skips) == lines.end();
+  return lines.size() > 1 && number(lines[0]) < 2 && std::ranges::adjacent_find(lines, skips) == lines.end();
+}
+
+/// The separator of the middle line, unless the other lines rule it out.
+char common_separator(const std::vector<const CellRow*>& lines, const std::string& above) {
+  const std::string& middle = lines[lines.size() / 2]->cells[0];
+  char separator = separator_of(middle, above);
+  // "1 250 ms" is one time, unless the 1 counts the rows.
+  const bool is_one_time = written_number(without_margins(middle)).value_or(WrittenNumber{}).unit_seconds.has_value();
+  if (separator == ' ' && is_one_time && !are_numbered(lines, ' ')) return '\n';
+  // The last line of a wrapped list may have one value.
+  if (separator == '\n' && !is_one_time && is_all_numbers(*lines[0]))
+    separator = separator_of(lines[0]->cells[0], above);
+  if (separator != '\n') return separator;
+  if (lines.size() == 1 && std::ranges::count(middle, ',') > 1) return ',';
+  if (!are_numbered(lines, ',')) return '\n';
+  if (lines.size() < 3 || !above.empty())
+    fail(
+        "the comma in '{}' could be decimal or follow a row number; write decimal points, or a heading for each column",
+        without_margins(middle));
+  return ',';
 }
 
 }  // namespace
@@ -159,16 +179,14 @@ std::optional<WrittenNumber> written_number(std::string_view cell) {
   for (; at < cell.size(); ++at) {
     const char letter = cell[at];
     const bool follows_digit = at > 0 && is_digit(at - 1);
-    const bool is_sign = letter == '-' || letter == '+';
+    const bool is_sign = (letter == '-' || letter == '+') && (at == 0 || cell[at - 1] == 'e' || cell[at - 1] == 'E');
     if ((letter == ' ' || letter == '\'') && follows_digit && is_digit(at + 1) && is_digit(at + 2) &&
         is_digit(at + 3) && !is_digit(at + 4))
       continue;
     const bool is_exponent = (letter == 'e' || letter == 'E') && follows_digit;
     const bool is_mark =
         (letter == '.' && (follows_digit || is_digit(at + 1))) || (letter == ',' && follows_digit && is_digit(at + 1));
-    if (!is_digit(at) && !is_exponent && !is_mark &&
-        !(is_sign && (at == 0 || cell[at - 1] == 'e' || cell[at - 1] == 'E')))
-      break;
+    if (!is_digit(at) && !is_exponent && !is_mark && !is_sign) break;
     if (letter != '+') number.digits += letter;
   }
   const std::string_view unit = without_margins(cell.substr(at));
@@ -208,12 +226,7 @@ CellTable split_cells(std::string_view content) {
     if (!holds_numbers(*line) && !is_comment_line(*line)) above = line->cells[0];
   }
   CellTable table;
-  table.separator = separator_of(typical->cells[0], above);
-  // The last line of a wrapped list may have one value.
-  if (table.separator == '\n' && is_all_numbers(*numeric[0]))
-    table.separator = separator_of(numeric[0]->cells[0], above);
-  const bool is_one_list = numeric.size() == 1 && std::ranges::count(typical->cells[0], ',') > 1;
-  if (table.separator == '\n' && (is_one_list || are_numbered(numeric))) table.separator = ',';
+  table.separator = common_separator(numeric, above);
   const Cells pattern = cells_between(typical->cells[0], table.separator);
   for (const CellRow& line : lines) {
     Cells cells = cells_between(without_margins(line.cells[0], " #"), table.separator);
