@@ -45,6 +45,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
     is_surely_power: bool = True
 
+    @property
+    def has_numbers(self) -> bool:
+        return any(_QUANTITY.fullmatch(cell) for row in self.rows for cell in row)
+
     def find(self, pattern: re.Pattern[str]) -> list[int]:
         return [at for at, heading in enumerate(self.headings) if pattern.match(_words(heading))]
 

@@ -1,0 +1,95 @@
+"""The messages of XLA's xplane.proto, as far as they are used.
+
+jax.profiler.ProfileData reads them too, but rounds times to nanoseconds and hides the statistics that are stated once
+for an operator, such as its FLOPs. So protobuf is given the fields by their numbers.
+"""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from solbound.errors import InputError
+
+# In the order of their numbers, with a dash for one that is not used. A map is a list of entries.
+_MESSAGES = {
+    "Space": "planes:Plane*",
+    "Plane": "- name:string lines:Line* event_kinds:KindEntry* stat_names:NameEntry* stats:Stat*",
+    "Line": "id:int64 name:string timestamp_ns:int64 events:Event*",
+    "Event": "kind:int64 offset_ps:int64 duration_ps:int64 stats:Stat*",
+    "Stat": "name:int64 real:double unsigned:uint64 signed:int64 text:string - reference:uint64",
+    "Kind": "- name:string - display_name:string stats:Stat*",
+    "KindEntry": "key:int64 value:Kind",
+    "Name": "- name:string",
+    "NameEntry": "key:int64 value:Name",
+}
+_PLANE_TAG = 0x0A
+
+
+@cache
+def space_class() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
+
+    described = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="xplane.proto")
+    for message, fields in _MESSAGES.items():
+        made = file.message_type.add(name=message)
+        for number, field in enumerate(fields.split(), 1):
+            if field == "-":
+                continue
+            name, kind = field.rstrip("*").split(":")
+            label = described.LABEL_REPEATED if field.endswith("*") else described.LABEL_OPTIONAL
+            if kind in _MESSAGES:
+                made.field.add(name=name, number=number, label=label, type=described.TYPE_MESSAGE, type_name=kind)
+            else:
+                made.field.add(name=name, number=number, label=label, type=getattr(described, f"TYPE_{kind.upper()}"))
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Space"))
+
+
+def _whole_planes_end(data: bytes) -> int:
+    """Each plane is a tag, its length in groups of seven bits, and its bytes."""
+    end = 0
+    while end < len(data) and data[end] == _PLANE_TAG:
+        length, start = 0, end + 1
+        for group, byte in enumerate(data[start : start + 10]):
+            length, start = length | (byte & 0x7F) << 7 * group, start + 1
+            if byte < 0x80:
+                break
+        if start + length > len(data) or length == 0:
+            break
+        end = start + length
+    return end
+
+
+def read_planes(path: Path) -> tuple[list[Any], bool]:
+    """The planes, and whether the file is whole. Of one that is cut off, those before the cut."""
+    try:
+        from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+    except ImportError as error:
+        raise InputError(
+            "an xplane file needs protobuf; run `pip install protobuf`, or install solbound's [xla] extra"
+        ) from error
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if not data:
+        raise InputError(f"{path} is empty; the profiler may not have been stopped")
+    for end in (len(data), _whole_planes_end(data)):
+        try:
+            planes = list(space_class().FromString(data[:end]).planes)
+        except DecodeError:
+            continue
+        if any(plane.name for plane in planes):
+            return planes, end == len(data)
+    raise InputError(f"{path} is no xplane file, or is damaged or cut off in its first plane; copy it again, as binary")
+
+
+def statistics(stats: Any, names: dict[int, str]) -> dict[str, Any]:
+    found = {}
+    for stat in stats:
+        for field, value in stat.ListFields():
+            if field.name != "name":
+                found[names.get(stat.name, "")] = names.get(value, "") if field.name == "reference" else value
+    return found
