@@ -1,5 +1,6 @@
 """Speed-of-light bounds for deep-learning workloads: the least time that any implementation could take."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from solbound.batches import Failure, batch
@@ -11,16 +12,24 @@ from solbound.validation import Check, Validation, validate
 from solbound.workload import Workload, analyze, load
 
 if TYPE_CHECKING:
+    from solbound.baselines import Difference, diff
+    from solbound.measure.comparison import Headroom, headroom
+    from solbound.traces.report import TraceReport, trace
     from solbound.translation.translate import Translation, translate
 else:
+    _LAZY = {
+        "baselines": ("Difference", "diff"),
+        "measure.comparison": ("Headroom", "headroom"),
+        "traces.report": ("TraceReport", "trace"),
+        "translation.translate": ("Translation", "translate"),
+    }
 
     def __getattr__(name: str) -> object:
-        """Translation brings in NumPy, which would slow the start of every command."""
-        if name not in ("Translation", "translate"):
-            raise AttributeError(f"module 'solbound' has no attribute '{name}'")
-        from solbound.translation import translate
-
-        return getattr(translate, name)
+        """These are imported on first use, since each would slow the start of every command."""
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(f"solbound.{module}"), name)
+        raise AttributeError(f"module 'solbound' has no attribute '{name}'")
 
 
 __all__ = [
@@ -28,20 +37,26 @@ __all__ = [
     "Check",
     "Curve",
     "Device",
+    "Difference",
     "Failure",
+    "Headroom",
     "InputError",
     "InternalError",
     "Report",
     "Sweep",
+    "TraceReport",
     "Translation",
     "TranslationFailed",
     "Validation",
     "Workload",
     "analyze",
     "batch",
+    "diff",
+    "headroom",
     "list_devices",
     "load",
     "load_device",
+    "trace",
     "translate",
     "validate",
 ]
