@@ -1,0 +1,15 @@
+from collections.abc import Sequence
+
+from solbound._core import Device
+from solbound._stubs.traces import Trace
+
+def trace_report(
+    trace: Trace,
+    source: str,
+    hardware: Device | None,
+    step: str,
+    device: int | None,
+    fp32: str,
+    model: Sequence[float] | None,
+    /,
+) -> str: ...

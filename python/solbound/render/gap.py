@@ -1,5 +1,7 @@
 """The gap between a run and its bound: the answer, its causes, and where there is most to win."""
 
+import re
+from pathlib import PurePath
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -10,6 +12,7 @@ from solbound.render.formats import duration, printable, table
 Fields = dict[str, Any]
 _TOP_ROWS = 5
 _SHOWN_LINES = 3
+_NAME_WIDTH = 60
 CAUSES = {
     "launch_and_host": ("launch overhead and host time", "fewer and larger operators, torch.compile, or CUDA graphs"),
     "waiting_for_input": ("waiting for input", "more loader workers, or prefetching"),
@@ -46,15 +49,15 @@ def trace_headline(report: Fields) -> str:
     measured, bound = gap["measured_seconds"], gap["bound_seconds"]
     unit = {"steps": " a step", "step": f" in {''.join(window['steps'])}", "file": ""}[window["kind"]]
     place = f" on {report['hardware']['name']}" if report["hardware"] else ""
-    sentence = f"{report['workload']['source']} takes {duration(measured)}{unit}{place}"
-    if gap["violations"]:
-        return printable(f"{sentence}, and beats a hard floor: check --hw and --fp32")
+    sentence = f"{PurePath(report['workload']['source']).name} takes {duration(measured)}{unit}{place}"
+    if measured < bound and gap["violations"]:
+        return printable(f"{sentence}, which beats its hard floor ({duration(bound)}): check --hw and --fp32")
+    is_whole = 0 < window["launched_kernel_seconds"] * 0.95 <= window["bounded_kernel_seconds"]
     if bound > 0:
-        is_whole = window["bounded_kernel_seconds"] >= 0.95 * window["launched_kernel_seconds"]
         least = "" if is_whole or gap["bound"] != "operator_floors" else "at least "
         sentence += f", {least}{_share(bound, measured)} of the speed of light ({duration(bound)})"
     else:
-        sentence += ", with no bound" if window["bounded_kernel_seconds"] == 0 else ", and all of it fits on chip"
+        sentence += ", with floors of zero" if is_whole else ", with no bound"
     if ranked := _ranked(gap):
         name, time = ranked[0]
         sentence += f"; {_share(time, measured - bound)} of the gap is {CAUSES[name][0]}"
@@ -78,12 +81,30 @@ def causes_table(gap: Fields) -> RenderableType:
     return table(("cause", ">time", ">of gap", "try"), rows)
 
 
+def _row_name(row: Fields, is_module: bool) -> str:
+    if is_module:
+        return _clipped(row["name"], _NAME_WIDTH, keep_end=True)
+    place = f" at {row['source']}" if 0 < len(row["source"]) < _NAME_WIDTH // 2 else ""
+    operands = f"\n  {_clipped(row['operands'], _NAME_WIDTH - 2)}" if row.get("operands") else ""
+    return _clipped(row["name"], _NAME_WIDTH - len(place)) + place + operands
+
+
+def _by_class(modules: list[Fields]) -> list[Fields]:
+    """Repeated layers as one row, which has the cause of the first."""
+    merged: dict[str, Fields] = {}
+    for row in modules:
+        name = re.sub(r"_\d+(?=/|$)", "", row["name"])
+        figures = ("calls", "measured_seconds", "bound_seconds", "gap_seconds")
+        first = merged.setdefault(name, row | {"name": name} | dict.fromkeys(figures, 0))
+        first.update({key: first[key] + row[key] for key in figures})
+    return list(merged.values()) if len(modules) > _TOP_ROWS else modules
+
+
 def _most_to_win(heading: str, rows: list[Fields]) -> list[RenderableType]:
     top = sorted((row for row in rows if row["cause"]), key=lambda row: -row["gap_seconds"])[:_TOP_ROWS]
     cells = (
         [
-            _clipped(f"{row['name']} {row.get('operands', '')}".strip(), 52, keep_end=heading == "module")
-            + (f"\n  at {_clipped(row['source'], 47)}" if row["source"] and heading != "module" else ""),
+            _row_name(row, heading == "module"),
             f"{row['calls']:,.0f}" if row["calls"] >= 10 else f"{row['calls']:.2g}",
             duration(row["measured_seconds"]),
             duration(row["bound_seconds"]) if row["bound_seconds"] or (row["bytes"] and not row["no_bound"]) else "-",
@@ -128,15 +149,17 @@ def gap_parts(report: Fields) -> list[RenderableType]:
         )
     if (saving := gap["fusion"]["seconds"]) > 0:
         parts.append(
-            f"fusion  could save an estimated {duration(saving)}, part of it inside the bound"
+            f"fusion  could save an estimated {duration(saving)}"
+            + ", part of it inside the bound" * (saving > 1.01 * gap["causes"]["fusable_traffic"])
             if gap["fusion"]["estimate"]
             else f"fusion  is worth {duration(saving)} to the model as written"
         )
     parts += _listed(
-        "below the hard floor",
+        "below the hard floor" + ": check --hw and --fp32" * any(not each["reason"] for each in gap["violations"]),
         [
             f"{each['name']} {each['operands']}".strip()
             + f": {duration(each['measured_seconds'])} against {duration(each['floor_seconds'])}"
+            + (f"; {each['reason']}" if each["reason"] else "")
             for each in gap["violations"]
         ],
     )
@@ -145,7 +168,10 @@ def gap_parts(report: Fields) -> list[RenderableType]:
     parts += _most_to_win(
         "operator or kernel", report["operators"] + [row for row in report["kernels"] if row["name"] not in tied]
     )
-    parts += _most_to_win("module", report["modules"])
+    parts += _most_to_win("module", _by_class(report["modules"]))
+    if gap["causes"]["launch_and_host"] > 0.1 * gap["measured_seconds"] and report["host"]:
+        rows = ([_clipped(row["name"], _NAME_WIDTH), duration(row["seconds"])] for row in report["host"][:_TOP_ROWS])
+        parts += ["", table(("on the host, while no kernel ran", ">time"), rows)]
     return parts + _listed(
         "unattributed",
         [f"{duration(each['seconds'])}, as {each['reason']}. {each['remedy']}" for each in report["unattributed"]],

@@ -1,6 +1,7 @@
 #include "solbound/report/trace.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "solbound/report/gap_json.h"
 #include "solbound/report/report.h"
@@ -13,6 +14,9 @@ template <class Enum>
 std::string_view word_for(Enum value, std::initializer_list<std::string_view> words) {
   return std::data(words)[static_cast<std::size_t>(value)];
 }
+
+/// A mean of counts, without the last digits that summing has left.
+double mean_count(double count) { return count < 1e6 ? std::round(count * 1e6) / 1e6 : std::round(count); }
 
 Json whole_file_json(const Trace& trace, int chosen) {
   Json devices = Json::array();
@@ -45,7 +49,7 @@ Json window_json(const Attribution& attribution) {
   json["set_apart_seconds"] = attribution.set_apart.count();
   json["launched_kernel_seconds"] = attribution.launched.count();
   json["bounded_kernel_seconds"] = attribution.bounded.count();
-  json["macs"] = attribution.macs;
+  json["macs"] = mean_count(attribution.macs);
   json["same_work_as_model"] = attribution.is_same_work ? Json(*attribution.is_same_work) : Json();
   return json;
 }
@@ -58,17 +62,19 @@ Json gap_rows_json(const std::vector<GapRow>& rows, bool are_operators = false) 
     row["name"] = each.name;
     if (are_operators) {
       row["operands"] = each.operands;
+      row["kind"] = word_for(each.kind, {"contraction", "reduction", "pointwise", "layout", "other"});
       row["kernels"] = each.kernels;
     }
-    row["calls"] = each.calls;
+    row["calls"] = mean_count(each.calls);
     row["measured_seconds"] = each.measured.count();
     row["wall_seconds"] = each.wall.count();
     row["bound_seconds"] = each.bound.count();
     row["gap_seconds"] = each.causes.total().count();
     row["cause"] = *largest > Seconds{} ? Json(cause_names[largest - each.causes.times.data()]) : Json();
-    row["macs"] = each.macs;
-    row["nominal_macs"] = each.nominal_macs;
-    row["bytes"] = each.bytes;
+    row["macs"] = mean_count(each.macs);
+    row["nominal_macs"] = mean_count(each.nominal_macs);
+    row["vector_ops"] = mean_count(each.vector_ops);
+    row["bytes"] = mean_count(each.bytes);
     row["module"] = each.module;
     row["source"] = each.source;
     row["no_bound"] = each.reason.empty() ? Json() : Json(each.reason);
@@ -92,7 +98,8 @@ Json gap_json(const GapSplit& gap) {
                                   {"operands", each.operands},
                                   {"count", each.count},
                                   {"measured_seconds", each.measured.count()},
-                                  {"floor_seconds", each.floor.count()}});
+                                  {"floor_seconds", each.floor.count()},
+                                  {"reason", each.reason.empty() ? Json() : Json(each.reason)}});
   }
   return json;
 }
@@ -112,6 +119,8 @@ Json trace_fields(const Trace& trace, const Attribution& attribution) {
   json["operators"] = gap_rows_json(attribution.operators, true);
   json["kernels"] = gap_rows_json(attribution.kernels);
   json["modules"] = gap_rows_json(attribution.modules);
+  json["host"] = Json::array();
+  for (const auto& [name, time] : attribution.host) json["host"].push_back({{"name", name}, {"seconds", time.count()}});
   return json;
 }
 
@@ -126,7 +135,11 @@ std::string trace_json(const Trace& trace, const TracedOperators& operators, con
                           {"title", device->title},
                           {"fp32", fp32_policy_names[static_cast<std::size_t>(options.policy)]}};
   }
-  report.update(trace_fields(trace, attribute_gap(trace, operators, device, options)));
+  const Attribution attribution = attribute_gap(trace, operators, device, options);
+  const GapSplit& gap = attribution.gap;
+  const bool has_bound = options.model || attribution.bounded > Seconds{};
+  report["efficiency"] = has_bound && gap.measured > Seconds{} ? Json(gap.bound / gap.measured) : Json();
+  report.update(trace_fields(trace, attribution));
   return dumped(report);
 }
 

@@ -1,24 +1,24 @@
 #include "solbound/diagnose/gap/activities.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <set>
 
+#include "solbound/trace/names.h"
+
 namespace solbound {
 namespace {
-
-bool has_any(std::string_view name, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view each) { return name.find(each) != std::string_view::npos; });
-}
 
 bool is_loader_name(std::string_view name) {
   std::string letters;
   for (const unsigned char letter : name) {
     if (std::isalpha(letter) != 0) letters += static_cast<char>(std::tolower(letter));
   }
+  constexpr std::array words{"dataload",  "loaddata",   "loadbatch",      "getbatch",
+                             "nextbatch", "fetchbatch", "iteratorgetnext"};
   return letters == "data" || letters == "loader" ||
-         has_any(letters,
-                 {"dataload", "loaddata", "loadbatch", "getbatch", "nextbatch", "fetchbatch", "iteratorgetnext"});
+         std::ranges::any_of(words, [&](const char* word) { return mentions(letters, word); });
 }
 
 /// By host event, whether it is a data loader's fetch or lies inside one.
@@ -37,6 +37,27 @@ std::vector<bool> in_loader(const Trace& trace) {
   return inside;
 }
 
+void append_outside(TimeSpan span, const std::vector<TimeSpan>& holes, std::vector<TimeSpan>& parts) {
+  for (auto hole = std::ranges::upper_bound(holes, span.start, {}, &TimeSpan::end);
+       hole != holes.end() && hole->start < span.end; ++hole) {
+    if (hole->start > span.start) parts.push_back({span.start, hole->start});
+    span.start = hole->end;
+  }
+  if (span.start < span.end) parts.push_back(span);
+}
+
+/// The parts of a host event in which no call inside it runs.
+std::vector<TimeSpan> own_spans(const Trace& trace, const TracedOperators& operators, int event) {
+  const HostEvent& outer = trace.host[event];
+  std::vector<TimeSpan> inner;
+  for (int k = event + 1; k < length(trace.host) && trace.host[k].parent >= event; ++k) {
+    if (operator_of(operators, k) != none) inner.push_back(trace.host[k].span);
+  }
+  std::vector<TimeSpan> own;
+  append_outside(outer.span, united(std::move(inner)), own);
+  return own;
+}
+
 std::vector<Activity> operators_as_kernels(const Trace& trace, const TracedOperators& operators) {
   std::vector<Activity> all;
   const std::vector<bool> is_input = in_loader(trace);
@@ -48,6 +69,9 @@ std::vector<Activity> operators_as_kernels(const Trace& trace, const TracedOpera
       all.push_back({event.span, event.name, Activity::Rank::Communication, k});
     } else if (operators.of_event[k] != none) {
       all.push_back({event.span, event.name, Activity::Rank::Kernel, k, k});
+    } else if (operators.rest_of_event[k] != none) {
+      for (const TimeSpan& span : own_spans(trace, operators, k))
+        all.push_back({span, event.name, Activity::Rank::Kernel, k, k});
     }
   }
   return all;
@@ -59,28 +83,35 @@ Activity::Rank rank_of(DeviceEvent::Kind kind) {
   return kind == CopyIn || kind == CopyOut ? Activity::Rank::Copy : Activity::Rank::Kernel;
 }
 
-/// When the host was waiting. Each list is in order and disjoint.
+/// When the host was waiting. Each list is in order and disjoint, and covers the one before.
 struct HostWaits {
   std::vector<TimeSpan> for_input;
+  std::vector<TimeSpan> for_data;
   std::vector<TimeSpan> for_anything;
 };
 
 HostWaits find_host_waits(const Trace& trace, const std::vector<Activity>& activities) {
   // A thread that only prefetches holds nothing up.
   std::set<int> driving;
+  HostWaits waits;
   for (const Activity& each : activities) {
-    if (each.launch != none && each.rank == Activity::Rank::Kernel) driving.insert(trace.host[each.launch].thread);
+    if (each.launch == none) continue;
+    if (each.rank == Activity::Rank::Kernel) driving.insert(trace.host[each.launch].thread);
+    // Pageable memory is staged inside the call.
+    if (each.rank == Activity::Rank::Copy) waits.for_data.push_back(trace.host[each.launch].span);
   }
   const std::vector<bool> is_input = in_loader(trace);
-  HostWaits waits;
   for (int k = 0; k < length(trace.host); ++k) {
     const HostEvent& event = trace.host[k];
     if (!driving.empty() && !driving.contains(event.thread)) continue;
     if (is_input[k]) waits.for_input.push_back(event.span);
-    if (is_input[k] || (event.kind == HostEvent::Kind::Runtime && has_any(trace.names[event.name], {"Synchronize"})))
+    if (event.kind == HostEvent::Kind::Runtime && mentions(trace.names[event.name], "synchronize"))
       waits.for_anything.push_back(event.span);
   }
-  return {united(std::move(waits.for_input)), united(std::move(waits.for_anything))};
+  waits.for_input = united(std::move(waits.for_input));
+  waits.for_data = united(join(std::move(waits.for_data), waits.for_input));
+  waits.for_anything = united(join(std::move(waits.for_anything), waits.for_data));
+  return waits;
 }
 
 class TimeSharer {
@@ -131,12 +162,17 @@ class TimeSharer {
     }
     // Once the next kernel is queued, nothing that the host does holds it up.
     TimeSpan held = span;
-    if (next_ != end_ && next_->launch != none)
+    if (next_ != end_ && next_->launch != none) {
       held.end = std::clamp(trace_.host[next_->launch].span.end, span.start, span.end);
+      thread_ = trace_.host[next_->launch].thread;
+    }
+    append_outside(held, waits_.for_anything, shared.idle.on_thread[thread_]);
     const Nanoseconds input = time_within(held, waits_.for_input);
+    const Nanoseconds data = time_within(held, waits_.for_data);
     const Nanoseconds waiting = time_within(held, waits_.for_anything);
     shared.idle.input += input;
-    shared.idle.synchronisation += std::max(waiting - input, 0.0);
+    shared.idle.copies += std::max(data - input, 0.0);
+    shared.idle.synchronisation += std::max(waiting - data, 0.0);
     shared.idle.other += std::max(span.duration() - waiting, 0.0);
   }
 
@@ -145,13 +181,14 @@ class TimeSharer {
   std::vector<Activity>::iterator next_;
   std::vector<Activity>::iterator end_;
   std::vector<Activity*> running_;
+  int thread_ = 0;
 };
 
 }  // namespace
 
 bool lacks_its_kernels(const Trace& trace) {
   return trace.device.empty() && std::ranges::any_of(trace.host, [&](const HostEvent& event) {
-           return event.kind == HostEvent::Kind::Runtime && has_any(trace.names[event.name], {"Launch"});
+           return event.kind == HostEvent::Kind::Runtime && mentions(trace.names[event.name], "launch");
          });
 }
 
@@ -163,7 +200,7 @@ std::vector<Activity> find_activities(const Trace& trace, const TracedOperators&
     const Activity::Rank rank = rank_of(event.kind);
     // An operator around a graph's launch describes none of the graph's kernels.
     int call = rank == Activity::Rank::Kernel && !event.is_from_graph ? event.launch : none;
-    while (call != none && operators.of_event[call] == none) call = trace.host[call].parent;
+    while (call != none && operator_of(operators, call) == none) call = trace.host[call].parent;
     all.push_back(
         {event.span, event.name, rank, event.launch, call, event.is_from_graph, event.is_launched_before_capture});
   }
@@ -175,6 +212,20 @@ SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vec
   TimeSharer sharer(trace, activities);
   for (const TimeSpan& span : window.spans) sharer.share(span);
   return sharer.shared;
+}
+
+std::map<NameId, Nanoseconds> idle_by_call(const Trace& trace, const IdleTime& idle) {
+  std::map<NameId, Nanoseconds> times;
+  const HostEvent* outermost = nullptr;
+  for (const HostEvent& event : trace.host) {
+    if (event.kind != HostEvent::Kind::Operator && event.kind != HostEvent::Kind::Runtime) continue;
+    if (outermost != nullptr && outermost->thread == event.thread && event.span.start < outermost->span.end) continue;
+    outermost = &event;
+    const auto spans = idle.on_thread.find(event.thread);
+    if (spans == idle.on_thread.end()) continue;
+    if (const Nanoseconds time = time_within(event.span, spans->second); time > 0) times[event.name] += time;
+  }
+  return times;
 }
 
 }  // namespace solbound

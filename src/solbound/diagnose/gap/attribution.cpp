@@ -57,7 +57,7 @@ class Attributor {
     for (const TimedCall& call : calls) add_call(call);
     for (const Activity& each : activities_) add_untied(each);
     const Seconds resolution = clock_resolution(activities_);
-    result_.gap.violations = calls_below_floor(calls, operators_, resolution);
+    result_.gap.violations = calls_below_floor(trace_, activities_, calls, operators_, resolution);
     if (options_.model) {
       hold_against(*options_.model);
       compare_work(*options_.model);
@@ -68,6 +68,11 @@ class Attributor {
       gap.causes.reduce(gap.causes.total() - (gap.measured - gap.bound), {Cause::Contention});
       gap.fusion_saving += gap.causes[Cause::Fusable];
       check_mean_step(resolution);
+    }
+    if (trace_.device.empty() && !activities_.empty() && !(trace_.warnings.empty() && result_.gap.violations.empty())) {
+      result_.warnings.emplace_back(
+          "The trace holds no kernels, so its operators are taken to have done the work. If the model ran on a GPU, "
+          "that is wrong: record a whole trace with ProfilerActivity.CUDA.");
     }
     rows_.move_into(result_);
     finish_unexplained();
@@ -83,6 +88,7 @@ class Attributor {
     }
     Causes& causes = result_.gap.causes;
     causes[Cause::Input] = as_seconds(shared.idle.input) * weight_;
+    causes[Cause::Copies] = as_seconds(shared.idle.copies) * weight_;
     const Seconds waiting = as_seconds(shared.idle.synchronisation) * weight_;
     const Seconds other = as_seconds(shared.idle.other) * weight_;
     if (trace_.host.empty() || lacks_its_kernels(trace_)) {
@@ -91,7 +97,25 @@ class Attributor {
     } else {
       causes[Cause::Synchronisation] = waiting;
       causes[Cause::Host] = other;
+      add_host_times(shared.idle);
     }
+  }
+
+  void add_host_times(const IdleTime& idle) {
+    const auto add = [&](const std::string& name, Nanoseconds time) {
+      if (time >= 1) result_.host.push_back({name, as_seconds(time) * weight_});
+    };
+    Nanoseconds held = 0;
+    for (const auto& [thread, spans] : idle.on_thread) {
+      for (const TimeSpan& span : spans) held += span.duration();
+    }
+    add("(from a launch to its kernel's start)", idle.other - held);
+    for (const auto& [name, time] : idle_by_call(trace_, idle)) {
+      add(trace_.names[name], time);
+      held -= time;
+    }
+    add("(outside operators, as in Python)", held);
+    std::ranges::stable_sort(result_.host, std::greater{}, &HostTime::time);
   }
 
   void price_operators() {
@@ -100,7 +124,7 @@ class Attributor {
     Work priced;
     for (const Activity& each : activities_) {
       if (each.call == none) continue;
-      const int op = operators_.of_event[each.call];
+      const int op = operator_of(operators_, each.call);
       const std::optional<Workload>& workload = operators_.distinct[op].workload;
       if (!workload || bounds_[op]) continue;
       bounds_[op] = find_bounds(*workload, *device_, options_.policy);
@@ -125,6 +149,7 @@ class Attributor {
     if (op.workload) {
       figures.macs = op.workload->graph().cost.work.macs().real() * call.fraction;
       figures.nominal_macs = op.workload->graph().nominal_macs.real() * call.fraction;
+      figures.vector_ops = op.workload->graph().cost.work.vector_ops().real() * call.fraction;
       figures.bytes = op.workload->graph().cost.bytes().real() * call.fraction;
     }
     if (call.bounds != nullptr) {
@@ -145,8 +170,10 @@ class Attributor {
       const Activity& kernel = activities_[k];
       if (kernel.inside == 0) continue;
       names.push_back(kernel.name);
-      of_kernel.calls = kernel.inside / kernel.span.duration();
-      rows_.add_kernel(kernel.name, call.event, of_kernel, as_seconds(kernel.inside) / call.inside);
+      const double part = as_seconds(kernel.inside) / call.inside;
+      // On the CPU, these are the pieces of one operator.
+      of_kernel.calls = trace_.device.empty() ? call.fraction * part : kernel.inside / kernel.span.duration();
+      rows_.add_kernel(kernel.name, call.event, of_kernel, part);
     }
     rows_.add_operator(call.op, op, call.event, figures, names);
   }
@@ -255,9 +282,17 @@ class Attributor {
     for (const Unexplained& each : all) noted += each.time;
     const Seconds unattributed = result_.gap.causes[Cause::Unattributed];
     for (Unexplained& each : all) each.time *= unattributed / noted;
-    if (unattributed <= 0.1 * result_.gap.causes.total() || all.empty()) return;
-    result_.warnings.push_back(text("{:.0f}% of the gap is unattributed, mainly as {}. {}",
-                                    100 * (unattributed / result_.gap.causes.total()), all[0].reason, all[0].remedy));
+    if (all.empty()) return;
+    const Seconds whole = result_.gap.causes.total();
+    const auto warn = [&](double share, std::string_view what) {
+      result_.warnings.push_back(
+          text("{:.0f}% of {}, mainly as {}. {}", 100 * share, what, all[0].reason, all[0].remedy));
+    };
+    if (unattributed > 0.1 * whole) {
+      warn(unattributed / whole, "the gap is unattributed");
+    } else if (result_.bounded < 0.9 * result_.launched) {
+      warn(1 - (result_.bounded / result_.launched), "the kernels' time has no bound");
+    }
   }
 
   const Trace& trace_;

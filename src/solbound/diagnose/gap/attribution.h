@@ -23,6 +23,7 @@ struct GapOptions {
 struct GapRow {
   std::string name;
   std::string operands;
+  TracedOperator::Kind kind = TracedOperator::Kind::Other;
   /// Of its longest call.
   std::string module;
   std::string source;
@@ -32,6 +33,7 @@ struct GapRow {
   double calls = 0;
   double macs = 0;
   double nominal_macs = 0;
+  double vector_ops = 0;
   double bytes = 0;
   /// How long it ran, and its share of the wall time.
   Seconds measured{};
@@ -45,6 +47,12 @@ struct Unexplained {
   std::string reason;
   /// How to record a better trace.
   std::string remedy;
+  Seconds time{};
+};
+
+/// Idle time of the device that the host spent in one kind of call.
+struct HostTime {
+  std::string name;
   Seconds time{};
 };
 
@@ -67,6 +75,7 @@ struct Attribution {
   std::vector<GapRow> operators;
   std::vector<GapRow> kernels;
   std::vector<GapRow> modules;
+  std::vector<HostTime> host;
   std::vector<Unexplained> unexplained;
   std::vector<Assumption> assumptions;
   std::vector<std::string> warnings;

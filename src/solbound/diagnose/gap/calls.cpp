@@ -5,6 +5,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "solbound/trace/names.h"
+
 namespace solbound {
 namespace {
 
@@ -81,7 +83,7 @@ std::vector<TimedCall> time_calls(const std::vector<Activity>& activities, const
     if (event == none) continue;
     const auto [found, is_new] = of_event.try_emplace(event, length(calls));
     if (is_new) {
-      const int op = operators.of_event[event];
+      const int op = operator_of(operators, event);
       const std::optional<Bounds>& own = bounds[op];
       calls.push_back({.event = event, .op = op, .bounds = own ? &*own : nullptr});
     }
@@ -125,7 +127,8 @@ Seconds clock_resolution(const std::vector<Activity>& activities) {
   return as_seconds(tick);
 }
 
-std::vector<Violation> calls_below_floor(const std::vector<TimedCall>& calls, const TracedOperators& operators,
+std::vector<Violation> calls_below_floor(const Trace& trace, const std::vector<Activity>& activities,
+                                         const std::vector<TimedCall>& calls, const TracedOperators& operators,
                                          Seconds resolution) {
   std::map<int, Violation> by_operator;
   for (const TimedCall& call : calls) {
@@ -136,6 +139,11 @@ std::vector<Violation> calls_below_floor(const std::vector<TimedCall>& calls, co
     const Violation first{Violation::Kind::Call, op.name, op.operands, 0, call.duration, floor};
     Violation& found = by_operator.try_emplace(call.op, first).first->second;
     ++found.count;
+    for (const int k : call.kernels) {
+      const std::string& name = trace.names[activities[k].name];
+      if (mentions(name, "winograd") || mentions(name, "fft"))
+        found.reason = "a Winograd or FFT kernel needs fewer multiplications than the bound counts";
+    }
     found.measured = std::min(found.measured, call.duration);
   }
   std::vector<Violation> all;

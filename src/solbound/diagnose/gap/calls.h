@@ -45,7 +45,8 @@ void explain_calls(std::vector<TimedCall>& calls, const TracedOperators& operato
 Seconds clock_resolution(const std::vector<Activity>& activities);
 
 /// One for each operator that has a call below its hard floor, anywhere in the file.
-std::vector<Violation> calls_below_floor(const std::vector<TimedCall>& calls, const TracedOperators& operators,
+std::vector<Violation> calls_below_floor(const Trace& trace, const std::vector<Activity>& activities,
+                                         const std::vector<TimedCall>& calls, const TracedOperators& operators,
                                          Seconds resolution);
 
 }  // namespace solbound

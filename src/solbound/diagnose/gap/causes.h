@@ -49,6 +49,8 @@ struct Violation {
   Int count = 1;
   Seconds measured{};
   Seconds floor{};
+  /// Where the trace shows it.
+  std::string reason;
 };
 
 /// What the gap needs of a model's analysis.

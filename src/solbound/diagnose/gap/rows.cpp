@@ -37,7 +37,7 @@ void GapRows::add(Tally& tally, int event, const GapRow& figures, double fractio
   GapRow& row = tally.row;
   const double factor = fraction * weight_;
   row.calls += figures.calls * weight_;
-  for (double GapRow::* count : {&GapRow::macs, &GapRow::nominal_macs, &GapRow::bytes})
+  for (double GapRow::* count : {&GapRow::macs, &GapRow::nominal_macs, &GapRow::vector_ops, &GapRow::bytes})
     row.*count += figures.*count * factor;
   for (Seconds GapRow::* time : {&GapRow::measured, &GapRow::wall, &GapRow::bound}) row.*time += figures.*time * factor;
   row.causes.add(figures.causes, factor);
@@ -52,6 +52,7 @@ void GapRows::add_operator(int op, const TracedOperator& named, int event, const
   Tally& tally = operators_[op];
   tally.row.name = named.name;
   tally.row.operands = named.operands;
+  tally.row.kind = named.kind;
   for (const NameId kernel : kernels) {
     if (std::ranges::find(tally.row.kernels, trace_.names[kernel]) == tally.row.kernels.end())
       tally.row.kernels.push_back(trace_.names[kernel]);

@@ -1,0 +1,105 @@
+"""A trace held against its bound, with the gap split into causes."""
+
+import json
+import os
+from functools import cached_property
+from typing import Any
+
+from solbound import _core
+from solbound.errors import InputError
+from solbound.hardware import Device, Hardware, load_device
+from solbound.report import Report, _Result
+from solbound.traces.devices import recognise_device
+from solbound.traces.opening import open_trace
+
+
+class TraceReport(_Result):
+    """Where the time of a trace went. docs/traces.md describes its fields, and `str()` gives the terminal report."""
+
+    @cached_property
+    def _fields(self) -> dict[str, Any]:
+        return self.to_dict()
+
+    @property
+    def measured_seconds(self) -> float:
+        """The mean of the steps that are measured, or the whole file."""
+        return float(self._fields["gap"]["measured_seconds"])
+
+    @property
+    def bound_seconds(self) -> float:
+        """The sum of the operators' hard floors, or the model's bound."""
+        return float(self._fields["gap"]["bound_seconds"])
+
+    @property
+    def causes(self) -> dict[str, float]:
+        """Seconds by cause, the largest first. They add up to the gap."""
+        return dict(sorted(self._fields["gap"]["causes"].items(), key=lambda each: -each[1]))
+
+    @property
+    def violations(self) -> list[dict[str, Any]]:
+        """Calls and steps below their hard floor."""
+        return list(self._fields["gap"]["violations"])
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong with the file, or missing from it. If the hardware is unknown, that comes first."""
+        return list(self._fields["warnings"])
+
+    def __str__(self) -> str:
+        from solbound.render import as_text
+        from solbound.render.gap import trace_summary
+
+        return as_text(trace_summary(self._fields))
+
+    def __repr__(self) -> str:
+        from solbound.render.gap import trace_headline
+
+        return f"<TraceReport: {trace_headline(self._fields)}>"
+
+
+def _model_bounds(model: Report, hardware: Device | None) -> list[float]:
+    fields = model.to_dict()
+    name = fields["hardware"]["name"]
+    if hardware is None or hardware.name != name:
+        raise InputError(f"the model was analysed on {name}, so the trace needs the same device as `hw`")
+    times = [model.hard_floor.seconds, model.cache_aware.seconds, model.unfused.seconds]
+    return [*times, fields["work"]["macs"], fields["work"]["nominal_macs"]]
+
+
+def trace(
+    path: str | os.PathLike[str],
+    hw: Hardware | None = None,
+    *,
+    step: int | str | None = None,
+    device: int | None = None,
+    fp32: str = "tf32",
+    model: Report | None = None,
+) -> TraceReport:
+    """Explains the gap between a profiler's trace and its bound.
+
+    Without `hw` the device is recognised from the trace; if it cannot be, nothing has a bound and the report warns.
+    `step` is a step's position from 1, its name, or "all" for the whole file. `device` is a position among the trace's
+    devices, by default the busiest. `model` is the analysis of one step, whose bound replaces the operators'.
+    """
+    if device is not None and not 0 <= device < 2**31:
+        raise InputError(f"--device takes a position from 0, not {device}")
+    hardware = None if hw is None else load_device(hw)
+    timeline = open_trace(path)
+    unknown = None
+    try:
+        hardware = hardware or recognise_device(timeline)
+    except InputError as error:
+        unknown = str(error)
+    text = _core.trace_report(
+        timeline,
+        os.fsencode(path).decode(errors="replace"),
+        hardware._core if hardware else None,
+        "" if step is None else str(step),
+        device,
+        fp32,
+        _model_bounds(model, hardware) if model else None,
+    )
+    if unknown:
+        fields = json.loads(text)
+        text = json.dumps(fields | {"warnings": [unknown, *fields["warnings"]]})
+    return TraceReport(text)
