@@ -92,6 +92,8 @@ def test_uneven_samples_are_weighted_by_time_and_a_pause_is_left_out(section):
         "\ufeffTime (s);Power (W)\r\n0;10,5\r\n2;11,5\r\n;\r\n",
         "Power of my board\n\nt_ms\tpower_soc_mw\tpower_in_mw\n0\t99000\t10500\n2000\t99000\t11500\n",
         'time,power\n12:00:00,"10,5 W"\n12:00:02,11500 mW',
+        "time,watts\n25.04.2026 9:06:06,10.5\n25.04.2026 9:06:08,11.5\nTotal,22\n",
+        "time,watts\n46137.5,10.5\n46137.500023148148,11.5\n",
         "0 10.5\n2 11.5\n",
         "0,10.5\n2,11.5\n",
         "timestamp, power.limit [W], power.draw [W]\n2026/04/25 16:06:06.780, 70.00 W, 10.50 W\n"

@@ -171,7 +171,7 @@ def test_processes_number_their_launches_and_gpus_for_themselves(tmp_path):
 def test_bad_databases_name_the_cause(tmp_path):
     with pytest.raises(InputError, match="not one from `nsys export"):
         nsight.read(write_export(tmp_path / "other.db", People=("name",)))
-    with pytest.raises(InputError, match="no whole number"):
+    with pytest.raises(InputError, match="wrong type"):
         nsight.read(write_export(tmp_path / "odd.db", StringIds=STRINGS, kernel=("start end", ("soon", 3))))
     path = write_export(tmp_path / "a.sqlite", StringIds=STRINGS)
     with pytest.raises(InputError, match="no CUDA work"):

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from itertools import pairwise
 from statistics import fmean
 
@@ -164,22 +163,25 @@ def find_table(lines: Sequence[str]) -> Table | None:
     return None if is_headed else _headless(rows)
 
 
-def _moment(cell: str) -> float | None:
-    written = cell.replace("/", "-")
-    try:
-        moment = datetime.fromisoformat(written if _DATE.match(written) else f"2000-01-01 {written}")
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _time_of_day(cell: str) -> float | None:
+    """Dates are spelled in many ways, and are not needed: a step backwards at midnight counts as a usual one."""
+    found = re.search(r"(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?)", cell)
+    return int(found[1]) * 3600 + int(found[2]) * 60 + float(found[3].replace(",", ".")) if found else None
 
 
 def _times(table: Table) -> list[float | None]:
     found = table.find(_TIME)
     if found and any(":" in cell for cell in table.cells(_TIME)):
-        return [_moment(cell) for cell in table.cells(_TIME)]
-    if found and not table.states_unit(found[0], _SECONDS):
-        table.notes.append(f"'{table.headings[found[0]]}' has no unit, and is guessed to be in seconds.")
-    return table.first_values(_TIME, _SECONDS, 1)
+        return [_time_of_day(cell) for cell in table.cells(_TIME)]
+    times = table.first_values(_TIME, _SECONDS, 1)
+    if not found or table.states_unit(found[0], _SECONDS):
+        return times
+    # A spreadsheet counts days since 1900.
+    known = [time for time in times if time is not None]
+    is_days = len(known) > 1 and 36_000 < min(known) < 80_000 and max(known) - min(known) < len(known) / 1440
+    unit = "days" if is_days else "seconds"
+    table.notes.append(f"'{table.headings[found[0]]}' has no unit, and is guessed to be in {unit}.")
+    return table.first_values(_TIME, _SECONDS, 86_400) if is_days else times
 
 
 def _power_column(table: Table) -> int:
@@ -246,8 +248,10 @@ def read_table(source: str, table: Table) -> PowerLog:
         strict=True,
     )
     samples = defaultdict(list)
+    # Among rows with times, one without is a total or a remark.
+    is_timed = times.count(None) < len(times) / 2
     for device, watts, seconds, used, hertz, celsius, reasons in readings:
-        if watts is not None and watts >= 0:
+        if watts is not None and watts >= 0 and (seconds is not None or not is_timed):
             samples[device].append(PowerSample(watts, seconds, used, hertz, celsius, reasons))
     heading = table.headings[column]
     if not samples:

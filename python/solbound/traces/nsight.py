@@ -42,6 +42,14 @@ class _Export:
         if table not in self.tables:
             return iter(())
         present = {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
+        # SQLite lets any column hold any type.
+        timed = {"start", "end"} if table.startswith(_ACTIVITY) else {"start"}
+        for name in columns.split():
+            allowed = "'text'" if name in ("name", "text", "value") else "'integer'"
+            allowed += "" if name in timed else ", 'null'"
+            query = f'SELECT 1 FROM {table} WHERE typeof("{name}") NOT IN ({allowed}) LIMIT 1'
+            if name in present | timed and self._connection.execute(query).fetchone():
+                raise sqlite3.DataError(f"{table}.{name} has a value of the wrong type")
         chosen = ", ".join(f'"{name}"' if name in present else "NULL" for name in columns.split())
         return self._connection.execute(f"SELECT {chosen} FROM {table}")
 
@@ -134,6 +142,3 @@ def read(path: Path) -> Trace:
         raise InputError(f"cannot read {path}: {error}") from error
     except sqlite3.DatabaseError as error:
         raise InputError(f"{path} is cut off or damaged ({error}); export or copy it again") from error
-    except TypeError as error:
-        # SQLite lets any column hold any type.
-        raise InputError(f"{path} has an event whose time or id is no whole number; export it again") from error

@@ -185,7 +185,7 @@ bool sat_unused(const PowerSeries& series) {
 }  // namespace
 
 PowerUse power_use(const PowerLog& log, std::optional<double> seconds, std::optional<double> flops) {
-  if (seconds && !(std::isfinite(*seconds) && *seconds > 0)) fail("the time of an inference must be above zero");
+  if (seconds && (!std::isfinite(*seconds) || *seconds <= 0)) fail("the time of an inference must be above zero");
   PowerUse use;
   use.notes = log.notes;
   const bool is_any_used = !std::ranges::all_of(log.devices, sat_unused);
