@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from solbound.cli import batch, diff, headroom, hw, model, power, translate, validate
+from solbound.cli import batch, diff, headroom, hw, model, power, trace, translate, validate
 from solbound.cli.streams import tell
 from solbound.errors import InputError, TranslationFailed
 
@@ -26,6 +26,7 @@ for command in (
 app.command()(power.power)
 app.command()(headroom.headroom)
 app.command()(diff.diff)
+app.command()(trace.trace)
 app.add_typer(hw.app, name="hw")
 
 
