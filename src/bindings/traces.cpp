@@ -1,4 +1,5 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -81,13 +82,21 @@ void bind_trace_builder(nanobind::module_& module) {
   using namespace nb::literals;
   nb::class_<TraceBuilder>(module, "TraceBuilder")
       .def(nb::init<std::string>())
+      .def("add_arguments",
+           [](TraceBuilder& builder, const std::vector<std::pair<std::string, std::vector<Shape>>>& given) {
+             std::vector<RecordedArgument> arguments;
+             arguments.reserve(given.size());
+             for (const auto& [type, shapes] : given) arguments.push_back({type, shapes});
+             return builder.add_arguments(std::move(arguments));
+           })
       .def(
           "add_host",
           [](TraceBuilder& builder, HostEvent::Kind kind, std::string_view name, Int thread, Int start, double duration,
-             Correlation correlation,
-             double offset) { builder.add_host(kind, name, thread, {start, duration, offset}, correlation); },
+             Correlation correlation, double offset, int arguments) {
+            builder.add_host(kind, name, thread, {start, duration, offset}, correlation, arguments);
+          },
           "kind"_a, "name"_a, "thread"_a, "start_ns"_a, "duration_ns"_a, "correlation"_a = nb::none(),
-          "offset_ns"_a = 0.0)
+          "offset_ns"_a = 0.0, "arguments"_a = none)
       .def(
           "add_device",
           [](TraceBuilder& builder, DeviceEvent::Kind kind, std::string_view name, Int device, Int stream, Int start,

@@ -84,7 +84,9 @@ class TraceBuilder:
         duration_ns: float,
         correlation: int | None = None,
         offset_ns: float = 0,
+        arguments: int = ...,
     ) -> None: ...
+    def add_arguments(self, types_and_shapes: list[tuple[str, list[list[int]]]], /) -> int: ...
     def add_device(
         self,
         kind: DeviceKind,

@@ -207,7 +207,7 @@ Trace TraceBuilder::finish() {
     trace_.devices.push_back(description_of(number));
   }
   for (DeviceEvent& event : trace_.device) event.device = position[event.device];
-  trace_.steps = find_steps(trace_);
+  find_steps(trace_);
   if (left_out_ > 0) {
     warn(text("{} of the events had no time or a negative or impossible one, and were left out.", left_out_));
   }

@@ -5,11 +5,11 @@
 namespace solbound {
 
 void ChromeEvent::read(JsonScanner& json) {
-  for (std::string* each : {&phase, &category, &name, &process, &thread}) each->clear();
+  for (std::string* each : {&phase, &category, &name, &process, &thread, &label}) each->clear();
   for (std::string& each : inputs) each.clear();
-  start = duration = device = stream = correlation = std::nullopt;
-  bytes = 0;
-  is_from_graph = false;
+  start = duration = device = stream = step = correlation = std::nullopt;
+  bytes = flops = 0;
+  is_hlo = is_from_graph = false;
   json.members([&](std::string_view key) {
     if (key == "ph") {
       phase = json.scalar();
@@ -42,15 +42,23 @@ void ChromeEvent::read_argument(std::string_view key, JsonScanner& json) {
     json.copy(inputs[2]);
   } else if (key == "Concrete Inputs") {
     json.copy(inputs[3]);
-  } else if (key == "correlation") {
+  } else if (key == "correlation" || key == "correlation_id") {
     correlation = json.integer();
   } else if (key == "device") {
     device = json.integer();
   } else if (key == "stream") {
     stream = json.integer();
-  } else if (key == "bytes") {
+  } else if (key == "bytes" || key == "bytes_accessed") {
     bytes = json.number();
-  } else if (key == "graph id") {
+  } else if (key == "flops") {
+    flops = json.number();
+  } else if (key == "step_num") {
+    step = json.integer();
+  } else if (key == "name") {
+    label = json.scalar();
+  } else if (key == "hlo_op") {
+    is_hlo = !json.scalar().empty();
+  } else if (key == "graph id" || key == "cuda_graph_id") {
     is_from_graph = json.integer().value_or(0) != 0;
   } else {
     json.skip();

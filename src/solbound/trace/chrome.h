@@ -11,9 +11,13 @@ namespace solbound {
 /// The fields of one event of Chrome's trace format that some reader uses.
 struct ChromeEvent {
   std::string phase, category, name, process, thread;
-  std::optional<Int> start, duration, device, stream;
+  /// What a metadata event calls its process or thread.
+  std::string label;
+  std::optional<Int> start, duration, device, stream, step;
   Correlation correlation;
   double bytes = 0;
+  double flops = 0;
+  bool is_hlo = false;
   bool is_from_graph = false;
   /// As JSON: types, shapes, strides and values.
   std::array<std::string, 4> inputs;

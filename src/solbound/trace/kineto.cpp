@@ -100,6 +100,7 @@ bool KinetoReader::add(const ChromeEvent& event) {
     if (is_annotation_name(name)) {
       on_host(HostEvent::Kind::Annotation, name);
     } else {
+      has_operators_ = true;
       on_host(HostEvent::Kind::Operator, name, {}, arguments_of(event));
     }
   } else if (category == "python_function" && name.starts_with(module_prefix)) {
@@ -109,17 +110,33 @@ bool KinetoReader::add(const ChromeEvent& event) {
   } else if (category == "user_annotation") {
     on_host(HostEvent::Kind::Annotation, name);
   } else if (category.ends_with("_runtime") || category.ends_with("_driver") || category == "Runtime") {
+    has_launches_ = has_launches_ || name.find("Launch") != std::string_view::npos;
     on_host(HostEvent::Kind::Runtime, name, event.correlation);
   } else if (category == "kernel" || category == "Kernel") {
+    has_kernels_ = true;
     on_device(DeviceEvent::Kind::Kernel);
   } else if (category == "gpu_memcpy" || category == "Memcpy") {
     on_device(copy_kind(name));
   } else if (category == "gpu_memset" || category == "Memset") {
     on_device(DeviceEvent::Kind::Fill);
   } else {
+    has_counters_ = has_counters_ || category == "cuda_profiler_range";
     return false;
   }
   return true;
+}
+
+void KinetoReader::finish() {
+  if (has_counters_ && !has_kernels_) {
+    builder_.warn("The file holds hardware counters in place of kernel times. Record without profiler_metrics.");
+  } else if (has_launches_ && !has_kernels_) {
+    builder_.warn("Kernels were launched, but the file holds none of their times.");
+  }
+  if (has_operators_ && argument_ids_.empty()) {
+    builder_.warn("The operators have no shapes, so none has a bound. Record with record_shapes=True.");
+  } else if (has_kernels_ && !has_operators_) {
+    builder_.warn("The file holds no operators, so no kernel has a bound. Record with ProfilerActivity.CPU too.");
+  }
 }
 
 void KinetoReader::read_devices(JsonScanner& json) {

@@ -13,6 +13,8 @@ class KinetoReader {
   bool add(const ChromeEvent& event);
   /// The value of "deviceProperties".
   void read_devices(JsonScanner& json);
+  /// Warns of what the recording lacks.
+  void finish();
 
  private:
   int arguments_of(const ChromeEvent& event);
@@ -20,6 +22,10 @@ class KinetoReader {
   TraceBuilder& builder_;
   TextIds argument_ids_;
   std::string key_;
+  bool has_operators_ = false;
+  bool has_launches_ = false;
+  bool has_kernels_ = false;
+  bool has_counters_ = false;
 };
 
 }  // namespace solbound
