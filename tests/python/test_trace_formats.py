@@ -81,6 +81,13 @@ def test_xplane_of_a_tpu(tmp_path):
     assert (trace.device[0].flops, trace.device[0].bytes, trace.devices[0].name) == (64, 512, "TPU v4")
 
 
+def test_a_tpu_that_waits_for_host_memory(tmp_path):
+    wait = ("%copy-done = f32[8]{0:S(5)} copy-done(...)", 0, 9, {"hlo_category": "copy-done", "bytes_accessed": 32})
+    trace = xplane.read(write_xplane(tmp_path / "a.pb", {"/device:TPU:0": ({}, {"XLA Ops": [wait]})}))
+    assert trace.device[0].bytes == 0
+    assert "host's memory" in trace.warnings[0]
+
+
 def test_xplane_that_jax_records(tmp_path):
     import jax
 

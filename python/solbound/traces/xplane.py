@@ -31,6 +31,11 @@ class _Event(NamedTuple):
         return found if isinstance(found, int) and 0 < found < 2**63 else None
 
 
+def _waits_for_host_memory(event: _Event) -> bool:
+    """Memory space 5 of a layout is the host's."""
+    return event.stats.get("hlo_category") == "copy-done" and "S(5)" in str(event.stats["instruction"])
+
+
 def _number(value: Any) -> float:
     return value if isinstance(value, int | float) else 0
 
@@ -48,7 +53,7 @@ class _Plane:
             kind, shared = self._kinds[event.kind]
             # A TPU operator's name is its whole instruction.
             name = (kind.name.startswith("%") and kind.display_name) or kind.name
-            stats = shared | statistics(event.stats, self._names)
+            stats = {"instruction": kind.name} | shared | statistics(event.stats, self._names)
             yield _Event(name, line.timestamp_ns, event.offset_ps / 1000, event.duration_ps / 1000, stats)
 
 
@@ -126,7 +131,7 @@ def read(path: Path) -> Trace:
     builder = TraceBuilder("xplane")
     host_steps: list[tuple[str, _Event]] = []
     device_steps: list[tuple[str, _Event]] = []
-    track = 0
+    track, host_waits = 0, 0
     for message in planes:
         plane, device = _Plane(message), _DEVICE.match(message.name)
         if device:
@@ -141,6 +146,7 @@ def read(path: Path) -> Trace:
             elif device and line.name.startswith("Stream #" if "GPU" in message.name else "XLA Ops"):
                 for event in plane.events(line):
                     _add_device_event(builder, event, int(device[1]), track)
+                    host_waits += _waits_for_host_memory(event)
             else:
                 # Derived from those above, so they repeat their time.
                 builder.count_other(len(line.events))
@@ -148,6 +154,8 @@ def read(path: Path) -> Trace:
                     device_steps += [(f"step {event.name}", event) for event in plane.events(line)]
     # The host runs ahead, so the devices' own marks are the better ones.
     _add_steps(builder, device_steps or host_steps)
+    if host_waits:
+        builder.warn(f"{host_waits} of the kernels named copy-done only wait for a copy to or from the host's memory.")
     if not is_whole:
         builder.warn(f"The file is cut off or damaged after {len(planes)} of its planes; only those were read.")
     trace = builder.finish()
