@@ -156,6 +156,7 @@ def test_nsight_systems(tmp_path):
         (HostKind.OPERATOR, "aten::mm"),
         (HostKind.RUNTIME, "cudaLaunchKernel"),
     ]
+    assert [each.shapes for each in trace.argument_lists[trace.host[1].arguments]] == [[[8, 16]], [[16, 4]], []]
     kernel, copy, fill, graph = trace.device
     assert (kernel.launch, copy.kind, copy.bytes, fill.kind) == (2, DeviceKind.COPY_OUT, 4096, DeviceKind.FILL)
     assert (graph.is_from_graph, graph.launch, trace.kernel_ns(), trace.busy_ns()) == (True, 3, 150, 165)

@@ -1,5 +1,6 @@
 """The SQLite export of Nsight Systems. It has a table only for what was recorded, and its columns vary by release."""
 
+import json
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ _WITHIN, _BETWEEN = (DeviceKind.COPY_WITHIN, "Memcpy DtoD"), (DeviceKind.COPY_BE
 _COPIES = {1: _IN, 3: _IN, 11: _IN, 2: _OUT, 4: _OUT, 12: _OUT, 10: _BETWEEN, 13: _BETWEEN}
 # What torch.autograd.profiler.emit_nvtx appends to a name.
 _SUFFIX = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = ")
+_SIZES = re.compile(r", sizes = (\[[][\d, ]*\])")
 _OPERATOR = re.compile(r"[a-z_]\w*::\w+$")
 
 
@@ -61,17 +63,32 @@ class _Export:
         return (own - self._first_launches[process]) * len(self._ranks) + self._ranks[process]
 
 
+def _arguments(sizes: str) -> list[tuple[str, list[list[int]]]]:
+    """No types are recorded, and a scalar cannot be told from None."""
+    try:
+        return [
+            ("TensorList", each) if each and isinstance(each[0], list) else ("Tensor", [each]) if each else ("", [])
+            for each in json.loads(sizes)
+        ]
+    except ValueError:
+        return []
+
+
 def _add_ranges(export: _Export, builder: TraceBuilder) -> None:
+    argument_lists: dict[str, int] = {}
     for start, end, thread, text, text_id in export.rows("NVTX_EVENTS", "start end globalTid text textId"):
         if end is None:
             builder.count_other(1)
             continue
         text = text or export.strings.get(text_id, "")
-        name = _SUFFIX.split(text)[0]
+        name, sizes = _SUFFIX.split(text)[0], _SIZES.search(text)
+        if sizes and sizes[1] not in argument_lists:
+            argument_lists[sizes[1]] = builder.add_arguments(_arguments(sizes[1]))
         # Libraries name ranges like cub::DeviceScan too, but only PyTorch numbers them.
         is_operator = name.startswith("aten::") or (name != text and _OPERATOR.match(name))
         kind = HostKind.OPERATOR if is_operator else HostKind.ANNOTATION
-        builder.add_host(kind, name, thread or 0, start, end - start)
+        arguments = argument_lists[sizes[1]] if sizes else -1
+        builder.add_host(kind, name, thread or 0, start, end - start, arguments=arguments)
 
 
 def _add_calls(export: _Export, builder: TraceBuilder) -> None:
