@@ -69,6 +69,13 @@ def test_xplane_of_a_gpu(tmp_path):
     assert ([step.name for step in trace.steps], trace.events) == (["step 0"], 6)
 
 
+def test_a_step_spans_all_devices(tmp_path):
+    late = {"/device:GPU:4": ({}, {"Steps": [("0", 90_000, 10_000, {})]})}
+    trace = xplane.read(write_xplane(tmp_path / "a.pb", GPU_PLANES | late))
+    assert [step.end_ns - step.start_ns for step in trace.steps] == [100]
+    assert "different times" in trace.warnings[0]
+
+
 def test_xplane_of_a_tpu(tmp_path):
     operators = [
         ("while.1", 0, 9000, {"hlo_category": "while"}),

@@ -124,6 +124,10 @@ def _add_steps(builder: TraceBuilder, marks: list[tuple[str, _Event]]) -> None:
     for name, (first, last) in spans.items():
         builder.add_step(name, origin, last - first, first)
     builder.count_other(-len(spans))
+    whole = max((last - first for first, last in spans.values()), default=0)
+    part = max((event.duration_ns for _, event in marks), default=0)
+    if whole > 2 * part:
+        builder.warn(f"The devices run a step at different times; none takes over {part / 1e6:.3g} ms for its part.")
 
 
 def read(path: Path) -> Trace:
