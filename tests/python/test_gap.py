@@ -184,8 +184,9 @@ def test_options(run, options, status, message):
 def test_a_saved_report_is_a_baseline_and_power_is_per_step(run, write, tmp_path):
     log = write("power.csv", "timestamp, power.draw [W]\n2025/01/01 10:00:00.0, 50 W\n2025/01/01 10:00:01.0, 50 W\n")
     saved = tmp_path / "saved.json"
-    assert "50 W" in run("trace", EXAMPLE, "--hw", CPU, "--power", log, "--save", saved).stdout
-    assert json.loads(saved.read_text())["power"]
+    assert run("trace", EXAMPLE, "--hw", CPU, "--power", log, "--save", saved).returncode == 0
+    report = json.loads(saved.read_text())
+    assert report["power"]["joules_per_inference"] == pytest.approx(50 * report["gap"]["measured_seconds"])
     assert run("trace", EXAMPLE, "--hw", CPU, "--baseline", saved, "--max-regression", "1%").returncode == 0
 
 
