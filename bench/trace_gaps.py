@@ -48,7 +48,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print("|", " | ".join(HEADINGS), "|\n|" + "---|" * len(HEADINGS))
     refused, wrong = [], []
-    for path in sorted(arguments.folder.glob("*/*.*")):
+    for path in sorted(filter(Path.is_file, arguments.folder.glob("*/*"))):
         try:
             report = trace(path).to_dict()
             if report["hardware"] is None and arguments.hw:

@@ -149,6 +149,10 @@ TEST(GapCauses, CommunicationAndCopiesCountOnlyWhereExposed) {
   expect_causes(found.gap, {{Cause::Communication, 200}, {Cause::Copies, 50}});
 }
 
+TEST(GapCauses, ACopyWithinTheDeviceIsALayoutChange) {
+  expect_causes(Recording().kernel("memcpy", 0, 0, 90, OnDevice::CopyWithin).attributed().gap, {{Cause::Layout, 90}});
+}
+
 TEST(GapCauses, StagingAnUploadIsPartOfIt) {
   expect_causes(Recording().blocking_upload(0, 300, 400).attributed().gap, {{Cause::Copies, 400}});
 }

@@ -128,6 +128,7 @@ def test_a_shapeless_trace_says_how_to_record_a_better_one(record, run):
     assert done.returncode == 0
     assert "with no bound" in done.stdout
     assert "record_shapes=True" in done.stdout
+    assert done.stderr.count("warning") == 1
 
 
 def test_unknown_hardware_gets_a_report_without_a_bound_and_an_error(run):

@@ -87,7 +87,7 @@ def trace(
     timeline = open_trace(path)
     unknown = None
     try:
-        hardware = hardware or recognise_device(timeline)
+        hardware = hardware or recognise_device(timeline, device)
     except InputError as error:
         unknown = str(error)
     text = _core.trace_report(

@@ -201,8 +201,8 @@ std::vector<Activity> find_activities(const Trace& trace, const TracedOperators&
     // An operator around a graph's launch describes none of the graph's kernels.
     int call = rank == Activity::Rank::Kernel && !event.is_from_graph ? event.launch : none;
     while (call != none && operator_of(operators, call) == none) call = trace.host[call].parent;
-    all.push_back(
-        {event.span, event.name, rank, event.launch, call, event.is_from_graph, event.is_launched_before_capture});
+    all.push_back({event.span, event.name, rank, event.launch, call, event.is_from_graph,
+                   event.is_launched_before_capture, event.kind == DeviceEvent::Kind::CopyWithin});
   }
   std::ranges::stable_sort(all, {}, [](const Activity& each) { return each.span.start; });
   return all;

@@ -21,6 +21,7 @@ struct Activity {
   int call = none;
   bool is_from_graph = false;
   bool is_before_capture = false;
+  bool is_copy_within = false;
   /// Its time in the window, its share of the wall time there, and the part of that share when it was not alone.
   Nanoseconds inside = 0;
   Nanoseconds share = 0;

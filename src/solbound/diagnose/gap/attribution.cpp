@@ -20,6 +20,9 @@ constexpr Blank no_shapes{"operators were recorded without shapes", "Record with
 constexpr Blank no_operators{"the trace holds no operators with shapes",
                              "Record with torch.profiler, CPU activity and record_shapes=True, or give the model with "
                              "`solbound headroom TARGET --trace FILE`."};
+constexpr Blank other_profiler{
+    "this profiler records no shapes with types",
+    "Give the model with `solbound headroom TARGET --trace FILE`, or record PyTorch with torch.profiler."};
 constexpr Blank no_definition{"operators have no definition, or their shapes do not settle their work",
                               "Record the model uncompiled and without custom operators, or give it with `solbound "
                               "headroom TARGET --trace FILE`."};
@@ -69,7 +72,9 @@ class Attributor {
       gap.fusion_saving += gap.causes[Cause::Fusable];
       check_mean_step(resolution);
     }
-    if (trace_.device.empty() && !activities_.empty() && !(trace_.warnings.empty() && result_.gap.violations.empty())) {
+    // Kernels come last in a file, so one that is cut off can look like a trace of the CPU.
+    const bool is_doubtful = !trace_.warnings.empty() || !result_.gap.violations.empty();
+    if (trace_.device.empty() && result_.bounded > Seconds{} && is_doubtful) {
       result_.warnings.emplace_back(
           "The trace holds no kernels, so its operators are taken to have done the work. If the model ran on a GPU, "
           "that is wrong: record a whole trace with ProfilerActivity.CUDA.");
@@ -155,7 +160,8 @@ class Attributor {
     if (call.bounds != nullptr) {
       add_floor(call, op.kind);
     } else {
-      const Blank& blank = op.workload ? no_device : (trace_.argument_lists.empty() ? no_shapes : no_definition);
+      const Blank& blank =
+          op.workload ? no_device : by_profiler(trace_.argument_lists.empty() ? no_shapes : no_definition);
       figures.causes[Cause::Unattributed] = call.share;
       figures.reason = op.workload ? blank.reason : op.reason;
       note(blank, call.share * weight_);
@@ -198,10 +204,13 @@ class Attributor {
     GapRow figures{.calls = each.inside / each.span.duration(),
                    .measured = as_seconds(each.inside),
                    .wall = as_seconds(each.share)};
-    if (each.rank == Activity::Rank::Kernel) {
+    if (each.is_copy_within) {
+      figures.causes[Cause::Layout] = figures.wall;
+    } else if (each.rank == Activity::Rank::Kernel) {
       const Blank* blank = each.launch == none ? &no_launch : &no_call;
       if (trace_.argument_lists.empty()) blank = &no_operators;
       if (each.is_from_graph) blank = &graph_replay;
+      blank = &by_profiler(*blank);
       figures.causes[Cause::Unattributed] = figures.wall;
       figures.reason = blank->reason;
       note(*blank, figures.wall * weight_);
@@ -267,6 +276,9 @@ class Attributor {
                                       .floor = floor});
   }
 
+  /// Only PyTorch's own profiler can be told to record more.
+  const Blank& by_profiler(const Blank& blank) const { return trace_.format == "kineto" ? blank : other_profiler; }
+
   void note(const Blank& blank, Seconds time) {
     std::vector<Unexplained>& all = result_.unexplained;
     auto same = std::ranges::find(all, blank.reason, &Unexplained::reason);
@@ -282,7 +294,9 @@ class Attributor {
     for (const Unexplained& each : all) noted += each.time;
     const Seconds unattributed = result_.gap.causes[Cause::Unattributed];
     for (Unexplained& each : all) each.time *= unattributed / noted;
-    if (all.empty()) return;
+    // The reader warns of what the whole file lacks.
+    if (all.empty() || (trace_.format == "kineto" && (trace_.argument_lists.empty() || lacks_its_kernels(trace_))))
+      return;
     const Seconds whole = result_.gap.causes.total();
     const auto warn = [&](double share, std::string_view what) {
       result_.warnings.push_back(
