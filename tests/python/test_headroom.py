@@ -1,5 +1,4 @@
 import json
-import types
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -216,7 +215,7 @@ def test_running_a_file(run, write):
     found = json.loads(done.stdout)
     assert found["latency"]["samples"] == 6
     assert found["efficiency"] == found["bounds"]["cache_aware"]["seconds"] / found["gap"]["measured_seconds"]
-    assert "ran on this machine's CPU, but the bounds are for h100-sxm" in done.stderr
+    assert "ran on 'CPU', but the bounds are for h100-sxm" in done.stderr
 
 
 def test_a_model_that_would_not_fit_is_not_built(write):
@@ -283,7 +282,7 @@ def test_a_gpu_is_waited_for_after_every_call(monkeypatch, fp32, allowed):
     ],
 )
 def test_another_machine_is_noticed(hw, name, warns):
-    assert bool(mismatch(solbound.load_device(hw), types.SimpleNamespace(device_name=name))) == warns
+    assert bool(mismatch(solbound.load_device(hw), name)) == warns
 
 
 def test_language_models_compare_whole_requests(write):
@@ -314,7 +313,9 @@ def test_a_trace_explains_the_gap_and_a_log_gives_energy(tmp_path, write):
     assert found["efficiency"] == pytest.approx(result.cache_aware.seconds / gap["measured_seconds"])
     assert sum(gap["causes"].values()) == pytest.approx(gap["measured_seconds"] - gap["bound_seconds"])
     assert pytest.approx(50 * result.seconds) in found["power"].values()
+    assert "the largest cause is" in repr(result)
     assert "of gap" in str(result)
+    assert "ran on 'CPU'" in result.warnings[-1]
 
 
 def test_the_page_names_every_field(copy):

@@ -171,7 +171,10 @@ def headroom(
     }
     if timed:
         fields["notes"] += timed.notes
-        fields["warnings"] += mismatch(device, timed)
+        fields["warnings"] += mismatch(device, timed.device_name)
+    elif traced := fields["trace"]:
+        ran_on = traced["devices"][traced["device"]]["name"] if traced["devices"] else "CPU"
+        fields["warnings"] += mismatch(device, ran_on)
     is_usable = log is not None and not fields["impossible"]
     per_call = (fields["gap"]["measured_seconds"], 2 * fields["work"]["macs"] or None) if is_usable else ()
     fields["power"] = None if log is None else power_section(log, *per_call)

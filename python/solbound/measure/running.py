@@ -42,14 +42,14 @@ def _model_words(name: str) -> set[str]:
     return {word for word in re.findall(r"[a-z]*\d[a-z\d]*", name.lower()) if not word.endswith("gb")}
 
 
-def mismatch(device: Device, timed: Timed) -> list[str]:
+def mismatch(device: Device, device_name: str) -> list[str]:
     """A warning if the bounds are plainly for another machine. The catalog has only accelerators."""
     if device.name not in {each.name for each in list_devices()}:
         return []
-    ran_on = _model_words(timed.device_name)
-    if timed.device_name != "CPU" and (not ran_on or ran_on & _model_words(device.to_dict()["title"])):
+    ran_on = _model_words(device_name)
+    if device_name != "CPU" and (not ran_on or ran_on & _model_words(device.to_dict()["title"])):
         return []
     return [
-        f"The model ran on this machine's {timed.device_name}, but the bounds are for {device.name}, so the efficiency "
-        "is that of neither. Run `solbound calibrate` and give --hw local."
+        f"The model ran on '{device_name}', but the bounds are for {device.name}, so the efficiency "
+        "is that of neither. Give that device as --hw; `solbound calibrate` on it makes --hw local."
     ]

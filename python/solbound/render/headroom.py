@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from solbound.render.formats import duration, printable, table
-from solbound.render.gap import gap_parts
+from solbound.render.gap import CAUSES, gap_parts
 from solbound.render.power import power_summary
 
 Fields = dict[str, Any]
@@ -31,10 +31,12 @@ def answer(report: Fields) -> str:
     if report["impossible"]:
         floor = duration(bounds["hard_floor"]["seconds"])
         return printable(f"{time} is impossible: {source} cannot take less than {floor} on {device}")
-    bound = bounds["cache_aware"]
+    bound, causes = bounds["cache_aware"], report["gap"]["causes"]
+    largest = max(causes, key=causes.get)
+    cause = f"; the largest cause is {CAUSES[largest][0]}" if causes[largest] > causes["unattributed"] else ""
     return printable(
         f"{source} runs at {percentage(report['efficiency'])} of the speed of light on {device}: "
-        f"{time} against {duration(bound['seconds'])} ({bound['bottleneck']}-bound)"
+        f"{time} against {duration(bound['seconds'])} ({bound['bottleneck']}-bound){cause}"
     )
 
 
