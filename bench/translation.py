@@ -3,7 +3,7 @@
 python bench/translation.py RESULTS.jsonl --endpoint URL [--model NAME] [--attempts N] [--server-pid PID]
 
 RESULTS gets a line for each source, with every reply and its fault, and a run that was stopped goes on from there. The
-bounds of a validated translation are set beside those of the one written by hand, which the model never sees.
+bounds of a validated translation are set beside those of the one in bench/translations, which the model never sees.
 """
 
 import argparse
@@ -55,12 +55,12 @@ def measure(name: str, entry: dict[str, Any], arguments: argparse.Namespace) -> 
     except TranslationFailed:
         program = None
     seconds, cpu = time.monotonic() - started, cpu_seconds(arguments.server_pid) - used
-    by_hand = _core.parse_program((SOURCES.parent / "translations" / f"{name}.loop").read_text(), name).tidied()
+    stored = _core.parse_program((SOURCES.parent / "translations" / f"{name}.loop").read_text(), name).tidied()
     return {
         "name": name,
         "language": source.language,
         "validated": program is not None,
-        "ratio": None if program is None else fused_seconds(program) / fused_seconds(by_hand),
+        "ratio": None if program is None else fused_seconds(program) / fused_seconds(stored),
         "seconds": seconds,
         "cpu_seconds": cpu,
         "attempts": [each._asdict() for each in attempts],
@@ -80,7 +80,7 @@ def summarise(rows: list[dict[str, Any]]) -> None:
     print("\nFaults:", ", ".join(f"{number} {kind}" for kind, number in faults.most_common()) or "none")
     print("Never right:", ", ".join(row["name"] for row in rows if not row["validated"]) or "none")
     if ratios := [row["ratio"] for row in rows if row["validated"]]:
-        print(f"`fused` on an H100, over that of the translation by hand: {min(ratios):.3f} to {max(ratios):.3f}")
+        print(f"`fused` on an H100, over that of the stored translation: {min(ratios):.3f} to {max(ratios):.3f}")
 
 
 def main() -> None:

@@ -130,5 +130,16 @@ TEST(DType, StoresRoundAndWrap) {
   EXPECT_EQ(stored_as(DType::Bool, -0.5), 1);
 }
 
+TEST(Text, ShorthandsAreWrittenOutWithinTheLimit) {
+  const auto printed = [](const std::string& body) {
+    return print_program(parse_program("input a, b: f32[] output y: f32[] for: y[] = " + body, "test"));
+  };
+  EXPECT_EQ(printed("fma(relu(a), silu(b), fmin(square(a), fmax(a, b)))"),
+            printed("max(a, 0) * (b * sigmoid(b)) + min(a * a, max(a, b))"));
+  std::string nested = "a";
+  for (int depth = 0; depth < 40; ++depth) nested.insert(0, "square(").append(")");
+  EXPECT_THROW(printed(nested), InputError);
+}
+
 }  // namespace
 }  // namespace solbound::testing

@@ -12,9 +12,9 @@ from solbound.translation.reference import Operand, Signature
 
 _UNARY = (
     "abs sqrt rsqrt exp exp2 expm1 log log2 log10 log1p tanh sigmoid erf erfc erfinv sin cos tan asin acos atan sinh "
-    "cosh asinh acosh atanh sign signbit floor ceil round trunc lgamma digamma not"
+    "cosh asinh acosh atanh sign signbit floor ceil round trunc lgamma digamma not relu silu square"
 )
-_BINARY = "min max pow fmod atan2 copysign bitand bitor bitxor"
+_BINARY = "min max fmin fmax pow fmod atan2 copysign bitand bitor bitxor"
 _AXES = 8
 _TEMPS = 24
 
@@ -95,7 +95,7 @@ class _Grammar:
             f'{name}number | "inf" | "index(" {index} ")"',
             f'("(" | unary) {value} ")"',
             f'binary {value} ", " {value} ")"',
-            f'"select(" {value} ", " {value} ", " {value} ")"',
+            f'("select(" | "fma(") {value} ", " {value} ", " {value} ")"',
         ]
         yield value, f'"-"? {term} (infix "-"? {term})*'
         yield term, " | ".join(forms)

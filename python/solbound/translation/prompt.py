@@ -23,8 +23,8 @@ A statement is `for AXES where GUARDS: TARGET = VALUE`. Name its axes i, j, k, l
 - `temp t1: f32[M]` declares an intermediate. Use one for each reduction that is not the last step.
 - `loop t < T { ... }` runs in order, and may read step t - 1.
 - `call argsort(a) -> (b)` works on the last axis; so do fft, cholesky and solve.
-Values use + - * / %, comparisons, select(condition, a, b), min, max, pow, abs, exp, log, sqrt, rsqrt, sigmoid, erf \
-and the like. Spell out the rest: relu(x) is max(x, 0), silu(x) is x * sigmoid(x), and a mean is a sum divided by N."""
+Values use + - * / %, comparisons, select(condition, a, b), min, max, pow, abs, exp, log, sqrt, rsqrt, sigmoid, erf, \
+relu, silu and the like. A mean is a sum with each term divided by N."""
 
 
 class Task(NamedTuple):

@@ -1,5 +1,7 @@
 #include "solbound/ir/parse_expression.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 
@@ -12,6 +14,24 @@ namespace {
 constexpr int max_terms = 1000;
 
 bool uses_axes(const Index& index) { return (index.variables() & ~bit(first_size_variable)) != 0; }
+
+/// A name that sources use for a short expression.
+struct Shorthand {
+  std::string_view name;
+  int arity;
+  /// How often the expression holds each operand.
+  int uses;
+  Scalar (*expand)(const std::vector<Scalar>&);
+};
+
+constexpr std::array<Shorthand, 6> shorthands{{
+    {"relu", 1, 1, [](const auto& x) { return call(Op::Max, x[0], 0); }},
+    {"silu", 1, 2, [](const auto& x) { return x[0] * call(Op::Sigmoid, x[0]); }},
+    {"square", 1, 2, [](const auto& x) { return x[0] * x[0]; }},
+    {"fmin", 2, 1, [](const auto& x) { return call(Op::Min, x[0], x[1]); }},
+    {"fmax", 2, 1, [](const auto& x) { return call(Op::Max, x[0], x[1]); }},
+    {"fma", 3, 1, [](const auto& x) { return (x[0] * x[1]) + x[2]; }},
+}};
 
 template <class Number>
 Number number(const Lexer& lexer, const Token& token, const char* expected) {
@@ -154,14 +174,20 @@ Scalar ExpressionParser::function(const Token& name) {
     return value;
   }
   const std::optional<Op> op = find_op(name.text);
-  if (!op) lexer_.fail_at(name, text("there is no function '{:.40}'{}", name.text, suggestion(name.text, op_names())));
+  const auto* shorthand = std::ranges::find(shorthands, name.text, &Shorthand::name);
+  if (!op && shorthand == shorthands.end())
+    lexer_.fail_at(name, text("there is no function '{:.40}'{}", name.text, suggestion(name.text, op_names())));
+  const int steps_before = steps_;
   std::vector<Scalar> operands{scalar_above(0)};
   while (lexer_.accept(",")) operands.push_back(scalar_above(0));
   lexer_.expect(")");
-  if (length(operands) != info(*op).arity) {
-    lexer_.fail_at(name, text("{} takes {} operands, not {}", name.text, info(*op).arity, operands.size()));
-  }
-  return {*op, std::move(operands)};
+  if (const int arity = op ? info(*op).arity : shorthand->arity; length(operands) != arity)
+    lexer_.fail_at(name, text("{} takes {} operands, not {}", name.text, arity, operands.size()));
+  if (op) return {*op, std::move(operands)};
+  // The limit is on what is written out, which nested shorthands double.
+  steps_ += (shorthand->uses - 1) * (steps_ - steps_before);
+  count_step();
+  return shorthand->expand(operands);
 }
 
 TensorId ExpressionParser::tensor() {
