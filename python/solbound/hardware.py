@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from solbound import _core
+from solbound import _core, machine
 from solbound.errors import InputError, read_text
 
 _CATALOG = Path(__file__).with_name("catalog")
@@ -25,6 +25,8 @@ class Device:
 
     def __init__(self, description: dict[str, Any]) -> None:
         self._core = _core.read_device(json.dumps(description, default=str))
+        self.calibration: dict[str, Any] | None = description.get("calibration")
+        """If `calibrate` measured it: `device`, `processor`, `threads`, `date` and `warnings`."""
 
     @property
     def name(self) -> str:
@@ -33,6 +35,8 @@ class Device:
     def to_dict(self) -> dict[str, Any]:
         """Each figure in base units (bytes, seconds, operations), with its source."""
         described: dict[str, Any] = json.loads(self._core.json())
+        if self.calibration is not None:
+            described["calibration"] = json.loads(json.dumps(self.calibration, default=str))
         return described
 
     def with_on_chip(self, capacity: Capacity | None) -> "Device":
@@ -79,10 +83,31 @@ def _from_file(path: Path) -> Device:
         raise InputError(f"{path}: {error}") from error
 
 
+def _local() -> Device:
+    """Roofs that were measured elsewhere, or on other threads, are not this machine's."""
+    path = machine.calibration_path()
+    if not path.exists():
+        raise InputError("this machine has not been measured; run `solbound calibrate` first")
+    device = _from_file(path)
+    made = device.calibration or {}
+    here = {"processor": machine.processor_name()}
+    if made.get("device") == "cpu":
+        here["threads"] = str(len(machine.processors()))
+    for key, value in here.items():
+        if key in made and str(made[key]) != value:
+            raise InputError(
+                f"`local` was measured with {key} = {made[key]}, and this process has {value}; run `solbound "
+                f"calibrate` again, or use it as it is with --hw {path}"
+            )
+    return device
+
+
 def load_device(hw: Hardware) -> Device:
-    """A catalog device by name, in any case and with any separators, or the device in a TOML file."""
+    """A catalog device by name, in any case and with any separators, the device in a TOML file, or "local"."""
     if isinstance(hw, Device):
         return hw
+    if isinstance(hw, str) and hw.lower() == "local":
+        return _local()
     path = Path(hw)
     if path.suffix.lower() == ".toml" or path.is_file() or len(path.parts) > 1:
         return _from_file(path)

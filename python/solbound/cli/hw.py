@@ -25,7 +25,7 @@ def list_command(as_json: Json = False) -> None:
 
 @app.command()
 def show(
-    device: Annotated[str, typer.Argument(help="A catalog name or a device file.")], as_json: Json = False
+    device: Annotated[str, typer.Argument(help="A catalog name, a device file, or `local`.")], as_json: Json = False
 ) -> None:
     """Show each figure of a device, with its source."""
     fields = load_device(device).to_dict()

@@ -29,8 +29,15 @@ def device_list(devices: list[Fields]) -> RenderableType:
     return Group(
         table(("name", "device", ">dense 16-bit", ">bandwidth", ">memory"), rows),
         "",
-        "? marks a weakly sourced figure.",
+        "? marks a weakly sourced figure. `solbound calibrate` measures this machine as `local`.",
     )
+
+
+def _origin(device: Fields) -> list[Text]:
+    if "calibration" not in device:
+        return []
+    date = device["calibration"].get("date", "an unknown date")
+    return [Text(printable(f"These roofs were measured, on {date}. They are not the vendor's ratings."))]
 
 
 def device_details(device: Fields) -> RenderableType:
@@ -47,6 +54,7 @@ def device_details(device: Fields) -> RenderableType:
     )
     return Group(
         Text(printable(f"{device['name']}: {device['title']}"), style="bold"),
+        *_origin(device),
         "",
         table(("figure", ">value", "evidence", ">source", "note"), rows),
         "",

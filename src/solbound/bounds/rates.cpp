@@ -48,6 +48,10 @@ const Peak* fastest(const Device& device, const Rung& rung, bool vector_only) {
   const Peak* best = nullptr;
   for (const Peak& peak : device.peaks) {
     if ((vector_only && peak.unit != Unit::Vector) || std::ranges::count(rung, peak.format) == 0) continue;
+    // A calibrated vector peak includes pipes that only add, which are of no use to a contraction.
+    if (!vector_only && device.is_calibrated && peak.unit == Unit::Vector &&
+        device.find(text("peak.matrix.{}", name(peak.format))) != nullptr)
+      continue;
     if (best == nullptr || peak.figure.value > best->figure.value) best = &peak;
   }
   return best;
@@ -64,6 +68,8 @@ Fp32Policy parse_fp32_policy(std::string_view name) {
 Rate find_rate(const Device& device, Work::Kind kind, DType dtype, Fp32Policy policy) {
   const bool is_vector = kind == Work::Kind::Vector;
   const bool allows_tf32 = policy == Fp32Policy::Tf32 || (policy == Fp32Policy::Torch && kind == Work::Kind::Layer);
+  // Processors multiply 16-bit integers faster than floats, and no faster than bytes.
+  if (device.is_calibrated && !is_float(dtype) && bits(dtype) == 16) dtype = DType::I8;
   Rate::Fit fit = Rate::Fit::Native;
   for (const Rung& rung : ladder(is_vector, dtype, allows_tf32)) {
     if (const Peak* peak = fastest(device, rung, is_vector)) return {peak, fit};
@@ -84,9 +90,19 @@ std::vector<Assumption> rate_assumptions(const Device& device, const Work& work,
       found.push_back({std::move(sentence), errs_upward});
   };
   const auto note_weakness = [&](const Figure& figure) {
-    if (figure.weak)
-      note(text("{} of {} ({}) is a weakly sourced figure.", figure.key, device.name, figure.written), true);
+    if (!figure.weak) return;
+    note(device.is_calibrated
+             ? text("{} of {} ({}) may be too low. {}", figure.key, device.name, figure.written, figure.note)
+             : text("{} of {} ({}) is a weakly sourced figure.", figure.key, device.name, figure.written),
+         true);
   };
+  if (device.is_calibrated) {
+    note(text("The roofs of {} are measured, not rated. The hard floor allows {:.3g} times the peaks and {:.3g} times "
+              "the "
+              "bandwidth.",
+              device.name, device.boost(), device.memory_boost()),
+         true);
+  }
   note_weakness(device.bandwidth);
   for (const Work::Item& item : work.items()) {
     const auto [peak, fit] = find_rate(device, item.kind, item.dtype, policy);

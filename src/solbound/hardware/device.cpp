@@ -22,6 +22,7 @@ const std::map<std::string, Dimension>& figure_keys() {
         {"clock.max", Dimension::Frequency},
         {"clock.margin", Dimension::Count},
         {"memory.bandwidth", Dimension::Bandwidth},
+        {"memory.margin", Dimension::Count},
         {"memory.capacity", Dimension::Size},
         {"interconnect.bandwidth", Dimension::Bandwidth},
         {"interconnect.link_bandwidth", Dimension::Bandwidth},
@@ -29,6 +30,7 @@ const std::map<std::string, Dimension>& figure_keys() {
     };
     for (const char* level : {"registers", "shared", "l1", "tensor_memory", "vector_memory", "l2", "l3"})
       known[text("on_chip.{}", level)] = Dimension::Size;
+    for (const char* level : {"l1", "l2", "l3"}) known[text("cache_bandwidth.{}", level)] = Dimension::Bandwidth;
     for (const char* table : {"peak.matrix", "peak.matrix_fp16_accumulate", "peak.vector", "measured"}) {
       for (const std::string_view format : format_names) known[text("{}.{}", table, format)] = Dimension::Rate;
     }
@@ -61,7 +63,9 @@ class Reader {
     }
     device_.name = text_of(file.value("name", Json("device")), "name");
     device_.title = text_of(file.value("title", Json(device_.name)), "title");
-    read_table(file, "", {"version", "name", "title", "aliases", "base"});
+    read_table(file, "", {"version", "name", "title", "aliases", "base", "calibration"});
+    device_.is_calibrated = file.contains("calibration");
+    if (device_.is_calibrated && !file["calibration"].is_object()) fail("'calibration' must be a table");
     for (const std::size_t position : per_core_) {
       const Figure* cores = device_.find("cores");
       if (cores == nullptr) fail("{} is per core, so the file must give 'cores'", device_.figures[position].key);
@@ -79,6 +83,7 @@ class Reader {
     device_.bandwidth = *bandwidth;
     if (const Figure* margin = device_.find("clock.margin"); margin != nullptr && margin->value < 1)
       fail("clock.margin is the highest clock over the rated one, so it is at least 1");
+    if (device_.memory_boost() < 1) fail("memory.margin is a factor on the bandwidth, so it is at least 1");
     return device_;
   }
 
@@ -154,6 +159,11 @@ double Device::boost() const {
   const Figure* margin = find("clock.margin");
   return std::max({1.0, rated != nullptr && highest != nullptr ? highest->value / rated->value : 1,
                    margin != nullptr ? margin->value : 1});
+}
+
+double Device::memory_boost() const {
+  const Figure* margin = find("memory.margin");
+  return margin != nullptr ? margin->value : 1;
 }
 
 Device Device::with_on_chip(const std::string& written) const {

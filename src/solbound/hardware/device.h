@@ -46,6 +46,8 @@ struct Device {
   std::vector<Peak> peaks;
   /// Every figure of the file, those above too.
   std::vector<Figure> figures;
+  /// Whether `solbound calibrate` wrote the file.
+  bool is_calibrated = false;
 
   /// The figure with a key, such as "memory.capacity" or "clock.max".
   const Figure* find(std::string_view key) const;
@@ -55,6 +57,8 @@ struct Device {
   Device with_on_chip(const std::string& written) const;
   /// The most by which its units can exceed their peaks, as a factor.
   double boost() const;
+  /// The same for its memory bandwidth.
+  double memory_boost() const;
 };
 
 /// Reads a device file, given as JSON with the same keys. Errors name the key.
