@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from solbound.cli import batch, diff, headroom, hw, model, power, trace, translate, validate
+from solbound.cli import batch, calibrate, diff, headroom, hw, model, power, trace, translate, validate
 from solbound.cli.streams import tell
 from solbound.errors import InputError, TranslationFailed
 
@@ -27,6 +27,7 @@ app.command()(power.power)
 app.command()(headroom.headroom)
 app.command()(diff.diff)
 app.command()(trace.trace)
+app.command()(calibrate.calibrate)
 app.add_typer(hw.app, name="hw")
 
 
