@@ -8,6 +8,7 @@
 
 #include "solbound/diagnose/recorded/call.h"
 #include "solbound/support/text.h"
+#include "solbound/trace/names.h"
 
 namespace solbound::recorded {
 namespace {
@@ -119,6 +120,7 @@ class Binder {
       return is_float(*dtype) ? Argument{2.0} : Argument{Int{2}};
     }
     if (given.type.empty()) return {};
+    if (given.type == "Tensor") fail("the types of its tensors are not recorded");
     if (!is_number_or_list(given.type)) fail("'{}' has a type that solbound does not know", parameter.name);
     // A list of numbers in a _foreach_ operator has one for each tensor.
     if (!given.value.empty() && !(item_ != none && given.value[0] == '[')) return parse_value(given.value);
@@ -167,12 +169,12 @@ class Binder {
         const std::pair own(volume(layout.shape), &given);
         return other.shapes.size() == 1 && std::pair(volume(other.shapes[0]), &other) > own;
       };
-      const bool is_addend = parameter.name == "self" && target.find("add") != std::string_view::npos;
+      const bool is_addend = parameter.name == "self" && mentions(target, "add");
       const auto factors = std::span(call_.recorded).subspan(target == "baddbmm" ? 1 : 0);
       if (!is_addend) axes = target.ends_with("bmm") && std::ranges::none_of(factors, is_larger) ? 1 : 0;
     }
     for (const std::string_view family : {"norm_backward", "_layer_norm", "_batch_norm", "rms", "pool", "softmax"}) {
-      if (target.find(family) != std::string_view::npos) axes = 0;
+      if (mentions(target, family)) axes = 0;
     }
     std::fill_n(layout.strides.begin(), std::min(axes, length(layout.shape)), 0);
     if (axes > 0) call_.doubts.insert(Doubt::Strides);
@@ -233,8 +235,8 @@ Shape RecordedCall::integers(std::string_view argument) const {
 }
 
 void RecordedCall::set(const std::string& argument, const Shape& values) {
-  std::vector<Argument> items;
-  for (const Int value : values) items.push_back({value});
+  std::vector<Argument> items(values.size());
+  for (int k = 0; k < length(values); ++k) items[k].value = values[k];
   arguments[argument] = {std::move(items)};
 }
 

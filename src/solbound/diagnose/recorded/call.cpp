@@ -4,11 +4,10 @@
 #include <array>
 
 #include "solbound/support/text.h"
+#include "solbound/trace/names.h"
 
 namespace solbound::recorded {
 namespace {
-
-bool mentions(std::string_view whole, std::string_view piece) { return whole.find(piece) != std::string_view::npos; }
 
 Argument list_of(const std::vector<Argument>& items) { return {items}; }
 
