@@ -112,7 +112,7 @@ native_dropout_backward : grad_output/0+ mask/0+ scale=2;
 mse_loss_backward : grad_output/0+ self/0+ target/0+ -;
 tril triu : self/2+ diagonal;
 _fused_adam _fused_adamw > adam : self grads exp_avgs exp_avg_sqs - - - - - - - - - - found_inf;
-_fused_sgd > sgd : self grads - - - - - - - - - - found_inf;
+_fused_sgd > sgd : self grads - - - - - - - - - found_inf;
 )";
 
 constexpr std::string_view layouts = R"(
