@@ -64,7 +64,8 @@ def main() -> None:
         below = [each for each in report["gap"]["violations"] if each["kind"] == "call"]
         print(f"| {name} | {bounded / launched:.1%} | {sum(each['count'] for each in below)} | {seconds:.1f} |")
         notes += [
-            f"{name}: {each['name']}({each['operands']}) at {each['measured_seconds'] / each['floor_seconds']:.2f} of its floor"
+            f"{name}: {each['name']}({each['operands']}) at "
+            f"{each['measured_seconds'] / each['floor_seconds']:.2f} of its floor"
             for each in below
         ]
         unbounded: Counter[str] = Counter()

@@ -31,6 +31,11 @@ class Recording {
     trace_.host[event].kind = HostEvent::Kind::Runtime;
     trace_.device.push_back({.name = trace_.host[event].name, .launch = event});
   }
+  void fill(int parent) {
+    launch(parent, "Memset");
+    trace_.device.back().kind = DeviceEvent::Kind::Fill;
+  }
+  void lose_last_kernel() { trace_.device.pop_back(); }
   void repeat(int event) { trace_.host.push_back(trace_.host[event]); }
   TracedOperators operators() const { return find_traced_operators(trace_); }
   TracedOperator at(int event) const {
@@ -131,6 +136,8 @@ TEST(TracedOperators, AConvolutionsStrideIsReadFromItsBackwardCall) {
   for (const char* name : {"aten::cudnn_convolution_backward_input", "aten::cudnn_convolution_backward_weight"})
     recording.add(name, {}, backward);
   EXPECT_EQ(macs_of(recording.at(backward)), 2 * macs);
+  recording.launch(backward, "scudnn_winograd_128x128");
+  EXPECT_EQ(macs_of(recording.at(backward)), 2 * 5 * 2 * 3 * 3);
 }
 
 TEST(TracedOperators, ATritonKernelIsHeldOnlyToItsStores) {
@@ -149,6 +156,19 @@ TEST(TracedOperators, ACustomOperatorKeepsItsOwnKernelsAndGivesUpItsCalls) {
   EXPECT_EQ(found.of_event[0], none);
   EXPECT_EQ(found.distinct.at(found.rest_of_event[0]).name, "mine::fused");
   EXPECT_EQ(moved(recording.at(inner)), Moved(0, 32));
+}
+
+TEST(TracedOperators, ACallThatHasLostKernelsHasNoBound) {
+  Recording recording;
+  const int sum = recording.add("aten::sum", {dense({8}), {}});
+  recording.launch(sum);
+  recording.launch(sum, "cudaLaunchKernel");
+  recording.lose_last_kernel();
+  const int product = recording.add("aten::mm", {dense({8, 4}), dense({4, 2})});
+  recording.fill(product);
+  for (const int event : {sum, product}) EXPECT_NE(recording.at(event).reason.find("missing"), std::string::npos);
+  recording.launch(product);
+  EXPECT_EQ(macs_of(recording.at(product)), 64);
 }
 
 TEST(TracedOperators, ArgumentsThatDoNotFitGiveAReason) {

@@ -58,12 +58,14 @@ class Block(nn.Module):
         self.embed, self.norm, self.project = nn.Embedding(50, 16), nn.LayerNorm(16), nn.Linear(16, 48)
 
     def forward(self, tokens):
-        query, key, value = self.project(self.norm(self.embed(tokens))).view(2, 12, 3, 2, 8).permute(2, 0, 3, 1, 4)
+        query, key, value = (
+            self.project(self.norm(self.embed(tokens).tanh())).view(2, 12, 3, 2, 8).permute(2, 0, 3, 1, 4)
+        )
         return F.gelu(F.scaled_dot_product_attention(query, key, value, is_causal=True))
 
 
 def perceptron():
-    return nn.Sequential(nn.Linear(8, 24), nn.RMSNorm(24), nn.SiLU(), nn.Linear(24, 5)), torch.randn(3, 7, 8)
+    return nn.Sequential(nn.Linear(8, 24), nn.SiLU(), nn.RMSNorm(24), nn.Linear(24, 5)), torch.randn(3, 7, 8)
 
 
 def convolutions():

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "solbound/diagnose/recorded/call.h"
+#include "solbound/trace/names.h"
 
 namespace solbound {
 namespace {
@@ -63,6 +64,9 @@ class OperatorFinder {
     Nanoseconds own_time = 0;
     recorded::Evidence evidence;
     bool launches_kernels = false;
+    /// These two count what the operators inside it do.
+    bool uses_device = false;
+    bool has_kernel = false;
     bool has_strided_kernel = false;
     /// A list operator has run tensor by tensor.
     bool is_unrolled = false;
@@ -96,6 +100,24 @@ class OperatorFinder {
     for (const DeviceEvent& event : trace_.device) {
       if (event.launch != none && events_[event.launch].outer != none) note_kernel(event, events_[event.launch].outer);
     }
+    note_missing_kernels();
+  }
+
+  /// A file that was trimmed, or whose capture ended early, can keep the fill before a product and lose the product.
+  void note_missing_kernels() {
+    std::vector<bool> has_run(events_.size());
+    for (const DeviceEvent& event : trace_.device) {
+      if (event.launch != none) has_run[event.launch] = true;
+    }
+    for (int k = 0; k < length(events_); ++k) {
+      if (events_[k].uses_device && !events_[k].has_kernel) {
+        const recorded::Schema* schema = schema_of(k);
+        events_[k].evidence.lacks_kernels = schema != nullptr && schema->kind == TracedOperator::Kind::Contraction;
+      }
+      if (trace_.host[k].kind != HostEvent::Kind::Runtime || has_run[k] || !mentions(name_of(k), "launch")) continue;
+      for (int outer = events_[k].outer; outer != none; outer = events_[outer].outer)
+        events_[outer].evidence.lacks_kernels |= events_[outer].uses_device;
+    }
   }
 
   void note_operator(int event) {
@@ -118,6 +140,10 @@ class OperatorFinder {
     const bool is_dense = is_kernel ? kernel.find("vectorized_elementwise_kernel") != std::string_view::npos
                                     : event.kind == DeviceEvent::Kind::CopyWithin;
     for (int k = launcher; k != none && name_of(k).starts_with("aten::"); k = events_[k].outer) {
+      events_[k].evidence.transforms_convolution |=
+          mentions(name_of(k), "conv") && (mentions(kernel, "winograd") || mentions(kernel, "fft"));
+      events_[k].uses_device = true;
+      events_[k].has_kernel |= is_kernel;
       events_[k].has_strided_kernel |= !is_dense;
       events_[k].evidence.has_dense_operands = !events_[k].has_strided_kernel;
     }
@@ -128,16 +154,18 @@ class OperatorFinder {
     if (!evidence.list_type || bits(dtype) < bits(*evidence.list_type)) evidence.list_type = dtype;
   }
 
+  const recorded::Schema* schema_of(int event) const {
+    return recorded::find_schema(recorded::OperatorName(name_of(event)), length(arguments_of(event)));
+  }
+
   bool may_have_bound(int event) const {
-    if (recorded::is_triton_kernel(name_of(event))) return true;
-    return !events_[event].is_unrolled &&
-           recorded::find_schema(recorded::OperatorName(name_of(event)), length(arguments_of(event))) != nullptr;
+    return recorded::is_triton_kernel(name_of(event)) || (!events_[event].is_unrolled && schema_of(event) != nullptr);
   }
 
   bool works_itself(int event) const {
     const Facts& facts = events_[event];
     if (facts.is_unrolled) return false;
-    if (!trace_.device.empty()) return facts.launches_kernels;
+    if (!trace_.device.empty()) return facts.launches_kernels || (facts.evidence.lacks_kernels && !facts.holds_calls);
     const recorded::OperatorName name(name_of(event));
     if (name.stem.empty()) return facts.own_time > longest_dispatch && !name_of(event).starts_with("autograd::engine");
     return (!facts.holds_calls || facts.own_time > longest_dispatch) && !recorded::does_no_work(name);

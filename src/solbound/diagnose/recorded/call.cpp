@@ -196,9 +196,11 @@ void apply_triton_kernel(RecordedCall& call) {
 }  // namespace
 
 Program lower_call(RecordedCall& call) {
-  if (call.schema == nullptr && !is_triton_kernel(call.full_name))
-    fail("{}", call.name.stem.empty() ? "it is custom or compiled code, with no definition" : "it has no definition");
+  if (call.name.stem.empty() && !is_triton_kernel(call.full_name))
+    fail("it is custom or compiled code, with no definition");
   if (call.recorded.empty()) fail("its shapes are not recorded; profile with record_shapes=True");
+  if (call.schema == nullptr && !call.name.stem.empty()) fail("it has no definition");
+  if (call.evidence.lacks_kernels) fail("some of its kernels are missing from the file");
   if (call.schema == nullptr) {
     apply_triton_kernel(call);
   } else if (call.name.is_for_each || call.schema->target == "adam" || call.schema->target == "sgd") {
@@ -236,6 +238,8 @@ Assumption assumption(Doubt doubt) {
           "Convolutions record no stride or padding. They are fitted to the shapes of the backward calls, with no "
           "dilation.",
           true};
+    case Doubt::Transform:
+      return {"A convolution whose kernels use Winograd's method or an FFT is counted at one tap of its filter."};
     case Doubt::SelfCopy:
       return {"A copy between equal layouts on the CPU is taken to be from a tensor to itself, which costs nothing."};
     case Doubt::Triton:

@@ -19,6 +19,10 @@ struct Evidence {
   bool has_dense_operands = false;
   bool forms_input_gradient = false;
   bool forms_weight_gradient = false;
+  /// By Winograd's method or an FFT.
+  bool transforms_convolution = false;
+  /// The file has only a part of what the call ran on the device.
+  bool lacks_kernels = false;
   /// Nothing shows that the source and the destination of a copy differ.
   bool may_copy_to_itself = false;
 
@@ -38,6 +42,7 @@ enum class Doubt : std::uint8_t {
   Mask,
   Gradients,
   Geometry,
+  Transform,
   SelfCopy,
   Triton,
 };
