@@ -17,6 +17,8 @@ from typing import Any
 from solbound.traces.report import trace
 
 Row = dict[str, Any]
+# These files name no device in the catalogue. Each gets the nearest one, by the start of the file's name.
+NEAREST = {"a100": "a100-80gb", "multirank": "a100-80gb", "v100": "v100", "mi250": "mi250x"}
 
 
 def shapes_in(operands: str) -> list[list[int]]:
@@ -56,6 +58,9 @@ def main() -> None:
         name = path.name.removesuffix(".json.gz")
         start = time.process_time()
         report = trace(path, step="all").to_dict()
+        if report["hardware"] is None and (nearest := NEAREST.get(name.split("_")[0])):
+            start = time.process_time()
+            report = trace(path, nearest, step="all").to_dict()
         seconds = time.process_time() - start
         launched, bounded = (report["window"][f"{each}_kernel_seconds"] for each in ("launched", "bounded"))
         if report["hardware"] is None or not launched:

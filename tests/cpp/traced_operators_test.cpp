@@ -171,6 +171,19 @@ TEST(TracedOperators, ACallThatHasLostKernelsHasNoBound) {
   EXPECT_EQ(macs_of(recording.at(product)), 64);
 }
 
+TEST(TracedOperators, AShardedTensorCountsAtItsLocalShape) {
+  Recording recording;
+  const int global = recording.add("aten::mm", {dense({8, 4}), dense({4, 6})});
+  const int local = recording.add("aten::mm", {dense({8, 4}), dense({4, 3})}, global);
+  recording.launch(local);
+  EXPECT_EQ(recording.operators().of_event[global], none);
+  EXPECT_EQ(macs_of(recording.at(local)), 96);
+}
+
+TEST(TracedOperators, AFillInPlaceNeedsOnlyItsMask) {
+  EXPECT_EQ(moved(one_call("aten::masked_fill_", {dense({8, 4}), dense({4}, "bool"), scalar("0")})), Moved(4, 1));
+}
+
 TEST(TracedOperators, ArgumentsThatDoNotFitGiveAReason) {
   const RecordedArgument image = dense({1, 2, 8, 8});
   const std::vector<std::pair<std::string, Recorded>> calls{

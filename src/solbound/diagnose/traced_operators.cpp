@@ -26,6 +26,13 @@ std::optional<DType> type_in_kernel_name(std::string_view kernel) {
   return recorded::recorded_type(kernel.substr(0, kernel.find(',')));
 }
 
+bool have_other_shapes(const std::vector<RecordedArgument>& inner, const std::vector<RecordedArgument>& outer) {
+  for (std::size_t k = 0; k < std::min(inner.size(), outer.size()); ++k) {
+    if (!inner[k].shapes.empty() && !outer[k].shapes.empty() && inner[k].shapes != outer[k].shapes) return true;
+  }
+  return false;
+}
+
 class OperatorFinder {
  public:
   explicit OperatorFinder(const Trace& trace)
@@ -68,8 +75,8 @@ class OperatorFinder {
     bool uses_device = false;
     bool has_kernel = false;
     bool has_strided_kernel = false;
-    /// A list operator has run tensor by tensor.
-    bool is_unrolled = false;
+    /// Its work is in the calls inside it: a list run tensor by tensor, or the local parts of a tensor subclass.
+    bool delegates = false;
     bool is_in_call = false;
     bool holds_calls = false;
   };
@@ -88,7 +95,11 @@ class OperatorFinder {
   }
 
   void survey() {
+    const bool has_strides = std::ranges::any_of(trace_.argument_lists, [](const auto& list) {
+      return !list.empty() && !list[0].strides.empty() && !list[0].strides[0].empty();
+    });
     for (int k = 0; k < length(events_); ++k) {
+      events_[k].evidence.file_has_strides = has_strides;
       const HostEvent& event = trace_.host[k];
       events_[k].own_time = event.span.duration();
       if (event.parent != none) {
@@ -127,7 +138,10 @@ class OperatorFinder {
     events_[event].evidence.may_copy_to_itself = name.stem == "copy" && trace_.device.empty() && around.stem.empty();
     if (outer == none) return;
     Facts& facts = events_[outer];
-    facts.is_unrolled |= around.is_for_each && name.stem == around.stem;
+    facts.delegates |= around.is_for_each && name.stem == around.stem;
+    facts.delegates |=
+        name_of(event) == "PythonSubclass" ||
+        (name_of(event) == name_of(outer) && have_other_shapes(arguments_of(event), arguments_of(outer)));
     facts.evidence.forms_input_gradient |= name.stem.ends_with("convolution_backward_input");
     facts.evidence.forms_weight_gradient |= name.stem.ends_with("convolution_backward_weight");
   }
@@ -159,12 +173,12 @@ class OperatorFinder {
   }
 
   bool may_have_bound(int event) const {
-    return recorded::is_triton_kernel(name_of(event)) || (!events_[event].is_unrolled && schema_of(event) != nullptr);
+    return recorded::is_triton_kernel(name_of(event)) || (!events_[event].delegates && schema_of(event) != nullptr);
   }
 
   bool works_itself(int event) const {
     const Facts& facts = events_[event];
-    if (facts.is_unrolled) return false;
+    if (facts.delegates) return false;
     if (!trace_.device.empty()) return facts.launches_kernels || (facts.evidence.lacks_kernels && !facts.holds_calls);
     const recorded::OperatorName name(name_of(event));
     if (name.stem.empty()) return facts.own_time > longest_dispatch && !name_of(event).starts_with("autograd::engine");

@@ -146,6 +146,8 @@ class Binder {
     if (length(layout.shape) > max_rank) fail("'{}' has more than {} axes", parameter.name, max_rank);
     const bool is_written = call_.name.is_in_place && parameter.name == "self";
     const bool has_strides = position < length(given.strides) && given.strides[position].size() == layout.shape.size();
+    if (!has_strides && !layout.shape.empty() && call_.evidence.file_has_strides)
+      fail("'{}' is sparse, or has another layout without strides", parameter.name);
     layout.strides = has_strides ? given.strides[position] : dense_strides(layout.shape);
     if (std::ranges::any_of(join(layout.shape, layout.strides), [](Int each) { return each < 0; }))
       fail("'{}' has a negative extent or stride", parameter.name);

@@ -157,6 +157,9 @@ void apply(RecordedCall& call) {
     apply_squared_error(call);
   } else if (may_be_idle_copy(call)) {
     call.doubts.insert(Doubt::SelfCopy);
+  } else if (target == "masked_fill" && call.name.is_in_place) {
+    call.doubts.insert(Doubt::Mask);
+    call.graph.keep(call.graph.value("any", {{"self", call.arguments["mask"]}}));
   } else if (call.name.is_in_place) {
     call.graph.update(target, call.arguments);
   } else {
@@ -230,7 +233,8 @@ Assumption assumption(Doubt doubt) {
     case Doubt::ListType:
       return {"Tensors in lists have no recorded type. Where no kernel names it, they are taken at a byte an element."};
     case Doubt::Mask:
-      return {"The values of an attention mask are not recorded, so it is taken to leave each query one key."};
+      return {
+          "Masks have no recorded values. They are taken to leave each query one key, and to fill nothing in place."};
     case Doubt::Gradients:
       return {"A backward operator that does not record which gradients it forms is taken to form one."};
     case Doubt::Geometry:

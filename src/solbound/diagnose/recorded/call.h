@@ -16,6 +16,7 @@ namespace solbound::recorded {
 struct Evidence {
   /// Of the tensors in lists, whose types are never recorded.
   std::optional<DType> list_type;
+  bool file_has_strides = false;
   bool has_dense_operands = false;
   bool forms_input_gradient = false;
   bool forms_weight_gradient = false;

@@ -142,7 +142,7 @@ view_as_complex broadcast_to broadcast_tensors empty empty_like empty_strided ne
 resize_as set item _local_scalar_dense is_nonzero is_same_size is_pinned result_type size stride record_stream
 cudnn_is_acceptable _has_compatible_shallow_copy_type _fused_sdp_choice to _to_copy type_as clone dropout linear matmul
 einsum conv1d conv2d conv3d layer_norm batch_norm _batch_norm_impl_index scaled_dot_product_attention softmax
-log_softmax zeros zeros_like ones ones_like full stack
+log_softmax zeros zeros_like ones ones_like full stack group_norm instance_norm max_pool2d conv_transpose2d square
 )";
 
 /// Removes the text up to a separator, and the separator.
@@ -213,6 +213,8 @@ const Schema* find_schema(const OperatorName& name, int arguments) {
   if (found == schemas.end()) return nullptr;
   // Other forms of the random operators have other arguments.
   if (found->second[0].target == "uniform" && !name.is_in_place) return nullptr;
+  // In place, these only write their zeros.
+  if (name.stem.starts_with("tri") && name.is_in_place) return nullptr;
   // Later versions of PyTorch add arguments at the end.
   const Schema* schema = &found->second.back();
   for (auto each = found->second.rbegin(); each != found->second.rend() && !name.is_for_each; ++each) {
