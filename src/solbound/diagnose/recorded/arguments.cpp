@@ -115,7 +115,7 @@ class Binder {
       if (given.shapes.size() != 1) fail("the shape of '{}' is not recorded", parameter.name);
       // PyTorch wraps a Python number so, and it must not widen the result.
       const bool is_number = parameter.stand_in && given.shapes[0].empty() && bits(*dtype) == 64 &&
-                             !(call_.name.is_in_place && parameter.name == "self");
+                             (!call_.name.is_in_place || parameter.name != "self");
       if (!is_number) return {tensor(given, 0, *dtype, parameter)};
       return is_float(*dtype) ? Argument{2.0} : Argument{Int{2}};
     }
