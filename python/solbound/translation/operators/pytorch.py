@@ -166,7 +166,7 @@ def _functions(thing: Any, seen: set[FunctionType], file: str | None = None) -> 
         return
     seen.add(thing)
     used = inspect.getclosurevars(thing)
-    if thing.__module__.partition(".")[0] == "torch":
+    if (thing.__module__ or "").partition(".")[0] == "torch":
         for each in used.nonlocals.values() if file is None else ():
             yield from _functions(each, seen)
         return
