@@ -94,7 +94,7 @@ std::uint64_t library_copy(std::uint64_t* first, std::size_t words, std::size_t 
 
 template <class Sweeps>
 std::vector<MemoryKernel> kernels_of() {
-  using enum Access;
+  using enum MemoryKernel::Kind;
   using enum SpanOrder;
   return {
       {"read", Read, Sweeps::template cached<Read, InTurn>},
