@@ -1,8 +1,8 @@
 """Explains every trace under a folder, and prints how much of each is tied to a bound and attributed.
 
-    python bench/trace_gaps.py FOLDER [--hw NAME]
+    python bench/trace_gaps.py FOLDER [--hw PREFIX=NAME]...
 
---hw is for the traces whose device is not recognised. Exits with 1 if causes are negative or do not add up.
+--hw names the device of files whose names start so. Exits with 1 if causes are negative or do not add up.
 """
 
 import argparse
@@ -44,15 +44,15 @@ def cells(report: dict[str, Any]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--hw")
+    parser.add_argument("--hw", action="append", default=[])
     arguments = parser.parse_args()
     print("|", " | ".join(HEADINGS), "|\n|" + "---|" * len(HEADINGS))
+    named = dict(each.split("=", 1) for each in arguments.hw)
     refused, wrong = [], []
     for path in sorted(filter(Path.is_file, arguments.folder.glob("*/*"))):
         try:
-            report = trace(path).to_dict()
-            if report["hardware"] is None and arguments.hw:
-                report = trace(path, arguments.hw).to_dict()
+            hw = next((name for prefix, name in named.items() if path.name.startswith(prefix)), None)
+            report = trace(path, hw).to_dict()
         except InputError as error:
             refused.append(str(error))
             continue

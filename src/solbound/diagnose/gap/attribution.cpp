@@ -160,7 +160,7 @@ class Attributor {
     if (call.bounds != nullptr) {
       add_floor(call, op.kind);
     } else {
-      const Blank& blank =
+      const Blank blank =
           op.workload ? no_device : by_profiler(trace_.argument_lists.empty() ? no_shapes : no_definition);
       figures.causes[Cause::Unattributed] = call.share;
       figures.reason = op.workload ? blank.reason : op.reason;
@@ -199,6 +199,12 @@ class Attributor {
       result_.gap.fusion_saving += floor.time * weight;
   }
 
+  Blank why_untied(const Activity& kernel) const {
+    if (kernel.is_from_graph) return graph_replay;
+    if (trace_.argument_lists.empty()) return no_operators;
+    return kernel.launch == none ? no_launch : no_call;
+  }
+
   void add_untied(const Activity& each) {
     if (each.call != none || each.inside == 0 || each.is_before_capture) return;
     GapRow figures{.calls = each.inside / each.span.duration(),
@@ -207,13 +213,10 @@ class Attributor {
     if (each.is_copy_within) {
       figures.causes[Cause::Layout] = figures.wall;
     } else if (each.rank == Activity::Rank::Kernel) {
-      const Blank* blank = each.launch == none ? &no_launch : &no_call;
-      if (trace_.argument_lists.empty()) blank = &no_operators;
-      if (each.is_from_graph) blank = &graph_replay;
-      blank = &by_profiler(*blank);
+      const Blank blank = by_profiler(why_untied(each));
       figures.causes[Cause::Unattributed] = figures.wall;
-      figures.reason = blank->reason;
-      note(*blank, figures.wall * weight_);
+      figures.reason = blank.reason;
+      note(blank, figures.wall * weight_);
       if (each.launch != none) result_.launched += figures.measured * weight_;
     } else {
       figures.causes[each.rank == Activity::Rank::Copy ? Cause::Copies : Cause::Communication] = figures.wall;
@@ -277,7 +280,7 @@ class Attributor {
   }
 
   /// Only PyTorch's own profiler can be told to record more.
-  const Blank& by_profiler(const Blank& blank) const { return trace_.format == "kineto" ? blank : other_profiler; }
+  Blank by_profiler(const Blank& blank) const { return trace_.format == "kineto" ? blank : other_profiler; }
 
   void note(const Blank& blank, Seconds time) {
     std::vector<Unexplained>& all = result_.unexplained;
