@@ -153,6 +153,17 @@ TEST(GapCauses, ACopyWithinTheDeviceIsALayoutChange) {
   expect_causes(Recording().kernel("memcpy", 0, 0, 90, OnDevice::CopyWithin).attributed().gap, {{Cause::Layout, 90}});
 }
 
+TEST(GapCauses, WhatTheFileDoesNotShowIsUnattributed) {
+  expect_causes(Recording().kernel("mm", 0, 5000, 6000).attributed().gap, {{Cause::Unattributed, 5000}});
+  for (const Recording& partial :
+       {Recording().kernel("mm", 0, 0, 30, OnDevice::Fill),
+        Recording().kernel("mm", 0, 0, 30).host(OnHost::Runtime, "cudaLaunchKernel", 0.003, 0.004)}) {
+    const GapSplit gap = partial.attributed().gap;
+    expect_causes(gap, {{Cause::Unattributed, 30}});
+    EXPECT_TRUE(gap.violations.empty());
+  }
+}
+
 TEST(GapCauses, StagingAnUploadIsPartOfIt) {
   expect_causes(Recording().blocking_upload(0, 300, 400).attributed().gap, {{Cause::Copies, 400}});
 }
@@ -284,9 +295,9 @@ Recording random_recording(std::mt19937& random, bool is_cpu) {
 }
 
 TEST(GapCauses, AddUpAndAreNeverNegativeOnRandomTimelines) {
-  std::mt19937 random(6);
   for (int round = 0; round < 600; ++round) {
     SCOPED_TRACE(round);
+    std::mt19937 random(round);
     const Recording recording = random_recording(random, round % 4 == 0);
     GapOptions options{.step = round % 5 == 0 ? "all" : ""};
     const auto floor = static_cast<double>(random() % 5000);

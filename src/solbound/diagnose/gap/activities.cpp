@@ -10,6 +10,8 @@
 namespace solbound {
 namespace {
 
+constexpr Nanoseconds longest_launch = 1e6;
+
 bool is_loader_name(std::string_view name) {
   std::string letters;
   for (const unsigned char letter : name) {
@@ -75,6 +77,37 @@ std::vector<Activity> operators_as_kernels(const Trace& trace, const TracedOpera
     }
   }
   return all;
+}
+
+int call_around(const Trace& trace, const TracedOperators& operators, int event) {
+  while (event != none && operator_of(operators, event) == none) event = trace.host[event].parent;
+  return event;
+}
+
+/// Calls that lost kernels, as in a file that is trimmed or cut off: those with a launch that has no kernel, and
+/// contractions of which only fills are left.
+std::set<int> partial_calls(const Trace& trace, const TracedOperators& operators) {
+  const auto is_runtime = [&](int event) {
+    return event != none && trace.host[event].kind == HostEvent::Kind::Runtime;
+  };
+  std::vector<bool> has_run(trace.host.size());
+  std::map<int, bool> has_kernel;
+  for (const DeviceEvent& event : trace.device) {
+    for (int k = event.launch; is_runtime(k); k = trace.host[k].parent) has_run[k] = true;
+    has_kernel[call_around(trace, operators, event.launch)] |= event.kind != DeviceEvent::Kind::Fill;
+  }
+  std::set<int> partial;
+  for (const auto& [call, has_one] : has_kernel) {
+    if (call != none && !has_one &&
+        operators.distinct[operator_of(operators, call)].kind == TracedOperator::Kind::Contraction)
+      partial.insert(call);
+  }
+  for (int k = 0; k < length(trace.host); ++k) {
+    if (!is_runtime(k) || has_run[k] || is_runtime(trace.host[k].parent)) continue;
+    const std::string& name = trace.names[trace.host[k].name];
+    if (mentions(name, "launch") && mentions(name, "kernel")) partial.insert(call_around(trace, operators, k));
+  }
+  return partial;
 }
 
 Activity::Rank rank_of(DeviceEvent::Kind kind) {
@@ -166,6 +199,10 @@ class TimeSharer {
       held.end = std::clamp(trace_.host[next_->launch].span.end, span.start, span.end);
       thread_ = trace_.host[next_->launch].thread;
     }
+    if (span.end - held.end > longest_launch) {
+      shared.idle.stalled += span.end - held.end;
+      span = held;
+    }
     append_outside(held, waits_.for_anything, shared.idle.on_thread[thread_]);
     const Nanoseconds input = time_within(held, waits_.for_input);
     const Nanoseconds data = time_within(held, waits_.for_data);
@@ -195,14 +232,16 @@ bool lacks_its_kernels(const Trace& trace) {
 std::vector<Activity> find_activities(const Trace& trace, const TracedOperators& operators, int device) {
   std::vector<Activity> all;
   if (trace.device.empty() && !lacks_its_kernels(trace)) all = operators_as_kernels(trace, operators);
+  const std::set<int> partial = partial_calls(trace, operators);
   for (const DeviceEvent& event : trace.device) {
     if (event.device != device) continue;
     const Activity::Rank rank = rank_of(event.kind);
     // An operator around a graph's launch describes none of the graph's kernels.
-    int call = rank == Activity::Rank::Kernel && !event.is_from_graph ? event.launch : none;
-    while (call != none && operator_of(operators, call) == none) call = trace.host[call].parent;
+    const bool may_be_tied = rank == Activity::Rank::Kernel && !event.is_from_graph;
+    const int call = may_be_tied ? call_around(trace, operators, event.launch) : none;
     all.push_back({event.span, event.name, rank, event.launch, call, event.is_from_graph,
-                   event.is_launched_before_capture, event.kind == DeviceEvent::Kind::CopyWithin});
+                   event.is_launched_before_capture, event.kind == DeviceEvent::Kind::CopyWithin,
+                   partial.contains(call)});
   }
   std::ranges::stable_sort(all, {}, [](const Activity& each) { return each.span.start; });
   return all;

@@ -22,6 +22,8 @@ struct Activity {
   bool is_from_graph = false;
   bool is_before_capture = false;
   bool is_copy_within = false;
+  /// Whether the file lacks other kernels of its call.
+  bool is_of_partial_call = false;
   /// Its time in the window, its share of the wall time there, and the part of that share when it was not alone.
   Nanoseconds inside = 0;
   Nanoseconds share = 0;
@@ -33,6 +35,8 @@ struct IdleTime {
   Nanoseconds input = 0;
   Nanoseconds copies = 0;
   Nanoseconds synchronisation = 0;
+  /// A kernel was queued, and did not start for longer than any launch takes.
+  Nanoseconds stalled = 0;
   Nanoseconds other = 0;
   /// The part of `other` before the next kernel was launched, by the thread that launched it.
   std::map<int, std::vector<TimeSpan>> on_thread;

@@ -32,6 +32,10 @@ constexpr Blank no_call{"kernels were launched outside any operator",
 constexpr Blank no_launch{"kernels have no recorded launch", "Record the CPU's activity as well, from an idle device."};
 constexpr Blank no_host{"the device was idle, and the trace does not show the host",
                         "Record the CPU's activity as well."};
+constexpr Blank lost_kernels{"some kernels of a call are missing from the file",
+                             "Synchronise before the profiler stops, and keep the file whole."};
+constexpr Blank long_stall{"launched kernels waited for something that the trace does not show",
+                           "Record with graphs turned off and no other process on the device."};
 constexpr Blank no_kernels{"the trace holds none of the kernels that it launched",
                            "Record with ProfilerActivity.CUDA, and without hardware counters."};
 
@@ -94,10 +98,12 @@ class Attributor {
     Causes& causes = result_.gap.causes;
     causes[Cause::Input] = as_seconds(shared.idle.input) * weight_;
     causes[Cause::Copies] = as_seconds(shared.idle.copies) * weight_;
+    causes[Cause::Unattributed] = as_seconds(shared.idle.stalled) * weight_;
+    note(long_stall, causes[Cause::Unattributed]);
     const Seconds waiting = as_seconds(shared.idle.synchronisation) * weight_;
     const Seconds other = as_seconds(shared.idle.other) * weight_;
     if (trace_.host.empty() || lacks_its_kernels(trace_)) {
-      causes[Cause::Unattributed] = waiting + other;
+      causes[Cause::Unattributed] += waiting + other;
       note(trace_.host.empty() ? no_host : no_kernels, waiting + other);
     } else {
       causes[Cause::Synchronisation] = waiting;
@@ -143,6 +149,11 @@ class Attributor {
           {text("{} states no on-chip capacity, so floors count no traffic.", device_->name)});
   }
 
+  Blank why_unbounded(const TracedOperator& op) const {
+    if (op.workload) return device_ == nullptr ? no_device : lost_kernels;
+    return by_profiler(trace_.argument_lists.empty() ? no_shapes : no_definition);
+  }
+
   void add_call(const TimedCall& call) {
     if (call.fraction == 0) return;
     const TracedOperator& op = operators_.distinct[call.op];
@@ -160,8 +171,7 @@ class Attributor {
     if (call.bounds != nullptr) {
       add_floor(call, op.kind);
     } else {
-      const Blank blank =
-          op.workload ? no_device : by_profiler(trace_.argument_lists.empty() ? no_shapes : no_definition);
+      const Blank blank = why_unbounded(op);
       figures.causes[Cause::Unattributed] = call.share;
       figures.reason = op.workload ? blank.reason : op.reason;
       note(blank, call.share * weight_);

@@ -85,7 +85,7 @@ std::vector<TimedCall> time_calls(const std::vector<Activity>& activities, const
     if (is_new) {
       const int op = operator_of(operators, event);
       const std::optional<Bounds>& own = bounds[op];
-      calls.push_back({.event = event, .op = op, .bounds = own ? &*own : nullptr});
+      calls.push_back({.event = event, .op = op, .bounds = own && !activities[k].is_of_partial_call ? &*own : nullptr});
     }
     calls[found->second].kernels.push_back(k);
   }
