@@ -24,7 +24,7 @@ def torch_cases() -> Iterator[Case]:
     yield "3x3 convolution", nn.Conv2d(128, 128, 3, padding=1), (randn(16, 128, 28, 28),)
     yield "depthwise convolution", nn.Conv2d(96, 96, 7, padding=3, groups=96), (randn(8, 96, 56, 56),)
     attention = nn.functional.scaled_dot_product_attention
-    yield "causal attention", lambda *qkv: attention(*qkv, is_causal=True), tuple(randn(3, 1, 8, 1024, 64))
+    yield "causal attention", lambda q, k, v: attention(q, k, v, is_causal=True), tuple(randn(3, 1, 8, 1024, 64))
     yield "LSTM", nn.LSTM(256, 512), (randn(32, 32, 256),)
     yield "encoder layer", nn.TransformerEncoderLayer(512, 8, batch_first=True).eval(), (randn(4, 128, 512),)
 

@@ -12,6 +12,7 @@ namespace solbound {
 namespace {
 
 // Registers 14 and 15 hold a and b, and the others sums. 13 is scratch where a product takes two instructions.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are pieces of assembly.
 // clang-format off
 #define X86_ALL "0,1,2,3,4,5,6,7,8,9,10,11,12,13"
 #define X86_BUT_SCRATCH "0,1,2,3,4,5,6,7,8,9,10,11,12"
@@ -63,6 +64,7 @@ namespace {
                  : "cc", "memory");                                                                               \
   }
 // clang-format on
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// The operand of `ldtilecfg`: eight tiles of 16 rows of 64 bytes.
 struct alignas(64) TileShapes {
