@@ -13,12 +13,14 @@ from solbound.workload import Workload, analyze, load
 
 if TYPE_CHECKING:
     from solbound.baselines import Difference, diff
+    from solbound.measure.calibration import calibrate
     from solbound.measure.comparison import Headroom, headroom
     from solbound.traces.report import TraceReport, trace
     from solbound.translation.translate import Translation, translate
 else:
     _LAZY = {
         "baselines": ("Difference", "diff"),
+        "measure.calibration": ("calibrate",),
         "measure.comparison": ("Headroom", "headroom"),
         "traces.report": ("TraceReport", "trace"),
         "translation.translate": ("Translation", "translate"),
@@ -51,6 +53,7 @@ __all__ = [
     "Workload",
     "analyze",
     "batch",
+    "calibrate",
     "diff",
     "headroom",
     "list_devices",

@@ -37,10 +37,11 @@ def run(capfd, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_language_model(monkeypatch, tmp_path):
-    """No test reaches the developer's own server, key or cache."""
+    """No test reaches the developer's own server, key, cache or calibration."""
     for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "SOLBOUND_MODEL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("SOLBOUND_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.setenv("SOLBOUND_DATA", str(tmp_path / ".data"))
 
 
 @pytest.fixture

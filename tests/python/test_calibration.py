@@ -75,3 +75,11 @@ def test_shared_caches_count_once_and_quotas_are_inherited(write, tmp_path: Path
     write("sys/fs/cgroup/a/b/cpu.max", "max 100000")
     assert machine.cache_sizes([0, 1], tmp_path) == {"l1": 65536, "l3": 8192}
     assert machine.processor_quota(tmp_path) == 1.5
+
+
+def test_a_memory_margin_lowers_the_hard_floor_alone(write):
+    copy = write("copy.loop", "input x: f32[500000000] output y: f32[500000000] for i < 500000000: y[i] = x[i]")
+    figures = 'memory.bandwidth = "4 GB/s"\npeak.vector.fp32 = "1 TFLOP/s"\non_chip.l2 = "1 MB"\nmemory.margin = 1.25'
+    report = solbound.analyze(copy, hw=write("measured.toml", figures))
+    assert report.fused.seconds == pytest.approx(1)
+    assert report.hard_floor.seconds == pytest.approx((4e9 - 2e6) / 5e9)

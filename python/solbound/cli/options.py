@@ -24,7 +24,12 @@ Target = Annotated[
         ".onnx file, a config.json, hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl."
     ),
 ]
-Hw = Annotated[str, typer.Option("--hw", help="A device from `solbound hw list`, or a device file.")]
+Hw = Annotated[
+    str,
+    typer.Option(
+        "--hw", help="A device from `solbound hw list`, a device file, or `local` after `solbound calibrate`."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OnChip = Annotated[
     str | None, typer.Option("--on-chip", metavar="SIZE", help="In place of the device's on-chip capacity, like 2MiB.")

@@ -39,7 +39,7 @@ class Pricer {
  public:
   Pricer(const Device& device, Fp32Policy policy, Int passes, std::pair<Bytes, Bytes> further_reads)
       : rated_(device, policy),
-        boosted_(device, policy, device.boost()),
+        boosted_(device, policy, device.boost(), device.memory_boost()),
         capacity_(device.on_chip_bytes()),
         passes_(passes),
         further_reads_(further_reads) {}

@@ -16,8 +16,8 @@ Bound& Bound::operator+=(const Bound& other) {
   return *this;
 }
 
-Roofline::Roofline(const Device& device, Fp32Policy policy, double speed)
-    : bandwidth_(device.bandwidth.value), speed_(speed) {
+Roofline::Roofline(const Device& device, Fp32Policy policy, double speed, double memory_speed)
+    : bandwidth_(device.bandwidth.value * memory_speed), speed_(speed) {
   for (int kind = 0; kind < length(peaks_); ++kind) {
     for (int dtype = 0; dtype <= static_cast<int>(DType::F64); ++dtype) {
       peaks_[kind].push_back(find_rate(device, static_cast<Work::Kind>(kind), static_cast<DType>(dtype), policy).peak);

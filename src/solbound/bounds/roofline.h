@@ -32,8 +32,8 @@ struct Bound {
 /// Prices costs on one device, which must outlive it. Memory and the units overlap, so the slowest decides.
 class Roofline {
  public:
-  /// The units run at `speed` times their peaks.
-  Roofline(const Device& device, Fp32Policy policy, double speed = 1);
+  /// The units run at `speed` times their peaks, and memory at `memory_speed` times its bandwidth.
+  Roofline(const Device& device, Fp32Policy policy, double speed = 1, double memory_speed = 1);
   Bound operator()(const Cost& cost) const;
   /// Of a contraction's operand types, the one with the higher peak.
   DType faster_type(const Einsum& einsum) const;
