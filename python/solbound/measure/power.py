@@ -21,7 +21,7 @@ def power_log_format(head: bytes) -> str | None:
     if is_tegrastats(lines):
         return "tegrastats"
     table = find_table(lines)
-    return table.kind if table and table.is_surely_power and table.has_numbers else None
+    return table.kind if table and table.is_surely_power and table.has_readings else None
 
 
 def read_power_log(path: str | os.PathLike[str]) -> PowerLog:

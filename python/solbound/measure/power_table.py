@@ -45,8 +45,9 @@ class Table:
     is_surely_power: bool = True
 
     @property
-    def has_numbers(self) -> bool:
-        return any(_QUANTITY.fullmatch(cell) for row in self.rows for cell in row)
+    def has_readings(self) -> bool:
+        whole = [row for row in self.rows if len(row) == len(self.headings)]
+        return any(_QUANTITY.fullmatch(row[column]) for column in self.find(_POWER) for row in whole)
 
     def find(self, pattern: re.Pattern[str]) -> list[int]:
         return [at for at, heading in enumerate(self.headings) if pattern.match(_words(heading))]
