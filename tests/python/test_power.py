@@ -191,7 +191,7 @@ def test_only_sure_logs_are_recognised():
     assert power_log_format(b"2026/04/25 16:06:06.780, 0 %, 11.64 W\n") == "nvidia-smi"
     for other in (b"1,2\n3,4\n", b'{"power": 3}', b"", b"SQLite format 3\0", b"the power of words\nand more\n"):
         assert power_log_format(other) is None
-    assert power_log_format(b"the power to\nclause 2 ends\nhere and now\n") is None
+    assert power_log_format(b"the power to\n2 clauses end\nhere and now\n") is None
 
 
 def test_command(run, write):
