@@ -19,20 +19,31 @@ from solbound.traces.report import trace
 Row = dict[str, Any]
 # These files name no device in the catalogue. Each gets the nearest one, by the start of the file's name.
 NEAREST = {"a100": "a100-80gb", "multirank": "a100-80gb", "v100": "v100", "mi250": "mi250x"}
+CONTRACTIONS = ("GEMM", "SDPA_fwd", "CONV_fwd")
 
 
 def shapes_in(operands: str) -> list[list[int]]:
     return [ast.literal_eval(shape) for shape in re.findall(r"\[[\d, ]+\]", operands)]
 
 
+def same_call(reference: Row, operators: list[Row]) -> Row | None:
+    call = reference["name"], [shape for shape in ast.literal_eval(reference["Input Dims_first"]) if shape]
+    return next((row for row in operators if (row["name"], shapes_in(row["operands"])) == call), None)
+
+
+def compare_vector_work(reference: Row, operators: list[Row]) -> str:
+    if (row := same_call(reference, operators)) is None:
+        return f"{reference['name']}: counted in the call around or inside it, or without a bound"
+    ratio = row["vector_ops"] / row["calls"] / round(float(reference["GFLOPS_first"]) * 1e9)
+    return "vector work equal" if ratio == 1 else f"{reference['name']}: {ratio:.3f} times the reference's count"
+
+
 def compare(reference: Row, operators: list[Row]) -> str:
     """How one contraction's count in a reference report relates to ours."""
-    shapes = [shape for shape in ast.literal_eval(reference["Input Dims_first"]) if shape]
-    rows = [row for row in operators if row["name"] == reference["name"] and shapes_in(row["operands"]) == shapes]
-    if not rows:
+    if (row := same_call(reference, operators)) is None:
         return "not found"
     theirs = round(float(reference["GFLOPS_first"]) * 1e9)
-    ours, nominal = (round(2 * rows[0][field] / rows[0]["calls"]) for field in ("macs", "nominal_macs"))
+    ours, nominal = (round(2 * row[field] / row["calls"]) for field in ("macs", "nominal_macs"))
     if theirs == ours:
         return "equal"
     if reference.get("param: bias") == "True" and theirs == ours + int(reference["param: M"]) * int(
@@ -43,7 +54,7 @@ def compare(reference: Row, operators: list[Row]) -> str:
         keys = int(reference["param: N_KV"])
         if 2 * theirs == nominal and ours * keys == theirs * (keys + 1):
             return "equal but for half of the causal diagonal, which the reference leaves out"
-    return f"{reference['name']} {shapes}: {theirs} there, {ours} here"
+    return f"{reference['name']}({row['operands']}): {theirs} there, {ours} here"
 
 
 def main() -> None:
@@ -78,10 +89,11 @@ def main() -> None:
             if row["no_bound"] and options.details:
                 unbounded[f"{row['name']}: {row['no_bound']}"] += row["measured_seconds"]
         notes += [f"{name}: {spent / launched:.1%} in {what}" for what, spent in unbounded.most_common(5)]
-        for table in ("GEMM", "SDPA_fwd", "CONV_fwd"):
+        for table in (*CONTRACTIONS, "BinaryElementwise", "UnaryElementwise", "Normalization", "Reduce_fwd"):
+            relation = compare if table in CONTRACTIONS else compare_vector_work
             for reference in (options.folder / "reference_reports" / name).glob(f"{table}.csv"):
                 with reference.open(encoding="utf-8", newline="") as file:
-                    agreement.update(compare(row, report["operators"]) for row in csv.DictReader(file))
+                    agreement.update(relation(row, report["operators"]) for row in csv.DictReader(file))
     print("", *notes, "", *(f"{count} {kind}" for kind, count in agreement.most_common()), sep="\n")
 
 
