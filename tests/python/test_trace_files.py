@@ -80,10 +80,9 @@ def test_events_are_nested_and_linked(opened: Opener) -> None:
         TEXT.encode(),
         gzip.compress(TEXT.encode()),
         ("\n" + TEXT).replace("\n", "\r\n").encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
         TEXT.encode().replace(b"gemm", b"ge\xff\x01\nmm").replace(b"64", b"NaN"),
     ],
-    ids=["plain", "gzip", "windows", "utf-16", "raw bytes"],
+    ids=["plain", "gzip", "windows", "raw bytes"],
 )
 def test_saved_forms_read_alike(opened: Opener, content: bytes) -> None:
     trace = opened(content)
@@ -139,6 +138,7 @@ def test_a_file_without_shapes_says_how_to_record_them(opened: Opener) -> None:
         ({"schema": 1, "bounds": {}}, "report of solbound's"),
         ([event("v8", "paint", 0, 1)], "none of the trace's 1 events"),
         (b"\x7fELF\0\0", "not a trace"),
+        (TEXT.encode("utf-16"), "save it as UTF-8"),
         (b"NVIDIA Tegra Profiler Report 2025", "nsys export"),
         (b'{"traceEvents": [{"ph', "cut off after 21 bytes"),
         (b"[" * 1000, "nested more than 256 deep"),

@@ -24,6 +24,7 @@ _REFUSED = {
     b"PK\3\4": "a zip archive, or a model saved as one; give a profiler's file, unpacked",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
     b"\xfd7zXZ": "compressed with xz; unpack it first",
+    codecs.BOM_UTF16_LE: "UTF-16 text; save it as UTF-8",
     b"BZh": "compressed with bzip2; unpack it first",
     b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
 }
@@ -68,11 +69,7 @@ def _read_json(file: io.BufferedReader) -> _core.Trace | Callable[[Path], _core.
     """The trace if it is JSON, or else its reader."""
     is_gzip = file.peek(2).startswith(b"\x1f\x8b")
     chunks = _chunks(gzip.GzipFile(fileobj=file) if is_gzip else file)
-    head = _head(chunks)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        chunks = map(str.encode, codecs.iterdecode(itertools.chain([head], chunks), "utf-16", "replace"))
-        head = _head(chunks)
-    head = head.removeprefix(codecs.BOM_UTF8)
+    head = _head(chunks).removeprefix(codecs.BOM_UTF8)
     if not head.strip():
         state = "empty, or cut off at its start" if is_gzip else "empty"
         raise InputError(f"the file is {state}; check that the profiler finished writing it")
