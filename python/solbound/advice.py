@@ -1,0 +1,112 @@
+"""What to optimise, ranked by the time that it would save."""
+
+import json
+from functools import cached_property
+from typing import Any, Unpack
+
+from solbound import _core
+from solbound.errors import InputError
+from solbound.hardware import Capacity, Hardware, load_device
+from solbound.measure.comparison import File, Time, _check_request, _only_with, _seconds
+from solbound.measure.running import mismatch
+from solbound.report import _Result
+from solbound.settings import SettingArguments, Settings
+from solbound.targets import Model
+from solbound.traces import open_trace, recognise_device
+from solbound.translation.provenance import with_provenance
+from solbound.workload import Fp32Policy, load
+
+Share = str | float
+"""A fraction, or like "25%"."""
+
+
+class Advice(_Result):
+    """Changes that would save time. docs/advice.md describes the fields, and `str()` gives the terminal report."""
+
+    @cached_property
+    def _fields(self) -> dict[str, Any]:
+        return self.to_dict()
+
+    @property
+    def opportunities(self) -> list[dict[str, Any]]:
+        """The largest saving first. The savings do not add up."""
+        return list(self._fields["opportunities"])
+
+    @property
+    def stop_tuning(self) -> str | None:
+        """Why further work on the kernels would gain little, if that is so."""
+        reason: str | None = self._fields["stop_tuning"]
+        return reason
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of the model's report, and of the trace's."""
+        return list(self._fields["warnings"])
+
+    def __str__(self) -> str:
+        from solbound.render import as_text
+        from solbound.render.advice import advice_summary
+
+        return as_text(advice_summary(self._fields))
+
+    def __repr__(self) -> str:
+        from solbound.render.advice import advice_headline
+
+        return f"<Advice: {advice_headline(self._fields)}>"
+
+
+def _fraction(share: Share | None) -> float | None:
+    return _core.parse_share(share) if isinstance(share, str) else share
+
+
+def advise(
+    model: Model,
+    args: Any = (),
+    hw: Hardware | None = None,
+    *,
+    measured: Time | None = None,
+    trace: File | None = None,
+    step: int | str | None = None,
+    launch: Time | None = None,
+    prune: Share | None = None,
+    near: Share | None = None,
+    least: Share | None = None,
+    fp32: Fp32Policy = "tf32",
+    on_chip: Capacity | None = None,
+    **settings: Unpack[SettingArguments],
+) -> Advice:
+    """What would make `model(*args)` faster, and by how much. The other arguments are those of `analyze`.
+
+    Args:
+        measured: The time of one call, in seconds or like "3.2ms". It caps the savings.
+        trace: A profiler's file, whose times then decide the ranking; `step` picks one step. It may name `hw` itself.
+        launch: The host's time for each kernel, 5 us by default. A trace measures it.
+        prune: The share of each weight's input channels to prune, 25% by default.
+        near: Within this share of `cache_aware`, 10% by default, the advice is to stop tuning.
+        least: Savings below this share of the time, 1% by default, are left out.
+
+    Raises:
+        InputError: An argument is at fault, or the time is below the hard floor.
+    """
+    if trace is not None and (measured is not None or launch is not None):
+        raise InputError("a trace has its own times; give --measured and --launch only without --trace")
+    _only_with("--trace", trace is not None, step=step)
+    if hw is None and trace is None:
+        raise InputError("name a device with --hw; `solbound hw list` gives the catalog")
+    options = _core.AdviceOptions(
+        fp32,
+        None if measured is None else _seconds(measured),
+        None if launch is None else _seconds(0 if launch == "0" else launch),
+        *map(_fraction, (prune, near, least)),
+    )
+    timeline = None if trace is None else open_trace(trace)
+    device = (recognise_device(timeline) if hw is None and timeline else load_device(hw or "")).with_on_chip(on_chip)
+    workload = load(model, args, **settings)
+    chosen_step = "" if step is None else str(step)
+    text = _core.advice_json(workload._core, workload.source, device._core, options, timeline, chosen_step)
+    fields = json.loads(with_provenance(text, workload._translations))
+    if measured is not None:
+        _check_request(fields, Settings.of(settings), "measured")
+    if fields["traced_device"] is not None:
+        fields["warnings"] += mismatch(device, fields["traced_device"])
+    return Advice(json.dumps(fields, separators=(",", ":")))

@@ -1,0 +1,85 @@
+#include "solbound/diagnose/advice/advice.h"
+
+#include <algorithm>
+
+#include "solbound/diagnose/advice/pass.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+void check_options(const AdviceOptions& options) {
+  if (!(options.prune >= 0 && options.prune < 1)) fail("--prune takes a share from 0 to below 100%");
+  if (!(options.near >= 0 && options.near <= 1)) fail("--near takes a share from 0 to 100%");
+  if (!(options.least >= 0 && options.least <= 1)) fail("--least takes a share from 0 to 100%");
+  if (!(options.launch >= Seconds{} && options.launch <= Seconds{1})) fail("--launch takes a time from 0 to 1s");
+}
+
+std::string why_stop(const Advice& advice, Seconds limit, const AdviceOptions& options) {
+  if (advice.time <= limit * (1 + options.near)) {
+    return text("{} is within {:g}% of cache_aware", advice.is_measured ? "the measured time" : "the bound as written",
+                100 * options.near);
+  }
+  // A measured time that is far from the limit has a cause, even if none is known.
+  if (advice.is_measured || std::ranges::count(advice.opportunities, Alters::Kernels, &Opportunity::alters) > 0)
+    return "";
+  return text("no change to them that was tried saves {:g}% of the bound as written", 100 * options.least);
+}
+
+}  // namespace
+
+Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bounds& bounds, const Device& device,
+                   const AdviceOptions& options, const Attribution* run) {
+  check_options(options);
+  const std::optional<Seconds> measured = run != nullptr ? run->gap.measured : options.measured;
+  if (measured && !(*measured >= bounds.hard_floor.time && *measured > Seconds{})) {
+    fail(
+        "a time of {:.3g} s is impossible on {}, where the hard floor is {:.3g} s. `solbound headroom` lists the "
+        "likely "
+        "reasons",
+        measured->count(), device.name, bounds.hard_floor.time.count());
+  }
+  const Seconds limit = bounds.cache_aware.time;
+  // Such a run is not one kernel for each operator, so `unfused` says little about it.
+  const bool is_fused = measured && *measured < bounds.unfused.time;
+
+  std::vector<PricedPass> priced;
+  for (const Stretch& stretch : passes) {
+    const char* name = priced.empty() ? "prefill" : "decode";
+    priced.emplace_back(stretch, generates ? name : "", device, options);
+  }
+  Findings findings;
+  if (run != nullptr) use_trace(*run, priced[0], findings);
+  Seconds waits{};
+  for (const PricedPass& pass : priced) {
+    find_fusions(pass, find_waste(pass, findings), findings);
+    if (run == nullptr) waits += find_launch_waits(pass, findings);
+  }
+  find_what_ifs(priced, is_fused, findings);
+  find_batch(priced, findings);
+
+  Advice advice{measured.value_or(bounds.unfused.time + waits), measured.has_value(), std::move(findings.opportunities),
+                "", std::move(findings.notes)};
+  for (Opportunity& each : advice.opportunities) {
+    if (!measured) break;
+    // The changed program cannot beat its own limit, and a graph runs the kernels as they are.
+    Seconds floor = each.limit_after.value_or(each.kind == "batch" ? limit - each.saving : limit);
+    if (each.bound == "launched") floor = std::max(floor, bounds.unfused.time);
+    each.saving = std::min(each.saving, *measured - floor);
+  }
+  std::erase_if(advice.opportunities, [&](const Opportunity& each) {
+    return each.saving <= advice.time * 1e-9 || each.saving < advice.time * options.least;
+  });
+  std::ranges::stable_sort(advice.opportunities, std::greater{}, &Opportunity::saving);
+  advice.stop = why_stop(advice, limit, options);
+  if (is_fused) {
+    advice.notes.emplace_back(
+        "The time is below unfused, so the run is fused in part or its data is in cache. Some of the changes to "
+        "kernels may have been made already.");
+  }
+  if (run == nullptr && options.launch > Seconds{})
+    advice.notes.push_back(text("A launch is taken to cost {:g} us; --launch sets it.", options.launch.count() * 1e6));
+  return advice;
+}
+
+}  // namespace solbound

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "solbound/bounds/bounds.h"
+#include "solbound/diagnose/gap/attribution.h"
+
+namespace solbound {
+
+/// What a change alters.
+enum class Alters : std::uint8_t {
+  Kernels,    ///< How the same arithmetic is run. It cannot pass `cache_aware`.
+  Algorithm,  ///< The arithmetic or the batch, but not the results beyond rounding
+  Results,
+};
+inline constexpr std::array<std::string_view, 3> alters_names{"kernels", "algorithm", "results"};
+
+/// One change, at all the places where it is the same edit. docs/advice.md defines the kinds and the fields.
+struct Opportunity {
+  std::string kind;
+  Alters alters = Alters::Kernels;
+  std::string change;
+  /// The name of the bound that `before` and `after` are, for the kernels that change.
+  std::string bound = "unfused";
+  Seconds before{};
+  Seconds after{};
+  /// `before - after`, unless there is a measurement.
+  Seconds saving{};
+  /// What the same kernels took in a trace.
+  std::optional<Seconds> measured;
+  /// `cache_aware` of the whole changed program, if the change moves it.
+  std::optional<Seconds> limit_after;
+  Int count = 1;
+  /// Of a language model, `prefill` or `decode`. Empty if it is for every pass.
+  std::string pass;
+  /// The options with which `analyze` shows the changed program.
+  std::string option;
+  std::vector<std::string> kernels;
+  std::vector<std::string> sources;
+  std::vector<std::string> modules;
+};
+
+struct AdviceOptions {
+  Fp32Policy policy = Fp32Policy::Tf32;
+  /// The host's time for each kernel.
+  Seconds launch{5e-6};
+  /// The share of the weights to prune.
+  double prune = 0.25;
+  /// A time within this share of `cache_aware` is near the limit.
+  double near = 0.1;
+  /// A saving below this share of the time is not listed.
+  double least = 0.01;
+  std::optional<Seconds> measured;
+};
+
+struct Advice {
+  /// What the savings are shares of: the measured time, or else `unfused` and the wait for launches.
+  Seconds time{};
+  bool is_measured = false;
+  /// The largest saving first.
+  std::vector<Opportunity> opportunities;
+  /// Why to stop tuning kernels. Empty if there is more to win.
+  std::string stop;
+  std::vector<std::string> notes;
+};
+
+/// `passes` are one workload, or a prefill and its decoding if `generates`; `bounds` are those of them all. `run` is
+/// a trace of the one workload, or null.
+Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bounds& bounds, const Device& device,
+                   const AdviceOptions& options, const Attribution* run = nullptr);
+
+}  // namespace solbound

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <cctype>
+#include <functional>
+#include <ranges>
+
+#include "solbound/diagnose/advice/pass.h"
+#include "solbound/einsum/sources.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+constexpr Int most_batch_factor = Int{1} << 16;
+
+/// The fused cost in two parts: what a larger batch shares, and what it multiplies.
+struct BatchShares {
+  Cost shared;
+  Cost own;
+
+  explicit BatchShares(const Workload& workload) {
+    const Program& program = workload.program();
+    const EinsumGraph& graph = workload.graph();
+    const std::vector<Source> sources = find_sources(program);
+    const std::vector<TensorId> storages = program.storages();
+    std::vector<bool> is_per_item(storages.size());
+    for (const Einsum& einsum : graph.einsums) {
+      const Phase phase = program.kernels[program.statements[einsum.statement].kernel].phase();
+      const bool grows = phase != Phase::Optimizer && sources[einsum.tensors[0]] == Source::Data;
+      einsum.add_to(grows ? own.work : shared.work);
+      if (phase != Phase::Forward) continue;
+      for (const TensorId tensor : einsum.tensors)
+        is_per_item[storages[tensor]] = program.tensors[storages[tensor]].role != Role::Weight;
+    }
+    const auto side = [&](TensorId id) -> Cost& { return is_per_item[storages[id]] ? own : shared; };
+    for (TensorId id = 0; id < length(storages); ++id) {
+      if (program.tensors[id].is_external()) side(id).read += program.type(id).bytes(size(graph.demand[id]));
+    }
+    for (const auto& [tensor, region] : graph.kept)
+      side(graph.original[tensor]).written += program.type(tensor).bytes(size(region));
+  }
+
+  /// For each `factor`-th of a batch that is so many times larger.
+  Cost divided(Int factor) const {
+    Cost cost = own;
+    for (const Work::Item& item : shared.work.items()) cost.work.add({item.kind, item.dtype, item.count / factor});
+    cost.read += Bytes{shared.read.value / factor};
+    cost.written += Bytes{shared.written.value / factor};
+    return cost;
+  }
+};
+
+const Size* batch_size(const Program& program) {
+  for (const Size& size : program.sizes) {
+    std::string name = size.name;
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (size.value.is_constant() && size.value.constant() > 0 && (name == "b" || name.starts_with("batch")))
+      return &size;
+  }
+  return nullptr;
+}
+
+/// The least factor up to `most` that passes a test which larger ones pass too. Doubling never tries a huge one early.
+std::optional<Int> least_factor(Int most, const std::function<bool(Int)>& passes) {
+  Int low = 0;
+  Int high = 1;
+  for (; !passes(high); high = std::min(2 * high, most)) {
+    if (high >= most) return std::nullopt;
+    low = high;
+  }
+  while (high - low > 1) {
+    const Int middle = (low + high) / 2;
+    (passes(middle) ? high : low) = middle;
+  }
+  return high;
+}
+
+}  // namespace
+
+void find_batch(const std::vector<PricedPass>& passes, Findings& findings) {
+  // Of a language model, the decoding: a prompt is a batch already.
+  const auto chosen = passes | std::views::drop(passes.size() > 1 ? 1 : 0);
+  const PricedPass& pass = passes.back();
+  const Workload& workload = pass.workload();
+  std::vector<std::pair<BatchShares, BatchShares>> shares;
+  for (const PricedPass& each : chosen) shares.emplace_back(each.stretch.first, each.stretch.last);
+  std::function<Bound(Int)> at = [&](Int factor) {
+    Bound sum;
+    for (int k = 0; k < length(shares); ++k) {
+      sum += sum_over_passes(std::cref(pass.roofline), shares[k].first.divided(factor),
+                             shares[k].second.divided(factor), chosen[k].stretch.passes);
+    }
+    return sum;
+  };
+  const Bound now = at(1);
+  if (now.compute_time >= now.memory_time) return;
+  if (workload.experts()) {
+    findings.notes.emplace_back("There is no advice on the batch: a larger one would pick more experts.");
+    return;
+  }
+  const auto resident = [&](const Workload& each) { return each.memory().resident.real(); };
+  const double weights = workload.memory().weights.real();
+  std::function<double(Int)> held = [&](Int factor) {
+    return weights + ((resident(workload) - weights) * static_cast<double>(factor));
+  };
+  const Size* size = batch_size(workload.source());
+  const auto resized = [&](Int factor) {
+    return Workload(resize(workload.source(), {{size->name, checked_mul(size->value.constant(), factor)}}));
+  };
+  const auto is_at_ridge = [&](Int factor) {
+    const Bound bound = at(factor);
+    return bound.compute_time >= bound.memory_time;
+  };
+  const auto derived = std::pair(at, held);
+  std::optional<Int> ridge;
+  if (size != nullptr) {
+    at = [&](Int factor) {
+      Bound bound = pass.roofline(resized(factor).graph().cost);
+      bound.time /= static_cast<double>(factor);
+      return bound;
+    };
+    held = [&](Int factor) { return resident(resized(factor)); };
+    try {
+      ridge = least_factor(most_batch_factor, is_at_ridge);
+    } catch (const InputError&) {
+      // The program is not valid at other values of this size.
+      size = nullptr;
+      std::tie(at, held) = derived;
+    }
+  }
+  if (size == nullptr) ridge = least_factor(most_batch_factor, is_at_ridge);
+
+  // Short of the ridge, the time for each item falls toward a level, and most of the way is enough.
+  const Seconds level = ridge ? Seconds{} : at(most_batch_factor).time * (1 + pass.options->near);
+  Int factor = ridge ? *ridge : *least_factor(most_batch_factor, [&](Int each) { return at(each).time <= level; });
+  std::string outcome = ridge ? "which reaches the ridge" : "past which little is gained";
+  if (!ridge) {
+    findings.notes.emplace_back(
+        factor > 1 ? "No batch reaches the ridge: each item's own traffic, such as a KV cache, outlasts its arithmetic."
+                   : "No batch reaches the ridge: the items share too little, as there are few weights or none.");
+  }
+  if (const Figure* capacity = pass.device->find("memory.capacity")) {
+    if (const auto too_large = least_factor(factor, [&](Int each) { return held(each) > capacity->value; })) {
+      factor = *too_large - 1;
+      outcome = "the most that fits in memory";
+    }
+  }
+  if (factor < 2) return;
+  Opportunity found{"batch", Alters::Algorithm, text("Run {} times the batch at once, {}", factor, outcome), "fused"};
+  found.before = now.time;
+  found.after = at(factor).time;
+  found.saving = found.before - found.after;
+  found.pass = pass.name;
+  if (size != nullptr) found.option = text("--size {}={}", size->name, size->value.constant() * factor);
+  findings.add(found);
+}
+
+}  // namespace solbound

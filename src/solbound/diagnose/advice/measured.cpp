@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <cmath>
+
+#include "solbound/diagnose/advice/pass.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+/// A trace leaves some arguments open, such as whether there is a bias.
+constexpr double tie_tolerance = 0.02;
+
+bool is_about(double a, double b) { return std::abs(a - b) <= tie_tolerance * std::max(a, b); }
+
+/// Names differ between a capture and a profiler, so an operator is known by its work and its traffic.
+bool is_call_of(const GapRow& row, const Cost& cost) {
+  if (row.calls <= 0 || row.bytes <= 0 || !is_about(row.bytes / row.calls, cost.bytes().real())) return false;
+  return is_about(row.macs / row.calls, cost.work.macs().real()) &&
+         (row.macs > 0 || is_about(row.vector_ops / row.calls, cost.work.vector_ops().real()));
+}
+
+/// Returns the time of the operators that are kernels of the model.
+Seconds tie(const Attribution& run, PricedPass& pass) {
+  std::map<const Cost*, std::vector<int>> equal_kernels;
+  for (int k = 0; k < length(pass.times); ++k) equal_kernels[pass.workload().kernel_costs()[k]].push_back(k);
+  // Each row's time is shared among its kernels, so none is counted twice.
+  std::vector<Seconds> taken(pass.times.size());
+  Seconds tied{};
+  for (const GapRow& row : run.operators) {
+    std::vector<int> kernels;
+    for (const auto& [cost, equal] : equal_kernels) {
+      if (is_call_of(row, *cost)) kernels = join(std::move(kernels), equal);
+    }
+    const Seconds time = std::min(row.measured, row.wall);
+    for (const int k : kernels) taken[k] += time / length(kernels);
+    if (!kernels.empty()) tied += time;
+  }
+  for (int k = 0; k < length(taken); ++k) pass.measured.push_back(taken[k] > Seconds{} ? taken[k] : pass.times[k]);
+  return tied;
+}
+
+Opportunity of_cause(const char* kind, const char* change, Seconds measured, Seconds cause) {
+  return {kind, Alters::Kernels, change, "measured", measured, measured - cause, cause, measured};
+}
+
+}  // namespace
+
+void use_trace(const Attribution& run, PricedPass& pass, Findings& findings) {
+  Seconds all{};
+  for (const GapRow& row : run.operators) all += std::min(row.measured, row.wall);
+  const Seconds tied = tie(run, pass);
+  findings.notes.push_back(
+      text("{:.0f}% of the operators' time in the trace is tied to kernels of the model. A kernel that the trace does "
+           "not show is taken at its bound.",
+           all > Seconds{} ? 100 * tied / all : 0));
+
+  Causes causes = run.gap.causes;
+  const auto add = [&](Cause cause, const char* kind, const char* change) {
+    findings.add(of_cause(kind, change, run.gap.measured, causes[cause]));
+  };
+  add(Cause::Host, "graph_capture", "Capture or compile the step as one graph: the time goes to the host");
+  add(Cause::Input, "input", "Load the input ahead: the step waits for it");
+  add(Cause::Synchronisation, "synchronisation", "Read values back less often: each read drains the device");
+  add(Cause::Copies, "transfers", "Keep the data on the device, or overlap its copies with kernels");
+  add(Cause::Communication, "communication", "Overlap the collectives with kernels");
+  for (GapRow row : run.operators) {
+    Opportunity found = of_cause("slow_kernel", "Tune the kernel: it runs below its roofline", row.wall,
+                                 row.causes[Cause::SlowCompute] + row.causes[Cause::SlowMemory]);
+    found.count = std::max<Int>(std::llround(row.calls), 1);
+    found.kernels = {row.operands.empty() ? row.name : text("{}({})", row.name, row.operands)};
+    if (!row.source.empty()) found.sources = {row.source};
+    if (!row.module.empty()) found.modules = {row.module};
+    findings.opportunities.push_back(std::move(found));
+  }
+}
+
+}  // namespace solbound

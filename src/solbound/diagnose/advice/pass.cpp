@@ -1,0 +1,103 @@
+#include "solbound/diagnose/advice/pass.h"
+
+#include <algorithm>
+
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+/// A model can have a million kernels, and a reader looks at a few.
+constexpr std::size_t most_names = 64;
+
+void add_name(std::vector<std::string>& names, const std::string& name) {
+  if (!name.empty() && names.size() < most_names && std::ranges::count(names, name) == 0) names.push_back(name);
+}
+
+/// The longest path that holds both modules.
+std::string common_module(std::string path, const std::string& other) {
+  while (!path.empty() && !(other + ".").starts_with(path + ".")) {
+    const std::size_t dot = path.rfind('.');
+    path.resize(dot == std::string::npos ? 0 : dot);
+  }
+  return path;
+}
+
+}  // namespace
+
+std::vector<Seconds> kernel_times(const Stretch& stretch, const Roofline& roofline) {
+  std::vector<Seconds> times;
+  for (std::size_t k = 0; k < stretch.last.kernel_costs().size(); ++k) {
+    const Cost& first = *stretch.first.kernel_costs()[k];
+    times.push_back(sum_over_passes(std::cref(roofline), first, *stretch.last.kernel_costs()[k], stretch.passes).time);
+  }
+  return times;
+}
+
+PricedPass::PricedPass(Stretch stretch, std::string name, const Device& device, const AdviceOptions& options)
+    : stretch(std::move(stretch)),
+      name(std::move(name)),
+      device(&device),
+      options(&options),
+      roofline(device, options.policy),
+      times(kernel_times(this->stretch, roofline)) {}
+
+Opportunity PricedPass::priced(Opportunity found, const std::vector<int>& kernels, Seconds after) const {
+  Seconds taken{};
+  std::vector<std::string> modules;
+  for (const int k : kernels) {
+    found.before += times[k];
+    if (!measured.empty()) taken += measured[k];
+    const Kernel& kernel = program().kernels[k];
+    add_name(found.kernels, kernel.name);
+    if (!kernel.site) continue;
+    add_name(found.sources, kernel.site->source);
+    add_name(modules, kernel.site->module);
+  }
+  std::string around = modules.empty() ? "" : modules[0];
+  for (const std::string& module : modules) around = common_module(around, module);
+  found.modules = around.empty() ? modules : std::vector{around};
+  found.pass = name;
+  found.after = after;
+  found.saving = found.before - after;
+  if (!measured.empty() && found.before > after) {
+    found.measured = taken;
+    // The changed kernels are taken to be as efficient as the present ones, but never to beat their bound.
+    found.saving = std::clamp(taken - after, Seconds{}, taken * (found.saving / found.before));
+  }
+  return found;
+}
+
+Opportunity& Findings::merge(const std::string& key, const Opportunity& found) {
+  const auto [entry, is_new] = positions_.try_emplace(key, opportunities.size());
+  if (is_new) return opportunities.emplace_back(found);
+  Opportunity& sum = opportunities[entry->second];
+  sum.before += found.before;
+  sum.after += found.after;
+  sum.saving += found.saving;
+  if (found.measured) sum.measured = sum.measured.value_or(Seconds{}) + *found.measured;
+  if (found.limit_after) sum.limit_after = sum.limit_after.value_or(Seconds{}) + *found.limit_after;
+  for (const auto names : {&Opportunity::kernels, &Opportunity::sources, &Opportunity::modules}) {
+    for (const std::string& name : found.*names) add_name(sum.*names, name);
+  }
+  return sum;
+}
+
+void Findings::add(const Opportunity& found) { merge(joined({found.kind, found.change, found.pass}), found); }
+
+void Findings::add(const PricedPass& pass, const std::vector<int>& kernels, const Opportunity& found) {
+  // Rounding must not make advice of a change that gains nothing.
+  if (found.after >= found.before * (1 - 1e-9)) return;
+  std::string key = joined({found.kind, found.change, found.pass});
+  for (const int k : kernels) {
+    const Kernel& kernel = pass.program().kernels[k];
+    const Cost& cost = *pass.workload().kernel_costs()[k];
+    key += kernel.site && !kernel.site->source.empty()
+               ? text("\n{} {}", kernel.name, kernel.site->source)
+               : text("\n{} {} {}", cost.work.macs().value, cost.work.vector_ops().value, cost.bytes().value);
+  }
+  Opportunity& sum = merge(key, found);
+  sum.count = std::max(sum.count, ++counts_[{key, &pass}]);
+}
+
+}  // namespace solbound
