@@ -3,6 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from solbound._stubs.advise import *  # noqa: F403
 from solbound._stubs.calibration import *  # noqa: F403
 from solbound._stubs.gap import *  # noqa: F403
 from solbound._stubs.headroom import *  # noqa: F403

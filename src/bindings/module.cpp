@@ -164,4 +164,5 @@ NB_MODULE(_core, module) {
   bindings::bind_headroom(module);
   bindings::bind_calibration(module);
   bindings::bind_power(module);
+  bindings::bind_advise(module);
 }

@@ -10,5 +10,6 @@ void bind_gap(nanobind::module_& module);
 void bind_headroom(nanobind::module_& module);
 void bind_calibration(nanobind::module_& module);
 void bind_power(nanobind::module_& module);
+void bind_advise(nanobind::module_& module);
 
 }  // namespace solbound::bindings
