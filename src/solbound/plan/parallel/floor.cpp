@@ -1,0 +1,286 @@
+// Each floor is a total over all devices divided by their number, which the busiest device cannot be below.
+#include "solbound/plan/parallel/floor.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "solbound/plan/parallel/batch.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+/// All the devices as one, which can do whatever they can.
+Device pooled(Device device, Int count) {
+  const auto times = static_cast<double>(count);
+  device.bandwidth.value *= times;
+  for (Peak& peak : device.peaks) peak.figure.value *= times;
+  for (Figure& figure : device.figures) figure.value *= figure.key.starts_with("on_chip.") ? times : 1;
+  return device;
+}
+
+Bytes whole_bytes(double bytes) { return {narrow(static_cast<Wide>(std::max(bytes, 0.0)))}; }
+
+/// What all the devices together do in one pass, if the samples go through at once.
+struct PassLoad {
+  Cost cost;
+  /// Of the reads, those that each microbatch needs again.
+  double common = 0;
+  /// What a microbatch must have done before it leaves the last stage.
+  Work forward;
+};
+
+class SharedPass {
+ public:
+  SharedPass(const Workload& workload, const ParallelLayout& layout)
+      : workload_(workload), layout_(layout), flow_(workload.program(), workload.graph()) {
+    if (layout[Scheme::Expert] > 1) collectives = expert_collectives(flow_, layout);
+    if (layout[Scheme::Tensor] > 1) collectives = join(std::move(collectives), tensor_collectives(flow_, layout));
+    if (layout[Scheme::Pipeline] > 1) collectives = join(std::move(collectives), pipeline_collectives(flow_, layout));
+    if (layout.devices() == layout[Scheme::Tensor]) return;
+    batch = split_batch(flow_, layout);
+    collectives = join(std::move(collectives), batch.gradients);
+    if (const Int shares = layout.replicas() * layout.microbatches.value_or(1); batch.samples < shares)
+      fail(
+          "a batch of {} cannot be split into {} shares; give a larger one, or use --parallel tensor. The batch is the "
+          "leading axis of the first input",
+          batch.samples, shares);
+  }
+
+  Collectives collectives;
+  BatchSplit batch;
+
+  /// With `faster`, at its kindest, as the hard floor has it.
+  PassLoad load(const Roofline* faster) const {
+    const Lifted* kindest = faster != nullptr ? workload_.kindest() : nullptr;
+    const Program& program = workload_.program();
+    const EinsumGraph& usual = workload_.graph();
+    const EinsumGraph& graph = kindest != nullptr ? kindest->graph : usual;
+    PassLoad load{{{}, std::min(graph.cost.read, usual.cost.read), std::min(graph.cost.written, usual.cost.written)}};
+    for (const Einsum& einsum : (graph.cost.work.macs() < usual.cost.work.macs() ? graph : usual).einsums) {
+      const auto add_to = [&](Work& work) {
+        if (faster == nullptr) return einsum.add_to(work);
+        work.add({einsum.product_kind, faster->faster_type(einsum), einsum.macs.value});
+      };
+      add_to(load.cost.work);
+      if (program.kernels[program.statements[einsum.statement].kernel].phase() == Phase::Forward) add_to(load.forward);
+    }
+    const auto common_bytes = [&](TensorId id, Wide most) {
+      return program.type(id).bytes(std::min({size(batch.common[id]), size(graph.demand[id]), most})).real();
+    };
+    for (TensorId id = 0; id < length(batch.common); ++id) {
+      if (!program.tensors[id].is_external()) continue;
+      const double bytes = common_bytes(id, size(batch.common[id]));
+      load.cost.read += whole_bytes((copies(id) - 1) * bytes);
+      load.common += copies(id) * bytes;
+    }
+    const std::vector<TensorId> storages = program.storages();
+    for (const auto& [tensor, region] : graph.kept) {
+      // Every copy of a weight gets the new values.
+      const TensorId id = storages[tensor];
+      if (!batch.common.empty() && program.tensors[id].role == Role::Weight)
+        load.cost.written += whole_bytes((copies(id) - 1) * common_bytes(id, size(region)));
+    }
+    return load;
+  }
+
+  double link_bytes(double Collective::* field, std::optional<Scheme> only = std::nullopt) const {
+    double total = 0;
+    for (const Collective& each : collectives) total += only.value_or(each.scheme) == each.scheme ? each.*field : 0;
+    return total;
+  }
+
+  Seconds link_time(double Collective::* field) const {
+    double seconds = link_bytes(field) / layout_.bandwidth;
+    for (std::size_t k = 0; k < scheme_names.size(); ++k) {
+      if (const double limit = layout_.scheme_bandwidth[k]; limit > 0)
+        seconds = std::max(seconds, link_bytes(field, static_cast<Scheme>(k)) / limit);
+    }
+    // One stage alone sends all that crosses a cut.
+    const double own = layout_.scheme_bandwidth[static_cast<std::size_t>(Scheme::Pipeline)];
+    const double rate = own > 0 ? std::min(own, layout_.bandwidth) : layout_.bandwidth;
+    for (const Collective& each : collectives) {
+      if (each.scheme == Scheme::Pipeline)
+        seconds = std::max(seconds, each.link_bytes * static_cast<double>(layout_[Scheme::Pipeline]) / rate);
+    }
+    return Seconds(seconds);
+  }
+
+  MemoryUse memory() const {
+    double further = 0;
+    for (TensorId id = 0; id < length(workload_.program().tensors); ++id) {
+      if (workload_.program().tensors[id].role == Role::Weight)
+        further += (copies(id) - 1) * workload_.program().type(id).bytes().real();
+    }
+    const auto share = [&](Bytes all) {
+      return whole_bytes((all.real() + further) / static_cast<double>(layout_.devices()));
+    };
+    const MemoryUse& all = workload_.memory();
+    return {share(all.weights), share(all.resident), share(all.peak)};
+  }
+
+  std::vector<CollectiveRow> rows(Int passes) const {
+    std::vector<CollectiveRow> rows;
+    const auto times = static_cast<double>(passes);
+    for (const Collective& each : collectives) {
+      const Kernel& kernel = flow_.program.kernels[flow_.kernel(each.einsum)];
+      rows.push_back({each.scheme, each.kind, kernel.name, kernel.site ? *kernel.site : Site{}, passes,
+                      each.bytes * times, each.link_bytes * times});
+    }
+    return rows;
+  }
+
+ private:
+  double copies(TensorId tensor) const {
+    return static_cast<double>(flow_.program.type(tensor).routing ? layout_[Scheme::Data] : layout_.replicas());
+  }
+
+  const Workload& workload_;
+  const ParallelLayout& layout_;
+  Dataflow flow_;
+};
+
+/// Prices a stretch on the pooled device.
+struct SharedPricer {
+  Roofline roofline;
+  double capacity;
+  bool is_warm;
+  Int passes;
+  PassLoad first;
+  PassLoad last;
+  Seconds link;
+
+  /// What is on chip before it is needed, or stays there afterwards, takes no time.
+  Bytes beyond_chip(double bytes) const { return whole_bytes(is_warm && capacity == 0 ? 0 : bytes - capacity); }
+
+  /// A pass takes at least `turns` times as long as all the devices together would take for one microbatch, or for its
+  /// forward part when training.
+  SharedBound sum(Int microbatches, double turns, bool is_training) const {
+    const auto count = static_cast<double>(microbatches);
+    const double common = std::min(first.common, last.common);
+    const Bound forward = std::ranges::min(roofline({first.forward}), roofline({last.forward}), {}, &Bound::time);
+    const Price price = [&](Cost cost) {
+      const Bytes read = beyond_chip(is_training ? 0 : common + ((cost.read.real() - common) / count));
+      const Bytes written = beyond_chip(is_training ? 0 : cost.written.real() / count);
+      const Seconds waiting = roofline({{}, read, written}).time * turns;
+      cost.read += whole_bytes((count - 1) * beyond_chip(common).real());
+      if (is_warm) cost = {cost.work, beyond_chip(cost.read.real()), beyond_chip(cost.written.real())};
+      Bound bound = roofline(cost);
+      bound.compute_time = std::max(bound.compute_time, (is_training ? forward : bound).compute_time * turns / count);
+      bound.memory_time = std::max(bound.memory_time, waiting);
+      bound.time = std::max({bound.compute_time, bound.memory_time, link});
+      return bound;
+    };
+    const Bound total = sum_over_passes(price, first.cost, last.cost, passes);
+    return {total.time, total.compute_time, total.memory_time, link * static_cast<double>(passes)};
+  }
+};
+
+std::vector<Int> divisors(Int number) {
+  std::vector<Int> found;
+  for (Int k = 1; k <= number / k; ++k) {
+    if (number % k == 0) found.insert(found.end(), {k, number / k});
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+/// No scheme beats what is proven of the pooled device.
+SharedBound at_least(SharedBound bound, const Bound& proven) {
+  if (proven.time <= bound.time) return bound;
+  return {proven.time, std::max(bound.compute_time, proven.compute_time),
+          std::max(bound.memory_time, proven.memory_time), bound.interconnect_time};
+}
+
+}  // namespace
+
+SharedBound& SharedBound::operator+=(const SharedBound& other) {
+  time += other.time;
+  compute_time += other.compute_time;
+  memory_time += other.memory_time;
+  interconnect_time += other.interconnect_time;
+  return *this;
+}
+
+SharedPasses share_passes(const Stretch& stretch, bool is_decoding, const Device& device, Fp32Policy policy,
+                          const ParallelLayout& layout) {
+  const SharedPass first(stretch.first, layout);
+  std::optional<SharedPass> later;
+  const SharedPass& last = stretch.passes == 1 ? first : later.emplace(stretch.last, layout);
+  // Traffic between devices need not grow evenly, so every pass gets that of the end with less.
+  const auto cold = &Collective::link_bytes;
+  const SharedPass& lighter = last.link_time(cold) < first.link_time(cold) ? last : first;
+
+  const Device all = pooled(device, layout.devices());
+  const Roofline rated(all, policy);
+  const SharedPricer floor{rated,
+                           all.on_chip_bytes(),
+                           false,
+                           stretch.passes,
+                           first.load(nullptr),
+                           last.load(nullptr),
+                           lighter.link_time(cold)};
+  // An opaque operator may not need what is sent for it.
+  const SharedPricer hard{Roofline(all, policy, device.boost(), device.memory_boost()),
+                          floor.capacity,
+                          true,
+                          stretch.passes,
+                          first.load(&rated),
+                          last.load(&rated),
+                          stretch.last.opaque().empty() ? floor.link : Seconds{}};
+  SharedPricer expected = floor;
+  expected.link = lighter.link_time(&Collective::expected_link_bytes);
+  expected.first.cost.read += stretch.first.experts().value_or(ExpectedExperts{}).further;
+  expected.last.cost.read += stretch.last.experts().value_or(ExpectedExperts{}).further;
+
+  const Int stages = layout[Scheme::Pipeline];
+  const bool is_training = stretch.first.is_training();
+  const std::vector<Int> choices = layout.microbatches || stages == 1
+                                       ? std::vector{layout.microbatches.value_or(1)}
+                                       : divisors((first.batch.samples + layout.replicas() - 1) / layout.replicas());
+  const auto sum = [&](const SharedPricer& pricer, Int microbatches) {
+    // The first microbatch passes every stage, and the others follow it, unless other work can fill the gaps.
+    const Int turns = is_decoding || is_training ? stages : stages + microbatches - 1;
+    return pricer.sum(microbatches, stages == 1 ? 0 : static_cast<double>(turns), is_training);
+  };
+  const auto best = [&](const SharedPricer& pricer) {
+    return std::ranges::min(choices, {}, [&](Int microbatches) { return sum(pricer, microbatches).time; });
+  };
+
+  const Bounds proven = find_bounds(stretch, all, policy);
+  const auto passes = static_cast<double>(stretch.passes);
+  SharedPasses found{.microbatches = best(floor),
+                     .link_bytes = lighter.link_bytes(cold) * passes,
+                     .expected_link_bytes = lighter.link_bytes(&Collective::expected_link_bytes) * passes,
+                     .memory = last.memory(),
+                     .collectives = lighter.rows(stretch.passes)};
+  found.floor = at_least(sum(floor, found.microbatches), proven.cache_aware);
+  found.hard_floor =
+      std::ranges::min(at_least(sum(hard, best(hard)), proven.hard_floor), found.floor, {}, &SharedBound::time);
+  found.expected = at_least(sum(expected, best(expected)), proven.cache_aware);
+  found.period = floor.sum(found.microbatches, 0, is_training).time;
+  return found;
+}
+
+std::vector<Assumption> layout_assumptions(const ParallelLayout& layout, const Device& device) {
+  std::vector<Assumption> found{
+      {"The devices share the work evenly, and their links have no latency, overlap with work, and can add and copy."}};
+  if (layout.replicas() > 1)
+    found.push_back(
+        {"Samples exchange nothing but the dense gradients of a backward pass; optimiser state is sharded."});
+  if (layout[Scheme::Tensor] > 1)
+    found.push_back({"Only products with weights exchange anything, and no device repeats another's work or cache."});
+  if (layout[Scheme::Pipeline] > 1)
+    found.push_back({"The stages take equal times, and yet are cut where the least crosses."});
+  if (layout[Scheme::Expert] > 1) found.push_back({"Tokens pick experts on their own device as far as they can."});
+  if (const Figure* own = device.find("interconnect.bandwidth"); own != nullptr && layout.bandwidth < own->value) {
+    found.push_back(
+        {text("All traffic between devices passes through --interconnect. Devices that also share their own "
+              "{} links within a node can beat this.",
+              own->written),
+         true});
+  }
+  return found;
+}
+
+}  // namespace solbound

@@ -1,0 +1,93 @@
+#include "solbound/plan/parallel/layout.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "solbound/hardware/units.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+constexpr Int most_devices = 1 << 20;
+
+std::string_view without_spaces(std::string_view word) {
+  word.remove_prefix(std::min(word.find_first_not_of(' '), word.size()));
+  return word.substr(0, word.find_last_not_of(' ') + 1);
+}
+
+struct Assignment {
+  std::string_view name;
+  std::optional<std::string_view> value;
+};
+
+/// Of "a=1, b".
+std::vector<Assignment> assignments_in(std::string_view list) {
+  std::vector<Assignment> found;
+  for (std::size_t start = 0; start < list.size();) {
+    const std::string_view item = list.substr(start, list.find(',', start) - start);
+    const std::size_t sign = item.find('=');
+    found.push_back({without_spaces(item.substr(0, sign))});
+    if (sign != std::string_view::npos) found.back().value = without_spaces(item.substr(sign + 1));
+    start += item.size() + 1;
+  }
+  return found;
+}
+
+std::size_t scheme_number(std::string_view word) {
+  const std::vector<std::string> names(scheme_names.begin(), scheme_names.end());
+  const auto found = std::ranges::find(names, word);
+  if (found == names.end()) fail("'{}' is none of the schemes {}{}", word, joined(names), suggestion(word, names));
+  return static_cast<std::size_t>(found - names.begin());
+}
+
+void read_ways(ParallelLayout& layout, std::optional<Int> devices, std::string_view schemes) {
+  std::optional<std::size_t> open;
+  std::array<bool, 4> is_named{};
+  for (const auto& [name, value] : assignments_in(schemes)) {
+    const std::size_t scheme = scheme_number(name);
+    if (is_named[scheme]) fail("--parallel names {} twice", name);
+    is_named[scheme] = true;
+    if (!value) {
+      if (open || !devices) fail("say how many ways {} splits the job: give --devices N, or {}=N", name, name);
+      open = scheme;
+      continue;
+    }
+    Int& ways = layout.ways[scheme];
+    const char* first = std::to_address(value->begin());
+    const auto [end, error] = std::from_chars(first, first + value->size(), ways);
+    if (error != std::errc{} || end != first + value->size() || ways < 1 || ways > most_devices ||
+        layout.devices() > most_devices)
+      fail("{}={} is not a whole number from 1, or makes more than {} devices", name, *value, most_devices);
+  }
+  if (!devices) return;
+  if (schemes.empty() && *devices > 1)
+    fail("say how the {} devices share the job: --parallel data, tensor, pipeline or expert", *devices);
+  if (open && *devices % layout.devices() == 0) layout.ways[*open] = *devices / layout.devices();
+  if (layout.devices() != *devices) fail("--parallel {} does not come to the {} of --devices", schemes, *devices);
+}
+
+}  // namespace
+
+ParallelLayout read_parallel_layout(std::optional<Int> devices, std::string_view schemes, std::string_view interconnect,
+                                    std::optional<Int> microbatches, const Device& device) {
+  if (devices && (*devices < 1 || *devices > most_devices))
+    fail("--devices must be from 1 to {}, not {}", most_devices, *devices);
+  if (!devices && schemes.empty()) fail("--interconnect and --microbatches need --devices and --parallel");
+  ParallelLayout layout{.microbatches = microbatches};
+  read_ways(layout, devices, schemes);
+  if (microbatches && *microbatches < 1) fail("--microbatches must be at least 1, not {}", *microbatches);
+  if (microbatches && layout.devices() > 1 && layout[Scheme::Pipeline] == 1)
+    fail("--microbatches needs --parallel pipeline");
+  if (const Figure* own = device.find("interconnect.bandwidth")) layout.bandwidth = own->value;
+  for (const auto& [name, value] : assignments_in(interconnect)) {
+    (value ? layout.scheme_bandwidth[scheme_number(name)] : layout.bandwidth) =
+        parse_figure(value.value_or(name), Dimension::Bandwidth);
+  }
+  if (layout.bandwidth == 0 && layout.devices() > 1)
+    fail("{} states no interconnect.bandwidth; give what one device can send, as in --interconnect \"50 GB/s\"",
+         device.name);
+  return layout;
+}
+
+}  // namespace solbound

@@ -1,0 +1,143 @@
+#include "solbound/report/parallel.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "solbound/plan/parallel/floor.h"
+#include "solbound/report/json.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+Json shared_bound_json(const SharedBound& bound) {
+  const char* on_device = bound.compute_time > bound.memory_time ? "compute" : "memory";
+  return {{"seconds", bound.time.count()},
+          {"bottleneck",
+           bound.interconnect_time > std::max(bound.compute_time, bound.memory_time) ? "interconnect" : on_device},
+          {"compute_seconds", bound.compute_time.count()},
+          {"memory_seconds", bound.memory_time.count()},
+          {"interconnect_seconds", bound.interconnect_time.count()}};
+}
+
+/// Those of one kind from one line are one row, and the heaviest come first.
+Json collectives_json(const std::vector<CollectiveRow>& all) {
+  std::map<std::tuple<Scheme, std::string, std::string, std::string>, std::size_t> places;
+  std::vector<CollectiveRow> rows;
+  for (const CollectiveRow& each : all) {
+    const auto [place, is_new] =
+        places.try_emplace({each.scheme, each.kind, each.kernel, each.site.source}, rows.size());
+    if (is_new) rows.push_back({each.scheme, each.kind, each.kernel, each.site});
+    CollectiveRow& row = rows[place->second];
+    row.calls += each.calls;
+    row.bytes += each.bytes;
+    row.link_bytes += each.link_bytes;
+  }
+  std::ranges::stable_sort(rows, std::greater{}, &CollectiveRow::link_bytes);
+  Json list = Json::array();
+  for (const CollectiveRow& row : rows) {
+    list.push_back({{"scheme", scheme_names[static_cast<std::size_t>(row.scheme)]},
+                    {"kind", row.kind},
+                    {"kernel", row.kernel},
+                    {"module", row.site.module},
+                    {"source", row.site.source},
+                    {"calls", row.calls},
+                    {"bytes", row.bytes},
+                    {"bytes_per_device", row.link_bytes}});
+  }
+  return list;
+}
+
+Json quotient_json(double top, double bottom) { return bottom > 0 ? Json(top / bottom) : Json(); }
+
+/// As in the plain report, a device with no stated capacity has no hard floor on memory.
+Json shared_tokens_json(const Json& plain, const std::vector<SharedPasses>& by_stretch, const Device& device) {
+  if (plain.is_null()) return {};
+  const auto floor = device.on_chip_bytes() > 0 ? &SharedPasses::hard_floor : &SharedPasses::floor;
+  SharedBound decoding;
+  for (std::size_t k = 1; k < by_stretch.size(); ++k) decoding += by_stretch[k].*floor;
+  const auto steps = plain["decode_steps"].get<double>();
+  return {{"first_token_seconds", (by_stretch[0].*floor).time.count()},
+          {"seconds_per_token", quotient_json(decoding.time.count(), steps)},
+          {"tokens_per_second", quotient_json(plain["batch"].get<double>() * steps, decoding.time.count())},
+          {"prefill", shared_bound_json(by_stretch[0].*floor)},
+          {"decode", steps > 0 ? shared_bound_json(decoding) : Json()}};
+}
+
+/// Whether the job fits one device no longer matters. The warnings on that follow those on opaque operators.
+void warn_of_shared_memory(Json& report, const MemoryUse& memory, const Device& device, Int devices) {
+  Json& warnings = report["warnings"];
+  if (warnings.size() > report["coverage"]["opaque"].size()) warnings.erase(warnings.size() - 1);
+  const Figure* capacity = device.find("memory.capacity");
+  if (capacity == nullptr || memory.peak.real() <= capacity->value) return;
+  const bool is_certain = memory.resident.real() > capacity->value;
+  warnings.push_back(text("{} fit {} x {}: {:.1f} GB {} on each, which has {:.1f} GB of memory.{}",
+                          is_certain ? "The model cannot" : "As written, the model does not", devices, device.name,
+                          (is_certain ? memory.resident : memory.peak).real() / 1e9,
+                          is_certain ? "of weights, inputs and outputs are" : "are live at once", capacity->value / 1e9,
+                          is_certain ? "" : " A fused version may fit."));
+}
+
+std::string shared_report(Analysis analysis, const Stretches& stretches, const Device& device, Fp32Policy policy,
+                          const ParallelLayout& layout) {
+  Json& report = analysis.report;
+  if (layout.devices() == 1) return dumped(report);
+  std::vector<SharedPasses> by_stretch;
+  SharedPasses all;
+  for (const Stretch& stretch : stretches) {
+    const SharedPasses& each =
+        by_stretch.emplace_back(share_passes(stretch, &stretch != stretches.data(), device, policy, layout));
+    for (const auto field : {&SharedPasses::floor, &SharedPasses::hard_floor, &SharedPasses::expected})
+      all.*field += each.*field;
+    for (const auto field : {&MemoryUse::weights, &MemoryUse::resident, &MemoryUse::peak})
+      all.memory.*field = std::max(all.memory.*field, each.memory.*field);
+    all.period += each.period;
+    all.link_bytes += each.link_bytes;
+    all.expected_link_bytes += each.expected_link_bytes;
+    all.collectives = join(std::move(all.collectives), each.collectives);
+  }
+
+  Json& json = report["parallel"];
+  json["devices"] = layout.devices();
+  for (std::size_t k = 0; k < scheme_names.size(); ++k) {
+    if (layout.ways[k] > 1) json["schemes"][scheme_names[k]] = layout.ways[k];
+  }
+  json["floor"] = shared_bound_json(all.floor);
+  json["hard_floor"] = shared_bound_json(all.hard_floor);
+  json["speedup"] = quotient_json(analysis.bounds.cache_aware.time.count(), all.floor.time.count());
+  json["interconnect"] = {{"bytes_per_second", layout.bandwidth}, {"bytes_per_device", all.link_bytes}};
+  json["collectives"] = collectives_json(all.collectives);
+  const Figure* capacity = device.find("memory.capacity");
+  json["memory"] = {{"weight_bytes", all.memory.weights.value},
+                    {"resident_bytes", all.memory.resident.value},
+                    {"peak_live_bytes", all.memory.peak.value},
+                    {"capacity_bytes", report["memory"]["capacity_bytes"]},
+                    {"fits", capacity != nullptr ? Json(all.memory.resident.real() <= capacity->value) : Json()}};
+  json["pipeline"] = layout[Scheme::Pipeline] == 1
+                         ? Json()
+                         : Json{{"microbatches", by_stretch[0].microbatches}, {"period_seconds", all.period.count()}};
+  json["routing"] = layout[Scheme::Expert] == 1 ? Json()
+                                                : Json{{"expected", shared_bound_json(all.expected)},
+                                                       {"expected_bytes_per_device", all.expected_link_bytes}};
+  json["generation"] = shared_tokens_json(std::as_const(report)["generation"], by_stretch, device);
+  for (const Assumption& each : layout_assumptions(layout, device))
+    report["assumptions"].push_back({{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}});
+  warn_of_shared_memory(report, all.memory, device, layout.devices());
+  return dumped(report);
+}
+
+}  // namespace
+
+std::string parallel_report_json(const Workload& workload, const std::string& source, const Device& device,
+                                 Fp32Policy policy, const ParallelLayout& layout) {
+  return shared_report(analysis_of(workload, source, device, policy), {{workload, workload}}, device, policy, layout);
+}
+
+std::string parallel_report_json(const Generation& generation, const std::string& source, const Device& device,
+                                 Fp32Policy policy, const ParallelLayout& layout) {
+  const Stretches stretches = join({{generation.prefill, generation.prefill}}, generation.decode);
+  return shared_report(analysis_of(generation, source, device, policy), stretches, device, policy, layout);
+}
+
+}  // namespace solbound
