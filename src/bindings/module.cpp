@@ -165,4 +165,5 @@ NB_MODULE(_core, module) {
   bindings::bind_calibration(module);
   bindings::bind_power(module);
   bindings::bind_advise(module);
+  bindings::bind_parallel(module);
 }

@@ -11,5 +11,6 @@ void bind_headroom(nanobind::module_& module);
 void bind_calibration(nanobind::module_& module);
 void bind_power(nanobind::module_& module);
 void bind_advise(nanobind::module_& module);
+void bind_parallel(nanobind::module_& module);
 
 }  // namespace solbound::bindings
