@@ -1,0 +1,136 @@
+"""A pipeline of stages on several processors, from a system file."""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from solbound import _core
+from solbound.errors import InputError, read_text
+from solbound.hardware import Device, load_device
+from solbound.measure.samples import read_samples
+from solbound.report import _Result
+from solbound.settings import SettingArguments
+from solbound.workload import load
+
+_SETTINGS = list(SettingArguments.__annotations__)
+Table = dict[str, Any]
+
+
+class System(_Result):
+    """What the floors say about a system. `str()` gives the terminal report; docs/systems.md describes the fields."""
+
+    @property
+    def impossible(self) -> bool:
+        """No placement and schedule can work. False does not mean that one will."""
+        return bool(self.to_dict()["verdict"] == "impossible")
+
+    @property
+    def limit(self) -> str:
+        """The binding one: compute, memory, io, power, thermal, latency or contention."""
+        return str(self.to_dict()["binding"]["limit"])
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """The best processor for each stage that needs one."""
+        return {each["name"]: each["processor"] for each in self.to_dict()["stages"] if each["processor"] is not None}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.to_dict()["warnings"])
+
+    def __str__(self) -> str:
+        from solbound.render import as_text
+        from solbound.render.system import system_summary
+
+        return as_text(system_summary(self.to_dict()))
+
+    def __repr__(self) -> str:
+        from solbound.render.system import answer
+
+        return f"<System: {answer(self.to_dict())}>"
+
+
+@contextmanager
+def _naming(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise InputError(f"expected a name or a path in quotes, not {value!r}")
+    return value
+
+
+def _beside(folder: Path, written: object) -> Path:
+    return folder / _text(written).replace("\\", "/")
+
+
+def _device(folder: Path, name: str, processor: Table, memories: Table) -> Device:
+    given = processor["device"]
+    if isinstance(given, dict):
+        if "base" in given:
+            raise InputError("base goes in a device file; give that file's path as the device")
+        shared = {"memory": memories[str(processor["memory"])]} if "memory" in processor else {}
+        return Device({"name": name} | shared | given)
+    path = _beside(folder, given)
+    return load_device(path if path.suffix.lower() == ".toml" or path.is_file() else given)
+
+
+def _settings(folder: Path, stage: Table) -> Table:
+    settings = {key: stage[key] for key in _SETTINGS if key in stage}
+    for key, value in settings.items():
+        if isinstance(value, dict) != (key in ("sizes", "define")):
+            raise InputError(
+                f"{key} takes " + ("one value" if isinstance(value, dict) else "a table: { NAME = VALUE }")
+            )
+    if "reference" in settings:
+        settings["reference"] = str(_beside(folder, settings["reference"]))
+    define = settings.get("define", {})
+    return settings | {"define": {op: how if how == "llm" else _beside(folder, how) for op, how in define.items()}}
+
+
+def _target(folder: Path, written: object) -> str:
+    return _text(written) if _text(written).startswith(("hf:", "timm:")) else str(_beside(folder, written))
+
+
+def _samples(folder: Path, given: object) -> list[float]:
+    table = given if isinstance(given, dict) else {"file": given}
+    if "file" not in table or table.keys() - {"file", "column", "unit"}:
+        raise InputError(
+            f"give a path, or a table of file, column and unit, not one of {', '.join(table) or 'nothing'}"
+        )
+    return read_samples(_beside(folder, table["file"]), str(table.get("column", "")), str(table.get("unit", "")))
+
+
+def system(path: str | os.PathLike[str]) -> System:
+    """Holds a pipeline's rates and deadlines against its floors. docs/systems.md describes the file.
+
+    Raises:
+        InputError: The file, or something that it names, is at fault. The message names the key.
+    """
+    file = Path(path)
+    text, source = read_text(file), str(file).encode(errors="replace").decode()
+    with _naming(file):
+        tables = {"name": Path(source).stem} | tomllib.loads(text)
+        report = _core.SystemReport(json.dumps(tables, default=str), _SETTINGS)
+        for name, processor in tables.get("processors", {}).items():
+            with _naming(f"processors.{name}.device"):
+                report.set_device(name, _device(file.parent, name, processor, tables.get("memories", {}))._core)
+        for kind in ("stages", "chains"):
+            for name, table in tables.get(kind, {}).items():
+                if "samples" in table:
+                    with _naming(f"{kind}.{name}.samples"):
+                        report.set_samples(name, kind == "chains", _samples(file.parent, table["samples"]))
+        for name, stage in tables["stages"].items():
+            if "model" in stage:
+                with _naming(f"stages.{name}"):
+                    workload = load(_target(file.parent, stage["model"]), **_settings(file.parent, stage))
+                    report.set_model(name, workload._core)
+        return System(report.json(source))
