@@ -166,4 +166,5 @@ NB_MODULE(_core, module) {
   bindings::bind_power(module);
   bindings::bind_advise(module);
   bindings::bind_parallel(module);
+  bindings::bind_system(module);
 }

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from solbound.cli import advise, batch, calibrate, diff, headroom, hw, model, power, trace, translate, validate
+from solbound.cli import advise, batch, calibrate, diff, headroom, hw, model, power, system, trace, translate, validate
 from solbound.cli.streams import tell
 from solbound.errors import InputError, TranslationFailed
 
@@ -29,6 +29,7 @@ app.command()(diff.diff)
 app.command()(trace.trace)
 app.command()(calibrate.calibrate)
 app.command()(advise.advise)
+app.command()(system.system)
 app.add_typer(hw.app, name="hw")
 
 
