@@ -9,15 +9,6 @@
 namespace solbound {
 namespace {
 
-Nest with_tensors(Nest nest, const std::vector<TensorId>& tensors) {
-  const auto renumber = [&](const Scalar& node) {
-    return node.op() == Op::Load ? Scalar::load(tensors[node.slot()], node.operands()) : node;
-  };
-  nest.target = nest.target.rewrite(renumber);
-  nest.body = nest.body.rewrite(renumber);
-  return nest;
-}
-
 /// Keeps the items that are used, and returns the new position of each.
 template <class Item>
 std::vector<int> compact(std::vector<Item>& items, const std::vector<bool>& is_used) {
@@ -59,8 +50,10 @@ std::vector<TensorId> DraftLine::read() const {
 }
 
 Draft::Draft(Program original) : program(std::move(original)) {
-  for (const Statement& each : std::exchange(program.statements, {}))
-    lines.push_back({each, each.nest ? with_tensors(*each.nest, each.tensors) : Nest{}});
+  for (const Statement& each : std::exchange(program.statements, {})) {
+    const auto tensor_of = [&](int slot) { return each.tensors[slot]; };
+    lines.push_back({each, each.nest ? with_tensors(*each.nest, tensor_of) : Nest{}});
+  }
 }
 
 Program Draft::finish() const {
@@ -185,6 +178,15 @@ VariableMask axes_in(const Indices& indices) {
   VariableMask mask = 0;
   for (const Index& index : indices) mask |= axes_in(index);
   return mask;
+}
+
+Nest with_tensors(Nest nest, const std::function<TensorId(int)>& tensor_of) {
+  const auto renumber = [&](const Scalar& node) {
+    return node.op() == Op::Load ? Scalar::load(tensor_of(node.slot()), node.operands()) : node;
+  };
+  nest.target = nest.target.rewrite(renumber);
+  nest.body = nest.body.rewrite(renumber);
+  return nest;
 }
 
 Nest with_axes(const Nest& nest, const Indices& axes) {

@@ -56,6 +56,8 @@ VariableMask axes_in(const Expression& expression) {
 }
 VariableMask axes_in(const Indices& indices);
 inline VariableMask all_axes(const Nest& nest) { return bit(length(nest.axes)) - 1; }
+/// The nest with another slot for each load and for its target.
+Nest with_tensors(Nest nest, const std::function<TensorId(int)>& tensor_of);
 /// The nest with only these of its axes, in this order. It must use no others.
 Nest with_axes(const Nest& nest, const Indices& axes);
 /// Whether a guard holds throughout the nest's extents. False if that is not plain to see.

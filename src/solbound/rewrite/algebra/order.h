@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "solbound/rewrite/algebra/monomial.h"
+
+namespace solbound {
+
+struct MadeTensor {
+  Shape shape;
+  DType dtype;
+  /// Made from weights alone, ahead of the run.
+  bool is_fixed;
+};
+
+/// Statements that make one tensor anew; the last writes it. New tensors are numbered on from the program's.
+struct Replacement {
+  std::vector<MadeTensor> made;
+  std::vector<Nest> lines;
+  /// Multiply-accumulates and other operations in each run. Never below the true count, as guards are passed over.
+  double cost = 0;
+  /// The operands of the first product that each run takes for the term with the most factors.
+  std::vector<TensorId> first_pair;
+  /// Whether two weights are contracted with each other to make an operand.
+  bool merges_weights = false;
+};
+
+struct OrderSetting {
+  const Program& program;
+  /// By tensor.
+  const std::vector<bool>& is_fixed;
+  /// No intermediate is wider.
+  DType dtype;
+  /// Whether sums of products count as contractions.
+  bool contracts;
+};
+
+/// The cheapest way that was found to make `result` from its terms: a factor is summed as early as it can be, and the
+/// factors meet in pairs. None if the terms have too many factors or axes.
+std::optional<Replacement> cheapest_order(const std::vector<Monomial>& terms, TensorId result,
+                                          const OrderSetting& setting);
+
+}  // namespace solbound

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "solbound/rewrite/algebra/order.h"
+#include "solbound/rewrite/algebra/shortcuts.h"
+#include "solbound/rewrite/draft.h"
+
+namespace solbound {
+
+/// A cheaper way to make one tensor, which needs none of some others.
+struct Detour {
+  ShortcutKind kind;
+  TensorId result;
+  std::set<TensorId> skipped;
+  Replacement replacement;
+  /// Operations in each run.
+  double saving = 0;
+  /// Equal for the same detour in equal layers.
+  std::size_t pattern = 0;
+  /// The elements that execution compared.
+  int samples = 0;
+};
+
+/// Checked detours that can all be taken at once. Whatever reads a tensor that one skips is replaced too.
+/// `draft` is of the workload's program.
+std::vector<Detour> find_detours(const Workload& workload, const Draft& draft);
+
+}  // namespace solbound

@@ -1,0 +1,185 @@
+#include "solbound/rewrite/algebra/shortcuts.h"
+
+#include <algorithm>
+#include <map>
+
+#include "solbound/rewrite/algebra/search.h"
+#include "solbound/rewrite/algebra/wording.h"
+#include "solbound/support/hash.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+/// Detours that skip a tensor in common, and so pay only together.
+using Place = std::vector<Detour>;
+
+std::vector<Place> gather_places(std::vector<Detour> detours) {
+  std::vector<Place> places;
+  std::ranges::sort(detours, {}, &Detour::result);
+  for (Detour& detour : detours) {
+    const auto shares = [&](const Detour& other) {
+      return std::ranges::any_of(other.skipped, [&](TensorId tensor) { return detour.skipped.contains(tensor); });
+    };
+    Place joined_place;
+    std::erase_if(places, [&](const Place& place) {
+      if (std::ranges::none_of(place, shares)) return false;
+      joined_place = join(std::move(joined_place), place);
+      return true;
+    });
+    joined_place.push_back(std::move(detour));
+    places.push_back(std::move(joined_place));
+  }
+  return places;
+}
+
+/// For each tensor, the kernel of its last writer.
+std::vector<int> writing_kernels(const Program& program) {
+  std::vector<int> kernels(program.tensors.size(), none);
+  for (const Statement& statement : program.statements) {
+    for (int slot = 0; slot < statement.outputs(); ++slot) kernels[statement.tensors[slot]] = statement.kernel;
+  }
+  return kernels;
+}
+
+std::set<int> kernels_of(const Place& place, const std::vector<int>& writers) {
+  std::set<int> kernels;
+  for (const Detour& detour : place) {
+    kernels.insert(writers[detour.result]);
+    for (const TensorId tensor : detour.skipped) kernels.insert(writers[tensor]);
+  }
+  return kernels;
+}
+
+/// Equal for places that one edit of the source changes, or with no source lines, for equal layers.
+std::string edit_of(const Place& place, const Program& program, const std::vector<int>& writers) {
+  std::string lines(name(place[0].kind));
+  std::size_t pattern = 0;
+  for (const Detour& detour : place) pattern = mix(pattern, detour.pattern);
+  for (const int id : kernels_of(place, writers)) {
+    const Kernel& kernel = program.kernels[id];
+    if (!kernel.site || kernel.site->source.empty()) return std::to_string(pattern);
+    lines += text("\n{} {}", kernel.name, kernel.site->source);
+  }
+  return lines;
+}
+
+/// Removes the statements of temporaries that were read and no longer are.
+void drop_unread(Draft& draft, const std::vector<Usage>& before) {
+  std::vector<bool> is_needed(draft.program.tensors.size());
+  for (TensorId id = 0; id < length(before); ++id) {
+    const TensorId base = draft.program.tensors[id].updates;
+    if (base != none) is_needed[base] = true;
+    if (base != none || before[id].is_result || !before[id].is_read) is_needed[id] = true;
+  }
+  std::vector<DraftLine> kept;
+  for (int k = length(draft.lines) - 1; k >= 0; --k) {
+    DraftLine& line = draft.lines[k];
+    if (line.is_nest() && line.place.loop == none && !is_needed[line.target()]) continue;
+    for (const TensorId tensor : line.read()) is_needed[tensor] = true;
+    kept.push_back(std::move(line));
+  }
+  draft.lines.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+}
+
+/// Puts each replacement into the kernel of its result. Returns the tensors that are made ahead of the run.
+std::set<TensorId> take_detours(Draft& draft, const std::vector<Detour>& detours, const std::vector<int>& writers) {
+  Program& program = draft.program;
+  const int old_count = length(program.tensors);
+  std::map<TensorId, const Detour*> by_result;
+  for (const Detour& detour : detours) by_result[detour.result] = &detour;
+  std::set<TensorId> fixed;
+  for (DraftLine& line : std::exchange(draft.lines, {})) {
+    const auto found = line.is_nest() ? by_result.find(line.target()) : by_result.end();
+    if (found == by_result.end()) {
+      draft.lines.push_back(std::move(line));
+      continue;
+    }
+    const Detour& detour = *found->second;
+    const int shift = length(program.tensors) - old_count;
+    for (const MadeTensor& made : detour.replacement.made) {
+      if (made.is_fixed) fixed.insert(length(program.tensors));
+      program.tensors.push_back({make_type(made.dtype, made.shape)});
+    }
+    for (const TensorId tensor : detour.skipped) {
+      if (program.kernels[writers[tensor]].kind == KernelKind::Convolution)
+        program.kernels[line.place.kernel].kind = KernelKind::Convolution;
+    }
+    for (const Nest& nest : detour.replacement.lines)
+      draft.lines.push_back({line.place, with_tensors(nest, [&](int id) { return id < old_count ? id : id + shift; })});
+  }
+  return fixed;
+}
+
+/// Turns the fixed tensors into weights, and drops the weights that they leave without a reader.
+Program with_new_weights(Draft draft, const std::set<TensorId>& fixed, const std::vector<Usage>& before) {
+  std::erase_if(draft.lines, [&](const DraftLine& line) { return line.is_nest() && fixed.contains(line.target()); });
+  drop_unread(draft, before);
+  std::vector<bool> is_read(draft.program.tensors.size());
+  for (const DraftLine& line : draft.lines) {
+    for (const TensorId tensor : line.read()) is_read[tensor] = true;
+  }
+  for (TensorId id = 0; id < length(is_read); ++id) {
+    Role& role = draft.program.tensors[id].role;
+    if (fixed.contains(id) && is_read[id]) role = Role::Weight;
+    if (role == Role::Weight && !is_read[id] && before[id].is_read && !before[id].is_result) role = Role::Temp;
+  }
+  return draft.finish();
+}
+
+Program with_constant_kernels(Draft draft, const std::set<TensorId>& fixed) {
+  // A kernel that is interrupted goes on as another.
+  draft.program.kernels.push_back({"fold", KernelKind::Constant});
+  for (DraftLine& line : draft.lines) {
+    if (line.is_nest() && fixed.contains(line.target())) line.place.kernel = length(draft.program.kernels) - 1;
+  }
+  return draft.finish();
+}
+
+}  // namespace
+
+std::string_view name(ShortcutKind kind) {
+  constexpr std::array<std::string_view, 3> names{"contraction_order", "moved_sum", "folded_weights"};
+  return names[static_cast<std::size_t>(kind)];
+}
+
+std::vector<Shortcut> find_shortcuts(const Workload& workload) {
+  const Program& program = workload.program();
+  Draft original(program);
+  original.program.source = nullptr;
+  const std::vector<int> writers = writing_kernels(program);
+  std::map<std::string, std::vector<Place>> edits;
+  for (Place& place : gather_places(find_detours(workload, original)))
+    edits[edit_of(place, program, writers)].push_back(std::move(place));
+
+  std::vector<Shortcut> shortcuts;
+  const auto operations = [](Macs macs, VectorOps others) { return macs.real() + others.real(); };
+  for (const auto& [edit, places] : edits) {
+    Place all;
+    for (const Place& place : places) all = join(std::move(all), place);
+    Draft draft = original;
+    const std::set<TensorId> fixed = take_detours(draft, all, writers);
+    drop_unread(draft, workload.usage());
+    Program changed = with_new_weights(draft, fixed, workload.usage());
+    // The search went by estimates; the lift has the last word.
+    const Work after = Workload(changed).graph().cost.work;
+    const Work& before = workload.graph().cost.work;
+    if (operations(after.macs(), after.vector_ops()) >= operations(before.macs(), before.vector_ops())) continue;
+    const std::set<int> kernels = kernels_of(all, writers);
+    shortcuts.push_back({.kind = std::ranges::max(places[0], {}, &Detour::saving).kind,
+                         .change = change_sentence(places[0], workload, writers),
+                         .kernels = {kernels.begin(), kernels.end()},
+                         .places = length(places),
+                         .check = text("Run beside the statements that it replaces, on signed random values: they "
+                                       "agree on at least {} elements of each result.",
+                                       std::ranges::min(all, {}, &Detour::samples).samples),
+                         .program = std::move(changed),
+                         .macs = after.macs(),
+                         .vector_ops = after.vector_ops(),
+                         .derivation = with_constant_kernels(std::move(draft), fixed)});
+  }
+  std::ranges::stable_sort(shortcuts, {}, [&](const Shortcut& each) { return operations(each.macs, each.vector_ops); });
+  return shortcuts;
+}
+
+}  // namespace solbound

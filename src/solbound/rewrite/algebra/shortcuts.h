@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "solbound/einsum/workload.h"
+
+namespace solbound {
+
+enum class ShortcutKind : std::uint8_t {
+  ContractionOrder,  ///< Two contractions are done in the other order
+  MovedSum,          ///< A sum or a mean is taken before a linear map, not after
+  FoldedWeights,     ///< Work on the weights is done once, ahead of the run
+};
+
+/// `contraction_order`, `moved_sum` or `folded_weights`.
+std::string_view name(ShortcutKind kind);
+
+/// Another way to the same results, up to rounding, that takes less arithmetic.
+struct Shortcut {
+  ShortcutKind kind;
+  /// What to change, in a sentence.
+  std::string change;
+  /// Those of the workload's program that it replaces or alters, in order.
+  std::vector<int> kernels;
+  /// How many equal places it is applied at.
+  int places = 1;
+  /// How it was checked, in a sentence.
+  std::string check;
+  /// The whole program with the change, its sizes bound. Weights that are made ahead are new `weight` tensors.
+  Program program;
+  /// Of that program, what the results need.
+  Macs macs;
+  VectorOps vector_ops;
+  /// The same with the new weights made from the old, in constant kernels, so that it runs on the workload's values.
+  Program derivation;
+};
+
+/// The algebraic rewrites that lower the workload's arithmetic and that execution has confirmed. Each is applied to the
+/// workload by itself.
+std::vector<Shortcut> find_shortcuts(const Workload& workload);
+
+}  // namespace solbound
