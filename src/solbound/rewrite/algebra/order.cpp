@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "solbound/rewrite/draft.h"
 
@@ -55,7 +56,8 @@ Indices choose_axes(Monomial& inner, VariableMask summed) {
       const Index axis = inner.target.emplace_back(inner.add_variable(narrow(range.size())));
       inner.map_indices([&](const Index& index) {
         const Index kept = kept_part(index);
-        return kept == window || kept == -window ? index - kept + (axis + range.low) * (kept == window ? 1 : -1) : index;
+        return kept == window || kept == -window ? index - kept + (axis + range.low) * (kept == window ? 1 : -1)
+                                                 : index;
       });
       outer.push_back(window - range.low);
       left &= ~window.variables();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "solbound/einsum/product.h"
 #include "solbound/rewrite/algebra/samples.h"
@@ -23,12 +24,17 @@ int degree_in(const Scalar& value, const std::function<bool(TensorId)>& counts) 
   if (std::ranges::none_of(value.loads(), [&](const Scalar& load) { return counts(load.slot()); })) return 0;
   const auto of = [&](int operand) { return degree_in(value[operand], counts); };
   switch (value.op()) {
-    case Op::Neg: return of(0);
+    case Op::Neg:
+      return of(0);
     case Op::Add:
-    case Op::Sub: return std::max(of(0), of(1));
-    case Op::Mul: return std::min(of(0) + of(1), not_polynomial);
-    case Op::Div: return of(1) == 0 ? of(0) : not_polynomial;
-    default: return not_polynomial;
+    case Op::Sub:
+      return std::max(of(0), of(1));
+    case Op::Mul:
+      return std::min(of(0) + of(1), not_polynomial);
+    case Op::Div:
+      return of(1) == 0 ? of(0) : not_polynomial;
+    default:
+      return not_polynomial;
   }
 }
 

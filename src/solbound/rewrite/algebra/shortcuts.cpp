@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "solbound/rewrite/algebra/search.h"
 #include "solbound/rewrite/algebra/wording.h"
