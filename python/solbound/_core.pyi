@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solbound._stubs.advise import *  # noqa: F403
+from solbound._stubs.algebra import *  # noqa: F403
 from solbound._stubs.calibration import *  # noqa: F403
 from solbound._stubs.gap import *  # noqa: F403
 from solbound._stubs.headroom import *  # noqa: F403

@@ -167,4 +167,5 @@ NB_MODULE(_core, module) {
   bindings::bind_advise(module);
   bindings::bind_parallel(module);
   bindings::bind_system(module);
+  bindings::bind_algebra(module);
 }

@@ -13,5 +13,6 @@ void bind_power(nanobind::module_& module);
 void bind_advise(nanobind::module_& module);
 void bind_parallel(nanobind::module_& module);
 void bind_system(nanobind::module_& module);
+void bind_algebra(nanobind::module_& module);
 
 }  // namespace solbound::bindings
