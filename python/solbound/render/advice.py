@@ -18,6 +18,15 @@ def _some(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
 
 
+def _lines(sources: Sequence[str]) -> list[str]:
+    """By file, like "model.py:12,15"."""
+    files: dict[str, list[str]] = {}
+    for source in sources:
+        file, colon, line = source.rpartition(":")
+        files.setdefault(file + colon, []).append(line)
+    return [file + ",".join(lines[:6]) + ",..." * (len(lines) > 6) for file, lines in files.items()]
+
+
 def _is_exact(item: Fields) -> bool:
     return bool(item["alters"] != "results")
 
@@ -36,16 +45,18 @@ def advice_headline(report: Fields) -> str:
     if stop:
         return printable(f"Stop tuning the kernels of {subject}: {stop}.")
     limit = duration(report["bounds"]["cache_aware"]["seconds"])
-    return printable(f"{subject} takes {time} against a limit of {limit}, and no exact change explains the gap.")
+    return printable(f"{subject} takes {time} against a limit of {limit}, but no one exact change saves much.")
 
 
 def _rows(items: Sequence[Fields]) -> Iterator[list[str]]:
     for item in items:
         scope = [f"{item['count']:,} places"] * (item["count"] > 1) + [item["pass"], item["option"]]
         remarks = ", ".join(filter(None, scope))
-        where = [_some(item["kernels"], 5), _some(item["modules"], 2), _some(item["sources"], 3)]
+        where = [_some(item["kernels"], 5), _some(item["modules"], 2), _some(_lines(item["sources"]), 2)]
         lines = [item["change"] + (f" ({remarks})" if remarks else ""), *filter(None, where)]
         bound = f"{item['bound']}\n{duration(item['before_seconds'])} to {duration(item['after_seconds'])}"
+        if item["measured_seconds"] is not None and item["bound"] != "measured":
+            bound += f"\ntook {duration(item['measured_seconds'])}"
         yield [duration(item["saved_seconds"]), _share(item["saved_share"], 1), bound, "\n".join(lines)]
 
 

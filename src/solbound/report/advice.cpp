@@ -7,7 +7,6 @@ namespace solbound {
 namespace {
 
 Json opportunity_json(const Opportunity& each, Seconds time) {
-  const auto seconds = [](const std::optional<Seconds>& value) { return value ? Json(value->count()) : Json(); };
   const auto words = [](const std::string& value) { return value.empty() ? Json() : Json(value); };
   return {{"kind", each.kind},
           {"alters", alters_names[static_cast<std::size_t>(each.alters)]},
@@ -17,8 +16,8 @@ Json opportunity_json(const Opportunity& each, Seconds time) {
           {"bound", each.bound},
           {"before_seconds", each.before.count()},
           {"after_seconds", each.after.count()},
-          {"measured_seconds", seconds(each.measured)},
-          {"cache_aware_after_seconds", seconds(each.limit_after)},
+          {"measured_seconds", each.measured ? Json(each.measured->count()) : Json()},
+          {"cache_aware_saved_seconds", each.limit_gain.count()},
           {"count", each.count},
           {"pass", words(each.pass)},
           {"option", words(each.option)},

@@ -20,10 +20,11 @@ std::string why_stop(const Advice& advice, Seconds limit, const AdviceOptions& o
     return text("{} is within {:g}% of cache_aware", advice.is_measured ? "the measured time" : "the bound as written",
                 100 * options.near);
   }
+  Seconds all{};
+  for (const Opportunity& each : advice.opportunities) all += each.alters == Alters::Kernels ? each.saving : Seconds{};
   // A measured time that is far from the limit has a cause, even if none is known.
-  if (advice.is_measured || std::ranges::count(advice.opportunities, Alters::Kernels, &Opportunity::alters) > 0)
-    return "";
-  return text("no change to them that was tried saves {:g}% of the bound as written", 100 * options.least);
+  if (advice.is_measured || all > advice.time * options.least) return "";
+  return text("the changes to them that were tried save no more than {:g}% together", 100 * options.least);
 }
 
 }  // namespace
@@ -54,6 +55,7 @@ Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bou
   for (const PricedPass& pass : priced) {
     find_fusions(pass, find_waste(pass, findings), findings);
     if (run == nullptr) waits += find_launch_waits(pass, findings);
+    find_algebra(pass, is_fused, findings);
   }
   find_what_ifs(priced, is_fused, findings);
   find_batch(priced, findings);
@@ -63,15 +65,20 @@ Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bou
   for (Opportunity& each : advice.opportunities) {
     if (!measured) break;
     // The changed program cannot beat its own limit, and a graph runs the kernels as they are.
-    Seconds floor = each.limit_after.value_or(each.kind == "batch" ? limit - each.saving : limit);
+    Seconds floor = limit - (each.kind == "batch" ? each.saving : each.limit_gain);
     if (each.bound == "launched") floor = std::max(floor, bounds.unfused.time);
     each.saving = std::min(each.saving, *measured - floor);
   }
-  std::erase_if(advice.opportunities, [&](const Opportunity& each) {
-    return each.saving <= advice.time * 1e-9 || each.saving < advice.time * options.least;
-  });
-  std::ranges::stable_sort(advice.opportunities, std::greater{}, &Opportunity::saving);
+  std::erase_if(advice.opportunities, [&](const Opportunity& each) { return each.saving <= advice.time * 1e-9; });
   advice.stop = why_stop(advice, limit, options);
+  // Once the launches are dealt with, what they hid matters.
+  const Seconds least = measured.value_or(bounds.unfused.time) * options.least;
+  if (const auto small =
+          std::erase_if(advice.opportunities, [&](const Opportunity& each) { return each.saving < least; })) {
+    advice.notes.push_back(
+        text("Savings below {:g}% are left out, {} in all; --least 0 lists them.", 100 * options.least, small));
+  }
+  std::ranges::stable_sort(advice.opportunities, std::greater{}, &Opportunity::saving);
   if (is_fused) {
     advice.notes.emplace_back(
         "The time is below unfused, so the run is fused in part or its data is in cache. Some of the changes to "

@@ -33,8 +33,8 @@ struct Opportunity {
   Seconds saving{};
   /// What the same kernels took in a trace.
   std::optional<Seconds> measured;
-  /// `cache_aware` of the whole changed program, if the change moves it.
-  std::optional<Seconds> limit_after;
+  /// What it takes off `cache_aware`.
+  Seconds limit_gain{};
   Int count = 1;
   /// Of a language model, `prefill` or `decode`. Empty if it is for every pass.
   std::string pass;

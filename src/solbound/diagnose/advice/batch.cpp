@@ -97,10 +97,10 @@ void find_batch(const std::vector<PricedPass>& passes, Findings& findings) {
     findings.notes.emplace_back("There is no advice on the batch: a larger one would pick more experts.");
     return;
   }
-  const auto resident = [&](const Workload& each) { return each.memory().resident.real(); };
-  const double weights = workload.memory().weights.real();
+  const TrainingMemory training = find_training_memory(workload.program(), workload.usage());
+  const double shared = (workload.memory().weights + training.gradients + training.optimizer_state).real();
   std::function<double(Int)> held = [&](Int factor) {
-    return weights + ((resident(workload) - weights) * static_cast<double>(factor));
+    return shared + (std::max(workload.memory().peak.real() - shared, 0.0) * static_cast<double>(factor));
   };
   const Size* size = batch_size(workload.source());
   const auto resized = [&](Int factor) {
@@ -118,7 +118,7 @@ void find_batch(const std::vector<PricedPass>& passes, Findings& findings) {
       bound.time /= static_cast<double>(factor);
       return bound;
     };
-    held = [&](Int factor) { return resident(resized(factor)); };
+    held = [&](Int factor) { return resized(factor).memory().peak.real(); };
     try {
       ridge = least_factor(most_batch_factor, is_at_ridge);
     } catch (const InputError&) {

@@ -64,8 +64,10 @@ void use_trace(const Attribution& run, PricedPass& pass, Findings& findings) {
   add(Cause::Copies, "transfers", "Keep the data on the device, or overlap its copies with kernels");
   add(Cause::Communication, "communication", "Overlap the collectives with kernels");
   for (GapRow row : run.operators) {
-    Opportunity found = of_cause("slow_kernel", "Tune the kernel: it runs below its roofline", row.wall,
-                                 row.causes[Cause::SlowCompute] + row.causes[Cause::SlowMemory]);
+    // The causes are measured from a warm chip, which tuning cannot promise.
+    const Seconds cold(row.bytes / pass.device->bandwidth.value);
+    const Seconds slow = std::min(row.causes[Cause::SlowCompute] + row.causes[Cause::SlowMemory], row.wall - cold);
+    Opportunity found = of_cause("slow_kernel", "Tune the kernel: it runs below its roofline", row.wall, slow);
     found.count = std::max<Int>(std::llround(row.calls), 1);
     found.kernels = {row.operands.empty() ? row.name : text("{}({})", row.name, row.operands)};
     if (!row.source.empty()) found.sources = {row.source};

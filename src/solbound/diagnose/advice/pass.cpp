@@ -40,6 +40,7 @@ PricedPass::PricedPass(Stretch stretch, std::string name, const Device& device, 
       device(&device),
       options(&options),
       roofline(device, options.policy),
+      limit(find_bounds(this->stretch, device, options.policy).cache_aware.time),
       times(kernel_times(this->stretch, roofline)) {}
 
 Opportunity PricedPass::priced(Opportunity found, const std::vector<int>& kernels, Seconds after) const {
@@ -68,6 +69,15 @@ Opportunity PricedPass::priced(Opportunity found, const std::vector<int>& kernel
   return found;
 }
 
+Opportunity PricedPass::against_limit(Opportunity found) const {
+  found.bound = "cache_aware";
+  found.before = limit;
+  found.after = limit - found.limit_gain;
+  found.saving = found.limit_gain;
+  found.measured.reset();
+  return found;
+}
+
 Opportunity& Findings::merge(const std::string& key, const Opportunity& found) {
   const auto [entry, is_new] = positions_.try_emplace(key, opportunities.size());
   if (is_new) return opportunities.emplace_back(found);
@@ -76,14 +86,16 @@ Opportunity& Findings::merge(const std::string& key, const Opportunity& found) {
   sum.after += found.after;
   sum.saving += found.saving;
   if (found.measured) sum.measured = sum.measured.value_or(Seconds{}) + *found.measured;
-  if (found.limit_after) sum.limit_after = sum.limit_after.value_or(Seconds{}) + *found.limit_after;
+  sum.limit_gain += found.limit_gain;
   for (const auto names : {&Opportunity::kernels, &Opportunity::sources, &Opportunity::modules}) {
     for (const std::string& name : found.*names) add_name(sum.*names, name);
   }
   return sum;
 }
 
-void Findings::add(const Opportunity& found) { merge(joined({found.kind, found.change, found.pass}), found); }
+void Findings::add(const Opportunity& found, const std::string& place) {
+  merge(joined({found.kind, found.change, found.pass, place}), found);
+}
 
 void Findings::add(const PricedPass& pass, const std::vector<int>& kernels, const Opportunity& found) {
   // Rounding must not make advice of a change that gains nothing.
@@ -92,7 +104,8 @@ void Findings::add(const PricedPass& pass, const std::vector<int>& kernels, cons
   for (const int k : kernels) {
     const Kernel& kernel = pass.program().kernels[k];
     const Cost& cost = *pass.workload().kernel_costs()[k];
-    key += kernel.site && !kernel.site->source.empty()
+    // An optimiser's kernels have no source line, and are the same code for every weight.
+    key += kernel.site && (!kernel.site->source.empty() || kernel.phase() == Phase::Optimizer)
                ? text("\n{} {}", kernel.name, kernel.site->source)
                : text("\n{} {} {}", cost.work.macs().value, cost.work.vector_ops().value, cost.bytes().value);
   }

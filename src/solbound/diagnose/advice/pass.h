@@ -28,6 +28,8 @@ struct PricedPass {
   const Device* device;
   const AdviceOptions* options;
   Roofline roofline;
+  /// Its `cache_aware`.
+  Seconds limit;
   std::vector<Seconds> times;
   /// By kernel, its time in a trace, or its bound if the trace does not show it. Empty without a trace.
   std::vector<Seconds> measured;
@@ -36,6 +38,8 @@ struct PricedPass {
   const Program& program() const { return stretch.last.program(); }
   /// `found` with the figures and the sites of a change that takes `kernels` to the time `after`.
   Opportunity priced(Opportunity found, const std::vector<int>& kernels, Seconds after) const;
+  /// `found` with the figures of `cache_aware` instead.
+  Opportunity against_limit(Opportunity found) const;
 };
 
 /// Gathers opportunities, and adds up those that are the same edit.
@@ -43,8 +47,8 @@ class Findings {
  public:
   /// One more place, or more passes through the same. Places are equal if their source lines or their kernels are.
   void add(const PricedPass& pass, const std::vector<int>& kernels, const Opportunity& found);
-  /// A part of the one opportunity with this kind, sentence and pass.
-  void add(const Opportunity& found);
+  /// A part of the one opportunity with this kind, sentence, pass and `place`.
+  void add(const Opportunity& found, const std::string& place = "");
 
   std::vector<Opportunity> opportunities;
   std::vector<std::string> notes;
@@ -63,9 +67,9 @@ void find_fusions(const PricedPass& pass, const std::vector<bool>& is_needless, 
 std::vector<bool> find_waste(const PricedPass& pass, Findings& findings);
 /// Returns how long the device waits for launches.
 Seconds find_launch_waits(const PricedPass& pass, Findings& findings);
-// what_ifs.cpp
+// what_ifs.cpp and algebra.cpp. If the run `is_fused`, they compare `cache_aware`.
 void find_what_ifs(const std::vector<PricedPass>& passes, bool is_fused, Findings& findings);
-void find_algebra(const PricedPass& pass, bool is_fused, Seconds limit, Findings& findings);
+void find_algebra(const PricedPass& pass, bool is_fused, Findings& findings);
 // batch.cpp
 void find_batch(const std::vector<PricedPass>& passes, Findings& findings);
 // measured.cpp

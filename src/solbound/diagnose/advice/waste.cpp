@@ -3,7 +3,6 @@
 
 #include "solbound/diagnose/advice/pass.h"
 #include "solbound/einsum/parts.h"
-#include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
@@ -17,27 +16,39 @@ std::vector<Worth> find_worth(const Workload& workload) {
   const EinsumGraph& graph = workload.graph();
   std::vector<Worth> worth(program.kernels.size(), Worth::Dead);
   std::vector<bool> is_wanted(program.tensors.size());
+  // A copy is of use if the caller gets it, or if it is written over.
+  std::vector<bool> is_delivered(program.tensors.size());
+  for (TensorId id = 0; id < length(program.tensors); ++id) {
+    const TensorId base = program.tensors[id].updates;
+    is_delivered[id] = workload.usage()[id].is_result || base != none;
+    if (base != none) is_delivered[base] = true;
+  }
   for (const Einsum& einsum : graph.einsums) {
-    const Statement& statement = program.statements[einsum.statement];
-    worth[statement.kernel] = Worth::Needed;
-    for (const TensorId tensor : statement.tensors) is_wanted[tensor] = true;
+    for (const TensorId tensor : program.statements[einsum.statement].tensors) is_wanted[tensor] = true;
   }
   for (const Statement& statement : program.statements | std::views::reverse) {
+    // What an opaque operator does beside its outputs is not known.
+    const bool is_opaque = statement.call && statement.call->builtin == Builtin::Opaque;
+    if (is_opaque) worth[statement.kernel] = Worth::Needed;
     for (const TensorId target : part(statement.tensors, 0, statement.outputs())) {
-      const bool is_delivered = workload.usage()[target].is_result || program.tensors[target].updates != none;
-      if (!is_wanted[target] && !is_delivered) continue;
+      if (!is_wanted[target] && !is_delivered[target] && !is_opaque) continue;
       const TensorId original = graph.original[target];
       const bool copies = statement.nest && statement.nest->body.op() == Op::Load &&
                           original == graph.original[statement.tensors[statement.nest->body.slot()]];
-      const bool stays = original == target || (copies && is_delivered);
+      const bool stays = original == target || (copies && is_delivered[target]);
       const Worth found = stays ? Worth::Needed : (copies ? Worth::Copy : Worth::Repeat);
       worth[statement.kernel] = std::max(worth[statement.kernel], found);
-      // What only fed a repeat is repeated too, and is named as that.
       for (const TensorId tensor : statement.tensors) is_wanted[tensor] = true;
       is_wanted[original] = true;
     }
   }
   return worth;
+}
+
+/// Work that has only moved to another kernel, as from a product to its sum, is no saving.
+bool is_part_of(const Work& needed, const Work& written) {
+  if (needed.macs() != written.macs()) return needed.macs().value > 0 && needed.macs() < written.macs();
+  return needed.macs().value == 0 && needed.vector_ops().value > 0 && needed.vector_ops() < written.vector_ops();
 }
 
 /// The part of a kernel that the results need. In a loop it still pays its traffic at each step.
@@ -71,8 +82,7 @@ std::vector<bool> find_waste(const PricedPass& pass, Findings& findings) {
     is_needless[k] = worth[k] != Worth::Needed;
     Seconds after{};
     if (!is_needless[k]) {
-      const Macs needed = last.kernels[k].fused.work.macs();
-      if (needed.value == 0 || needed >= stretch.last.kernel_costs()[k]->work.macs()) continue;
+      if (!is_part_of(last.kernels[k].fused.work, stretch.last.kernel_costs()[k]->work)) continue;
       after = sum_over_passes(std::cref(pass.roofline), needed_cost(stretch.first, first, k),
                               needed_cost(stretch.last, last, k), stretch.passes)
                   .time;

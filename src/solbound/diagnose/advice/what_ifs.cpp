@@ -112,15 +112,8 @@ class WhatIfs {
       Opportunity found = pass.priced(whole, kernels, after);
       found.saving = saving;
       found.pass.clear();
-      found.limit_after = find_bounds(changed, device_, policy).cache_aware.time;
-      if (is_fused_) {
-        found.bound = "cache_aware";
-        found.before = find_bounds(pass.stretch, device_, pass.options->policy).cache_aware.time;
-        found.after = *found.limit_after;
-        found.saving = found.before - found.after;
-        found.measured.reset();
-      }
-      findings_.add(found);
+      found.limit_gain = pass.limit - find_bounds(changed, device_, policy).cache_aware.time;
+      findings_.add(is_fused_ ? pass.against_limit(found) : found);
     }
   }
 
