@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from solbound import InputError
+from solbound import InputError, Workload, _core, load
 from solbound.advice import advise
 
 ROOT = Path(__file__).parents[2]
@@ -336,18 +336,34 @@ def test_a_trace_ranks_by_measured_time(write):
     assert item["saved_seconds"] == pytest.approx(taken * (1 - item["after_seconds"] / item["before_seconds"]))
 
 
-def test_a_language_model_is_advised_by_pass(write):
-    config = {"model_type": "llama", "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3}
-    target = write("config.json", json.dumps(config | {"num_attention_heads": 2, "vocab_size": 100}))
-    hw = write("round.toml", DEVICE)
-    found = advise(target, hw=hw, prompt=8, generate=5, least=0)
-    # silu(gate) * up on 128 bf16 elements for each token: three of the five tensors no longer move, 4 x 256 bytes.
-    gates = [each for each in items(found, "epilogue") if "silu" in each["kernels"]]
-    saved = {each["pass"]: (each["count"], round(1e9 * each["saved_seconds"])) for each in gates}
-    assert saved == {"prefill": (3, 3 * 8 * 1024), "decode": (3, 3 * 5 * 1024)}
-    assert items(found, "--kv-dtype fp8")
+def test_a_generation_is_advised_by_pass_and_summed_over_its_steps(write, monkeypatch):
+    def chain(size):
+        return load(write("chain.loop", CHAIN.replace("1000", str(size))))._core
+
+    decode = [_core.Stretch(chain(10), chain(30), 3), _core.Stretch(chain(40), chain(40), 1)]
+    monkeypatch.setattr("solbound.advice.load", lambda *_, **__: request)
+    request, hw = Workload(_core.Generation(1, 1000, chain(1000), decode), "chain"), write("round.toml", DEVICE)
+    found = advise("chain", hw=hw, launch=0)
+    assert times(found, "pointwise_chain") == [(24 * 1000, 8 * 1000), (24 * 100, 8 * 100)]
+    assert [(each["pass"], each["count"]) for each in items(found, "pointwise_chain")] == [
+        ("prefill", 1),
+        ("decode", 1),
+    ]
+    assert times(found, "--dtype bf16") == [(24 * 1100, 12 * 1100)]
     with pytest.raises(InputError, match="whole request"):
-        advise(target, hw=hw, prompt=8, trace=ROOT / "examples" / "mlp_trace.json.gz")
+        advise("chain", hw=hw, trace=ROOT / "examples" / "mlp_trace.json.gz")
+
+
+def test_a_narrower_cache(advice):
+    found = advice("""
+        input new: bf16[100]
+        state cache: bf16[1000, 100]
+        update grown of cache
+        output y: bf16[100]
+        for d < 100: grown[999, d] = new[d]
+        for d < 100, reduce j < 1000: y[d] += grown[j, d]
+    """)
+    assert times(found, "--kv-dtype fp8") == [(400 + 200_200, 300 + 100_200)]
 
 
 @pytest.mark.parametrize(

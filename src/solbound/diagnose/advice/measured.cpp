@@ -10,30 +10,36 @@ namespace {
 /// A trace leaves some arguments open, such as whether there is a bias.
 constexpr double tie_tolerance = 0.02;
 
-bool is_about(double a, double b) { return std::abs(a - b) <= tie_tolerance * std::max(a, b); }
+double difference(double a, double b) { return a == b ? 0 : std::abs(a - b) / std::max(a, b); }
 
 /// Names differ between a capture and a profiler, so an operator is known by its work and its traffic.
-bool is_call_of(const GapRow& row, const Cost& cost) {
-  if (row.calls <= 0 || row.bytes <= 0 || !is_about(row.bytes / row.calls, cost.bytes().real())) return false;
-  return is_about(row.macs / row.calls, cost.work.macs().real()) &&
-         (row.macs > 0 || is_about(row.vector_ops / row.calls, cost.work.vector_ops().real()));
+double distance(const GapRow& row, const Cost& cost) {
+  if (row.calls <= 0 || row.bytes <= 0) return 1;
+  return std::max({difference(row.bytes / row.calls, cost.bytes().real()),
+                   difference(row.macs / row.calls, cost.work.macs().real()),
+                   row.macs > 0 ? 0 : difference(row.vector_ops / row.calls, cost.work.vector_ops().real())});
 }
 
 /// Returns the time of the operators that are kernels of the model.
 Seconds tie(const Attribution& run, PricedPass& pass) {
   std::map<const Cost*, std::vector<int>> equal_kernels;
   for (int k = 0; k < length(pass.times); ++k) equal_kernels[pass.workload().kernel_costs()[k]].push_back(k);
+  std::vector<std::vector<int>> kernels_of(run.operators.size());
+  for (const auto& [cost, equal] : equal_kernels) {
+    double nearest = tie_tolerance;
+    for (const GapRow& row : run.operators) nearest = std::min(nearest, distance(row, *cost));
+    for (int row = 0; row < length(kernels_of); ++row) {
+      if (distance(run.operators[row], *cost) <= nearest + 1e-9)
+        kernels_of[row] = join(std::move(kernels_of[row]), equal);
+    }
+  }
   // Each row's time is shared among its kernels, so none is counted twice.
   std::vector<Seconds> taken(pass.times.size());
   Seconds tied{};
-  for (const GapRow& row : run.operators) {
-    std::vector<int> kernels;
-    for (const auto& [cost, equal] : equal_kernels) {
-      if (is_call_of(row, *cost)) kernels = join(std::move(kernels), equal);
-    }
-    const Seconds time = std::min(row.measured, row.wall);
-    for (const int k : kernels) taken[k] += time / length(kernels);
-    if (!kernels.empty()) tied += time;
+  for (int row = 0; row < length(kernels_of); ++row) {
+    const Seconds time = std::min(run.operators[row].measured, run.operators[row].wall);
+    for (const int k : kernels_of[row]) taken[k] += time / length(kernels_of[row]);
+    if (!kernels_of[row].empty()) tied += time;
   }
   for (int k = 0; k < length(taken); ++k) pass.measured.push_back(taken[k] > Seconds{} ? taken[k] : pass.times[k]);
   return tied;
