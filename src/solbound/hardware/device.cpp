@@ -27,6 +27,7 @@ const std::map<std::string, Dimension>& figure_keys() {
         {"interconnect.bandwidth", Dimension::Bandwidth},
         {"interconnect.link_bandwidth", Dimension::Bandwidth},
         {"interconnect.pcie_generation", Dimension::Count},
+        {"sparsity.speedup", Dimension::Count},
     };
     for (const char* level : {"registers", "shared", "l1", "tensor_memory", "vector_memory", "l2", "l3"})
       known[text("on_chip.{}", level)] = Dimension::Size;
