@@ -47,7 +47,7 @@ class Curve(_Result):
 
 
 class Report(_Result):
-    """The bounds of one workload on one device. `str()` gives the terminal report."""
+    """The bounds of one workload on one device, and on several if asked. `str()` gives the terminal report."""
 
     @cached_property
     def _fields(self) -> dict[str, Any]:
@@ -72,6 +72,12 @@ class Report(_Result):
     def unfused(self) -> Bound:
         """What cannot be beaten with one kernel for each operator."""
         return Bound(**self._fields["bounds"]["unfused"])
+
+    @property
+    def parallel(self) -> dict[str, Any] | None:
+        """The floors on several devices, as docs/parallelism.md describes them. The other bounds are of one."""
+        section: dict[str, Any] | None = self._fields.get("parallel")
+        return section
 
     @property
     def warnings(self) -> list[str]:

@@ -22,6 +22,20 @@ _DEFAULT_DECODE_STEPS = 128
 Fp32Policy = Literal["tf32", "torch", "ieee"]
 
 
+def _layout(
+    device: Device, devices: int | None, parallel: str | None, interconnect: str | None, microbatches: int | None
+) -> _core.ParallelLayout | None:
+    if (devices, parallel, interconnect, microbatches) == (None, None, None, None):
+        return None
+    try:
+        return _core.ParallelLayout.read(devices, parallel or "", interconnect or "", microbatches, device._core)
+    except TypeError:
+        raise InputError(
+            "devices and microbatches take whole numbers below 2^63, and parallel and interconnect take text, "
+            'like "tensor" and "50 GB/s"'
+        ) from None
+
+
 class Workload:
     """A model, analysed as far as is possible without a device. From `load`; it serves any number of devices."""
 
@@ -32,9 +46,26 @@ class Workload:
         self._first_pass = core.prefill if isinstance(core, _core.Generation) else core
         self.source = source
 
-    def analyze(self, hw: Hardware, *, fp32: Fp32Policy = "tf32", on_chip: Capacity | None = None) -> Report:
-        """The bounds on one device; the arguments are those of `solbound.analyze`."""
-        report = self._core.report(self.source, load_device(hw).with_on_chip(on_chip)._core, fp32)
+    def analyze(
+        self,
+        hw: Hardware,
+        *,
+        fp32: Fp32Policy = "tf32",
+        on_chip: Capacity | None = None,
+        devices: int | None = None,
+        parallel: str | None = None,
+        interconnect: str | None = None,
+        microbatches: int | None = None,
+    ) -> Report:
+        """The bounds on a device, or on several; the arguments are those of `solbound.analyze`."""
+        device = load_device(hw).with_on_chip(on_chip)
+        return self._report(device, fp32, _layout(device, devices, parallel, interconnect, microbatches))
+
+    def _report(self, device: Device, fp32: Fp32Policy, layout: _core.ParallelLayout | None) -> Report:
+        if layout is None:
+            report = self._core.report(self.source, device._core, fp32)
+        else:
+            report = _core.parallel_report(self._core, self.source, device._core, fp32, layout)
         return Report(with_provenance(report, self._translations))
 
     def _headroom(
@@ -183,6 +214,10 @@ def analyze(
     *,
     fp32: Fp32Policy = "tf32",
     on_chip: Capacity | None = None,
+    devices: int | None = None,
+    parallel: str | None = None,
+    interconnect: str | None = None,
+    microbatches: int | None = None,
     **settings: Unpack[SettingArguments],
 ) -> Report:
     """The least time that `model(*args)` could take on a device.
@@ -194,6 +229,10 @@ def analyze(
         hw: A catalog name, the path of a device file, or a `Device`. There is no default.
         fp32: Which fp32 contractions may use TF32: all (`tf32`), convolutions and recurrent layers (`torch`), or none.
         on_chip: In place of the device's on-chip capacity: bytes, or like "2 MiB".
+        devices: How many such devices share the workload. docs/parallelism.md defines this and the next three.
+        parallel: How they share it: `data`, `tensor`, `pipeline`, `expert`, or like "tensor=8,data=4".
+        interconnect: What one device can send to the others, like "50 GB/s", in place of the device's own figure.
+        microbatches: For a pipeline. By default, the number that gives the lowest floor.
         settings: Sizes and what-ifs, named like the command line's options: `sizes`, `batch`, `prompt`, `generate`,
             `context`, `trips`, `train` (an optimiser), `autocast`, `dtype`, `weights`, `group`, `kv_dtype`, `sparsity`.
             For translation: `frontend`, `define`, `reference`, `endpoint`, `llm` (`--model`), `attempts`.
@@ -204,4 +243,5 @@ def analyze(
     if hw is None:
         raise InputError('name a device, as in hw="h100-sxm"; solbound.list_devices() gives the catalog')
     device = load_device(hw).with_on_chip(on_chip)
-    return load(model, args, **settings).analyze(device, fp32=fp32)
+    layout = _layout(device, devices, parallel, interconnect, microbatches)
+    return load(model, args, **settings)._report(device, fp32, layout)

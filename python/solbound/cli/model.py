@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -30,6 +30,10 @@ class Format(StrEnum):
     DOT = "dot"
 
 
+def _several(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Several devices")
+
+
 @with_settings
 def analyze(
     target: Target,
@@ -40,18 +44,36 @@ def analyze(
     ] = None,
     fp32: Fp32Option = Fp32.TF32,
     on_chip: OnChip = None,
+    devices: Annotated[int | None, _several("N", "How many such devices share the workload.")] = None,
+    parallel: Annotated[
+        str | None, _several("SCHEME", "data, tensor, pipeline or expert, or like tensor=8,data=4.")
+    ] = None,
+    interconnect: Annotated[
+        str | None, _several("RATE", "What one device can send, like 50GB/s; for one scheme, like data=50GB/s.")
+    ] = None,
+    microbatches: Annotated[int | None, _several("M", "For a pipeline. By default, the best number.")] = None,
     *,
     settings: SettingArguments,
 ) -> None:
     """The least time that a workload could take on a device."""
     device = solbound.load_device(hw).with_on_chip(on_chip)
     if is_problem(Path(target)):
-        if by is not None:
-            raise InputError(f"--by needs one workload of the problem, as in {target}#LABEL")
+        if (by, devices, parallel, interconnect, microbatches) != (None,) * 5:
+            option = "--by" if by else "--devices"
+            raise InputError(f"{option} needs one workload of the problem, as in {target}#LABEL")
         failures = print_outcomes([target], device, as_json, fp32, settings)
         raise typer.Exit(2 if failures else 0)
     with output_to_stderr():
-        report = solbound.analyze(target, hw=device, fp32=fp32.value, **settings)
+        report = solbound.analyze(
+            target,
+            hw=device,
+            fp32=fp32.value,
+            devices=devices,
+            parallel=parallel,
+            interconnect=interconnect,
+            microbatches=microbatches,
+            **settings,
+        )
     for warning in report.warnings:
         tell("warning", warning)
     if as_json:

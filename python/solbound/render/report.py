@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from solbound.render.formats import amount, duration, printable, table
+from solbound.render.parallel import parallel_parts, schemes_text
 from solbound.render.traffic import bracket_lines
 
 Fields = dict[str, Any]
@@ -28,12 +29,15 @@ def _bound_cells(bound: Fields) -> list[str]:
 
 
 def headline(report: Fields) -> str:
-    bound = report["bounds"]["cache_aware"]
+    bound, hardware, scheme = report["bounds"]["cache_aware"], report["hardware"]["name"], ""
+    if parallel := report.get("parallel"):
+        bound, hardware = parallel["floor"], f"{parallel['devices']:,} x {hardware}"
+        scheme = f"{schemes_text(parallel)}, "
     opaque = len(report["coverage"]["opaque"])
     caveat = f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""
     return printable(
         f"{report['workload']['source']} takes at least {duration(bound['seconds'])} "
-        f"on {report['hardware']['name']} ({bound['bottleneck']}-bound{caveat})"
+        f"on {hardware} ({scheme}{bound['bottleneck']}-bound{caveat})"
     )
 
 
@@ -96,8 +100,9 @@ def summary(report: Fields) -> RenderableType:
     parts: list[RenderableType] = [
         Text(headline(report), style="bold"),
         "",
+        *([*parallel_parts(report["parallel"]), ""] if report.get("parallel") else []),
         table(
-            ("bound", *_BOUND_HEADINGS),
+            ("one device" if report.get("parallel") else "bound", *_BOUND_HEADINGS),
             (
                 [name, *_bound_cells(report["bounds"][name])]
                 for name in ("hard_floor", "fused", "cache_aware", "unfused")

@@ -66,15 +66,17 @@ Json shared_tokens_json(const Json& plain, const std::vector<SharedPasses>& by_s
 }
 
 /// Whether the job fits one device no longer matters. The warnings on that follow those on opaque operators.
-void warn_of_shared_memory(Json& report, const MemoryUse& memory, const Device& device, Int devices) {
+void warn_of_shared_memory(Json& report, const MemoryUse& memory, const Device& device, const ParallelLayout& layout) {
   Json& warnings = report["warnings"];
   if (warnings.size() > report["coverage"]["opaque"].size()) warnings.erase(warnings.size() - 1);
   const Figure* capacity = device.find("memory.capacity");
   if (capacity == nullptr || memory.peak.real() <= capacity->value) return;
   const bool is_certain = memory.resident.real() > capacity->value;
+  // Microbatches are not all live at once.
+  if (!is_certain && layout[Scheme::Pipeline] > 1) return;
   warnings.push_back(text("{} fit {} x {}: {:.1f} GB {} on each, which has {:.1f} GB of memory.{}",
-                          is_certain ? "The model cannot" : "As written, the model does not", devices, device.name,
-                          (is_certain ? memory.resident : memory.peak).real() / 1e9,
+                          is_certain ? "The model cannot" : "As written, the model does not", layout.devices(),
+                          device.name, (is_certain ? memory.resident : memory.peak).real() / 1e9,
                           is_certain ? "of weights, inputs and outputs are" : "are live at once", capacity->value / 1e9,
                           is_certain ? "" : " A fused version may fit."));
 }
@@ -123,7 +125,7 @@ std::string shared_report(Analysis analysis, const Stretches& stretches, const D
   json["generation"] = shared_tokens_json(std::as_const(report)["generation"], by_stretch, device);
   for (const Assumption& each : layout_assumptions(layout, device))
     report["assumptions"].push_back({{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}});
-  warn_of_shared_memory(report, all.memory, device, layout.devices());
+  warn_of_shared_memory(report, all.memory, device, layout);
   return dumped(report);
 }
 

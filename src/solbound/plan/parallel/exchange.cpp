@@ -111,8 +111,10 @@ Collectives expert_collectives(Dataflow& flow, const ParallelLayout& layout) {
     };
     const auto [back, is_first] =
         returns.try_emplace({einsum.tensors[ids.slot()], phase_at(flow, k)}, found.size() + 1);
-    if (is_first) found.insert(found.end(), 2, exchange(inputs * bits(einsum.product_type) / 8));
-    found[back->second] = exchange(outputs * std::min(flow.width(einsum.tensors[0]), 2.0));
+    const double width = bits(einsum.product_type) / 8.0;
+    if (is_first) found.insert(found.end(), 2, exchange(inputs * width));
+    // A wide accumulator need not travel as it is.
+    found[back->second] = exchange(outputs * std::min(flow.width(einsum.tensors[0]), std::max(width, 2.0)));
   }
   if (found.empty()) fail("expert parallelism needs weight matrices that data picks, and there are no experts here");
   return found;
