@@ -14,6 +14,7 @@ from solbound.hardware import Device, load_device
 from solbound.measure.samples import read_samples
 from solbound.report import _Result
 from solbound.settings import SettingArguments
+from solbound.translation.provenance import Provenance, with_provenance
 from solbound.workload import load
 
 _SETTINGS = list(SettingArguments.__annotations__)
@@ -128,9 +129,11 @@ def system(path: str | os.PathLike[str]) -> System:
                 if "samples" in table:
                     with _naming(f"{kind}.{name}.samples"):
                         report.set_samples(name, kind == "chains", _samples(file.parent, table["samples"]))
+        translations: list[Provenance] = []
         for name, stage in tables["stages"].items():
             if "model" in stage:
                 with _naming(f"stages.{name}"):
                     workload = load(_target(file.parent, stage["model"]), **_settings(file.parent, stage))
                     report.set_model(name, workload._core)
-        return System(report.json(source))
+                    translations += workload._translations
+        return System(with_provenance(report.json(source), translations))
