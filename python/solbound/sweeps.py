@@ -1,18 +1,23 @@
-"""One program at many sizes."""
+"""One program at many sizes or on many devices, as arrays."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from solbound import _core
 from solbound.errors import InputError
-from solbound.hardware import Device
+from solbound.hardware import Device, Hardware, load_device
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike, NDArray
+
+    from solbound.workload import Fp32Policy, Workload
+
+BoundName = Literal["unfused", "fused", "cache_aware", "hard_floor"]
+Per = Literal["answer", "token", "first-token"]
 
 
 class Sweep(NamedTuple):
@@ -24,6 +29,15 @@ class Sweep(NamedTuple):
     hard_floor: NDArray[np.float64]
 
 
+def _broadcast(arrays: Mapping[str, ArrayLike], what: str) -> tuple[NDArray[Any], ...]:
+    import numpy as np
+
+    try:
+        return np.broadcast_arrays(*arrays.values())
+    except ValueError as error:
+        raise InputError(f"the arrays of {what} must broadcast to one shape: {error}") from None
+
+
 def sweep_sizes(
     workload: _core.Workload, hw: Device | list[Device], sizes: Mapping[str, ArrayLike], fp32: str, threads: int | None
 ) -> Sweep:
@@ -31,10 +45,7 @@ def sweep_sizes(
 
     if threads is not None and not 1 <= threads <= 1024:
         raise InputError(f"threads must be from 1 to 1024, not {threads}")
-    try:
-        columns = np.broadcast_arrays(*sizes.values())
-    except ValueError as error:
-        raise InputError(f"the arrays of sizes must broadcast to one shape: {error}") from None
+    columns = _broadcast(sizes, "sizes")
     shape = columns[0].shape if columns else ()
     rows = np.empty((*shape, len(columns)), np.int64)
     for position, (name, column) in enumerate(zip(sizes, columns, strict=True)):
@@ -44,3 +55,34 @@ def sweep_sizes(
     devices, leading = (hw, [len(hw)]) if isinstance(hw, list) else ([hw], [])
     seconds = workload.sweep(list(sizes), rows, [each._core for each in devices], fp32, threads or os.cpu_count() or 1)
     return Sweep(*np.moveaxis(seconds.reshape(*leading, *shape, len(Sweep._fields)), -1, 0))
+
+
+def sweep_hardware(
+    workload: Workload,
+    hw: Hardware,
+    figures: Mapping[str, ArrayLike],
+    *,
+    bound: BoundName = "fused",
+    per: Per | None = None,
+    fp32: Fp32Policy = "tf32",
+) -> NDArray[np.float64]:
+    """The seconds of one bound on many variants of a device.
+
+    Args:
+        figures: In base units, by key, such as "memory.bandwidth" or "peak.matrix.bf16"; "on_chip" is the whole
+            capacity, and "peak" a factor on every peak. The arrays are broadcast together, and give the result's shape.
+        bound: `fused` and `unfused` are quick. The other two take a full analysis for each point.
+        per: What is timed of a language model. By default the whole answer.
+    """
+    import numpy as np
+
+    columns = _broadcast(figures, "figures")
+    shape = columns[0].shape if columns else ()
+    rows, seconds = np.empty((*shape, len(columns))), np.empty(shape)
+    for position, (key, column) in enumerate(zip(figures, columns, strict=True)):
+        if column.dtype.kind not in "iuf":
+            raise InputError(f"{key} takes numbers in base units, not {column.dtype} values")
+        rows[..., position] = column
+    subject = _core.PlanSubject(workload._core, per or "")
+    subject.sweep_figures(load_device(hw)._core, fp32, bound, list(figures), rows, seconds)
+    return seconds

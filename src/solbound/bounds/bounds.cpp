@@ -6,6 +6,17 @@
 #include "solbound/bounds/proof/proof.h"
 
 namespace solbound {
+
+struct KeptProofs::Entry {
+  Entry(const Program& program, const EinsumGraph& graph, double at)
+      : capacity(at), flow(program, graph), proof(flow, at), forced(proof.forced(at)) {}
+
+  double capacity;
+  Dataflow flow;
+  TrafficProof proof;
+  std::vector<Forced> forced;
+};
+
 namespace {
 
 /// What is proven of one graph at one capacity.
@@ -24,32 +35,35 @@ Proven fused_only(const EinsumGraph& graph, const Roofline& roofline) {
   return proven;
 }
 
-Proven prove(const Program& program, const EinsumGraph& graph, const Roofline& roofline, double capacity) {
+Proven prove(const Program& program, const EinsumGraph& graph, const Roofline& roofline, double capacity,
+             KeptProofs* kept) {
   Proven proven = fused_only(graph, roofline);
   // Every argument is about external tensors that do not fit.
   if (capacity == 0 || graph.cost.read.real() <= capacity) return proven;
-  Dataflow flow(program, graph);
-  TrafficProof proof(flow, capacity);
-  proven.forced = proof.forced(capacity);
-  proven.phases = serial_phases(flow, proof.trails, proof.sweeps, roofline, capacity);
+  std::shared_ptr<KeptProofs::Entry> own;
+  auto& entry = kept != nullptr ? kept->by_graph[&graph] : own;
+  if (!entry || entry->capacity != capacity) entry = std::make_shared<KeptProofs::Entry>(program, graph, capacity);
+  proven.forced = entry->forced;
+  proven.phases = serial_phases(entry->flow, entry->proof.trails, entry->proof.sweeps, roofline, capacity);
   return proven;
 }
 
 class Pricer {
  public:
-  Pricer(const Device& device, Fp32Policy policy, Int passes, std::pair<Bytes, Bytes> further_reads)
+  Pricer(const Device& device, Fp32Policy policy, Int passes, std::pair<Bytes, Bytes> further_reads, KeptProofs* kept)
       : rated_(device, policy),
         boosted_(device, policy, device.boost(), device.memory_boost()),
         capacity_(device.on_chip_bytes()),
         passes_(passes),
-        further_reads_(further_reads) {}
+        further_reads_(further_reads),
+        kept_(kept) {}
 
   Bounds run(const Workload& first, const Workload& last) const {
     Bounds bounds;
     for (std::size_t k = 0; k < first.kernel_costs().size(); ++k)
       bounds.unfused += sum_over_passes(std::cref(rated_), *first.kernel_costs()[k], *last.kernel_costs()[k], passes_);
-    const Proven from = prove(first.program(), first.graph(), rated_, capacity_);
-    const Proven to = passes_ == 1 ? from : prove(last.program(), last.graph(), rated_, capacity_);
+    const Proven from = prove(first.program(), first.graph(), rated_, capacity_, kept_);
+    const Proven to = passes_ == 1 ? from : prove(last.program(), last.graph(), rated_, capacity_, kept_);
     bounds.fused = sum(false, {from.fused}, {to.fused});
     bounds.cache_aware = sum(false, from, to);
     bounds.forced = total(from.forced) < total(to.forced) ? from.forced : to.forced;
@@ -68,7 +82,7 @@ class Pricer {
  private:
   Proven kindest(const Lifted& lifted, const Proven& usual) const {
     if (usual.forced.empty() && usual.phases.size() < 2) return fused_only(lifted.graph, rated_);
-    return prove(lifted.program, lifted.graph, rated_, capacity_);
+    return prove(lifted.program, lifted.graph, rated_, capacity_, kept_);
   }
 
   /// What is on chip at the start need not be fetched, and what is there at the end need not be stored. If the capacity
@@ -105,6 +119,7 @@ class Pricer {
   double capacity_;
   Int passes_;
   std::pair<Bytes, Bytes> further_reads_;
+  KeptProofs* kept_;
 };
 
 }  // namespace
@@ -116,8 +131,8 @@ Bounds& Bounds::operator+=(const Bounds& other) {
 }
 
 Bounds find_bounds(const Stretch& stretch, const Device& device, Fp32Policy policy,
-                   std::pair<Bytes, Bytes> further_reads) {
-  return Pricer(device, policy, stretch.passes, further_reads).run(stretch.first, stretch.last);
+                   std::pair<Bytes, Bytes> further_reads, KeptProofs* kept) {
+  return Pricer(device, policy, stretch.passes, further_reads, kept).run(stretch.first, stretch.last);
 }
 
 Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy) {

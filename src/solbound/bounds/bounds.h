@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <vector>
 
 #include "solbound/bounds/generation.h"
@@ -25,9 +27,16 @@ struct Bounds {
   Bounds& operator+=(const Bounds& other);
 };
 
+/// Keeps each graph's latest proof of traffic, which serves every device of the same on-chip capacity. The workloads
+/// must outlive it, and only one thread may use it.
+struct KeptProofs {
+  struct Entry;
+  std::map<const EinsumGraph*, std::shared_ptr<Entry>> by_graph;
+};
+
 Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy = Fp32Policy::Tf32);
 /// The sum over the passes. `further_reads` are bytes that the first and the last pass fetch on top of their own.
 Bounds find_bounds(const Stretch& stretch, const Device& device, Fp32Policy policy,
-                   std::pair<Bytes, Bytes> further_reads = {});
+                   std::pair<Bytes, Bytes> further_reads = {}, KeptProofs* kept = nullptr);
 
 }  // namespace solbound

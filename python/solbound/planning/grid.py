@@ -1,0 +1,162 @@
+"""A workload and a device over a grid of settings and figures."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack, cast
+
+from solbound import _core
+from solbound._core import AxisKind
+from solbound.errors import InputError, read_text
+from solbound.hardware import Capacity, Hardware, load_device
+from solbound.planning.axes import MOST_POINTS, TYPE_SETTINGS, Axis, Values, parse_axis
+from solbound.planning.common import Plan, as_csv, with_warnings
+from solbound.settings import SettingArguments, Settings, flag
+from solbound.sweeps import BoundName, Per
+from solbound.targets import Kind, Model, front_end, kind_of, source_name
+from solbound.translation.provenance import Provenance, with_provenance
+from solbound.workload import Fp32Policy, load
+
+MOST_CAPTURES = 64
+
+
+class Grid(Plan):
+    """The points of a sweep, and where the bottleneck flips. `str()` gives the terminal report."""
+
+    def to_csv(self) -> str:
+        """A row for each point."""
+        return as_csv(self.to_dict()["points"])
+
+    def __str__(self) -> str:
+        from solbound.render import as_text
+        from solbound.render.sweep import grid_summary
+
+        return as_text(grid_summary(self.to_dict()))
+
+
+class _Subjects:
+    """The subject at each place of a grid, from as few captures as will do."""
+
+    def __init__(self, model: Model, args: Any, given: SettingArguments, axes: list[Axis], per: str) -> None:
+        self._model, self._args, self._given, self._axes, self._per = model, args, given, axes, per
+        self._is_resizable = bool(given.get("frontend")) or kind_of(model) is Kind.LOOP
+        self._varied_types = {axis.name for axis in axes} & {*TYPE_SETTINGS}
+        self._captured: dict[str, _core.PlanSubject] = {}
+        self.translations: Sequence[Provenance] = ()
+
+    def _settings_at(self, place: Sequence[float]) -> dict[str, Any]:
+        settings: dict[str, Any] = {**self._given, "sizes": dict(self._given.get("sizes") or {})}
+        for axis, value in zip(self._axes, place, strict=True):
+            if axis.name.startswith("size."):
+                settings["sizes"][axis.name.removeprefix("size.")] = int(value)
+            elif axis.kind is not AxisKind.FIGURE:
+                settings[axis.name] = axis.words[int(value)] if axis.words else int(value)
+        return settings
+
+    def check(self) -> None:
+        """Refuses what it can before anything is captured."""
+        given, first = Settings.of(self._given | {"group": None}), [axis.values[0] for axis in self._axes]
+        for k, axis in enumerate(self._axes):
+            if axis.name in given.given() or axis.name.removeprefix("size.") in given.sizes:
+                option = f"--size {axis.name[5:]}" if axis.name.startswith("size.") else flag(axis.name)
+                raise InputError(f"{option} is both given and varied; leave out one of the two")
+            for value in axis.values if axis.words else (min(axis.values), max(axis.values)):
+                Settings.of(cast(SettingArguments, self._settings_at([*first[:k], value, *first[k + 1 :]])))
+        sized = [axis for axis in self._axes if axis.kind is AxisKind.WHOLE]
+        if not sized or given.frontend:
+            return
+        front_end(self._model, self._args, given)
+        try:
+            front_end(self._model, self._args, Settings.of(cast(SettingArguments, self._settings_at(first))))
+        except InputError as error:
+            raise InputError(
+                f"cannot vary {', '.join(axis.name for axis in sized)}: {error}. Vary a size that a .loop file "
+                "declares, or write a target for each size and use `solbound batch`."
+            ) from None
+        if not self._is_resizable and (captures := math.prod(len(axis.values) for axis in sized)) > MOST_CAPTURES:
+            raise InputError(
+                f"these sizes need {captures:,} captures, and the limit is {MOST_CAPTURES}; give fewer, as in "
+                "1..1024:x4. A flip between two of them is still located."
+            )
+
+    def at(self, place: list[float]) -> _core.PlanSubject:
+        wanted = self._settings_at(place)
+        base = dict(wanted)
+        if self._is_resizable:
+            base["sizes"] = self._given.get("sizes")
+        if is_changed := self._is_resizable or bool(self._varied_types):
+            # These are applied afterwards. Any type for the weights sets aside a checkpoint's own quantisation.
+            base |= {"kv_dtype": None, "sparsity": None}
+            base |= {"dtype": None} if "dtype" in self._varied_types else {}
+            base |= {"weights": "bf16", "group": None} if "weights" in self._varied_types else {}
+        if (key := repr(base)) not in self._captured:
+            workload = load(self._model, self._args, **base)
+            self._captured[key], self.translations = (
+                _core.PlanSubject(workload._core, self._per),
+                workload._translations,
+            )
+        if not is_changed:
+            return self._captured[key]
+        types = Settings.of(cast(SettingArguments, wanted)).type_changes()
+        return self._captured[key].changed(wanted["sizes"] if self._is_resizable else {}, types)
+
+
+def _declared_sizes(model: Model, settings: SettingArguments) -> list[str]:
+    if settings.get("frontend") or kind_of(model) is not Kind.LOOP:
+        return []
+    path = Path(source_name(model))
+    return list(_core.parse_program(read_text(path), str(path)).outline().sizes)
+
+
+def _idle_axes(axes: list[Axis], points: list[dict[str, Any]]) -> list[str]:
+    warnings = []
+    for axis in (each for each in axes if each.kind is AxisKind.FIGURE and len(each.values) > 1):
+        others = [repr({**point["at"], axis.name: None}) for point in points]
+        outcomes = {(at, point["seconds"]) for at, point in zip(others, points, strict=True)}
+        if len(outcomes) == len(set(others)) and axis.name not in ("power", "memory.capacity"):
+            warnings.append(
+                f"The bound does not change with {axis.name} here. It is set alone; `peak` scales all peaks."
+            )
+    return warnings
+
+
+def sweep(
+    model: Model,
+    args: Any = (),
+    *,
+    hw: Hardware,
+    vary: Mapping[str, Values],
+    bound: BoundName = "cache_aware",
+    per: Per | None = None,
+    locate: bool = True,
+    fp32: Fp32Policy = "tf32",
+    on_chip: Capacity | None = None,
+    **settings: Unpack[SettingArguments],
+) -> Grid:
+    """The bounds at every combination of some values, and where the bottleneck flips.
+
+    Args:
+        model: What `solbound.analyze` takes, with its `args` and `settings`.
+        vary: By setting, named size or key of a figure, a list of values or text like "1..256:x2".
+        per: What is timed of a language model. By default the whole answer.
+        locate: Whether to find the very size at which the bottleneck flips, which may take further captures.
+    """
+    device = load_device(hw).with_on_chip(on_chip)
+    declared = _declared_sizes(model, settings)
+    axes = [parse_axis(name, values, device, declared) for name, values in vary.items()]
+    if not axes or len({axis.name for axis in axes}) < len(axes):
+        raise InputError("give --vary NAME=VALUES once for each thing to vary, as in --vary batch=1..256:x2")
+    if (points := math.prod(len(axis.values) for axis in axes)) > MOST_POINTS:
+        raise InputError(
+            f"the grid has {points:,} points, and the limit is {MOST_POINTS:,}; give fewer, or use Python's "
+            "solbound.sweep_hardware or Workload.sweep, which take arrays"
+        )
+    subjects = _Subjects(model, args, settings, axes, per or "")
+    subjects.check()
+    source = source_name(model).encode(errors="replace").decode()
+    found = _core.grid_json(
+        [_core.SweepAxis(*axis) for axis in axes], subjects.at, source, device._core, fp32, bound, locate
+    )
+    idle = _idle_axes(axes, json.loads(found)["points"])
+    return Grid(with_warnings(with_provenance(found, subjects.translations), idle))

@@ -1,0 +1,62 @@
+"""The inverse roofline."""
+
+from typing import Any, Unpack
+
+from solbound import _core
+from solbound.errors import InputError
+from solbound.hardware import Capacity, written_capacity
+from solbound.planning.common import Devices, Plan, as_workload, load_devices
+from solbound.settings import SettingArguments
+from solbound.sweeps import Per
+from solbound.targets import Model
+from solbound.translation.provenance import with_provenance
+from solbound.workload import Fp32Policy, Workload
+
+
+class Provision(Plan):
+    """The least hardware that could meet a target. `str()` gives the terminal report."""
+
+    def __str__(self) -> str:
+        from solbound.render import as_text
+        from solbound.render.provision import provision_summary
+
+        return as_text(provision_summary(self.to_dict()))
+
+
+def provision(
+    model: Model | Workload,
+    args: Any = (),
+    *,
+    target: str | float,
+    efficiency: str | float | None = None,
+    hw: Devices = "all",
+    per: Per | None = None,
+    fp32: Fp32Policy = "tf32",
+    on_chip: Capacity | None = None,
+    **settings: Unpack[SettingArguments],
+) -> Provision:
+    """The least compute, bandwidth and memory that could meet a target, and the devices that are ruled out.
+
+    Args:
+        model: A loaded workload, or what `solbound.analyze` takes, with its `args` and `settings`.
+        target: Like "20ms" or "500Hz", or seconds.
+        efficiency: The share of the speed of light that software reaches, like "60%" or 0.6.
+        hw: The devices to judge.
+        per: What the target is of, for a language model. By default the whole answer.
+        on_chip: The capacity of the device to be built. By default the largest of those of `hw`.
+    """
+    try:
+        seconds = _core.parse_duration(target) if isinstance(target, str) else target
+    except InputError as error:
+        raise InputError(f"--target: {error}") from None
+    try:
+        share = _core.parse_share(efficiency) if isinstance(efficiency, str) else efficiency
+    except InputError as error:
+        raise InputError(f"--efficiency: {error}") from None
+    devices = [each._core for each in load_devices(hw)]
+    workload = as_workload(model, args, settings)
+    capacity = None if on_chip is None else written_capacity(on_chip)
+    found = _core.PlanSubject(workload._core, per or "").provision(
+        workload.source, seconds, share, capacity, devices, fp32
+    )
+    return Provision(with_provenance(found, workload._translations))

@@ -1,0 +1,84 @@
+"""Devices side by side, and the cells and notes that the other plans share."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from solbound.render.formats import amount, duration, printable, table
+
+Fields = dict[str, Any]
+_SHOWN_NOTES = 6
+_TIMED = {
+    "run": "",
+    "answer": " for the whole answer",
+    "token": " for a decode step",
+    "first-token": " to the first token",
+}
+_COUNTED = {"run": "runs", "answer": "answers", "token": "tokens", "first-token": "prompts"}
+
+
+def timed(plan: Fields) -> str:
+    return _TIMED[plan["workload"]["per"]]
+
+
+def counted(plan: Fields) -> str:
+    return _COUNTED[plan["workload"]["per"]]
+
+
+def opening(plan: Fields, sentence: str) -> Text:
+    opaque = len(plan["coverage"]["opaque"])
+    caveat = f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""
+    return Text(printable(sentence + caveat), style="bold")
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 999 else f"{value:.3g}"
+
+
+def marked_name(device: Fields) -> str:
+    return str(device["name"]) + "*" * bool(device["weak"])
+
+
+def fit(row: Fields) -> str:
+    return "" if row["fits"] is None else "yes" if row["fits"] else f"no, {figure(row['memory_share'])}x"
+
+
+def closing(plan: Fields, notes: list[str]) -> list[RenderableType]:
+    if any(each["weak"] for each in plan.get("devices", [])):
+        notes = [*notes, "* rests on a weakly sourced figure, which --json names."]
+    assumptions = [each["text"] for each in plan["assumptions"]]
+    if len(assumptions) > _SHOWN_NOTES:
+        assumptions[_SHOWN_NOTES - 1 :] = [f"--json lists {len(assumptions) - _SHOWN_NOTES + 1} more."]
+    parts: list[RenderableType] = []
+    for heading, lines in (("notes", notes), ("assumptions", assumptions)):
+        parts += ["", table((heading,), ([line] for line in lines))] if lines else []
+    return parts
+
+
+def _answer(plan: Fields) -> str:
+    source, best = plan["workload"]["source"], plan["devices"][0]
+    if best["fits"] is False:
+        return f"{source} fits none of these devices: it holds {amount(plan['memory']['resident_bytes'], 'B')}"
+    return (
+        f"{source} has its lowest bound on {best['name']}: at least {duration(best['seconds'])}{timed(plan)} "
+        f"({best['bottleneck']}-bound)"
+    )
+
+
+def comparison_summary(plan: Fields) -> RenderableType:
+    unit, prices = counted(plan), plan["prices"]
+    headings = ["device", f">{plan['bound']}", ">limit", ">fits", f">{unit}/s", ">watts", f">{unit}/s/W"]
+    keys = ["per_second", "watts", "per_second_per_watt"]
+    if prices:
+        headings += [">$/h", f">{unit}/$"] if prices == "hourly" else [">$ to buy", f">{unit}/s/$"]
+        keys += ["price", "per_dollar"]
+    rows = (
+        [marked_name(row), duration(row["seconds"]), row["bottleneck"], fit(row), *(figure(row[key]) for key in keys)]
+        for row in plan["devices"]
+    )
+    notes = [
+        "Throughputs are ceilings, not forecasts. A blank is unknown, or the workload does not fit.",
+        "Watts are rated power, not what this workload draws, so the figure per watt is no bound on energy.",
+    ]
+    return Group(opening(plan, _answer(plan)), "", table(headings, rows), *closing(plan, notes))

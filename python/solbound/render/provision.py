@@ -1,0 +1,108 @@
+"""What a target needs, and the devices that it rules out."""
+
+from rich.console import Group, RenderableType
+
+from solbound.render.compare import Fields, closing, figure, fit, marked_name, opening, timed
+from solbound.render.formats import amount, binary, duration, printable, table
+
+
+def _rate(value: float, unit: str) -> str:
+    return amount(value, unit) if value else "none"
+
+
+def _target(plan: Fields) -> str:
+    efficiency = plan["target"]["efficiency"]
+    at = f" at {100 * efficiency:.3g}% efficiency" if efficiency else ""
+    return f"{duration(plan['target']['seconds'])}{timed(plan)}{at}"
+
+
+def _shortfall(device: Fields) -> float:
+    return float(max(device["factor"], device["memory_share"] or 0))
+
+
+def _factor(value: float) -> str:
+    """A factor just over 1 must not read as 1."""
+    return f"{value:.4f}x" if 1 < value < 1.005 else f"{figure(value)}x"
+
+
+def _verdict(device: Fields) -> str:
+    if not device["ruled_out"]:
+        return "not ruled out" + ", but only warm or above its rated clock" * device["needs_warm_chip"]
+    reasons = " and ".join(
+        f"{reason} ({_factor(device['memory_share' if reason == 'capacity' else 'factor'])})"
+        for reason in device["ruled_out_by"]
+    )
+    condition = "" if device["proven"] else " from a cold chip" if device["bound"] == "fused" else " at this efficiency"
+    return f"ruled out{condition} by {reasons}"
+
+
+def screening(plan: Fields) -> str:
+    devices = plan["devices"]
+    if left := sum(not each["ruled_out"] for each in devices):
+        return f"{left} of {len(devices)} devices {'is' if left == 1 else 'are'} not ruled out."
+    nearest = min(devices, key=_shortfall)
+    return f"No device here could meet {_target(plan)}. The nearest is {nearest['name']}, {_verdict(nearest)}."
+
+
+def _required_table(required: Fields) -> RenderableType:
+    rows = (
+        [
+            name,
+            _rate(each["flops_per_second"], "FLOP/s"),
+            _rate(each["vector_ops_per_second"], "op/s"),
+            _rate(each["bytes_per_second"], "B/s"),
+            amount(each["memory_bytes"], "B"),
+            binary(round(each["on_chip_bytes"])) if each["on_chip_bytes"] else "",
+        ]
+        for name in ("hard_floor", "fused", "cache_aware", "unfused")
+        for each in [required[name]]
+    )
+    return table(("bound", ">matrix", ">vector", ">bandwidth", ">memory", ">given on chip"), rows)
+
+
+def _trade_table(trade: list[Fields]) -> RenderableType:
+    rows = (
+        [name, *(_rate(point[f"{name}_bytes_per_second"], "B/s") for point in trade)]
+        for name in ("cache_aware", "hard_floor")
+    )
+    return table(("on chip", *(f">{binary(point['on_chip_bytes'])}" for point in trade)), rows)
+
+
+def provision_summary(plan: Fields) -> RenderableType:
+    fused = plan["required"]["fused"]
+    least = fused["alone"]
+    arithmetic = (
+        amount(least["flops_per_second"], "FLOP/s")
+        if least["flops_per_second"]
+        else amount(least["vector_ops_per_second"], "op/s")
+    )
+    answer = (
+        f"{plan['workload']['source']} in {_target(plan)} needs at least {arithmetic}, "
+        f"{amount(least['bytes_per_second'], 'B/s')} and {amount(fused['memory_bytes'], 'B')} from a cold chip"
+    )
+    rows = (
+        [marked_name(each), duration(each["seconds"]), each["bound"], fit(each), _verdict(each)]
+        for each in plan["devices"]
+    )
+    notes = ["A device that is not ruled out may still miss the target: these are floors, not forecasts."]
+    if any(fused[key] > 1.001 * least[key] for key in least):
+        notes.append("The first line has the least of each figure by itself. A row has figures that suffice together.")
+    if len(types := plan["work"]["macs_by_type"]) == 1:
+        notes.append(f"The matrix figure is a dense peak for {next(iter(types))}.")
+    elif types:
+        shares = ", ".join(f"{100 * macs / plan['work']['macs']:.3g}% {name}" for name, macs in types.items())
+        notes.append(f"The matrix figure is one dense peak for all of the contractions: {shares}.")
+    if plan["workload"]["per"] == "answer":
+        notes.append("For a target on each decode step, give --per token.")
+    return Group(
+        opening(plan, answer),
+        printable(screening(plan)),
+        "",
+        _required_table(plan["required"]),
+        "",
+        "The least bandwidth for each on-chip capacity:",
+        _trade_table(plan["trade"]),
+        "",
+        table(("device", ">at least", "by", ">fits", "verdict"), rows),
+        *closing(plan, notes),
+    )

@@ -1,0 +1,65 @@
+#include "solbound/plan/compare.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace solbound {
+namespace {
+
+Work kinds_of_work(const PlanSubject& subject) {
+  Work kinds;
+  for (const Stretch& stretch : subject.timed()) {
+    for (const Cost* cost : join({&stretch.last.graph().cost}, stretch.last.kernel_costs())) {
+      for (const Work::Item& item : cost->work.items()) kinds.add({item.kind, item.dtype, 1});
+    }
+  }
+  return kinds;
+}
+
+std::vector<std::string> weak_keys(const Device& device, const Work& work, Fp32Policy policy) {
+  std::vector<std::string> keys;
+  for (const Figure& figure : device.figures) {
+    const auto is_priced_by_it = [&](const Work::Item& item) {
+      const Peak* peak = find_rate(device, item.kind, item.dtype, policy).peak;
+      return peak != nullptr && peak->figure.key == figure.key;
+    };
+    const std::string& key = figure.key;
+    const bool always_counts = key == "power" || key.starts_with("memory.") || key.starts_with("on_chip.");
+    if (figure.weak && (always_counts || std::ranges::any_of(work.items(), is_priced_by_it))) keys.push_back(key);
+  }
+  return keys;
+}
+
+}  // namespace
+
+Standing find_standing(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound) {
+  Standing standing{subject.bounds(device, policy)};
+  standing.chosen = standing.bounds.*bound.member;
+  if (const Figure* capacity = device.find("memory.capacity"))
+    standing.memory_share = subject.memory().resident.real() / capacity->value;
+  if (standing.fits().value_or(true) && standing.chosen.time.count() > 0) {
+    standing.per_second = static_cast<double>(subject.batch()) / standing.chosen.time.count();
+    if (const Figure* power = device.find("power")) standing.per_second_per_watt = *standing.per_second / power->value;
+  }
+  const Work work = kinds_of_work(subject);
+  standing.weak = weak_keys(device, work, policy);
+  standing.assumptions = rate_assumptions(device, work, policy);
+  return standing;
+}
+
+std::vector<ComparedDevice> compare_devices(const PlanSubject& subject, const std::vector<Device>& devices,
+                                            Fp32Policy policy, NamedBound bound, const PriceList& prices) {
+  std::vector<ComparedDevice> rows;
+  for (std::size_t k = 0; k < devices.size(); ++k) {
+    ComparedDevice row{&devices[k], find_standing(subject, devices[k], policy, bound), prices.prices.at(k)};
+    if (row.price && row.standing.per_second)
+      row.per_dollar = *row.standing.per_second * (prices.is_hourly ? 3600 : 1) / *row.price;
+    rows.push_back(std::move(row));
+  }
+  std::ranges::stable_sort(rows, {}, [](const ComparedDevice& row) {
+    return std::pair(!row.standing.fits().value_or(true), row.standing.chosen.time.count());
+  });
+  return rows;
+}
+
+}  // namespace solbound

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "solbound/plan/compare.h"
+
+namespace solbound {
+
+struct SweepAxis {
+  enum class Kind : std::uint8_t {
+    Figure,  ///< Of the device, named as `Dials` takes it
+    Whole,   ///< A size of the workload
+    Word,    ///< Another setting of the workload. The values are positions in `words`.
+  };
+  std::string name;
+  Kind kind;
+  std::vector<double> values;
+  std::vector<std::string> words;
+};
+
+/// A value for each axis.
+using GridPlace = std::vector<double>;
+
+struct GridPoint {
+  GridPlace at;
+  Standing standing;
+};
+
+/// The bottleneck changes along one axis, from `from` at `at` to the other where that axis has the value `next`.
+struct BottleneckFlip {
+  std::size_t axis;
+  GridPlace at;
+  double next;
+  Bottleneck from;
+  /// Whether the two values are consecutive whole numbers, or figures that agree to nine digits.
+  bool is_located;
+};
+
+struct SweptGrid {
+  /// The last axis changes fastest.
+  std::vector<GridPoint> points;
+  std::vector<BottleneckFlip> flips;
+};
+
+/// The subject for a place, whose figures it ignores.
+using SubjectAt = std::function<PlanSubject(const GridPlace&)>;
+
+/// Asks for each subject of the grid once, and for more if sizes are to be `located`. A flip is looked for between
+/// each two neighbouring values, so two flips that undo each other there are missed.
+SweptGrid sweep_grid(const std::vector<SweepAxis>& axes, const SubjectAt& subject_at, const Device& device,
+                     Fp32Policy policy, NamedBound bound, bool locates_sizes);
+
+}  // namespace solbound

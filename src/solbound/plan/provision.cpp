@@ -1,0 +1,129 @@
+#include "solbound/plan/provision.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+/// So that rounding cannot leave a device that is built to the answer just short of it.
+constexpr double rounding_allowance = 1 + 1e-11;
+/// No resource has more than this share to spare.
+constexpr double spare_share = 1e-3;
+constexpr double least_traded_capacity = 0x1p16;
+constexpr double most_traded_capacity = 0x1p32;
+constexpr std::array resource_members{&Resources::flops, &Resources::vector_ops, &Resources::bandwidth};
+
+Device device_with(const Resources& resources, double on_chip) {
+  const auto limit = [](double rate) { return rate > 0 ? rate : std::numeric_limits<double>::infinity(); };
+  Device device{.bandwidth = {.value = limit(resources.bandwidth)}, .figures = {{"on_chip.all", on_chip}}};
+  for (int each = 0; each < length(format_names); ++each) {
+    const auto format = static_cast<Format>(each);
+    device.peaks.push_back({Unit::Matrix, format, {.value = limit(resources.flops)}});
+    if (resources.vector_ops > 0) device.peaks.push_back({Unit::Vector, format, {.value = resources.vector_ops}});
+  }
+  return device;
+}
+
+/// Inverts a bound by pricing devices with it, so that the answer agrees with an analysis whatever the bound is made
+/// of. Every bound is inversely proportional to the three resources together.
+struct InverseRoofline {
+  const PlanSubject& subject;
+  Seconds budget;
+  double on_chip;
+
+  Bounds bounds_with(const Resources& resources) const {
+    return subject.bounds(device_with(resources, on_chip), Fp32Policy::Tf32);
+  }
+  double overrun(const Bound& bound) const { return bound.time / budget; }
+
+  RequiredResources solve(Bound Bounds::* bound) const {
+    const auto overrun_with = [&](const Resources& resources) { return overrun(bounds_with(resources).*bound); };
+    Resources alone;
+    for (double Resources::* resource : resource_members) {
+      Resources only;
+      only.*resource = 1;
+      alone.*resource = overrun_with(only) * rounding_allowance;
+    }
+    Resources together = alone;
+    const double scale = overrun_with(alone);
+    if (scale <= 1) return {alone, together};
+    for (double Resources::* resource : resource_members) together.*resource *= scale * rounding_allowance;
+    // A resource that limits no part has been raised for nothing.
+    for (double Resources::* resource : resource_members) {
+      const auto lower_to = [&](double value) {
+        Resources tried = together;
+        tried.*resource = value;
+        const bool meets = overrun_with(tried) <= 1;
+        if (meets) together = tried;
+        return meets;
+      };
+      double low = alone.*resource;
+      const auto has_spare = [&] { return together.*resource * (1 - spare_share) > low; };
+      if (lower_to(low) || !has_spare() || !lower_to(together.*resource * (1 - spare_share))) continue;
+      while (has_spare()) {
+        if (const double middle = (low + together.*resource) / 2; !lower_to(middle)) low = middle;
+      }
+    }
+    return {alone, together};
+  }
+};
+
+std::vector<CapacityTrade> capacity_trade(const PlanSubject& subject, Seconds budget) {
+  std::vector<CapacityTrade> trade;
+  for (int power = std::ilogb(least_traded_capacity); power <= std::ilogb(most_traded_capacity); power += 2) {
+    const InverseRoofline inverse{subject, budget / rounding_allowance, std::ldexp(1, power)};
+    const Bounds bounds = inverse.bounds_with({.bandwidth = 1});
+    trade.push_back({inverse.on_chip, inverse.overrun(bounds.cache_aware), inverse.overrun(bounds.hard_floor)});
+    if (trade.back().hard_floor == 0) break;
+  }
+  return trade;
+}
+
+ScreenedDevice screen_device(const PlanSubject& subject, const ProvisionTarget& target, const Device& device,
+                             Fp32Policy policy) {
+  // Efficiency is a share of `cache_aware`. Without a capacity the hard floor knows nothing of memory.
+  const char* floor = device.on_chip_bytes() > 0 ? "hard_floor" : "fused";
+  const NamedBound bound = bound_named(target.efficiency ? "cache_aware" : floor);
+  Standing standing = find_standing(subject, device, policy, bound);
+  const double factor = standing.chosen.time / (target.time * target.efficiency.value_or(1));
+  const bool is_proven = !standing.fits().value_or(true) || standing.bounds.hard_floor.time > target.time;
+  const bool is_ruled_out = is_proven || factor > 1;
+  const bool needs_warm_chip = !is_ruled_out && standing.bounds.cache_aware.time > target.time;
+  return {&device, std::move(standing), bound, factor, is_ruled_out, is_proven, needs_warm_chip};
+}
+
+}  // namespace
+
+Provision find_provision(const PlanSubject& subject, const ProvisionTarget& target, const std::vector<Device>& devices,
+                         Fp32Policy policy) {
+  const double efficiency = target.efficiency.value_or(1);
+  if (!(efficiency >= 1e-6 && efficiency <= 1))
+    fail("--efficiency is a share of the speed of light, from 0.0001% to 100%, not {:g}%", 100 * efficiency);
+  if (!(target.time.count() >= 1e-12 && target.time.count() <= 1e9))
+    fail("a target of {:g} s is impossible to plan for; give one from 1e-12 s to 1e9 s", target.time.count());
+  const Seconds budget = target.time * efficiency;
+  double largest = 0;
+  for (const Device& device : devices) largest = std::max(largest, device.on_chip_bytes());
+
+  Provision found;
+  for (std::size_t k = 0; k < named_bounds.size(); ++k) {
+    const auto bound = named_bounds[k].member;
+    const bool has_capacity = bound == &Bounds::cache_aware || bound == &Bounds::hard_floor;
+    const double on_chip = has_capacity ? target.on_chip.value_or(largest) : 0;
+    RequiredResources& required = found.required[k] = InverseRoofline{subject, budget, on_chip}.solve(bound);
+    required.memory = bound == &Bounds::unfused ? subject.memory().peak : subject.memory().resident;
+    if (on_chip > 0) required.on_chip = on_chip;
+  }
+  found.trade = capacity_trade(subject, budget);
+  for (const Device& device : devices) found.devices.push_back(screen_device(subject, target, device, policy));
+  std::ranges::stable_sort(found.devices, {},
+                           [](const ScreenedDevice& each) { return std::pair(each.is_ruled_out, each.factor); });
+  return found;
+}
+
+}  // namespace solbound

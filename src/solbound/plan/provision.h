@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "solbound/plan/compare.h"
+
+namespace solbound {
+
+/// A device with one matrix peak and one vector peak for all types, and no faster clock. Zero is for what sets no
+/// limit.
+struct Resources {
+  double flops = 0;
+  double vector_ops = 0;
+  double bandwidth = 0;
+};
+
+struct RequiredResources {
+  /// Each if the other two were unlimited. No device with less of one meets the target.
+  Resources alone;
+  /// Enough together, with none to spare. More than `alone` where the times of rooflines with different limits add up.
+  Resources together;
+  Bytes memory;
+  /// The capacity that the bound takes the device to have, if it depends on one.
+  std::optional<double> on_chip;
+};
+
+/// The least bandwidths at one on-chip capacity.
+struct CapacityTrade {
+  double on_chip;
+  double cache_aware;
+  double hard_floor;
+};
+
+struct ScreenedDevice {
+  const Device* device;
+  Standing standing;
+  /// The bound that judges it.
+  NamedBound bound;
+  /// That bound's time, at the efficiency given, over the target.
+  double factor;
+  bool is_ruled_out;
+  /// Whether its hard floor or its memory rules it out, which no assumption on software or caches can undo.
+  bool is_proven;
+  /// Whether it is left only because a chip may start warm or run above its rated clock.
+  bool needs_warm_chip;
+};
+
+struct ProvisionTarget {
+  Seconds time;
+  /// The share of the speed of light that software reaches.
+  std::optional<double> efficiency;
+  /// If nothing, the largest of the devices', so that what is required holds for them all.
+  std::optional<double> on_chip;
+};
+
+struct Provision {
+  /// As `named_bounds`.
+  std::array<RequiredResources, 4> required;
+  std::vector<CapacityTrade> trade;
+  /// Those that are not ruled out first, and the faster before the slower.
+  std::vector<ScreenedDevice> devices;
+};
+
+/// docs/planning.md defines each figure.
+Provision find_provision(const PlanSubject& subject, const ProvisionTarget& target, const std::vector<Device>& devices,
+                         Fp32Policy policy);
+
+}  // namespace solbound

@@ -1,0 +1,175 @@
+#include "solbound/report/plan.h"
+
+#include <algorithm>
+
+#include "solbound/report/json.h"
+#include "solbound/report/report.h"
+#include "solbound/support/text.h"
+
+namespace solbound {
+namespace {
+
+const char* limit_word(Bottleneck bottleneck) { return bottleneck == Bottleneck::Compute ? "compute" : "memory"; }
+
+void append_unseen(Json& list, const Json& items) {
+  for (const Json& item : items) {
+    if (std::ranges::find(list, item) == list.end()) list.push_back(item);
+  }
+}
+
+Json plan_fields(const PlanSubject& subject, const std::string& source, Fp32Policy policy) {
+  Json json{{"schema", report_schema},
+            {"workload", {{"source", source}, {"per", subject.per()}}},
+            {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
+  json.update(workload_fields(subject.timed()));
+  json["workload"]["batch"] = subject.batch();
+  const MemoryUse memory = subject.memory();
+  json["memory"] = {{"weight_bytes", memory.weights.value},
+                    {"resident_bytes", memory.resident.value},
+                    {"peak_live_bytes", memory.peak.value}};
+  return json;
+}
+
+Json standing_json(const Standing& standing) {
+  Json bounds;
+  for (const auto& [name, member] : named_bounds) bounds[name] = (standing.bounds.*member).time.count();
+  return {{"seconds", standing.chosen.time.count()},
+          {"bottleneck", limit_word(standing.chosen.bottleneck())},
+          {"bound_seconds", bounds},
+          {"fits", or_null(standing.fits())},
+          {"memory_share", or_null(standing.memory_share)},
+          {"per_second", or_null(standing.per_second)},
+          {"per_second_per_watt", or_null(standing.per_second_per_watt)},
+          {"weak", standing.weak}};
+}
+
+Json peak_assumptions_json(const Standing& standing) {
+  Json list = Json::array();
+  for (const auto& [sentence, errs_upward] : standing.assumptions)
+    list.push_back({{"text", sentence}, {"errs", errs_upward ? "upward" : "downward"}});
+  return list;
+}
+
+Json device_row_json(const Device& device, const Standing& standing) {
+  Json row{{"name", device.name}, {"title", device.title}};
+  row.update(standing_json(standing));
+  row["assumptions"] = peak_assumptions_json(standing);
+  return row;
+}
+
+Json resources_json(const Resources& resources) {
+  return {{"flops_per_second", resources.flops},
+          {"vector_ops_per_second", resources.vector_ops},
+          {"bytes_per_second", resources.bandwidth}};
+}
+
+Json screened_json(const ScreenedDevice& screened) {
+  Json row = device_row_json(*screened.device, screened.standing);
+  Json reasons = Json::array();
+  if (screened.factor > 1)
+    reasons.push_back(screened.standing.chosen.bottleneck() == Bottleneck::Compute ? "compute" : "bandwidth");
+  if (!screened.standing.fits().value_or(true)) reasons.push_back("capacity");
+  row.update({{"bound", screened.bound.name},
+              {"factor", screened.factor},
+              {"ruled_out", screened.is_ruled_out},
+              {"ruled_out_by", reasons},
+              {"proven", screened.is_proven},
+              {"needs_warm_chip", screened.needs_warm_chip}});
+  return row;
+}
+
+Json axis_value_json(const SweepAxis& axis, double value) {
+  if (axis.kind == SweepAxis::Kind::Word) return axis.words[static_cast<std::size_t>(value)];
+  return axis.kind == SweepAxis::Kind::Whole ? Json(static_cast<Int>(value)) : Json(value);
+}
+
+Json place_json(const std::vector<SweepAxis>& axes, const GridPlace& place) {
+  Json json = Json::object();
+  for (std::size_t k = 0; k < axes.size(); ++k) json[axes[k].name] = axis_value_json(axes[k], place[k]);
+  return json;
+}
+
+Json flip_json(const std::vector<SweepAxis>& axes, const BottleneckFlip& flip) {
+  const SweepAxis& axis = axes[flip.axis];
+  Json others = place_json(axes, flip.at);
+  others.erase(axis.name);
+  return {{"axis", axis.name},
+          {"at", others},
+          {"last", axis_value_json(axis, flip.at[flip.axis])},
+          {"first", axis_value_json(axis, flip.next)},
+          {"from", limit_word(flip.from)},
+          {"to", limit_word(flip.from == Bottleneck::Memory ? Bottleneck::Compute : Bottleneck::Memory)},
+          {"exact", flip.is_located}};
+}
+
+}  // namespace
+
+std::string provision_json(const PlanSubject& subject, const std::string& source, const ProvisionTarget& target,
+                           const std::vector<Device>& devices, Fp32Policy policy) {
+  const Provision found = find_provision(subject, target, devices, policy);
+  Json json = plan_fields(subject, source, policy);
+  json["target"] = {{"seconds", target.time.count()}, {"efficiency", or_null(target.efficiency)}};
+  for (std::size_t k = 0; k < named_bounds.size(); ++k) {
+    const RequiredResources& required = found.required[k];
+    Json& row = json["required"][named_bounds[k].name] = resources_json(required.together);
+    row.update({{"memory_bytes", required.memory.value},
+                {"on_chip_bytes", or_null(required.on_chip)},
+                {"alone", resources_json(required.alone)}});
+  }
+  for (const auto& [on_chip, cold, warm] : found.trade) {
+    json["trade"].push_back({{"on_chip_bytes", static_cast<Int>(on_chip)},
+                             {"cache_aware_bytes_per_second", cold},
+                             {"hard_floor_bytes_per_second", warm}});
+  }
+  json["devices"] = Json::array();
+  for (const ScreenedDevice& each : found.devices) json["devices"].push_back(screened_json(each));
+  return dumped(json);
+}
+
+std::string comparison_json(const PlanSubject& subject, const std::string& source, const std::vector<Device>& devices,
+                            Fp32Policy policy, NamedBound bound, const PriceList& prices) {
+  Json json = plan_fields(subject, source, policy);
+  json["bound"] = bound.name;
+  json["prices"] = nullptr;
+  json["devices"] = Json::array();
+  for (const auto& [device, standing, price, per_dollar] : compare_devices(subject, devices, policy, bound, prices)) {
+    Json row = device_row_json(*device, standing);
+    const Figure* power = device->find("power");
+    row.update({{"watts", power != nullptr ? Json(power->value) : Json()},
+                {"price", or_null(price)},
+                {"per_dollar", or_null(per_dollar)}});
+    json["devices"].push_back(std::move(row));
+    if (price) json["prices"] = prices.is_hourly ? "hourly" : "purchase";
+  }
+  return dumped(json);
+}
+
+std::string grid_json(const std::vector<SweepAxis>& axes, const SubjectAt& subject_at, const std::string& source,
+                      const Device& device, Fp32Policy policy, NamedBound bound, bool locates_sizes) {
+  Json json;
+  const SubjectAt noting = [&](const GridPlace& place) {
+    PlanSubject subject = subject_at(place);
+    const Json fields = plan_fields(subject, source, policy);
+    if (json.is_null()) json = fields;
+    for (const char* list : {"assumptions", "warnings"}) append_unseen(json[list], fields[list]);
+    return subject;
+  };
+  const SweptGrid grid = sweep_grid(axes, noting, device, policy, bound, locates_sizes);
+  // These differ from point to point.
+  for (const char* key : {"work", "memory"}) json.erase(key);
+  json["workload"].erase("batch");
+  json["hardware"] = {{"name", device.name}, {"title", device.title}};
+  json["bound"] = bound.name;
+  for (const SweepAxis& axis : axes) json["axes"].push_back(axis.name);
+  Json points = Json::array();
+  for (const auto& [at, standing] : grid.points) {
+    points.emplace_back(Json{{"at", place_json(axes, at)}}).update(standing_json(standing));
+    append_unseen(json["assumptions"], peak_assumptions_json(standing));
+  }
+  json["points"] = std::move(points);
+  json["flips"] = Json::array();
+  for (const BottleneckFlip& flip : grid.flips) json["flips"].push_back(flip_json(axes, flip));
+  return dumped(json);
+}
+
+}  // namespace solbound
