@@ -66,15 +66,18 @@ def _answer(plan: Fields) -> str:
     )
 
 
+def _ceilings(row: Fields, prices: str | None) -> list[str]:
+    cells = [figure(row[key]) for key in ("per_second", "watts", "per_second_per_watt")]
+    return [*cells, f"{row['price']:,.2f}" if row["price"] else "", figure(row["per_dollar"])] if prices else cells
+
+
 def comparison_summary(plan: Fields) -> RenderableType:
     unit, prices = counted(plan), plan["prices"]
     headings = ["device", f">{plan['bound']}", ">limit", ">fits", f">{unit}/s", ">watts", f">{unit}/s/W"]
-    keys = ["per_second", "watts", "per_second_per_watt"]
     if prices:
         headings += [">$/h", f">{unit}/$"] if prices == "hourly" else [">$ to buy", f">{unit}/s/$"]
-        keys += ["price", "per_dollar"]
     rows = (
-        [marked_name(row), duration(row["seconds"]), row["bottleneck"], fit(row), *(figure(row[key]) for key in keys)]
+        [marked_name(row), duration(row["seconds"]), row["bottleneck"], fit(row), *_ceilings(row, prices)]
         for row in plan["devices"]
     )
     notes = [

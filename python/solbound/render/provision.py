@@ -39,7 +39,7 @@ def _verdict(device: Fields) -> str:
 def screening(plan: Fields) -> str:
     devices = plan["devices"]
     if left := sum(not each["ruled_out"] for each in devices):
-        return f"{left} of {len(devices)} devices {'is' if left == 1 else 'are'} not ruled out."
+        return f"Devices that are not ruled out: {left} of {len(devices)}."
     nearest = min(devices, key=_shortfall)
     return f"No device here could meet {_target(plan)}. The nearest is {nearest['name']}, {_verdict(nearest)}."
 
