@@ -164,6 +164,7 @@ NB_MODULE(_core, module) {
   bindings::bind_headroom(module);
   bindings::bind_calibration(module);
   bindings::bind_power(module);
+  bindings::bind_plan(module);
   bindings::bind_advise(module);
   bindings::bind_parallel(module);
   bindings::bind_system(module);

@@ -10,6 +10,7 @@ void bind_gap(nanobind::module_& module);
 void bind_headroom(nanobind::module_& module);
 void bind_calibration(nanobind::module_& module);
 void bind_power(nanobind::module_& module);
+void bind_plan(nanobind::module_& module);
 void bind_advise(nanobind::module_& module);
 void bind_parallel(nanobind::module_& module);
 void bind_system(nanobind::module_& module);

@@ -69,8 +69,9 @@ def _trade_table(trade: list[Fields]) -> RenderableType:
 
 
 def provision_summary(plan: Fields) -> RenderableType:
-    fused = plan["required"]["fused"]
-    least = fused["alone"]
+    required = plan["required"]["cache_aware"]
+    least = required["alone"]
+    given = f" (given {binary(round(required['on_chip_bytes']))} on chip)" if required["on_chip_bytes"] else ""
     arithmetic = (
         amount(least["flops_per_second"], "FLOP/s")
         if least["flops_per_second"]
@@ -78,15 +79,16 @@ def provision_summary(plan: Fields) -> RenderableType:
     )
     answer = (
         f"{plan['workload']['source']} in {_target(plan)} needs at least {arithmetic}, "
-        f"{amount(least['bytes_per_second'], 'B/s')} and {amount(fused['memory_bytes'], 'B')} from a cold chip"
+        f"{amount(least['bytes_per_second'], 'B/s')}{given} and {amount(required['memory_bytes'], 'B')} of memory"
     )
     rows = (
         [marked_name(each), duration(each["seconds"]), each["bound"], fit(each), _verdict(each)]
         for each in plan["devices"]
     )
     notes = ["A device that is not ruled out may still miss the target: these are floors, not forecasts."]
-    if any(fused[key] > 1.001 * least[key] for key in least):
-        notes.append("The first line has the least of each figure by itself. A row has figures that suffice together.")
+    notes.append("The first line is of cache_aware, from a cold chip.")
+    if any(required[key] > 1.001 * least[key] for key in least):
+        notes[-1] += " It has each figure's least; a row's suffice together."
     if len(types := plan["work"]["macs_by_type"]) == 1:
         notes.append(f"The matrix figure is a dense peak for {next(iter(types))}.")
     elif types:

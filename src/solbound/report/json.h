@@ -24,6 +24,9 @@ struct Analysis {
 Analysis analysis_of(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy);
 Analysis analysis_of(const Generation& generation, const std::string& source, const Device& device, Fp32Policy policy);
 
+/// The report's `work`, `coverage`, `translations`, `assumptions` and `warnings`, as far as they hold on any device.
+Json workload_fields(const Stretches& stretches);
+
 template <class Value>
 Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();

@@ -67,7 +67,8 @@ Json opaque_json(const std::vector<OpaqueOperator>& opaque) {
   return list;
 }
 
-Json assumptions_json(const Stretches& stretches, const Device& device, Fp32Policy policy) {
+/// `device` may be null.
+Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Policy policy) {
   Work priced;
   std::vector<Assumption> all;
   for (const Stretch& stretch : stretches) {
@@ -79,14 +80,15 @@ Json assumptions_json(const Stretches& stretches, const Device& device, Fp32Poli
   if (stretches.size() > 1)
     all.push_back(
         {"The bounds add up the passes, each from a cold chip; the hard floor and the floors on tokens do not.", true});
-  if (device.on_chip_bytes() == 0) {
+  if (device != nullptr && device->on_chip_bytes() == 0) {
     all.push_back(
         {text("{} states no on-chip capacity, so cache_aware is fused and the hard floor counts no traffic. "
               "Give --on-chip.",
-              device.name)});
+              device->name)});
   }
+  if (device != nullptr) all = join(std::move(all), rate_assumptions(*device, priced, policy));
   Json list = Json::array();
-  for (const Assumption& each : join(std::move(all), rate_assumptions(device, priced, policy))) {
+  for (const Assumption& each : all) {
     const Json row{{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}};
     if (std::ranges::find(list, row) == list.end()) list.push_back(row);
   }
@@ -237,7 +239,7 @@ Analysis report_on(const Stretches& stretches, const Generation* generation, con
   report["coverage"] = {{"opaque", opaque_json(opaque)}};
   // Only the front end knows who wrote a program, so it fills this in.
   report["translations"] = Json::array();
-  report["assumptions"] = assumptions_json(stretches, device, policy);
+  report["assumptions"] = assumptions_json(stretches, &device, policy);
   report["warnings"] = warnings(opaque, memory, device);
   report["phases"] = rows_json(breakdown.phases);
   report["kernels"] = rows_json(breakdown.kernels);
@@ -246,6 +248,15 @@ Analysis report_on(const Stretches& stretches, const Generation* generation, con
 }
 
 }  // namespace
+
+Json workload_fields(const Stretches& stretches) {
+  const std::vector<OpaqueOperator> opaque = opaque_operators(stretches);
+  return {{"work", work_json(stretches)},
+          {"coverage", {{"opaque", opaque_json(opaque)}}},
+          {"translations", Json::array()},
+          {"assumptions", assumptions_json(stretches, nullptr, {})},
+          {"warnings", warnings(opaque, {}, {})}};
+}
 
 Analysis analysis_of(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy) {
   return report_on({{workload, workload}}, nullptr, source, device, policy);
