@@ -12,16 +12,22 @@ from solbound.validation import Check, Validation, validate
 from solbound.workload import Workload, analyze, load
 
 if TYPE_CHECKING:
+    from solbound.advice import Advice, advise
     from solbound.baselines import Difference, diff
     from solbound.measure.calibration import calibrate
     from solbound.measure.comparison import Headroom, headroom
+    from solbound.planning import Comparison, Grid, Provision, compare, provision, sweep, sweep_hardware
+    from solbound.systems import System, system
     from solbound.traces.report import TraceReport, trace
     from solbound.translation.translate import Translation, translate
 else:
     _LAZY = {
+        "advice": ("Advice", "advise"),
         "baselines": ("Difference", "diff"),
         "measure.calibration": ("calibrate",),
         "measure.comparison": ("Headroom", "headroom"),
+        "planning": ("Comparison", "Grid", "Provision", "compare", "provision", "sweep", "sweep_hardware"),
+        "systems": ("System", "system"),
         "traces.report": ("TraceReport", "trace"),
         "translation.translate": ("Translation", "translate"),
     }
@@ -35,30 +41,41 @@ else:
 
 
 __all__ = [
+    "Advice",
     "Bound",
     "Check",
+    "Comparison",
     "Curve",
     "Device",
     "Difference",
     "Failure",
+    "Grid",
     "Headroom",
     "InputError",
     "InternalError",
+    "Provision",
     "Report",
     "Sweep",
+    "System",
     "TraceReport",
     "Translation",
     "TranslationFailed",
     "Validation",
     "Workload",
+    "advise",
     "analyze",
     "batch",
     "calibrate",
+    "compare",
     "diff",
     "headroom",
     "list_devices",
     "load",
     "load_device",
+    "provision",
+    "sweep",
+    "sweep_hardware",
+    "system",
     "trace",
     "translate",
     "validate",

@@ -9,6 +9,7 @@ from solbound._stubs.calibration import *  # noqa: F403
 from solbound._stubs.gap import *  # noqa: F403
 from solbound._stubs.headroom import *  # noqa: F403
 from solbound._stubs.parallel import *  # noqa: F403
+from solbound._stubs.plan import *  # noqa: F403
 from solbound._stubs.power import *  # noqa: F403
 from solbound._stubs.system import *  # noqa: F403
 from solbound._stubs.traces import *  # noqa: F403

@@ -8,7 +8,23 @@ from typing import Annotated
 
 import typer
 
-from solbound.cli import advise, batch, calibrate, diff, headroom, hw, model, power, system, trace, translate, validate
+from solbound.cli import (
+    advise,
+    batch,
+    calibrate,
+    compare,
+    diff,
+    headroom,
+    hw,
+    model,
+    power,
+    provision,
+    sweep,
+    system,
+    trace,
+    translate,
+    validate,
+)
 from solbound.cli.streams import tell
 from solbound.errors import InputError, TranslationFailed
 
@@ -17,19 +33,22 @@ for command in (
     model.analyze,
     model.curve,
     batch.batch,
+    headroom.headroom,
+    trace.trace,
+    diff.diff,
+    power.power,
+    advise.advise,
+    compare.compare,
+    sweep.sweep,
+    provision.provision,
+    system.system,
+    calibrate.calibrate,
     model.ir,
     model.export,
     translate.translate,
     validate.validate,
 ):
     app.command()(command)
-app.command()(power.power)
-app.command()(headroom.headroom)
-app.command()(diff.diff)
-app.command()(trace.trace)
-app.command()(calibrate.calibrate)
-app.command()(advise.advise)
-app.command()(system.system)
 app.add_typer(hw.app, name="hw")
 
 

@@ -236,6 +236,7 @@ Analysis report_on(const Stretches& stretches, const Generation* generation, con
   report["generation"] = generation != nullptr ? generation_json(*generation, by_stretch, device, policy) : Json();
   report["training"] = training_json(stretches[0].first);
   report["routing"] = experts_json(stretches, roofline);
+  report["parallel"] = Json();
   report["coverage"] = {{"opaque", opaque_json(opaque)}};
   // Only the front end knows who wrote a program, so it fills this in.
   report["translations"] = Json::array();
