@@ -1,20 +1,10 @@
 #include "solbound/report/headroom.h"
 
 #include "solbound/report/gap_json.h"
+#include "solbound/report/latency_json.h"
 
 namespace solbound {
 namespace {
-
-Json latency_json(const Latency& latency) {
-  return {{"samples", latency.samples},
-          {"min_seconds", latency.least.count()},
-          {"median_seconds", latency.median.count()},
-          {"mean_seconds", latency.mean.count()},
-          {"p95_seconds", latency.p95.count()},
-          {"p99_seconds", latency.p99.count()},
-          {"max_seconds", latency.most.count()},
-          {"jitter_seconds", latency.jitter ? Json(latency.jitter->count()) : Json()}};
-}
 
 Json room_json(Seconds time, const Bound& bound) {
   return {{"seconds", (time - bound.time).count()},
