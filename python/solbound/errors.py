@@ -3,6 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+import webencodings  # type: ignore[import-untyped]
+
 from solbound._core import InputError, InternalError
 
 __all__ = ["InputError", "InternalError", "TranslationFailed", "read_text", "require"]
@@ -12,14 +14,20 @@ class TranslationFailed(Exception):
     """No translation or definition agreed with its source, so there is no bound."""
 
 
-def read_text(path: Path) -> str:
-    """A user's text file, or an `InputError` that says why it cannot be read."""
+def read_text(path: Path, most_bytes: int = 2**28) -> str:
+    """A user's text file, or an `InputError` that says why it cannot be read. UTF-16 is known by its mark."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            # A pipe or a device has no size until it is read.
+            content = None if path.stat().st_size > most_bytes else file.read(most_bytes + 1)
+        if content is None or len(content) > most_bytes:
+            raise InputError(f"{path} is larger than {most_bytes >> 20} MiB, the limit for such a file")
+        text: str = webencodings.decode(content, "utf-8", errors="strict")[0]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def require(package: str, purpose: str, extra: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from solbound import _core, machine
 from solbound.errors import InputError, read_text
+from solbound.structured import read_toml
 
 _CATALOG = Path(__file__).with_name("catalog")
 
@@ -73,13 +74,12 @@ def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_file(path: Path) -> Device:
-    text = read_text(path)
+    description = {"name": path.stem} | read_toml(path)
     try:
-        description = {"name": path.stem} | tomllib.loads(text)
         if "base" in description:
             description = _overlaid(_named(str(description["base"])), {"title": description["name"]} | description)
         return Device(description)
-    except (tomllib.TOMLDecodeError, InputError) as error:
+    except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 

@@ -90,6 +90,8 @@ NB_MODULE(_core, module) {
   const nb::exception<InputError> input_error(module, "InputError");
   const nb::exception<InternalError> internal_error(module, "InternalError");
 
+  bindings::bind_interrupts();
+
   nb::class_<Declared>(module, "Declared")
       .def_ro("name", &Declared::name)
       .def_ro("role", &Declared::role)

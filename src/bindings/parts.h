@@ -5,6 +5,7 @@
 namespace solbound::bindings {
 
 // Each is in the file of its name.
+void bind_interrupts();
 void bind_traces(nanobind::module_& module);
 void bind_gap(nanobind::module_& module);
 void bind_headroom(nanobind::module_& module);

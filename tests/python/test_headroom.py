@@ -183,7 +183,7 @@ def test_samples_as_people_save_them(tmp_path, text, options):
         ("run,ms\n1,#DIV/0!\n2,3.5\n3,4", {}, "line 2: '#DIV/0!' is not a time"),
         ("Times:\n[3.5, 4, 5]\nDone", {"unit": "ms"}, "several columns"),
         ("ms\n1,5\n2,25\n3,5", {}, "decimal or follow a row number"),
-        ("[3.5, 4", {}, "starts like JSON"),
+        ("[3.5, 4", {}, "not valid JSON"),
     ],
 )
 def test_samples_are_never_guessed(write, text, options, message):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from solbound.errors import InputError, InternalError
+from solbound.interrupts import unswallowed
 
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
 
@@ -31,6 +32,7 @@ def shown(filename: str) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
+@unswallowed()
 def call_user(doing: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs the user's code. Whatever it raises becomes an `InputError` with the line."""
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from solbound import machine
 from solbound.errors import InputError
-from solbound.files import write_whole
+from solbound.files import check_destination, write_whole
 from solbound.hardware import Device
 from solbound.measure.calibration_cpu import measure_processor
 from solbound.measure.calibration_libraries import measure_gpu
@@ -24,8 +24,7 @@ def _destination(output: str | os.PathLike[str] | None) -> Path:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot make {path.parent}: {error.strerror}; set SOLBOUND_DATA to a folder") from error
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: name a file in a folder that exists")
+    check_destination(path)
     return path
 
 

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <optional>
 
+#include "solbound/support/interrupt.h"
+
 namespace solbound {
 namespace {
 
@@ -73,6 +75,7 @@ std::optional<Index::Term> innermost_division(const Index& index, VariableMask i
 }
 
 bool System::normalise() {
+  check_interrupt();
   if (std::ranges::any_of(box, &Range::empty)) return false;
   bool changed = !guards.empty();
   for (int round = 0; changed; ++round) {

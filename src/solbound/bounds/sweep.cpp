@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <future>
 
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -22,6 +22,7 @@ class Sweep {
         seconds_(rows_ * devices.size()) {
     Memo<std::size_t> seen;
     for (std::size_t row = 0; row < rows_; ++row) {
+      check_interrupt();
       Key key;
       for (const Int value : values(row)) key << value;
       first_equal_[row] = seen.get(key, [&] { return row; });
@@ -29,13 +30,9 @@ class Sweep {
   }
 
   std::vector<BoundSeconds> run(int threads) {
-    std::vector<std::future<Fault>> workers;
-    for (int k = 1; k < threads && static_cast<std::size_t>(k) < rows_; ++k)
-      workers.push_back(std::async(std::launch::async, [this] { return work(); }));
-    Fault first = work();
-    for (std::future<Fault>& worker : workers) {
-      if (Fault other = worker.get(); other.row < first.row) first = std::move(other);
-    }
+    std::vector<Fault> faults(std::max<Int>(std::min<Int>(threads, static_cast<Int>(rows_)), 1));
+    on_threads(faults.size(), [&](std::size_t thread) { faults[thread] = work(); });
+    const Fault first = std::ranges::min(faults, {}, &Fault::row);
     if (first.error) std::rethrow_exception(first.error);
     for (std::size_t at = 0; at < seconds_.size(); ++at)
       seconds_[at] = seconds_[at - (at % rows_) + first_equal_[at % rows_]];
@@ -44,7 +41,7 @@ class Sweep {
 
  private:
   struct Fault {
-    std::size_t row;
+    std::size_t row = 0;
     std::exception_ptr error;
   };
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "solbound/einsum/recurrence.h"
+#include "solbound/support/interrupt.h"
 
 namespace solbound {
 namespace {
@@ -82,6 +83,7 @@ class Propagator {
   }
 
   void visit(const Block& block) {
+    check_interrupt();
     const std::span<Einsum> einsums =
         std::span(graph_.einsums).subspan(block.first_einsum, block.end_einsum - block.first_einsum);
     const bool is_solved = solve_recurrence(pool_, einsums, graph_.demand);

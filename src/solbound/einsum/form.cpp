@@ -40,26 +40,26 @@ Form::Form(Pool& pool, const Call& call, Types types) : pool_(pool), types_(std:
 
 Region Form::iterations(Region demand) {
   if (demand == nullptr || domain_ == nullptr) return nullptr;
-  const auto [entry, is_new] = iterations_.try_emplace(demand);
-  if (!is_new) return entry->second;
-  if (nest_ == nullptr) return entry->second = pool_.intern(demand->image(variables_from(0, batch_rank_)));
-  if (demand == pool_.whole(types_[0])) return entry->second = domain_;
-  const Shape shape = types_[0]->shape();
-  const int scan = nest_->scan_axis();
-  if (scan >= 0)
-    return entry->second = pool_.intern(
-               iterations_writing(nest_->domain(), nest_->target, shape, *demand).closed_downward(scan) & *domain_);
-  return entry->second = pool_.intern(iterations_writing(*domain_, nest_->target, shape, *demand));
+  if (const auto known = iterations_.find(demand); known != iterations_.end()) return known->second;
+  const auto find = [&] {
+    if (nest_ == nullptr) return pool_.intern(demand->image(variables_from(0, batch_rank_)));
+    if (demand == pool_.whole(types_[0])) return domain_;
+    const Shape shape = types_[0]->shape();
+    const int scan = nest_->scan_axis();
+    if (scan < 0) return pool_.intern(iterations_writing(*domain_, nest_->target, shape, *demand));
+    return pool_.intern(iterations_writing(nest_->domain(), nest_->target, shape, *demand).closed_downward(scan) &
+                        *domain_);
+  };
+  return iterations_.emplace(demand, find()).first->second;
 }
 
 const Effect& Form::effect(Region iterations) {
-  const auto [entry, is_new] = effects_.try_emplace(iterations);
-  if (is_new) {
-    if (iterations != nullptr) entry->second = nest_ != nullptr ? nest_effect(*iterations) : call_effect(*iterations);
-    entry->second.iterations = iterations;
-    entry->second.reads.resize(types_.size());
-  }
-  return entry->second;
+  if (const auto known = effects_.find(iterations); known != effects_.end()) return known->second;
+  Effect effect;
+  if (iterations != nullptr) effect = nest_ != nullptr ? nest_effect(*iterations) : call_effect(*iterations);
+  effect.iterations = iterations;
+  effect.reads.resize(types_.size());
+  return effects_.emplace(iterations, std::move(effect)).first->second;
 }
 
 Effect Form::nest_effect(const Set& iterations) const {

@@ -15,10 +15,19 @@ constexpr int known_limit = 64;
 /// Part of a tensor set to this or less is masked: models write -1e4, -1e9 or the type's minimum for minus infinity.
 constexpr double mask_fill = -9900;
 
-struct Case {
-  Set domain;
+/// What a nest does at each point. Both sides are rewritten alike, since an indirect target has loads as well.
+struct Store {
   Scalar target;
   Scalar body;
+
+  bool operator==(const Store&) const = default;
+  Store with(const Scalar& node, const Scalar& replacement) const {
+    return {replace(target, node, replacement), replace(body, node, replacement)};
+  }
+};
+
+struct Case : Store {
+  Set domain;
 };
 
 /// Splits a nest's domain until each part has one folded body.
@@ -36,20 +45,18 @@ class Splitter {
   }
 
   /// `settled` are the loads that are data all over this domain.
-  void split(const Set& domain, const Scalar& both, std::vector<Scalar> settled) {
+  void split(const Set& domain, const Store& store, std::vector<Scalar> settled) {
     if (domain.empty()) return;
-    // The body and the target are rewritten together, as the operands of a node that folding leaves alone.
-    const Scalar folded = fold(both, box_);
+    const Store folded{fold(store.target, box_), fold(store.body, box_)};
     if (--budget_ > 0 && (split_on_branch(domain, folded, settled) || split_on_load(domain, folded, settled))) return;
-    const auto is_same = [&](const Case& other) { return other.body == folded[0] && other.target == folded[1]; };
+    const auto is_same = [&](const Store& other) { return other == folded; };
     if (const auto same = std::ranges::find_if(cases, is_same); same != cases.end()) {
       same->domain = same->domain | domain;
     } else {
-      cases.push_back({domain, folded[1], folded[0]});
+      cases.push_back({folded, domain});
     }
   }
 
-  static Scalar pair(const Scalar& body, const Scalar& target) { return call(Op::Atan2, body, target); }
   bool complete() const { return budget_ > 0; }
 
   std::vector<Case> cases;
@@ -62,16 +69,17 @@ class Splitter {
     return total;
   }
 
-  bool split_on_branch(const Set& domain, const Scalar& both, const std::vector<Scalar>& settled) {
-    const std::optional<Branch> branch = find_branch(both);
+  bool split_on_branch(const Set& domain, const Store& store, const std::vector<Scalar>& settled) {
+    std::optional<Branch> branch = find_branch(store.body);
+    if (!branch) branch = find_branch(store.target);
     if (!branch) return false;
-    split(domain.where({branch->guard}), replace(both, branch->node, branch->if_holds), settled);
-    split(domain.where({-branch->guard - 1}), replace(both, branch->node, branch->otherwise), settled);
+    split(domain.where({branch->guard}), store.with(branch->node, branch->if_holds), settled);
+    split(domain.where({-branch->guard - 1}), store.with(branch->node, branch->otherwise), settled);
     return true;
   }
 
-  bool split_on_load(const Set& domain, const Scalar& both, std::vector<Scalar>& settled) {
-    for (const Scalar& load : both.loads()) {
+  bool split_on_load(const Set& domain, const Store& store, std::vector<Scalar>& settled) {
+    for (const Scalar& load : join(store.body.loads(), store.target.loads())) {
       if (facts_[load.slot()] == nullptr || !load.is_direct() || std::ranges::find(settled, load) != settled.end())
         continue;
       settled.push_back(load);
@@ -81,9 +89,9 @@ class Splitter {
         if (!is_telling(known.value, load.slot())) continue;
         const Set inside = rest.preimage(subscripts, *known.region);
         rest = rest - inside;
-        split(inside, replace(both, load, known.value.substitute(subscripts)), settled);
+        split(inside, store.with(load, known.value.substitute(subscripts)), settled);
       }
-      split(rest, both, settled);
+      split(rest, store, settled);
       return true;
     }
     return false;
@@ -132,7 +140,7 @@ const Cases& KnownValues::specialise(const Nest* nest, const Form::Types& types,
   for (std::size_t slot = 0; slot < types.size(); ++slot) key << types[slot] << facts[slot];
   return cases_.get(key, [&] {
     Splitter splitter(*nest, types, facts);
-    splitter.split(nest->domain(), Splitter::pair(nest->body, nest->target), {});
+    splitter.split(nest->domain(), {nest->target, nest->body}, {});
     complete_ = complete_ && splitter.complete();
     Cases cases;
     for (const Case& each : splitter.cases) {

@@ -20,9 +20,8 @@ const TensorType* Pool::intern(const TypePtr& type) {
 }
 
 Region Pool::whole(const TensorType* type) {
-  const auto [entry, is_new] = wholes_.try_emplace(type);
-  if (is_new) entry->second = intern(Set(box_of(type->shape())));
-  return entry->second;
+  if (const auto known = wholes_.find(type); known != wholes_.end()) return known->second;
+  return wholes_[type] = intern(Set(box_of(type->shape())));
 }
 
 Region Pool::unite(Region a, Region b) {

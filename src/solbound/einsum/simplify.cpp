@@ -5,6 +5,7 @@
 
 #include "solbound/einsum/footprint.h"
 #include "solbound/einsum/repeats.h"
+#include "solbound/support/interrupt.h"
 
 namespace solbound {
 namespace {
@@ -62,6 +63,7 @@ class Simplifier {
   EinsumGraph run() {
     std::vector<Applied> applied;
     for (int first = 0; first < length(program_.statements);) {
+      check_interrupt();
       Block block{first, block_end(first), length(graph_.einsums)};
       applied.clear();
       for (int k = first; k < block.end_statement; ++k) applied.push_back(apply(k));

@@ -7,6 +7,7 @@
 #include <unsupported/Eigen/FFT>
 
 #include "solbound/exec/run.h"
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -88,6 +89,7 @@ void run_builtin(const Call& call, const std::vector<Buffer>& buffers) {
   std::vector<Buffer> row = buffers;
   for (Buffer& buffer : row) buffer.shape = part(buffer.shape, batch);
   for (Int left = batch == 0 ? 1 : volume(part(shapes[0], 0, batch)); left > 0; --left) {
+    check_interrupt();
     run_row(call, row);
     for (Buffer& buffer : row) buffer.data += volume(buffer.shape);
   }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "solbound/exec/run.h"
+#include "solbound/support/interrupt.h"
 
 namespace solbound {
 namespace {
@@ -70,6 +71,7 @@ void multiply(Three<Operand>& operands, Strip& m, Strip& n, Strip& k) {
       k.move_to(depth, tile_side);
       right.pack();
       for (Int row = 0; row < m.total(); row += tile_side) {
+        check_interrupt();
         m.move_to(row, tile_side);
         left.pack();
         target.matrix.noalias() = left.matrix * right.matrix.transpose();

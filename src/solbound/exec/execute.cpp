@@ -6,6 +6,7 @@
 #include "solbound/exec/run.h"
 #include "solbound/ir/print.h"
 #include "solbound/ir/verify.h"
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -116,6 +117,7 @@ class Machine {
   }
 
   void run_statement(const Statement& statement) {
+    check_interrupt();
     std::vector<Buffer> buffers;
     buffers.reserve(statement.tensors.size());
     for (const TensorId tensor : statement.tensors)

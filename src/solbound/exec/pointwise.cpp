@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "solbound/exec/run.h"
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -88,6 +89,7 @@ class Interpreter {
   }
 
   void run_row(Int row) {
+    check_interrupt();
     const std::vector<Int>& signs = mask_.row(row);
     for (std::size_t k = 0; k + 1 < steps_.size(); ++k) {
       Step& step = steps_[k];

@@ -15,7 +15,7 @@ MOST_CHARACTERS = 2**16
 MOST_SECONDS = 20
 MOST_BYTES = 2**30
 MOST_EFFORT = 2e9
-"""Scalar operations in one run. That takes seconds, which is also the longest that Ctrl-C waits."""
+"""Scalar operations in one run. That takes seconds."""
 
 
 def check_length(text: str) -> None:

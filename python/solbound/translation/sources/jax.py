@@ -67,7 +67,7 @@ class Jax(Runnable):
     def _traced(self, sizes: Sizes) -> _Traced:
         key = tuple(sizes[name] for name in self.sizes)
         if key not in self._traces:
-            with self.file.target.importable(), seeded(0):
+            with self.file.in_time(), self.file.target.importable(), seeded(0):
                 self._traces[key] = _Traced(trace_call(lambda: self.file.build(sizes)), sizes)
         return self._traces[key]
 
@@ -90,7 +90,8 @@ class Jax(Runnable):
         own = traced.own()
         arrays = {name: np.asarray(each).astype(traced.avals[name].dtype) for name, each in fill(own).items()}
         given = {name: each._replace(values=widened(arrays[name], each.dtype)) for name, each in own.items()}
-        results = call_user("the source", traced.function, *arrays.values())
+        with self.file.in_time():
+            results = call_user("the source", traced.function, *arrays.values())
         updated = zip(traced.call.updated, results[len(traced.returned) :], strict=True)
         after = {name: each.values for name, each in given.items()}
         after |= {traced.given[port]: traced.tensor(traced.given[port], each).values for port, each in updated}

@@ -4,16 +4,19 @@ import ast
 import random
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError, read_text
+from solbound.interrupts import time_limit
 from solbound.targets import FileTarget, Invocation
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.extents import constant
-from solbound.translation.sources.runnable import ir_name, overridden
+from solbound.translation.sources.runnable import BrokenSourceError, ir_name, overridden
+
+SECONDS = 120.0
 
 _Replace = Callable[[str, int], int]
 
@@ -80,11 +83,15 @@ class PythonFile:
         except (SyntaxError, ValueError) as error:
             raise InputError(f"{self.target.path} cannot be read as Python: {error}") from error
 
+    def in_time(self) -> AbstractContextManager[None]:
+        return time_limit(SECONDS, BrokenSourceError(f"{self.name} did not end within {SECONDS:g} s"))
+
     def build(self, sizes: Sizes) -> Invocation:
         """For use inside `target.importable()`."""
         tree = self._parse()
         _rewrite(tree, self.target.entry, lambda name, value: sizes.get(ir_name(name), value))
-        invocation = self.target.build(tree)
+        with self.in_time():
+            invocation = self.target.build(tree)
         self._passes_constants = not all(
             hasattr(each, "shape") for each in (*invocation.args, *invocation.kwargs.values())
         )
@@ -112,7 +119,7 @@ class PythonFile:
         return {node.name for node in tree.body if isinstance(node, ast.FunctionDef) and node.decorator_list}
 
     def call(self, invocation: Invocation) -> object:
-        with np.errstate(all="ignore"):
+        with self.in_time(), np.errstate(all="ignore"):
             return call_user("the source", invocation.function, *invocation.args, **invocation.kwargs)
 
 

@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <functional>
-#include <future>
 #include <memory>
 
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -33,15 +33,10 @@ void pin_to([[maybe_unused]] int processor) {
 
 void on_each(const std::vector<int>& processors, const std::function<void(std::size_t thread)>& task) {
   if (processors.empty()) fail("calibration needs at least one processor");
-  std::vector<std::future<void>> running;
-  running.reserve(processors.size());
-  for (std::size_t thread = 0; thread < processors.size(); ++thread) {
-    running.push_back(std::async(std::launch::async, [&, thread] {
-      pin_to(processors[thread]);
-      task(thread);
-    }));
-  }
-  for (std::future<void>& each : running) each.get();
+  on_threads(processors.size(), [&](std::size_t thread) {
+    pin_to(processors[thread]);
+    task(thread);
+  });
 }
 
 /// Threads work for the same time, not on the same amount, so that slow cores do not hold back fast ones.
@@ -56,6 +51,7 @@ MeasuredRate run_trials(const std::vector<int>& processors, double seconds,
     double start = clock_seconds() - origin;
     threads[thread].add(0, start, 0);
     for (bool is_first = true; is_first || start < static_cast<double>(trials) * trial_seconds; is_first = false) {
+      check_interrupt();
       const double amount = piece(thread);
       const double end = clock_seconds() - origin;
       threads[thread].add(start, end, amount);
