@@ -27,6 +27,9 @@ Analysis analysis_of(const Generation& generation, const std::string& source, co
 /// The report's `work`, `coverage`, `translations`, `assumptions` and `warnings`, as far as they hold on any device.
 Json workload_fields(const Stretches& stretches);
 
+/// The report's `hardware`, with the peaks that price the kinds of work in `priced`.
+Json hardware_json(const Device& device, const Work& priced, Fp32Policy policy);
+
 template <class Value>
 Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();

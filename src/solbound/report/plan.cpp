@@ -69,7 +69,9 @@ Json screened_json(const ScreenedDevice& screened) {
   if (screened.factor > 1)
     reasons.push_back(screened.standing.chosen.bottleneck() == Bottleneck::Compute ? "compute" : "bandwidth");
   if (!screened.standing.fits().value_or(true)) reasons.push_back("capacity");
-  row.update({{"bound", screened.bound.name},
+  row.update({{"bytes_per_second", screened.device->bandwidth.value},
+              {"on_chip_bytes", static_cast<Int>(screened.device->on_chip_bytes())},
+              {"bound", screened.bound.name},
               {"factor", screened.factor},
               {"ruled_out", screened.is_ruled_out},
               {"ruled_out_by", reasons},

@@ -67,16 +67,21 @@ Json opaque_json(const std::vector<OpaqueOperator>& opaque) {
   return list;
 }
 
-/// `device` may be null.
-Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Policy policy) {
+/// The kinds and types of work that any bound prices. The counts mean nothing.
+Work priced_work(const Stretches& stretches) {
   Work priced;
-  std::vector<Assumption> all;
   for (const Stretch& stretch : stretches) {
-    all = join(std::move(all), stretch.last.assumptions());
     for (const Cost* cost : join({&stretch.last.graph().cost}, stretch.last.kernel_costs())) {
       for (const Work::Item& item : cost->work.items()) priced.add({item.kind, item.dtype, 1});
     }
   }
+  return priced;
+}
+
+/// `device` may be null.
+Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Policy policy) {
+  std::vector<Assumption> all;
+  for (const Stretch& stretch : stretches) all = join(std::move(all), stretch.last.assumptions());
   if (stretches.size() > 1)
     all.push_back(
         {"The bounds add up the passes, each from a cold chip; the hard floor and the floors on tokens do not.", true});
@@ -86,7 +91,7 @@ Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Poli
               "Give --on-chip.",
               device->name)});
   }
-  if (device != nullptr) all = join(std::move(all), rate_assumptions(*device, priced, policy));
+  if (device != nullptr) all = join(std::move(all), rate_assumptions(*device, priced_work(stretches), policy));
   Json list = Json::array();
   for (const Assumption& each : all) {
     const Json row{{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}};
@@ -222,10 +227,7 @@ Analysis report_on(const Stretches& stretches, const Generation* generation, con
   Json report;
   report["schema"] = report_schema;
   report["workload"] = {{"source", source}, {"kernels", breakdown.kernels.size()}};
-  report["hardware"] = {{"name", device.name},
-                        {"title", device.title},
-                        {"bytes_per_second", device.bandwidth.value},
-                        {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
+  report["hardware"] = hardware_json(device, priced_work(stretches), policy);
   report["work"] = work_json(stretches);
   report["bounds"] = {{"unfused", bound_json(bounds.unfused)},
                       {"fused", bound_json(bounds.fused)},
@@ -249,6 +251,24 @@ Analysis report_on(const Stretches& stretches, const Generation* generation, con
 }
 
 }  // namespace
+
+Json hardware_json(const Device& device, const Work& priced, Fp32Policy policy) {
+  Json peaks = Json::array();
+  for (const Peak& peak : device.peaks) {
+    const auto is_priced_by_it = [&](const Work::Item& item) {
+      return find_rate(device, item.kind, item.dtype, policy).peak == &peak;
+    };
+    if (std::ranges::none_of(priced.items(), is_priced_by_it)) continue;
+    peaks.push_back({{"unit", peak.unit == Unit::Vector ? "vector" : "matrix"},
+                     {"format", name(peak.format)},
+                     {"ops_per_second", peak.figure.value}});
+  }
+  return {{"name", device.name},
+          {"title", device.title},
+          {"bytes_per_second", device.bandwidth.value},
+          {"peaks", peaks},
+          {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
+}
 
 Json workload_fields(const Stretches& stretches) {
   const std::vector<OpaqueOperator> opaque = opaque_operators(stretches);

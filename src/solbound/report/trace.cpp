@@ -82,6 +82,15 @@ Json gap_rows_json(const std::vector<GapRow>& rows, bool are_operators = false) 
   return list;
 }
 
+Work traced_work(const TracedOperators& operators) {
+  Work priced;
+  for (const TracedOperator& each : operators.distinct) {
+    if (!each.workload) continue;
+    for (const Work::Item& item : each.workload->graph().cost.work.items()) priced.add({item.kind, item.dtype, 1});
+  }
+  return priced;
+}
+
 }  // namespace
 
 Json gap_json(const GapSplit& gap) {
@@ -129,12 +138,7 @@ std::string trace_json(const Trace& trace, const TracedOperators& operators, con
   Json report;
   report["schema"] = report_schema;
   report["workload"] = {{"source", source}};
-  report["hardware"] = nullptr;
-  if (device != nullptr) {
-    report["hardware"] = {{"name", device->name},
-                          {"title", device->title},
-                          {"fp32", fp32_policy_names[static_cast<std::size_t>(options.policy)]}};
-  }
+  report["hardware"] = device != nullptr ? hardware_json(*device, traced_work(operators), options.policy) : Json();
   const Attribution attribution = attribute_gap(trace, operators, device, options);
   const GapSplit& gap = attribution.gap;
   const bool has_bound = options.model || attribution.bounded > Seconds{};
