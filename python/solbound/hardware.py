@@ -1,9 +1,9 @@
 """The device catalog and users' own device files."""
 
-import copy
 import json
 import os
 import tomllib
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ class Device:
     """A piece of hardware, from `load_device`."""
 
     def __init__(self, description: dict[str, Any]) -> None:
+        self._description = description
+        self._on_chip: Capacity | None = None
         self._core = _core.read_device(json.dumps(description, default=str))
         self.calibration: dict[str, Any] | None = description.get("calibration")
         """If `calibrate` measured it: `device`, `processor`, `threads`, `date` and `warnings`."""
@@ -42,13 +44,21 @@ class Device:
 
     def with_on_chip(self, capacity: Capacity | None) -> "Device":
         """The same device with another on-chip capacity, in bytes or like "2 MiB". None leaves it."""
-        changed = copy.copy(self)
-        if capacity is not None:
-            changed._core = self._core.with_on_chip(written_capacity(capacity))
+        if capacity is None:
+            return self
+        changed = Device(self._description)
+        changed._core, changed._on_chip = self._core.with_on_chip(written_capacity(capacity)), capacity
         return changed
+
+    def __reduce__(self) -> tuple[Callable[..., "Device"], tuple[Any, ...]]:
+        return _rebuilt, (self._description, self._on_chip)
 
     def __repr__(self) -> str:
         return f"Device({self.name!r})"
+
+
+def _rebuilt(description: dict[str, Any], on_chip: Capacity | None) -> Device:
+    return Device(description).with_on_chip(on_chip)
 
 
 Hardware = Device | str | os.PathLike[str]

@@ -40,6 +40,7 @@ std::string provision_of(const PlanSubject& subject, const std::string& source, 
 
 void bind_plan(nanobind::module_& module) {
   using nanobind::arg;
+  module.def("parse_size", [](std::string_view written) { return parse_figure(written, Dimension::Size); });
   nanobind::class_<PlanSubject>(module, "PlanSubject")
       .def(nanobind::init<const Workload&, std::string_view>())
       .def(nanobind::init<const Generation&, std::string_view>())

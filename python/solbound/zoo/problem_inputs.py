@@ -1,6 +1,7 @@
 """The arguments of a problem's reference. They have values only as far as its control flow asks for them."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,6 +84,8 @@ def stored_input(file: Path, source: Fields, declared: Declared) -> torch.Tensor
     require("safetensors", f"reading {file}", "torch")
     from safetensors import SafetensorError, safe_open
 
+    # A batch notes the files that a result rests on, and would not hear native code open this one.
+    sys.audit("open", os.fspath(file), "rb", os.O_RDONLY)
     key = source.get("tensor_key", str)
     try:
         with _disable_current_modes(), torch._C.DisableTorchFunction(), safe_open(file, "pt") as blob:
