@@ -26,6 +26,9 @@ class Site(NamedTuple):
     phase: Phase = "forward"
 
 
+NOWHERE = Site("", "")
+
+
 class Assumption(NamedTuple):
     text: str
     errs_upward: bool

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from solbound.capture.graph import Layout
 from solbound.errors import InputError
 
+Array = NDArray[Any]
+Type = tuple[str, tuple[int, ...]]
+"""A Loop IR type and a shape."""
 LITERAL_LIMIT = 256
 """A constant of up to this many elements is part of the program. A larger one is data."""
 
@@ -36,7 +39,11 @@ def type_name(name: str) -> str:
     return _TYPES[name]
 
 
-def as_band(array: NDArray[Any]) -> dict[str, Any] | None:
+def is_float(dtype: str) -> bool:
+    return dtype.startswith(("f", "bf"))
+
+
+def as_band(array: Array) -> dict[str, Any] | None:
     """If a matrix holds one value on two or more adjacent diagonals and another on the rest, which they are."""
     if array.ndim < 2 or min(array.shape[-2:]) < 2 or math.prod(array.shape[:-2]) != 1 or array.dtype.kind == "c":
         return None

@@ -52,7 +52,7 @@ def validate(
         if reader == "jax":
             from solbound.validation import jax
 
-            return jax.validate(source, build, callable(model), mode, seed)
+            return jax.validate(source, build, mode, seed)
         from solbound.capture.pytorch.training import as_set
         from solbound.validation import pytorch
 

@@ -32,14 +32,13 @@ def _root_mean_square(values: Values) -> float:
     return float(np.linalg.norm(finite) / np.sqrt(max(finite.size, 1)))
 
 
-def _compare(pair: Pair, tolerance: float, least_scale: float) -> Check:
+def _compare(pair: Pair, tolerance: float, scale: float) -> Check:
     name, got, wanted, is_exact = pair
     if got.size != wanted.size:
         return Check(name, False, f"the IR gives {got.size} elements, the source {wanted.size}")
     flat = wanted.reshape(-1)
     if flat.size > 1 and np.isnan(flat).all():
         return Check(name, False, "the source gives only NaN, which checks nothing")
-    scale = max(_root_mean_square(flat), least_scale) or _NOISE
     worst, place = 0.0, 0
     for start in range(0, flat.size, _CHUNK):
         ours, theirs = got[start : start + _CHUNK], flat[start : start + _CHUNK]
@@ -57,8 +56,9 @@ def _compare(pair: Pair, tolerance: float, least_scale: float) -> Check:
 def compare(pairs: Sequence[Pair], float_bytes: Iterable[int]) -> list[Check]:
     """`float_bytes` are the sizes of all the floating types that the program uses."""
     tolerance = TOLERANCES[min(float_bytes, default=8)]
-    largest = max((_root_mean_square(pair.wanted) for pair in pairs if not pair.is_exact), default=0)
-    return [_compare(pair, tolerance, _NOISE * largest) for pair in pairs]
+    sized = [(pair, _root_mean_square(pair.wanted)) for pair in pairs]
+    largest = max((size for pair, size in sized if not pair.is_exact), default=0)
+    return [_compare(pair, tolerance, max(size, _NOISE * largest) or _NOISE) for pair, size in sized]
 
 
 def nudged(values: Values, epsilon: float) -> Values:

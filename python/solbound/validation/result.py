@@ -1,5 +1,6 @@
 """What a validation found."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -27,6 +28,16 @@ class Check:
     """A failure that shows nothing, because the result is so sensitive that rounding decides it."""
 
 
+def worst_of(checks: Iterable[Check]) -> Check:
+    return max(checks, key=lambda check: (not check.passed, check.error))
+
+
+def of_operator(name: str, shapes: Sequence[Sequence[int]], checks: Iterable[Check]) -> Check:
+    """One check for all the outputs of an operator that ran on operands of these shapes."""
+    worst, shown = worst_of(checks), ", ".join(str(list(each)) for each in shapes[:4]) or "no operands"
+    return Check(name, worst.passed, f"on {shown}: {worst.detail}", worst.error)
+
+
 @dataclass(frozen=True)
 class Validation:
     source: str
@@ -51,3 +62,19 @@ class Validation:
             "checks": checks,
             "notes": list(self.notes),
         }
+
+
+def in_mode(
+    source: str,
+    mode: Mode,
+    is_possible: Callable[[], bool],
+    whole: Callable[[], list[Check]],
+    operators: Callable[[], list[Check]],
+) -> Validation:
+    """`auto` checks the whole model if that `is_possible`, and else its operators."""
+    if mode == "whole" or (mode == "auto" and is_possible()):
+        checks = whole()
+        # Once rounding has spoilt one tensor, those computed from it show nothing either.
+        if mode == "whole" or not any(check.is_rounding for check in checks):
+            return Validation(source, "whole", checks)
+    return Validation(source, "operators", operators())

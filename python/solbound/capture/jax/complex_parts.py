@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from solbound.capture.jax.structure import IDENTITIES, entry, stacked
-from solbound.capture.jax.tape import Tape, is_complex
+from solbound.capture.jax.avals import is_complex
+from solbound.capture.jax.loop_tape import LoopTape
+from solbound.capture.jax.structure import IDENTITIES
 from solbound.capture.values import Value
+from solbound.capture.views import selected
 
 Parts = tuple[Any, ...]
 """Two for a complex array, one for any other."""
@@ -102,11 +104,11 @@ def on_parts(equation: JaxprEqn) -> ClosedJaxpr | None:
 
 
 def parts_of(value: Value, aval: Any) -> list[Value]:
-    return [entry(value, part, len(aval.shape)) for part in (0, 1)] if is_complex(aval) else [value]
+    return [selected(value, len(aval.shape), part) for part in (0, 1)] if is_complex(aval) else [value]
 
 
-def paired(tape: Tape, real: Value, imaginary: Value) -> Value:
+def paired(tape: LoopTape, real: Value, imaginary: Value) -> Value:
     """A view, if both parts are the same view of one storage."""
     if real.storage is imaginary.storage and real.layout.strides == imaginary.layout.strides:
         return real.strided((*real.shape, 2), (*real.layout.strides, imaginary.layout.offset - real.layout.offset))
-    return stacked(tape, [real, imaginary], len(real.shape))
+    return tape.stack([real, imaginary], len(real.shape))

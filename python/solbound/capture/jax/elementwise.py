@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from solbound.capture.jax.avals import element_type
+from solbound.capture.jax.loop_tape import LoopTape
 from solbound.capture.jax.rules import integers, result_aval, result_type, rule
-from solbound.capture.jax.tape import Array, Tape, element_type, repeats_along
 from solbound.capture.values import Value
+from solbound.capture.views import repeats_along
 
-_STATED_LIMIT = 8
-"""A larger constant keeps the node that defines it, from which the core finds masks and ranges."""
 _KNOWN_LIMIT = 2**16
 
 
@@ -56,21 +56,12 @@ _OPERATORS = {name: _Operator(name) for name in _SAME_NAMES.split()} | {
 }
 
 
-def remember(tape: Tape, array: Array, define: Callable[[], Value]) -> Value:
-    """A tensor with known values."""
-    if array.size <= _STATED_LIMIT:
-        return tape.constant(array)
-    value = define()
-    tape.contents[value.storage] = array.ravel()
-    return value
-
-
 def _spread(value: Value, aval: Any) -> Value:
     return value if value.shape == aval.shape else value.expanded(aval.shape)
 
 
 def elementwise(
-    tape: Tape, aval: Any, operator: _Operator, operands: Sequence[Value], more: Mapping[str, Any] | None = None
+    tape: LoopTape, aval: Any, operator: _Operator, operands: Sequence[Value], more: Mapping[str, Any] | None = None
 ) -> Value:
     """Axes along which every operand repeats are left to the result's layout."""
     spread = [_spread(each, aval) for each in operands]
@@ -92,13 +83,13 @@ def elementwise(
     if operator.compute and math.prod(shape) <= _KNOWN_LIMIT and all(each.storage in tape.contents for each in narrow):
         with np.errstate(all="ignore"):
             computed = np.asarray(operator.compute(*map(tape.known, narrow))).astype(aval.dtype)
-        result = remember(tape, computed, define)
+        result = tape.remember(computed, define)
     else:
         result = define()
     return _spread(result, aval)
 
 
-def as_one_operator(tape: Tape, call: JaxprEqn, operands: Sequence[Value]) -> Value | None:
+def as_one_operator(tape: LoopTape, call: JaxprEqn, operands: Sequence[Value]) -> Value | None:
     """Some functions of jax.numpy are taken whole: so arithmetic on indices stays affine, and no float is read as bits.
 
     Differentiation splits a function into parts of the same name, but those have no names for their arguments.
@@ -113,11 +104,11 @@ def as_one_operator(tape: Tape, call: JaxprEqn, operands: Sequence[Value]) -> Va
 
 
 @rule(" ".join(_OPERATORS))
-def _by_table(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
+def _by_table(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
     return elementwise(tape, result_aval(equation), _OPERATORS[equation.primitive.name], operands)
 
 
-def converted(tape: Tape, aval: Any, x: Value) -> Value:
+def converted(tape: LoopTape, aval: Any, x: Value) -> Value:
     if x.dtype == element_type(aval.dtype):
         return x
     result = elementwise(tape, aval, _Operator("_to_copy", np.asarray), [x])
@@ -127,19 +118,19 @@ def converted(tape: Tape, aval: Any, x: Value) -> Value:
 
 
 @rule("convert_element_type")
-def _convert(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+def _convert(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
     return converted(tape, result_aval(equation), x)
 
 
 @rule("bitcast_convert_type")
-def _bitcast(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
+def _bitcast(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | None:
     dtype, _ = result_type(equation)
     is_rewrap = x.dtype == dtype or ({x.dtype[0], dtype[0]} == {"i", "u"} and x.dtype[1:] == dtype[1:])
     return converted(tape, result_aval(equation), x) if is_rewrap else None
 
 
 @rule("reduce_precision")
-def _reduce_precision(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
+def _reduce_precision(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | None:
     aval = result_aval(equation)
     wanted = (equation.params["exponent_bits"], equation.params["mantissa_bits"])
     for dtype in (aval.dtype, *map(jax.numpy.dtype, ("float32", "bfloat16", "float16", "float8_e5m2"))):
@@ -149,7 +140,7 @@ def _reduce_precision(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
 
 
 @rule("mul")
-def _multiply(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
+def _multiply(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
     aval = result_aval(equation)
     factors = [converted(tape, aval, _spread(each, aval)) for each in operands]
     product = elementwise(tape, aval, _Operator("mul", np.multiply), factors)
@@ -159,7 +150,7 @@ def _multiply(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
 
 
 @rule("div")
-def _divide(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
+def _divide(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
     aval = result_aval(equation)
     if operands[0].dtype[0] not in "iu":
         return elementwise(tape, aval, _Operator("div", np.divide), operands)
@@ -168,19 +159,19 @@ def _divide(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
 
 
 @rule("integer_pow square")
-def _power(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+def _power(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
     exponent = int(equation.params.get("y", 2))
     return elementwise(tape, result_aval(equation), _Operator("pow"), [x], {"exponent": exponent})
 
 
 @rule("round")
-def _round(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+def _round(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
     is_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
     return elementwise(tape, result_aval(equation), _Operator("round" if is_even else "lax.round"), [x])
 
 
 @rule("shift_right_logical")
-def _shift_in_zeros(tape: Tape, equation: JaxprEqn, x: Value, amount: Value) -> Value:
+def _shift_in_zeros(tape: LoopTape, equation: JaxprEqn, x: Value, amount: Value) -> Value:
     aval = result_aval(equation)
     unsigned = aval.update(dtype=jax.numpy.dtype(f"uint{x.dtype[1:]}"))
     operands = [converted(tape, unsigned, _spread(each, aval)) for each in (x, amount)]
@@ -188,7 +179,7 @@ def _shift_in_zeros(tape: Tape, equation: JaxprEqn, x: Value, amount: Value) -> 
 
 
 @rule("and or")
-def _logic(tape: Tape, equation: JaxprEqn, a: Value, b: Value) -> Value:
+def _logic(tape: LoopTape, equation: JaxprEqn, a: Value, b: Value) -> Value:
     name, aval = equation.primitive.name, result_aval(equation)
     for own, other in ((a, b), (b, a)):
         if a.dtype == "bool" and (truth := tape.number(own)) is not None:
@@ -198,7 +189,7 @@ def _logic(tape: Tape, equation: JaxprEqn, a: Value, b: Value) -> Value:
 
 
 @rule("select_n")
-def _select(tape: Tape, equation: JaxprEqn, which: Value, *cases: Value) -> Value:
+def _select(tape: LoopTape, equation: JaxprEqn, which: Value, *cases: Value) -> Value:
     if (number := tape.number(which)) is not None:
         return cases[min(max(int(number), 0), len(cases) - 1)]
     names = ("which", *(f"case{number}" for number in range(len(cases))))
@@ -206,17 +197,17 @@ def _select(tape: Tape, equation: JaxprEqn, which: Value, *cases: Value) -> Valu
     return elementwise(tape, result_aval(equation), choose, [which, *cases])
 
 
-def counting(tape: Tape, values: range, dtype: Any) -> Value:
+def counting(tape: LoopTape, values: range, dtype: Any) -> Value:
     name = element_type(dtype)
 
     def define() -> Value:
         bounds = {"start": values.start, "end": values.stop, "step": values.step}
         return tape.emit("arange", {**bounds, "dtype": name}, name, [len(values)])
 
-    return define() if len(values) > _KNOWN_LIMIT else remember(tape, np.array(values).astype(dtype), define)
+    return define() if len(values) > _KNOWN_LIMIT else tape.remember(np.array(values).astype(dtype), define)
 
 
 @rule("iota")
-def _iota(tape: Tape, equation: JaxprEqn) -> Value:
+def _iota(tape: LoopTape, equation: JaxprEqn) -> Value:
     shape, axis = integers(equation.params["shape"]), int(equation.params["dimension"])
     return counting(tape, range(shape[axis]), result_aval(equation).dtype).expanded(shape, [axis])

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from solbound.capture.jax.tape import Constant, Loop, Node, is_whole
+from solbound.capture.jax.loop_tape import Constant, Loop
+from solbound.capture.tape import Node
 from solbound.capture.values import Storage, Value, dense
+from solbound.capture.views import is_whole
 
 
 class _Read(NamedTuple):

@@ -7,16 +7,17 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from solbound.capture.jax.loop_tape import LoopTape
 from solbound.capture.jax.rules import integers, result_aval, result_type, rule
-from solbound.capture.jax.structure import entry, overlaid, window
-from solbound.capture.jax.tape import Tape
+from solbound.capture.jax.structure import overlaid
 from solbound.capture.values import Value
+from solbound.capture.views import selected, window
 
 
 class _Slices:
     """Where the points of a gather's result, or of a scatter's update, lie in the operand."""
 
-    def __init__(self, tape: Tape, operand: Value, shape: Sequence[int], sizes: Sequence[int]) -> None:
+    def __init__(self, tape: LoopTape, operand: Value, shape: Sequence[int], sizes: Sequence[int]) -> None:
         self._tape = tape
         self._shape = shape
         self.sizes = sizes
@@ -42,7 +43,7 @@ class _Slices:
         for axis, along in zip((*spanned, *batched), (*window_axes, *(point_axes[k] for k in batching)), strict=True):
             self.along[axis] = along
         for position, axis in enumerate(indexed):
-            self.start_at(axis, entry(indices, position, len(indices.shape) - 1), point_axes)
+            self.start_at(axis, selected(indices, len(indices.shape) - 1, position), point_axes)
 
     @property
     def is_static(self) -> bool:
@@ -60,7 +61,7 @@ class _Slices:
         return {name: tuple(getattr(self, name)) for name in ("starts", "fixed", "along", "room")}
 
 
-def _dynamic(tape: Tape, operand: Value, shape: Sequence[int], starts: Sequence[Value]) -> _Slices:
+def _dynamic(tape: LoopTape, operand: Value, shape: Sequence[int], starts: Sequence[Value]) -> _Slices:
     slices = _Slices(tape, operand, shape, shape)
     slices.along = list(range(len(shape)))
     for axis, start in enumerate(starts):
@@ -74,7 +75,7 @@ def _leaves_out(equation: JaxprEqn) -> bool:
 
 
 @rule("dynamic_slice")
-def _dynamic_slice(tape: Tape, equation: JaxprEqn, operand: Value, *starts: Value) -> Value:
+def _dynamic_slice(tape: LoopTape, equation: JaxprEqn, operand: Value, *starts: Value) -> Value:
     dtype, shape = result_type(equation)
     slices = _dynamic(tape, operand, shape, starts)
     if slices.is_static:
@@ -83,7 +84,7 @@ def _dynamic_slice(tape: Tape, equation: JaxprEqn, operand: Value, *starts: Valu
 
 
 @rule("dynamic_update_slice")
-def _dynamic_update(tape: Tape, equation: JaxprEqn, operand: Value, update: Value, *starts: Value) -> Value:
+def _dynamic_update(tape: LoopTape, equation: JaxprEqn, operand: Value, update: Value, *starts: Value) -> Value:
     slices = _dynamic(tape, operand, update.shape, starts)
     if slices.is_static:
         return overlaid(tape, operand, update, slices.fixed)
@@ -93,7 +94,7 @@ def _dynamic_update(tape: Tape, equation: JaxprEqn, operand: Value, update: Valu
 
 
 @rule("gather")
-def _gather(tape: Tape, equation: JaxprEqn, operand: Value, indices: Value) -> Value:
+def _gather(tape: LoopTape, equation: JaxprEqn, operand: Value, indices: Value) -> Value:
     dtype, shape = result_type(equation)
     slices = _Slices(tape, operand, shape, integers(equation.params["slice_sizes"]))
     slices.index_by(indices, equation.params["dimension_numbers"])
@@ -109,7 +110,7 @@ def _gather(tape: Tape, equation: JaxprEqn, operand: Value, indices: Value) -> V
 
 
 @rule("scatter scatter-add scatter-sub scatter-mul scatter-min scatter-max")
-def _scatter(tape: Tape, equation: JaxprEqn, operand: Value, indices: Value, update: Value) -> Value | None:
+def _scatter(tape: LoopTape, equation: JaxprEqn, operand: Value, indices: Value, update: Value) -> Value | None:
     combine = equation.primitive.name.partition("-")[2]
     function = equation.params["update_jaxpr"]
     if not combine and function is not None and function.eqns:

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from solbound.capture.graph import Assumption, Site
+from solbound.capture.graph import NOWHERE, Site
 from solbound.capture.jax import control_flow, indexing, reductions  # noqa: F401  They fill the table of rules.
+from solbound.capture.jax.avals import is_complex, is_key, type_of
 from solbound.capture.jax.complex_parts import on_parts, paired, parts_of
 from solbound.capture.jax.elementwise import as_one_operator
 from solbound.capture.jax.jaxprs import COLLECTIVES, Path, called, has_control_flow, is_draw, passed
+from solbound.capture.jax.loop_tape import Key, LoopTape, NotInLoopError, new_key
 from solbound.capture.jax.op_graph import External
 from solbound.capture.jax.repetition import Outlook
 from solbound.capture.jax.rules import RULES
 from solbound.capture.jax.sites import is_constant, library_file, site_of
-from solbound.capture.jax.tape import Kernel, Key, NotInLoopError, Tape, is_complex, is_key, new_key, type_of
+from solbound.capture.tape import Kernel
 from solbound.capture.values import LITERAL_LIMIT, Value, as_band
 from solbound.errors import InputError
 
@@ -29,7 +31,7 @@ class Draw(NamedTuple):
 class Interpreter:
     def __init__(self, outlook: Outlook, trips: int | None, observed: Mapping[Path, Any] | None = None) -> None:
         """`observed` has the branches and trip counts of a real run, which are then followed."""
-        self.tape = Tape()
+        self.tape = LoopTape()
         self.outlook = outlook
         self.trips = trips
         self.observed = observed
@@ -37,11 +39,10 @@ class Interpreter:
         self.arrays: dict[Value, Any] = {}
         """The values of the externals that are constants of a jaxpr."""
         self.draws: dict[Value, Draw] = {}
-        self.assumptions: dict[Assumption, None] = {}
         self.equations = 0
         """How many have been walked."""
         self.path: Path = ()
-        self.site = Site("", "")
+        self.site = NOWHERE
         self.cheapest: dict[JaxprEqn, tuple[int, bool]] = {}
         self._is_one_kernel = False
         self._sites: dict[tuple[JaxprEqn, Site], Site] = {}
@@ -89,9 +90,7 @@ class Interpreter:
 
     def assume(self, text: str, errs_upward: bool = False) -> None:
         """`text` has a place for the source line."""
-        self.assumptions[
-            Assumption(text.format(f" at {self.site.source}" if self.site.source else ""), errs_upward)
-        ] = None
+        self.tape.assume(text.format(f" at {self.site.source}" if self.site.source else ""), errs_upward)
 
     def _array(self, array: Any, aval: Any) -> Value:
         """NumPy's small arrays and masks are part of the program. Any other is a weight."""
@@ -101,9 +100,8 @@ class Interpreter:
             held = np.asarray(array, aval.dtype)
             if band := as_band(held):
                 dtype, shape = type_of(aval)
-                kernel, self.tape.kernel = self.tape.kernel, Kernel("mask", self.site, is_constant=True)
-                mask = self.tape.emit("lax.band", {**band, "size": shape[-2:], "dtype": dtype}, dtype, shape[-2:])
-                self.tape.kernel = kernel
+                with self.tape.within(Kernel("mask", self.site, is_constant=True)):
+                    mask = self.tape.emit("lax.band", {**band, "size": shape[-2:], "dtype": dtype}, dtype, shape[-2:])
                 return mask.expanded(shape)
             if held.size <= LITERAL_LIMIT:
                 return self.tape.constant(held)

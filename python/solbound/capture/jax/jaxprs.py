@@ -6,8 +6,8 @@ from typing import Any
 
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
+from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.sites import library_file
-from solbound.capture.jax.tape import is_key
 
 Path = tuple[tuple[JaxprEqn, int | None], ...]
 """One run of an equation: those around it and itself, each with its step. None stands for all the steps of a loop."""

@@ -1,14 +1,16 @@
 """Writes a tape as an op graph."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from solbound.capture.graph import Role, Site, Tables
+from solbound.capture.graph import NOWHERE, Role, Tables
 from solbound.capture.jax.in_place import Placement, find_placement, is_same, window_of
-from solbound.capture.jax.tape import Array, Constant, Kernel, Key, Loop, Node, Tape, repeats_along
-from solbound.capture.values import Value, type_name
+from solbound.capture.jax.loop_tape import Constant, Key, Loop, LoopTape
+from solbound.capture.tape import Kernel, Node, new_tables
+from solbound.capture.values import Array, Value, type_name
+from solbound.capture.views import repeats_along
 
 
 class External(NamedTuple):
@@ -34,14 +36,14 @@ def _literal(graph: Tables, array: Array) -> Value:
 
 
 class _Writer:
-    def __init__(self, tape: Tape, place: Placement) -> None:
-        self.graph = Tables(Value, lambda layout: layout, str)
+    def __init__(self, tape: LoopTape, place: Placement) -> None:
+        self.graph = new_tables()
         self._tape = tape
         self._place = place
 
     def define_constants(self, used: Sequence[Value]) -> None:
         for storage in dict.fromkeys(each.storage for each in used if isinstance(each.storage, Constant)):
-            self.graph.begin_kernel("literal", Site("", ""), is_constant=True)
+            self.graph.begin_kernel("literal", NOWHERE, is_constant=True)
             self._place.moved[storage] = _literal(
                 self.graph, self._tape.contents[storage].reshape(storage.layout.shape)
             )
@@ -58,8 +60,7 @@ class _Writer:
                 if node.kernel is not kernel:
                     kernel = node.kernel
                     self.graph.begin_kernel(kernel.name, kernel.site, kernel.is_constant, loop)
-                arguments = {name: self._placed(each) for name, each in node.arguments.items()}
-                self.graph.add_node(node.op, arguments, [self._place(each) for each in node.outputs])
+                node.write(self.graph, self._place)
 
     def _rewritten(self, node: Node) -> Node | None:
         """None if there is nothing left to do."""
@@ -75,19 +76,14 @@ class _Writer:
         is_idle = node.op == "clone" and is_same(self._place(node.arguments["self"]), self._place(node.outputs[0]))
         return None if is_idle else node
 
-    def _placed(self, argument: Any) -> Any:
-        if isinstance(argument, tuple):
-            return [self._placed(each) for each in argument]
-        return self._place(argument) if isinstance(argument, Value) else argument
-
 
 def write_op_graph(
-    tape: Tape, externals: Sequence[External], results: Sequence[Value], updates: Mapping[Value, Value]
+    tape: LoopTape, externals: Sequence[External], results: Sequence[Value], updates: Mapping[Value, Value]
 ) -> Written:
     """`updates` has new values for some externals."""
     changed = {old.storage for old in updates}
     body = tape.open[0].body
-    last = next((each.kernel.site for each in reversed(body) if isinstance(each, Node)), Site("", ""))
+    last = next((each.kernel.site for each in reversed(body) if isinstance(each, Node)), NOWHERE)
 
     def stored(value: Value, is_returned: bool) -> Value:
         """A returned array has memory for each of its elements, and keeps them when the state changes."""

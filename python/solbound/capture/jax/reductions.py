@@ -5,17 +5,19 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn, Literal
 
+from solbound.capture.jax.avals import type_of
+from solbound.capture.jax.loop_tape import LoopTape
 from solbound.capture.jax.rules import integers, result_aval, result_type, rule
-from solbound.capture.jax.structure import flipped, overlaid
-from solbound.capture.jax.tape import Tape, repeats_along, type_of
+from solbound.capture.jax.structure import overlaid
 from solbound.capture.values import Value
+from solbound.capture.views import flipped, repeats_along
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "and": "all", "or": "any"}
 _COMBINATIONS = {"sum": "add", "prod": "mul"}
 _PAIRS = {"max": "maximum", "min": "minimum", "and": "logical_and", "or": "logical_or"}
 
 
-def _product(tape: Tape, equation: JaxprEqn, operands: Sequence[Value], batch: Any, summed: Any) -> Value:
+def _product(tape: LoopTape, equation: JaxprEqn, operands: Sequence[Value], batch: Any, summed: Any) -> Value:
     """`batch` and `summed` have axes for each operand."""
     arguments: dict[str, Any] = {"batch": len(batch[0]), "summed": len(summed[0]), "dtype": result_type(equation)[0]}
     for name, operand, first, last in zip(("lhs", "rhs"), operands, batch, summed, strict=True):
@@ -25,13 +27,13 @@ def _product(tape: Tape, equation: JaxprEqn, operands: Sequence[Value], batch: A
 
 
 @rule("dot_general")
-def _dot(tape: Tape, equation: JaxprEqn, *operands: Value) -> Value:
+def _dot(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
     summed, batch = equation.params["dimension_numbers"]
     return _product(tape, equation, operands, batch, summed)
 
 
 @rule("ragged_dot_general")
-def _ragged_dot(tape: Tape, equation: JaxprEqn, lhs: Value, rhs: Value, sizes: Value) -> Value | None:
+def _ragged_dot(tape: LoopTape, equation: JaxprEqn, lhs: Value, rhs: Value, sizes: Value) -> Value | None:
     numbers = equation.params["ragged_dot_dimension_numbers"]
     (left_summed, right_summed), (batch, _) = numbers.dot_dimension_numbers
     if batch or len(lhs.shape) != 2 or len(sizes.shape) != 1 or len(left_summed) != 1:
@@ -52,7 +54,7 @@ def _padding(equation: JaxprEqn) -> dict[str, tuple[int, ...]]:
 
 
 @rule("conv_general_dilated")
-def _convolution(tape: Tape, equation: JaxprEqn, lhs: Value, rhs: Value) -> Value:
+def _convolution(tape: LoopTape, equation: JaxprEqn, lhs: Value, rhs: Value) -> Value:
     params = equation.params
     left, right, order = params["dimension_numbers"]
     dtype, shape = result_type(equation)
@@ -78,7 +80,7 @@ def _is_contraction(a: Value, b: Value, summed: Sequence[int], kept: Sequence[in
     )
 
 
-def _reduced(tape: Tape, equation: JaxprEqn, combine: str, x: Value, axes: tuple[int, ...]) -> Value | None:
+def _reduced(tape: LoopTape, equation: JaxprEqn, combine: str, x: Value, axes: tuple[int, ...]) -> Value | None:
     if combine not in _REDUCTIONS or (combine in ("and", "or") and x.dtype != "bool"):
         return None
     if (not axes or all(x.shape[axis] == 1 for axis in axes)) and (viewed := x.viewed(result_type(equation)[1])):
@@ -90,20 +92,20 @@ def _reduced(tape: Tape, equation: JaxprEqn, combine: str, x: Value, axes: tuple
 
 
 @rule("reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or")
-def _reduce(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
+def _reduce(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | None:
     name = equation.primitive.name.removeprefix("reduce_")
     return _reduced(tape, equation, _COMBINATIONS.get(name, name), x, integers(equation.params["axes"]))
 
 
 @rule("argmax argmin")
-def _position(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+def _position(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
     return tape.emit(
         equation.primitive.name, {"self": x, "dim": integers(equation.params["axes"])}, *result_type(equation)
     )
 
 
 @rule("cumsum cumprod cummax cummin cumlogsumexp")
-def _cumulate(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+def _cumulate(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
     axis, is_reversed = int(equation.params["axis"]), equation.params["reverse"]
     op = equation.primitive.name.replace("cumlogsumexp", "logcumsumexp")
     arguments = {"self": flipped(x, axis) if is_reversed else x, "dim": axis, "dtype": x.dtype}
@@ -111,7 +113,7 @@ def _cumulate(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
     return flipped(result, axis) if is_reversed else result
 
 
-def _windows(tape: Tape, equation: JaxprEqn, op: str, combine: str, operand: Value, **more: Value) -> Value | None:
+def _windows(tape: LoopTape, equation: JaxprEqn, op: str, combine: str, operand: Value, **more: Value) -> Value | None:
     params, ones = equation.params, [1] * len(operand.shape)
     spacing = integers(params.get("base_dilation", ones))
     if set(spacing) - {1}:
@@ -130,13 +132,13 @@ def _windows(tape: Tape, equation: JaxprEqn, op: str, combine: str, operand: Val
 
 
 @rule("reduce_window_sum reduce_window_max reduce_window_min")
-def _pool(tape: Tape, equation: JaxprEqn, x: Value) -> Value | None:
+def _pool(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | None:
     name = equation.primitive.name.removeprefix("reduce_window_")
     return _windows(tape, equation, "lax.reduce_window", _COMBINATIONS.get(name, name), x)
 
 
 @rule("select_and_scatter_add select_and_gather_add")
-def _pool_derivative(tape: Tape, equation: JaxprEqn, source: Value, operand: Value) -> Value | None:
+def _pool_derivative(tape: LoopTape, equation: JaxprEqn, source: Value, operand: Value) -> Value | None:
     combine = {"ge": "max", "le": "min"}.get(equation.params["select_prim"].name)
     return (
         _windows(tape, equation, f"lax.{equation.primitive.name}", combine, operand, source=source) if combine else None
@@ -144,7 +146,7 @@ def _pool_derivative(tape: Tape, equation: JaxprEqn, source: Value, operand: Val
 
 
 @rule("reduce reduce_window")
-def _reduce_by_function(tape: Tape, equation: JaxprEqn, x: Value, initial: Value, *more: Value) -> Value | None:
+def _reduce_by_function(tape: LoopTape, equation: JaxprEqn, x: Value, initial: Value, *more: Value) -> Value | None:
     """The function must be one of the usual ones, and the initial value is combined with the result once."""
     function = getattr(equation.params["jaxpr"], "jaxpr", equation.params["jaxpr"])
     if (
@@ -164,13 +166,13 @@ def _reduce_by_function(tape: Tape, equation: JaxprEqn, x: Value, initial: Value
 
 
 @rule("sort")
-def _sort(tape: Tape, equation: JaxprEqn, *operands: Value) -> list[Value]:
+def _sort(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> list[Value]:
     arguments = {"operands": operands, "dim": int(equation.params["dimension"]), "keys": equation.params["num_keys"]}
     return tape.emit_all("lax.sort", arguments, *((each.dtype, each.shape) for each in operands))
 
 
 @rule("top_k approx_top_k")
-def _top_k(tape: Tape, equation: JaxprEqn, x: Value) -> list[Value]:
+def _top_k(tape: LoopTape, equation: JaxprEqn, x: Value) -> list[Value]:
     params = equation.params
     axis = int(params.get("axis", params.get("reduction_dimension", -1)))
     arguments = {"self": x, "k": result_type(equation)[1][axis], "dim": axis, "largest": params.get("is_max_k", True)}
@@ -178,7 +180,7 @@ def _top_k(tape: Tape, equation: JaxprEqn, x: Value) -> list[Value]:
 
 
 @rule("fft")
-def _fourier(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+def _fourier(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
     kind, lengths = equation.params["fft_type"].name, integers(equation.params["fft_lengths"])
     rank = len(result_aval(equation).shape)
     arguments = {
@@ -195,12 +197,12 @@ def _fourier(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
 
 
 @rule("cholesky")
-def _cholesky(tape: Tape, equation: JaxprEqn, x: Value) -> Value:
+def _cholesky(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
     return tape.emit("linalg_cholesky_ex", {"self": x}, x.dtype, x.shape)
 
 
 @rule("triangular_solve")
-def _solve(tape: Tape, equation: JaxprEqn, a: Value, b: Value) -> Value:
+def _solve(tape: LoopTape, equation: JaxprEqn, a: Value, b: Value) -> Value:
     params, rank = equation.params, len(a.shape)
     arguments = {
         "self": a.permuted([*range(rank - 2), rank - 1, rank - 2]) if params["transpose_a"] else a,

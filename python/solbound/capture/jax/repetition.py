@@ -14,23 +14,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
+from solbound.capture.jax.avals import is_key, type_of
 from solbound.capture.jax.elementwise import counting
 from solbound.capture.jax.jaxprs import equations_in, is_draw, opened
-from solbound.capture.jax.structure import entry, flipped, stacked
-from solbound.capture.jax.tape import (
-    Kernel,
-    Key,
-    Loop,
-    Node,
-    NotInLoopError,
-    Slice,
-    Tape,
-    is_key,
-    is_whole,
-    new_key,
-    type_of,
-)
+from solbound.capture.jax.loop_tape import Key, Loop, LoopTape, NotInLoopError, Slice, new_key
+from solbound.capture.tape import Kernel, Node
 from solbound.capture.values import Value
+from solbound.capture.views import flipped, is_whole, selected
 from solbound.errors import InputError
 
 if TYPE_CHECKING:
@@ -98,7 +88,7 @@ class Repetition:
     done: int = 0
 
     @property
-    def tape(self) -> Tape:
+    def tape(self) -> LoopTape:
         return self.run.tape
 
     @property
@@ -163,14 +153,14 @@ class Repetition:
     def _entry(self, stack: Value, position: int) -> Value:
         """Of what an unrolled loop stacked, it is the tensor that was stacked, so that repeats are found."""
         entries = self.tape.stacked.get(stack.storage) if is_whole(stack) else None
-        return entries[position] if entries else entry(stack, position)
+        return entries[position] if entries else selected(stack, 0, position)
 
     def _stack(self, entries: Sequence[Value]) -> Value:
         """NNX passes the weights through a scan, and that is no copy of them."""
         for given in self.inputs:
             if all(each == self._entry(given, position) for position, each in enumerate(entries)):
                 return given
-        stack = stacked(self.tape, entries)
+        stack = self.tape.stack(entries, 0)
         if len(entries) > 1 and stack.storage not in self.tape.contents:
             self.tape.stacked[stack.storage] = entries
         return stack
@@ -199,7 +189,7 @@ class Repetition:
         with self.run.inside(self.equation, None):
             given = self.run.call(self.body, [*self.consts, *carry, *entries])
         for number, history in histories.items():
-            start = self._written(entry(history, 0), history.shape[1:])
+            start = self._written(selected(history, 0, 0), history.shape[1:])
             tape.open[-2].body.append(Node(kernel, "clone", {"self": self.carry[number]}, [start]))
             self._store(given[number], history.sliced(0, range(1, steps + 1)), kernel)
             # A tensor of its own, so that what follows the loop does not keep every step's carry alive.

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from jax.extend.core import JaxprEqn
 
-from solbound.capture.jax.tape import Type, type_of
-from solbound.capture.values import Value
+from solbound.capture.jax.avals import type_of
+from solbound.capture.values import Type, Value
 
 Rule = Callable[..., Value | Sequence[Value] | None]
 """From the tape, the equation and its operands to its outputs. None leaves the equation opaque."""

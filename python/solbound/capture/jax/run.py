@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from solbound.capture.graph import Assumption, Traced
+from solbound.capture.jax.avals import type_of
 from solbound.capture.jax.interpreter import Interpreter
 from solbound.capture.jax.jaxprs import Path
+from solbound.capture.jax.loop_tape import Key
 from solbound.capture.jax.op_graph import External, write_op_graph
 from solbound.capture.jax.repetition import Outlook
-from solbound.capture.jax.tape import Key, type_of
 from solbound.capture.jax.tracing import Call, trace_call
 from solbound.capture.jax.train import with_training
 from solbound.capture.values import Value
@@ -37,7 +38,7 @@ def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] |
         if value != inputs[port] and not isinstance(value.storage, Key) and 0 not in value.shape
     }
     json, donated = write_op_graph(run.tape, run.externals, outputs[:count], updates)
-    assumptions = list(run.assumptions)
+    assumptions = list(run.tape.assumptions)
     if donated:
         names = donated[0] if len(donated) == 1 else f"{donated[0]} and {len(donated) - 1} more"
         assumptions.append(

@@ -28,10 +28,10 @@ from jax.extend.core import (
 )
 
 from solbound.capture.graph import Role
+from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.holdings import Name, borrowed, holdings, is_array, is_nnx
 from solbound.capture.jax.jaxprs import equations_in, is_draw
 from solbound.capture.jax.sites import CONSTANT
-from solbound.capture.jax.tape import is_key
 from solbound.capture.user_code import call_user
 from solbound.capture.values import LITERAL_LIMIT, as_band
 from solbound.errors import InputError

@@ -1,74 +1,25 @@
 """Operators on values, with NumPy's broadcasting."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from solbound.capture.graph import Assumption
-from solbound.capture.onnx.tape import External, Origin, Tape
-from solbound.capture.values import Storage, Value
+from solbound.capture.onnx.lazy_tape import External, LazyTape, Origin
+from solbound.capture.values import Storage, Value, is_float
+from solbound.capture.views import replaced, unsqueezed
 
 Operand = Value | float
 
 
-def is_float(dtype: str) -> bool:
-    return dtype.startswith(("f", "bf"))
-
-
-def axis_of(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ValueError(f"a tensor with {rank} axes has no axis {axis}")
-    return axis % rank
-
-
-def replaced(shape: Sequence[int], axis: int, *extents: int) -> tuple[int, ...]:
-    return (*shape[:axis], *extents, *shape[axis + 1 :])
-
-
-def moved(value: Value, source: int, target: int) -> Value:
-    order = list(range(len(value.shape)))
-    order.insert(axis_of(target, len(order)), order.pop(source))
-    return value.permuted(order)
-
-
-def selected(value: Value, axis: int, position: int) -> Value:
-    shape, strides = value.shape, value.layout.strides
-    return value.strided(replaced(shape, axis), replaced(strides, axis), axis_of(position, shape[axis]) * strides[axis])
-
-
-def unsqueezed(value: Value, axis: int) -> Value:
-    shape, strides = value.shape, value.layout.strides
-    return value.strided((*shape[:axis], 1, *shape[axis:]), (*strides[:axis], 0, *strides[axis:]))
-
-
-def flipped(value: Value, axis: int) -> Value:
-    return value.sliced(axis, range(value.shape[axis])[::-1])
-
-
-def split(value: Value, axis: int, extents: Iterable[int]) -> list[Value]:
-    ends = np.cumsum([0, *extents]).tolist()
-    if ends[-1] != value.shape[axis] or ends != sorted(ends):
-        raise ValueError(f"an axis of {value.shape[axis]} cannot be split at {ends[1:]}")
-    return [value.sliced(axis, range(ends[k], ends[k + 1])) for k in range(len(ends) - 1)]
-
-
-def expanded(value: Value, shape: Sequence[int]) -> Value:
-    return value.expanded(np.broadcast_shapes(value.shape, tuple(shape)))
-
-
-class Algebra(Tape):
+class Algebra(LazyTape):
     def __init__(self) -> None:
         super().__init__()
-        self.assumptions: dict[Assumption, None] = {}
         self.caches: set[Value] = set()
         """Inputs that one node extends or updates, and that nothing else reads."""
         self.reinterpreted: dict[Storage, Value] = {}
         """Weights of bytes, as the 4-bit numbers that they pack."""
-
-    def assume(self, text: str, errs_upward: bool = False) -> None:
-        self.assumptions[Assumption(text, errs_upward)] = None
 
     def number(self, operand: Operand) -> Operand:
         """A single constant as a number, which no kernel has to read."""
@@ -88,7 +39,7 @@ class Algebra(Tape):
         for name, each in tensors.items():
             is_needed = name == largest or (each.dtype == "f64" and op == "where")
             arguments[name] = each.expanded(shape) if is_needed else self.number(each)
-        return self.apply(op, arguments, dtype or next(iter(tensors.values())).dtype, shape)
+        return self.emit(op, arguments, dtype or next(iter(tensors.values())).dtype, shape)
 
     def plus(self, value: Value, other: Operand | None) -> Value:
         return value if other is None else self.pointwise("add", value, other=other)
@@ -102,44 +53,18 @@ class Algebra(Tape):
     def where(self, condition: Value, chosen: Operand, other: Operand, dtype: str) -> Value:
         return self.pointwise("where", chosen, dtype, other=other, condition=condition)
 
-    def copy(self, value: Value) -> Value:
-        return self.apply("clone", {"self": value}, value.dtype, value.shape)
-
     def cast(self, value: Value, dtype: str) -> Value:
         if value.dtype == dtype:
             return value
-        return self.apply("_to_copy", {"self": value, "dtype": dtype}, dtype, value.shape)
-
-    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
-        """A view, of a copy if need be. One extent may be -1."""
-        count, rest = math.prod(value.shape), math.prod(each for each in shape if each != -1)
-        extents = [count // max(rest, 1) if each == -1 else each for each in shape]
-        if math.prod(extents) != count or min(extents, default=0) < 0:
-            raise ValueError(f"a tensor of shape {list(value.shape)} cannot be reshaped to {list(shape)}")
-        return value.viewed(extents) or self.reshape(self.copy(value), extents)
-
-    def cat(self, parts: Sequence[Value], axis: int) -> Value:
-        if len({replaced(part.shape, axis) for part in parts}) != 1:
-            raise ValueError(f"the shapes differ along other axes than {axis}")
-        filled = [part for part in parts if part.shape[axis]] or [parts[0]]
-        shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-        return (
-            filled[0]
-            if len(filled) == 1
-            else self.apply("cat", {"tensors": filled, "dim": axis}, parts[0].dtype, shape)
-        )
-
-    def stack(self, parts: Sequence[Value], axis: int) -> Value:
-        axis = axis_of(axis, len(parts[0].shape) + 1)
-        return self.cat([unsqueezed(part, axis) for part in parts], axis)
+        return self.emit("_to_copy", {"self": value, "dtype": dtype}, dtype, value.shape)
 
     def full(self, shape: Sequence[int], fill: float, dtype: str) -> Value:
         if min(shape, default=0) < 0:
             raise ValueError(f"{list(shape)} is not a shape")
-        return self.apply("full", {"size": tuple(shape), "fill_value": fill, "dtype": dtype}, dtype, shape)
+        return self.emit("full", {"size": tuple(shape), "fill_value": fill, "dtype": dtype}, dtype, shape)
 
     def arange(self, count: int) -> Value:
-        return self.apply("arange", {"end": count, "dtype": "i64"}, "i64", (count,))
+        return self.emit("arange", {"end": count, "dtype": "i64"}, "i64", (count,))
 
     def band(self, rows: int, columns: int, low: int, high: int) -> Value:
         """True where the column less the row is from `low` to `high`."""
@@ -149,11 +74,11 @@ class Algebra(Tape):
     def reduce(self, op: str, value: Value, axes: Sequence[int], keeps: bool = True, **others: Any) -> Value:
         shape = [1 if k in axes else extent for k, extent in enumerate(value.shape) if keeps or k not in axes]
         arguments = {"self": value, "dim": tuple(axes), "keepdim": keeps, **others}
-        return self.apply(op, arguments, "i64" if op.startswith("arg") else value.dtype, shape)
+        return self.emit(op, arguments, "i64" if op.startswith("arg") else value.dtype, shape)
 
     def take(self, value: Value, axis: int, indices: Value) -> Value:
         arguments = {"self": value, "indices": [*[None] * axis, indices]}
-        return self.apply("index", arguments, value.dtype, replaced(value.shape, axis, *indices.shape))
+        return self.emit("index", arguments, value.dtype, replaced(value.shape, axis, *indices.shape))
 
     def writable(self, past: Value, axis: int, extent: int) -> Value:
         """A cache as state, with room for `extent` along the axis."""

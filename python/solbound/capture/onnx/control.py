@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 
 import onnx
 
-from solbound.capture.onnx.algebra import Algebra, axis_of, moved, selected, unsqueezed
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import Item, Node
+from solbound.capture.tape import values_in
 from solbound.capture.values import Value
+from solbound.capture.views import axis_of, moved, selected, unsqueezed
 from solbound.errors import InputError
 
 MOST_TRIPS = 4096
@@ -14,7 +16,7 @@ Run = Callable[[onnx.GraphProto, Sequence[Item]], list[Item]]
 
 
 def tensors_in(items: Sequence[Item]) -> list[Value]:
-    return [each for item in items for each in (item if isinstance(item, list) else [item])]
+    return list(values_in(items))
 
 
 def _scalar(tape: Algebra, item: Item) -> int | None:

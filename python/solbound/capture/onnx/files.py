@@ -5,15 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import external_data_helper, helper, numpy_helper
 
-from solbound.capture.graph import Site
 from solbound.capture.onnx.algebra import Algebra
-from solbound.capture.onnx.tape import Array, External, Kernel
-from solbound.capture.values import LITERAL_LIMIT, Value, type_name
+from solbound.capture.onnx.lazy_tape import External
+from solbound.capture.tape import Kernel
+from solbound.capture.values import LITERAL_LIMIT, Array, Value, as_band, type_name
 from solbound.errors import InputError
 
 OLDEST_OPSET = 7
@@ -84,14 +83,11 @@ def _as_mask(tape: Algebra, array: Array, dtype: str) -> Value | None:
     inside, outside = float(first[0, 0]), float(first[0, -1])
     if {inside, outside} != {0, 1} and not (inside == 0 and outside <= _MASKED):
         return None
-    high = int(np.argmin(first[0] == first[0, 0])) - 1
-    low = 1 - int(np.argmin(np.append(first[:, 0] == first[0, 0], False)))
-    band = np.tri(rows, columns, high, bool) & ~np.tri(rows, columns, low - 1, bool)
-    if low == high or not (array == np.where(band, first[0, 0], first[0, -1])).all():
+    band = as_band(first)
+    if band is None or not (array == first).all():
         return None
-    outer, tape.kernel = tape.kernel, Kernel("mask", Site("", ""))
-    mask = tape.where(tape.band(rows, columns, low, high), inside, outside, dtype)
-    tape.kernel = outer
+    with tape.within(Kernel("mask")):
+        mask = tape.where(tape.band(rows, columns, band["low"], band["high"]), inside, outside, dtype)
     return mask.expanded(array.shape)
 
 

@@ -1,30 +1,27 @@
 """Groups steps into the kernels that a runtime would launch, and writes them as an op graph."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-from solbound.capture.onnx.tape import External, Kernel, Origin, Step, Tape, new_tables
+from solbound.capture.onnx.lazy_tape import External, LazyTape, Origin, Step
+from solbound.capture.tape import Kernel, new_tables
 from solbound.capture.values import Storage, Value
 
 _EPILOGUES = {"Add", "Relu", "Clip"}
 
 
 def _written(steps: Sequence[Step]) -> list[Storage]:
-    return [output.storage for step in steps for output in step.outputs if output is not None]
+    return [output.storage for step in steps for output in step.outputs]
 
 
-def _renamed(argument: Any, names: dict[Storage, Storage]) -> Any:
-    if isinstance(argument, list):
-        return [_renamed(each, names) for each in argument]
-    if isinstance(argument, Value) and argument.storage in names:
-        return Value(names[argument.storage], argument.layout)
-    return argument
+def _renamed(names: dict[Storage, Storage], value: Value) -> Value:
+    return Value(names.get(value.storage, value.storage), value.layout)
 
 
 class _Plan:
     """A node is a kernel, but DequantizeLinear is part of each of its readers, and QuantizeLinear of its producer."""
 
-    def __init__(self, tape: Tape, results: Sequence[Value]) -> None:
+    def __init__(self, tape: LazyTape, results: Sequence[Value]) -> None:
         self._tape = tape
         self.steps: dict[Kernel, list[Step]] = {}
         for step in tape.history(results):
@@ -41,7 +38,7 @@ class _Plan:
 
     def _sources(self, kernel: Kernel) -> list[Kernel]:
         found: dict[Kernel, None] = {}
-        for storage in (each for step in self.steps[kernel] for each in step.operands):
+        for storage in (each for step in self.steps[kernel] for each in step.storages_read()):
             if (writer := self._tape.writers.get(storage)) is not None:
                 source = writer.kernel
                 while source in self._hosts:
@@ -66,7 +63,7 @@ class _Plan:
         return [*sorted(found[1:], key=lambda each: self.steps[each][0].serial), kernel]
 
 
-def write_op_graph(tape: Tape, results: Sequence[Value]) -> tuple[str, list[External]]:
+def write_op_graph(tape: LazyTape, results: Sequence[Value]) -> tuple[str, list[External]]:
     """Leaves out what no result needs, as runtimes do. External k is tensor k of the lowered program."""
     plan = _Plan(tape, results)
     returned = {value.storage for value in results}
@@ -78,9 +75,8 @@ def write_op_graph(tape: Tape, results: Sequence[Value]) -> tuple[str, list[Exte
         private = {each: Storage(each.layout) for part in parts[:-1] for each in _written(plan.steps[part])}
         tables.begin_kernel(kernel.name, kernel.site, kernel in plan.constant)
         for step in (step for part in parts for step in plan.steps[part]):
-            arguments = {name: _renamed(each, private) for name, each in step.arguments.items()}
-            tables.add_node(step.op, arguments, _renamed(list(step.outputs), private))
-    used = returned.union(each for steps in plan.steps.values() for step in steps for each in step.operands)
+            step.write(tables, partial(_renamed, private))
+    used = returned.union(each for steps in plan.steps.values() for step in steps for each in step.storages_read())
     externals = {storage: each for storage, each in tape.externals.items() if storage in used}
     rows = [(storage, each.role, each.name) for storage, each in externals.items()]
     return tables.to_json(rows, results), list(externals.values())

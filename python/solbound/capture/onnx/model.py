@@ -12,14 +12,13 @@ import numpy as np
 import onnx
 
 from solbound.capture.graph import Traced
-from solbound.capture.onnx.algebra import is_float
 from solbound.capture.onnx.control import tensors_in
 from solbound.capture.onnx.files import element_type
 from solbound.capture.onnx.kernels import write_op_graph
+from solbound.capture.onnx.lazy_tape import External
 from solbound.capture.onnx.sizes import Dimension, Sizes, dimensions
-from solbound.capture.onnx.tape import Array, External
 from solbound.capture.onnx.walker import Walker
-from solbound.capture.values import Value
+from solbound.capture.values import Array, Value, is_float
 from solbound.errors import InputError
 from solbound.settings import Settings
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import onnx
 
-from solbound.capture.onnx.algebra import Algebra, axis_of
-from solbound.capture.onnx.tape import Array
-from solbound.capture.values import Value
+from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.values import Array, Value
+from solbound.capture.views import axis_of
 
 Item = Value | list[Value]
 """What a name in a graph stands for: a tensor, or a sequence of them."""

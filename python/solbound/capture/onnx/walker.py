@@ -21,7 +21,7 @@ from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.files import OLDEST_OPSET, element_type, stored_tensor
 from solbound.capture.onnx.node import DataDependentError, Item, Node, UnsupportedError, attribute_value
 from solbound.capture.onnx.sizes import Sizes, dimensions
-from solbound.capture.onnx.tape import Kernel
+from solbound.capture.tape import Kernel, values_in
 from solbound.capture.values import LITERAL_LIMIT, Storage, Value
 from solbound.errors import InputError
 
@@ -207,8 +207,8 @@ class Walker:
         if body is not None:
             return self._call(body, proto, node.items, defaults, replace(scope, is_one_kernel=True))
         results = [Value.new(*node.output_type(k)) if name else None for k, name in enumerate(proto.output)]
-        operands = [each for item in node.items for each in (item if isinstance(item, list) else [item]) if each]
-        self.tape.add(f"{proto.domain or 'ai.onnx'}.{node.op}", {"operands": operands}, results)
+        operands = list(values_in(node.items))
+        self.tape.add(f"{proto.domain or 'ai.onnx'}.{node.op}", {"operands": operands}, [*filter(None, results)])
         return results
 
     def _constant(self, proto: onnx.NodeProto) -> Value:

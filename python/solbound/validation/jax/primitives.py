@@ -9,15 +9,15 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from solbound.capture.graph import Site
+from solbound.capture.graph import NOWHERE, Site
+from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.jaxprs import COLLECTIVES, CONTROL_FLOW, called, is_draw, opened
 from solbound.capture.jax.sites import site_of
-from solbound.capture.jax.tape import is_key
 from solbound.capture.jax.tracing import Call, Port
 from solbound.errors import InputError
 from solbound.validation.jax.observe import bind
 from solbound.validation.jax.whole import check_whole
-from solbound.validation.result import Check
+from solbound.validation.result import Check, of_operator
 
 _MAX_ELEMENTS = 2**24
 _Form = tuple[list[tuple[int, ...]], dict[str, Any]]
@@ -110,15 +110,13 @@ def _check(name: str, traced: ClosedJaxpr, seed: int) -> Check:
         checks = check_whole(Call(traced, [Port("input", "")] * count, [], lambda: [None] * count), seed)
     except InputError as error:
         return Check(name, False, str(error))
-    worst = max(checks, key=lambda check: (not check.passed, check.error))
-    shapes = ", ".join(str(list(each.shape)) for each in traced.in_avals[:4]) or "no operands"
-    return Check(name, worst.passed, f"on {shapes}: {worst.detail}", worst.error)
+    return of_operator(name, [each.shape for each in traced.in_avals], checks)
 
 
 def check_primitives(function: ClosedJaxpr, seed: int) -> list[Check]:
     seen: set[Any] = set()
     checks: dict[str, Check] = {}
-    for equation, site in _primitives(function, Site("", "")):
+    for equation, site in _primitives(function, NOWHERE):
         key = (equation.primitive, str(equation.params), *(each.aval for each in equation.invars))
         if key in seen:
             continue

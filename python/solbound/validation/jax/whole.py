@@ -11,11 +11,12 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from solbound import _core
+from solbound.capture.jax.avals import as_pairs, is_complex, is_key
 from solbound.capture.jax.interpreter import Draw
 from solbound.capture.jax.jaxprs import Path, equations_in
 from solbound.capture.jax.run import capture
-from solbound.capture.jax.tape import Node, as_pairs, is_complex, is_key
 from solbound.capture.jax.tracing import Call
+from solbound.capture.tape import Node
 from solbound.capture.user_code import call_user
 from solbound.capture.values import Value
 from solbound.errors import InputError

@@ -1,10 +1,11 @@
 """Validation against ONNX Runtime."""
 
+from functools import cache
 from pathlib import Path
 
 from solbound.errors import require
 from solbound.settings import Settings
-from solbound.validation.result import Mode, Validation
+from solbound.validation.result import Mode, Validation, in_mode
 
 
 def validate(source: str, path: Path, settings: Settings, mode: Mode, seed: int) -> Validation:
@@ -16,10 +17,11 @@ def validate(source: str, path: Path, settings: Settings, mode: Mode, seed: int)
 
     model = read_model(path)
     inputs = random_inputs(model, settings, seed)
-    if mode != "operators":
-        trial = Trial(model, path, settings, inputs)
-        if mode == "whole" or trial.is_possible():
-            checks = trial.check()
-            if mode == "whole" or not any(check.is_rounding for check in checks):
-                return Validation(source, "whole", checks)
-    return Validation(source, "operators", check_operators(model, path, settings, inputs, seed))
+    trial = cache(lambda: Trial(model, path, settings, inputs))
+    return in_mode(
+        source,
+        mode,
+        lambda: trial().is_possible(),
+        lambda: trial().check(),
+        lambda: check_operators(model, path, settings, inputs, seed),
+    )

@@ -9,22 +9,21 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from solbound.capture.onnx.algebra import is_float
+from solbound.capture.onnx.lazy_tape import LazyTape, Origin
 from solbound.capture.onnx.model import capture
-from solbound.capture.onnx.tape import Array, Origin, Tape
 from solbound.capture.onnx.walker import Visit
-from solbound.capture.values import Value
+from solbound.capture.values import Array, Value, is_float
 from solbound.errors import InputError
 from solbound.settings import Settings
 from solbound.validation.onnx.whole import Trial, random_array
-from solbound.validation.result import Check, fits_executor
+from solbound.validation.result import Check, fits_executor, worst_of
 
 _MAKE_SEQUENCES = {"SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
 _POSITIVE_OPERANDS = {"Sqrt", "Log", "Pow", "Div", "Reciprocal", "BatchNormalization", "ReduceLogSum"}
 
 
 def _alone(
-    tape: Tape, visit: Visit, ir_version: int, generator: np.random.Generator
+    tape: LazyTape, visit: Visit, ir_version: int, generator: np.random.Generator
 ) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """A model of the one node. Operands keep their real values where those can be had, and else are random."""
     node = onnx.NodeProto.FromString(visit.node.SerializeToString())
@@ -75,6 +74,5 @@ def check_operators(
             found = [] if trial.has_draws else trial.check()
         except InputError as error:
             found = [Check(name, False, str(error))]
-        worst = max(found, key=lambda check: (not check.passed, check.error), default=None)
-        checks[key] = worst and replace(worst, name=name)
+        checks[key] = replace(worst_of(found), name=name) if found else None
     return [check for check in checks.values() if check is not None]

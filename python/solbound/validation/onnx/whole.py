@@ -11,10 +11,10 @@ import onnxruntime  # type: ignore[import-untyped]
 from onnx import helper
 
 from solbound import _core
-from solbound.capture.onnx.algebra import is_float
 from solbound.capture.onnx.files import element_type
+from solbound.capture.onnx.lazy_tape import as_floats
 from solbound.capture.onnx.model import capture, find_inputs
-from solbound.capture.onnx.tape import Array, as_floats
+from solbound.capture.values import Array, is_float
 from solbound.errors import InputError
 from solbound.settings import Settings
 from solbound.validation.compare import Pair, Values, compare, excuse_rounding, nudged
@@ -131,7 +131,7 @@ class Trial:
                 return [
                     Check(name, False, f"the IR gives the shape {list(result.shape)}, the source {list(array.shape)}")
                 ]
-        types = {each.dtype for step in self._steps for each in step.outputs if each} | {each.dtype for each in results}
+        types = {each.dtype for step in self._steps for each in step.outputs} | {each.dtype for each in results}
         rounds = any(step.op == "onnx.quantise" for step in self._steps)
         pairs = []
         for name, result, got, array in zip(names, results, computed, wanted, strict=False):

@@ -8,7 +8,7 @@ from solbound.errors import InputError
 from solbound.targets import Invocation
 from solbound.validation.pytorch.operators import check_operators
 from solbound.validation.pytorch.whole import check_whole, seeded
-from solbound.validation.result import Mode, Validation, fits_executor
+from solbound.validation.result import Mode, Validation, fits_executor, in_mode
 
 
 def validate(source: str, build: Callable[[], Invocation], is_built: bool, mode: Mode, seed: int) -> Validation:
@@ -18,9 +18,10 @@ def validate(source: str, build: Callable[[], Invocation], is_built: bool, mode:
         has_values = not is_built or all(storage.real is not None for storage in captured.graph.externals)
         if mode == "whole" and not has_values:
             raise InputError("a whole model can be validated only on real tensors, and these are on the meta device")
-        if mode == "whole" or (mode == "auto" and has_values and fits_executor(_core.lower(captured.graph.json))):
-            checks = check_whole(build)
-            # Once rounding has spoilt one tensor, those computed from it show nothing either.
-            if mode == "whole" or not any(check.is_rounding for check in checks):
-                return Validation(source, "whole", checks)
-        return Validation(source, "operators", check_operators(captured.steps))
+        return in_mode(
+            source,
+            mode,
+            lambda: has_values and fits_executor(_core.lower(captured.graph.json)),
+            lambda: check_whole(build),
+            lambda: check_operators(captured.steps),
+        )

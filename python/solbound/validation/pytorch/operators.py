@@ -15,7 +15,7 @@ from solbound.errors import InputError
 from solbound.targets import Invocation
 from solbound.validation.pytorch.shrink import Arguments, allocate, shrink
 from solbound.validation.pytorch.whole import check_whole
-from solbound.validation.result import Check
+from solbound.validation.result import Check, of_operator
 
 _MAX_ELEMENTS = 2**27
 
@@ -84,10 +84,7 @@ def _check(step: Step, overload: OpOverload, is_differentiated: bool) -> Check:
             checks = check_whole(partial(Invocation, *invocation))
         except InputError as error:
             return Check(name, False, str(error))
-        worst = max(checks, key=lambda check: (not check.passed, check.error))
-        return Check(
-            name, worst.passed, f"on {', '.join(map(str, shapes[:4])) or 'no operands'}: {worst.detail}", worst.error
-        )
+        return of_operator(name, shapes, checks)
     return Check(name, False, "no smaller form of it could be run")
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from solbound.capture.onnx.algebra import Algebra, moved, selected, split, unsqueezed
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.onnx.operators.contraction import matmul
 from solbound.capture.onnx.operators.quantised import integer_linear
 from solbound.capture.values import Value
+from solbound.capture.views import moved, selected, split, unsqueezed
 
 
 def _by_head(tape: Algebra, value: Value, heads: int) -> Value:
@@ -49,7 +50,7 @@ def _attend(
             mask = tape.where(each, mask, False if mask.dtype == "bool" else float("-inf"), mask.dtype)
     arguments = {"query": query, "key": key, "value": value, "mask": mask, "is_causal": is_causal}
     numbers = {"scale": node.get("scale") or query.shape[3] ** -0.5, "soft_cap": node.get("softcap", 0)}
-    return tape.apply("onnx.attention", arguments | numbers, query.dtype, (*query.shape[:3], value.shape[3]))
+    return tape.emit("onnx.attention", arguments | numbers, query.dtype, (*query.shape[:3], value.shape[3]))
 
 
 @defines("Attention")

@@ -4,10 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from solbound.capture.onnx.algebra import Algebra, moved, selected, unsqueezed
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import MICROSOFT, Node, defines
 from solbound.capture.onnx.operators.pointwise import activated
 from solbound.capture.values import Value
+from solbound.capture.views import moved, selected, unsqueezed
 
 
 def matmul(tape: Algebra, left: Value, right: Value) -> Value:
@@ -21,7 +22,7 @@ def matmul(tape: Algebra, left: Value, right: Value) -> Value:
     if left.shape[-1] != right.shape[-2]:
         raise ValueError(f"{list(left.shape)} and {list(right.shape)} cannot be multiplied")
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
-    return tape.apply("onnx.matmul", {"left": left, "right": right}, left.dtype, shape)
+    return tape.emit("onnx.matmul", {"left": left, "right": right}, left.dtype, shape)
 
 
 def gemm(tape: Algebra, node: Node, left: Value, right: Value) -> Value:
@@ -88,7 +89,7 @@ def _einsum(tape: Algebra, node: Node) -> Value:
         left, right = _spread(result, labels, kept + summed, extents), _spread(value, own, kept + summed, extents)
         arguments, labels = {"left": left, "right": right, "summed": len(summed)}, kept
         result = (
-            tape.apply("onnx.contract", arguments, left.dtype, left.shape[: len(kept)])
+            tape.emit("onnx.contract", arguments, left.dtype, left.shape[: len(kept)])
             if summed
             else tape.times(left, right)
         )

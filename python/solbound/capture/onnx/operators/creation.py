@@ -4,10 +4,10 @@ import math
 
 from onnx import numpy_helper
 
-from solbound.capture.onnx.algebra import Algebra, is_float
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.files import element_type
 from solbound.capture.onnx.node import Node, defines
-from solbound.capture.values import Value
+from solbound.capture.values import Value, is_float
 
 
 @defines("Shape")
@@ -37,7 +37,7 @@ def _range(tape: Algebra, node: Node) -> Value:
     dtype, count = node[0].dtype, max(math.ceil((end - start) / step), 0)
     if count == 0:
         return tape.full((0,), 0, dtype)
-    return tape.apply("arange", {"start": start, "end": end, "step": step, "dtype": dtype}, dtype, (count,))
+    return tape.emit("arange", {"start": start, "end": end, "step": step, "dtype": dtype}, dtype, (count,))
 
 
 @defines("EyeLike")
@@ -47,7 +47,7 @@ def _eye(tape: Algebra, node: Node) -> Value:
 
 
 def _drawn(tape: Algebra, op: str, dtype: str, shape: tuple[int, ...]) -> Value:
-    return tape.apply(op, {"size": shape, "dtype": dtype}, dtype, shape)
+    return tape.emit(op, {"size": shape, "dtype": dtype}, dtype, shape)
 
 
 @defines("RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
@@ -57,7 +57,7 @@ def _random(tape: Algebra, node: Node) -> Value:
 
 @defines("Multinomial")
 def _multinomial(tape: Algebra, node: Node) -> Value:
-    return tape.apply("multinomial", {"self": node[0], "num_samples": node.get("sample_size")}, *node.output_type(0))
+    return tape.emit("multinomial", {"self": node[0], "num_samples": node.get("sample_size")}, *node.output_type(0))
 
 
 @defines("Dropout")

@@ -1,9 +1,10 @@
 """DFT and STFT. A signal has a last axis of 1 if it is real, and of 2 if it is complex."""
 
-from solbound.capture.onnx.algebra import Algebra, axis_of, replaced, unsqueezed
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import Node, defines
 from solbound.capture.onnx.operators.movement import padded
 from solbound.capture.values import Value
+from solbound.capture.views import axis_of, replaced, unsqueezed
 
 
 def _transform(tape: Algebra, node: Node, signal: Value, axis: int, length: int) -> Value:
@@ -11,7 +12,7 @@ def _transform(tape: Algebra, node: Node, signal: Value, axis: int, length: int)
     given = length // 2 + 1 if is_inverse and is_half else length
     signal = padded(tape, padded(tape, signal, axis, 0, given - signal.shape[axis]), last, 0, 2 - signal.shape[last])
     arguments = {"signal": signal, "axis": axis, "length": length, "inverse": is_inverse}
-    result = tape.apply("onnx.fourier", arguments, signal.dtype, replaced(signal.shape, axis, length))
+    result = tape.emit("onnx.fourier", arguments, signal.dtype, replaced(signal.shape, axis, length))
     if not is_half:
         return result
     return result.sliced(last, range(1)) if is_inverse else result.sliced(axis, range(length // 2 + 1))

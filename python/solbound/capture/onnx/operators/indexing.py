@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from solbound.capture.onnx.algebra import Algebra, axis_of, moved, replaced, selected, unsqueezed
+from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.lazy_tape import Origin
 from solbound.capture.onnx.node import Node, UnsupportedError, defines
-from solbound.capture.onnx.tape import Origin
 from solbound.capture.values import LITERAL_LIMIT, Value
+from solbound.capture.views import axis_of, moved, replaced, selected, unsqueezed
 
 
 @defines("Gather")
@@ -27,7 +28,7 @@ def _gather_points(tape: Algebra, node: Node) -> Value:
         shape, how = (*indices.shape[:-1], *value.shape[batch + indices.shape[-1] :]), {"batch": batch}
     else:
         shape, how = indices.shape, {"axis": node.axis()}
-    return tape.apply("onnx.gather", {"self": value, "indices": indices, "size": shape, **how}, value.dtype, shape)
+    return tape.emit("onnx.gather", {"self": value, "indices": indices, "size": shape, **how}, value.dtype, shape)
 
 
 def _scattered(tape: Algebra, base: Value, indices: Value, updates: Value, axis: int | None, reduction: str) -> Value:
@@ -76,7 +77,7 @@ def _nonzero(tape: Algebra, node: Node, value: Value, count_axis: int) -> Value:
         raise ValueError(f"it cannot select {count:,} elements")
     if array is not None and tape.origin(value) == Origin.PROGRAM and (count <= LITERAL_LIMIT or array.all()):
         return tape.literal(np.argwhere(array).T, "i64").permuted((1, 0))
-    return tape.apply("nonzero", {"self": value, "count": count}, "i64", (count, len(value.shape)))
+    return tape.emit("nonzero", {"self": value, "count": count}, "i64", (count, len(value.shape)))
 
 
 @defines("NonZero")

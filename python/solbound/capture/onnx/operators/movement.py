@@ -2,9 +2,12 @@
 
 import math
 
-from solbound.capture.onnx.algebra import Algebra, axis_of, expanded, replaced, split, unsqueezed
+import numpy as np
+
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import Item, Node, UnsupportedError, defines
 from solbound.capture.values import Value
+from solbound.capture.views import axis_of, replaced, split, unsqueezed
 
 
 @defines("Identity")
@@ -50,7 +53,7 @@ def _unsqueeze(_: Algebra, node: Node) -> Value:
 
 @defines("Expand")
 def _expand(_: Algebra, node: Node) -> Value:
-    return expanded(node[0], node.numbers(1))
+    return node[0].expanded(np.broadcast_shapes(node[0].shape, tuple(node.numbers(1))))
 
 
 @defines("Slice")
@@ -82,7 +85,7 @@ def _tile(tape: Algebra, node: Node) -> Value:
     shape = [extent * count for extent, count in zip(value.shape, counts, strict=True)]
     if all(1 in pair for pair in zip(value.shape, counts, strict=True)):
         return value.expanded(shape)
-    return tape.apply("repeat", {"self": value, "repeats": counts}, value.dtype, shape)
+    return tape.emit("repeat", {"self": value, "repeats": counts}, value.dtype, shape)
 
 
 @defines("DepthToSpace")
@@ -98,7 +101,7 @@ def _depth_to_space(tape: Algebra, node: Node) -> Value:
 def padded(tape: Algebra, value: Value, axis: int, before: int, after: int, fill: float = 0) -> Value:
     amounts = (*(0, 0) * (len(value.shape) - 1 - axis), before, after)
     shape = replaced(value.shape, axis, value.shape[axis] + before + after)
-    return tape.apply("constant_pad_nd", {"self": value, "pad": amounts, "value": fill}, value.dtype, shape)
+    return tape.emit("constant_pad_nd", {"self": value, "pad": amounts, "value": fill}, value.dtype, shape)
 
 
 @defines("Pad")
@@ -125,7 +128,7 @@ def _pad(tape: Algebra, node: Node) -> Value:
             )
         else:
             arguments = {"input": value, "axis": axis, "before": before, "after": after, "reflects": mode == "reflect"}
-            value = tape.apply(
+            value = tape.emit(
                 "onnx.pad_border", arguments, value.dtype, replaced(value.shape, axis, extent + before + after)
             )
     return value
@@ -134,7 +137,7 @@ def _pad(tape: Algebra, node: Node) -> Value:
 @defines("Trilu")
 def _triangle(tape: Algebra, node: Node) -> Value:
     arguments = {"self": node[0], "diagonal": (node.numbers(1) or [0])[0]}
-    return tape.apply("triu" if node.get("upper") else "tril", arguments, node[0].dtype, node[0].shape)
+    return tape.emit("triu" if node.get("upper") else "tril", arguments, node[0].dtype, node[0].shape)
 
 
 @defines("ReverseSequence")
@@ -144,4 +147,4 @@ def _reverse_sequence(tape: Algebra, node: Node) -> Value:
     mirrored = tape.pointwise("sub", tape.plus(lengths, -1), other=steps)
     sources = tape.where(tape.compare("lt", steps, lengths), mirrored, steps, "i64").expanded(value.shape, (0, 1))
     arguments = {"self": value, "indices": sources, "axis": time, "size": value.shape}
-    return tape.apply("onnx.gather", arguments, value.dtype, value.shape)
+    return tape.emit("onnx.gather", arguments, value.dtype, value.shape)

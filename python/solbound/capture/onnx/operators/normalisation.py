@@ -1,8 +1,9 @@
 """Norms, and the operators of ONNX Runtime that end in one."""
 
-from solbound.capture.onnx.algebra import Algebra, unsqueezed
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.values import Value
+from solbound.capture.views import unsqueezed
 
 
 def _layer_norm(
@@ -50,7 +51,7 @@ def _batch_norm(tape: Algebra, node: Node) -> Value:
     if node.get("training_mode") or not node.get("spatial", 1) or len(node[0].shape) < 2:
         raise UnsupportedError
     arguments = dict(zip(("input", "weight", "bias", "running_mean", "running_var"), node.tensors, strict=True))
-    return tape.apply("native_batch_norm", arguments | {"eps": node.get("epsilon")}, node[0].dtype, node[0].shape)
+    return tape.emit("native_batch_norm", arguments | {"eps": node.get("epsilon")}, node[0].dtype, node[0].shape)
 
 
 @defines("InstanceNormalization GroupNormalization")
@@ -59,7 +60,7 @@ def _group_norm(tape: Algebra, node: Node) -> Value:
     if node[1].shape != value.shape[1:2]:
         raise UnsupportedError
     arguments = {"input": value, "weight": node[1], "bias": node[2], "group": node.get("num_groups", value.shape[1])}
-    return tape.apply("native_group_norm", arguments | {"eps": node.get("epsilon")}, value.dtype, value.shape)
+    return tape.emit("native_group_norm", arguments | {"eps": node.get("epsilon")}, value.dtype, value.shape)
 
 
 @defines("LpNormalization")

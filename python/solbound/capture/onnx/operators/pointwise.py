@@ -5,10 +5,10 @@ from functools import reduce
 
 from onnx import TensorProto
 
-from solbound.capture.onnx.algebra import Algebra, is_float
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.files import element_type
 from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, defines
-from solbound.capture.values import Value
+from solbound.capture.values import Value, is_float
 
 _SAME_NAME = (
     "Abs Neg Sign Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh "

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from solbound.capture.onnx.algebra import Algebra, axis_of, is_float, moved, replaced
+from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.lazy_tape import External, Origin
 from solbound.capture.onnx.node import DEFINITIONS, MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.onnx.operators.contraction import gemm, matmul
 from solbound.capture.onnx.operators.movement import padded
 from solbound.capture.onnx.operators.pointwise import decoded, limits, rounded_type
 from solbound.capture.onnx.operators.reduction import softmax
 from solbound.capture.onnx.operators.window import average_pool, convolution
-from solbound.capture.onnx.tape import Array, External, Origin
-from solbound.capture.values import Value, dense
+from solbound.capture.values import Array, Value, dense, is_float
+from solbound.capture.views import axis_of, moved, replaced
 
 Quantised = tuple[Value, Value | None, Value | None]
 """Values, their scale and their zero point."""
@@ -40,7 +41,7 @@ def _rescale(tape: Algebra, op: str, operand: Quantised, dtype: str, axis: int, 
     # The zero point of a floating type only names the type.
     parameters = {"scale": spread(scale, 1), "zero": spread(None if zero and is_float(zero.dtype) else zero, 0)}
     arguments = {"input": value, "dtype": dtype, "axis": axis, "block": block, **parameters, **limits}
-    return tape.apply(op, arguments, dtype, value.shape)
+    return tape.emit(op, arguments, dtype, value.shape)
 
 
 def _dequantise(tape: Algebra, operand: Quantised, axis: int = -1, block: int = 0, dtype: str = "") -> Value:

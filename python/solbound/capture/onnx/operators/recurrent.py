@@ -1,8 +1,9 @@
 """LSTM, GRU and RNN. Their steps are a loop of the IR, and are not unrolled."""
 
-from solbound.capture.onnx.algebra import Algebra, flipped, moved, selected, split
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import Node, UnsupportedError, defines
 from solbound.capture.values import Value
+from solbound.capture.views import flipped, moved, selected, split
 
 _ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"]}
 

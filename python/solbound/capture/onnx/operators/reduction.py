@@ -2,10 +2,11 @@
 
 import math
 
-from solbound.capture.onnx.algebra import Algebra, axis_of, flipped, replaced
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import Node, defines
 from solbound.capture.onnx.operators.movement import padded
 from solbound.capture.values import Value
+from solbound.capture.views import axis_of, flipped, replaced
 
 _REDUCTIONS = {"Sum": "sum", "Mean": "mean", "Max": "amax", "Min": "amin", "Prod": "prod", "LogSumExp": "logsumexp"}
 _THROUGH_SUMS = {"L1": ("abs", ""), "L2": ("square", "sqrt"), "SumSquare": ("square", ""), "LogSum": ("", "log")}
@@ -46,9 +47,9 @@ def _top(tape: Algebra, node: Node) -> list[Value]:
     value, axis, count = node[0], node.axis(), node.numbers(1, "k")[0]
     if not 0 <= count <= value.shape[axis]:
         raise ValueError(f"axis {axis} does not have {count} elements")
-    outputs = [Value.new(dtype, replaced(value.shape, axis, count)) for dtype in (value.dtype, "i64")]
-    tape.add("topk", {"self": value, "k": count, "dim": axis, "largest": node.get("largest", 1)}, outputs)
-    return outputs
+    arguments = {"self": value, "k": count, "dim": axis, "largest": node.get("largest", 1)}
+    shape = replaced(value.shape, axis, count)
+    return tape.emit_all("topk", arguments, (value.dtype, shape), ("i64", shape))
 
 
 @defines("CumSum CumProd")
@@ -57,7 +58,7 @@ def _scan(tape: Algebra, node: Node) -> Value:
     value = flipped(node[0], axis) if node.get("reverse") else node[0]
     if node.get("exclusive"):
         value = padded(tape, value, axis, 1, -1, node.op == "CumProd")
-    value = tape.apply(node.op.lower(), {"self": value, "dim": axis}, value.dtype, value.shape)
+    value = tape.emit(node.op.lower(), {"self": value, "dim": axis}, value.dtype, value.shape)
     return flipped(value, axis) if node.get("reverse") else value
 
 
@@ -68,7 +69,7 @@ def softmax(tape: Algebra, op: str, value: Value, axis: int, version: int) -> Va
         places = tape.arange(rows.shape[axis]).expanded(rows.shape, [axis])
         result = tape.cast(tape.compare("eq", places, tape.reduce("argmax", rows, [axis])), value.dtype)
     else:
-        result = tape.apply(
+        result = tape.emit(
             "_softmax" if op == "Softmax" else "_log_softmax", {"self": rows, "dim": axis}, value.dtype, rows.shape
         )
     return tape.reshape(result, value.shape)

@@ -5,9 +5,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from solbound.capture.onnx.algebra import Algebra, axis_of, replaced
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import Node, UnsupportedError, defines
 from solbound.capture.values import Value
+from solbound.capture.views import axis_of, replaced
 
 _HALF = Fraction(1, 2)
 
@@ -66,5 +67,5 @@ def _resize(tape: Algebra, node: Node) -> Value:
         if scale != 1:
             arguments = {"input": value, "axis": axis, "extent": extent, "mode": mode, "line": line}
             shape = replaced(value.shape, axis, extent)
-            value = tape.apply("onnx.resize", arguments | {"cubic": node.get("cubic_coeff_a", 0)}, value.dtype, shape)
+            value = tape.emit("onnx.resize", arguments | {"cubic": node.get("cubic_coeff_a", 0)}, value.dtype, shape)
     return value

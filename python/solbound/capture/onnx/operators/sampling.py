@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from solbound.capture.onnx.algebra import Algebra, moved, selected
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import Node, UnsupportedError, defines
 from solbound.capture.onnx.operators.contraction import matmul
 from solbound.capture.onnx.operators.window import window_of
 from solbound.capture.values import Value
+from solbound.capture.views import moved, selected
 
 
 def _taps(tape: Algebra, place: Value, extent: int, is_linear: bool) -> list[tuple[Value, Value]]:
@@ -36,7 +37,7 @@ def _sampled(tape: Algebra, image: Value, places: Sequence[Value], is_linear: bo
     terms = []
     for corner in itertools.product(*axes):
         positions, weights = zip(*corner, strict=True)
-        read = tape.apply("index", {"self": pixels, "indices": [samples, *positions]}, image.dtype, shape)
+        read = tape.emit("index", {"self": pixels, "indices": [samples, *positions]}, image.dtype, shape)
         terms.append(tape.times(read, reduce(tape.times, weights).expanded(shape, range(len(shape) - 1))))
     return reduce(tape.plus, terms)
 

@@ -1,8 +1,9 @@
 """Sequences of tensors, which exist only while the graph is read."""
 
-from solbound.capture.onnx.algebra import Algebra, axis_of, selected, split
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import Item, Node, defines
 from solbound.capture.values import Value
+from solbound.capture.views import axis_of, selected, split
 
 
 @defines("SequenceConstruct SequenceEmpty")

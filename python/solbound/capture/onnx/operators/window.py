@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from solbound.capture.onnx.algebra import Algebra, moved
+from solbound.capture.onnx.algebra import Algebra
 from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.onnx.operators.pointwise import activated
 from solbound.capture.values import Value
+from solbound.capture.views import moved
 
 
 def window_of(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def convolution(tape: Algebra, node: Node, image: Value, weight: Value, bias: Va
     window = window_of(node, image.shape[2:], weight.shape[2:])
     shape = (image.shape[0], features, *window["positions"])
     arguments = {"input": image, "weight": weight, "bias": bias, "groups": groups, "transposed": is_transposed}
-    return tape.apply("onnx.convolution", arguments | window | {"size": shape}, image.dtype, shape)
+    return tape.emit("onnx.convolution", arguments | window | {"size": shape}, image.dtype, shape)
 
 
 @defines("Conv ConvTranspose")
@@ -81,7 +82,7 @@ def _max_pool(tape: Algebra, node: Node) -> list[Value]:
 def average_pool(tape: Algebra, node: Node, value: Value, divisor: int = 0) -> Value:
     window = window_of(node, value.shape[2:], node.get("kernel_shape"))
     arguments = {"input": value, "counts_padding": node.get("count_include_pad"), "divisor": divisor, **window}
-    return tape.apply("onnx.average_pool", arguments, value.dtype, (*value.shape[:2], *window["positions"]))
+    return tape.emit("onnx.average_pool", arguments, value.dtype, (*value.shape[:2], *window["positions"]))
 
 
 @defines("AveragePool")
@@ -101,6 +102,6 @@ def _local_response(tape: Algebra, node: Node) -> Value:
     squares = moved(tape.times(value, value), 1, -1)
     window = {"kernel": size, "stride": 1, "dilation": 1, "before": (size - 1) // 2, "after": size // 2}
     arguments = {"input": squares, "positions": value.shape[1], "divisor": size, **window}
-    means = moved(tape.apply("onnx.average_pool", arguments, value.dtype, squares.shape), -1, 1)
+    means = moved(tape.emit("onnx.average_pool", arguments, value.dtype, squares.shape), -1, 1)
     base = tape.plus(tape.times(means, node.get("alpha")), node.get("bias"))
     return tape.times(node[0], tape.pointwise("pow", base, exponent=-node.get("beta")))

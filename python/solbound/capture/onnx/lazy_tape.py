@@ -1,4 +1,4 @@
-"""The steps that a graph's nodes became. Only those that a value needs are ever written out or run."""
+"""A tape whose steps are only written out or run when a value needs them."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solbound import _core
-from solbound.capture.graph import Role, Site, Tables
-from solbound.capture.values import Storage, Value
+from solbound.capture.graph import NOWHERE, Role
+from solbound.capture.tape import Kernel, Node, Tape, new_tables, values_in
+from solbound.capture.values import Array, Storage, Type, Value
+from solbound.capture.views import elements
 
-Array = NDArray[Any]
 _NEVER_FOLDED = {"onnx.matmul", "onnx.contract", "onnx.convolution", "onnx.attention", "onnx.recurrent", "addmm"}
 _RANDOM = {"rand", "randn", "multinomial"}
 _MOST_POINTS = 2e9
@@ -36,33 +37,13 @@ class External(NamedTuple):
     """Gives its values, if they can be had."""
 
 
-@dataclass(eq=False)
-class Kernel:
-    name: str
-    site: Site
-
-
 @dataclass(eq=False, slots=True)
-class Step:
-    op: str
-    arguments: Mapping[str, Any]
-    outputs: Sequence[Value | None]
-    kernel: Kernel
+class Step(Node):
     serial: int
     origin: Origin
 
-    @property
-    def operands(self) -> list[Storage]:
-        return _storages(self.arguments)
-
-
-def _storages(arguments: Mapping[str, Any]) -> list[Storage]:
-    items = (item for each in arguments.values() for item in (each if isinstance(each, list) else [each]))
-    return [item.storage for item in items if isinstance(item, Value)]
-
-
-def new_tables() -> Tables:
-    return Tables(Value, lambda layout: layout, str)
+    def storages_read(self) -> list[Storage]:
+        return [each.storage for each in self.operands()]
 
 
 def as_floats(array: Array) -> NDArray[np.float64]:
@@ -80,16 +61,15 @@ def _from_floats(values: Array, value: Value) -> Array:
     return values.reshape(value.shape)
 
 
-class Tape:
+class LazyTape(Tape):
     def __init__(self) -> None:
-        self.kernel = Kernel("", Site("", ""))
-        """Where new steps go."""
+        super().__init__()
         self.externals: dict[Storage, External] = {}
         self.writers: dict[Storage, Step] = {}
         self._origins: dict[Storage, Origin] = {}
         self._contents: dict[Storage, Array] = {}
         self._unknowable: set[Storage] = set()
-        self._literals = Kernel("constants", Site("", ""))
+        self._literals = Kernel("constants")
         self._serials = itertools.count()
 
     def external(self, external: External, dtype: str, shape: Sequence[int]) -> Value:
@@ -105,29 +85,29 @@ class Tape:
         array = np.asarray(values)
         value = Value.new(dtype, array.shape)
         arguments = {"values": tuple(as_floats(array).ravel().tolist()), "size": array.shape, "dtype": dtype}
-        self.writers[value.storage] = Step("literal", arguments, [value], self._literals, -1, Origin.PROGRAM)
+        self.writers[value.storage] = Step(self._literals, "literal", arguments, [value], -1, Origin.PROGRAM)
         self._origins[value.storage] = Origin.PROGRAM
         self._contents[value.storage] = array
         return value
 
-    def add(self, op: str, arguments: Mapping[str, Any], outputs: Sequence[Value | None]) -> None:
-        """An op that the core does not know is opaque."""
-        operands = _storages(arguments)
+    def add(self, op: str, arguments: Mapping[str, Any], outputs: Sequence[Value]) -> None:
+        """An output on a storage that holds values is an update in place. An op that the core lacks is opaque."""
+        operands = [each.storage for each in values_in(arguments.values())]
         is_defined = op not in _RANDOM and _core.has_lowering(op)
         origin = max((self._origins[each] for each in operands), default=Origin.PROGRAM)
         if op in _NEVER_FOLDED or not is_defined:
             origin = Origin.INPUTS
-        step = Step(op, arguments, outputs, self.kernel, next(self._serials), origin)
-        for output in filter(None, outputs):
+        step = Step(self.kernel, op, arguments, outputs, next(self._serials), origin)
+        for output in outputs:
             self.writers[output.storage] = step
             self._origins[output.storage] = origin
             if not is_defined or not self._unknowable.isdisjoint(operands):
                 self._unknowable.add(output.storage)
 
-    def apply(self, op: str, arguments: Mapping[str, Any], dtype: str, shape: Sequence[int]) -> Value:
-        output = Value.new(dtype, shape)
-        self.add(op, arguments, [output])
-        return output
+    def emit_all(self, op: str, arguments: Mapping[str, Any], *types: Type) -> list[Value]:
+        outputs = [Value.new(*each) for each in types]
+        self.add(op, arguments, outputs)
+        return outputs
 
     def origin(self, value: Value) -> Origin:
         return self._origins[value.storage]
@@ -146,7 +126,7 @@ class Tape:
             step = self.writers.get(storage)
             if step is not None and step not in steps and not ends(storage):
                 steps[step] = None
-                pending += step.operands
+                pending += step.storages_read()
         return sorted(steps, key=lambda step: step.serial)
 
     def part(
@@ -154,12 +134,14 @@ class Tape:
     ) -> tuple[_core.Program, list[Storage]]:
         """The program that makes the results from given storages and externals, and those in its order."""
         steps = self.history(results, is_given)
-        used = dict.fromkeys([each for step in steps for each in step.operands] + [each.storage for each in results])
+        used = dict.fromkeys(
+            [each for step in steps for each in step.storages_read()] + [each.storage for each in results]
+        )
         given = [each for each in used if each in self.externals or is_given(each)]
         tables = new_tables()
-        tables.begin_kernel("", Site("", ""))
+        tables.begin_kernel("", NOWHERE)
         for step in steps:
-            tables.add_node(step.op, step.arguments, step.outputs)
+            step.write(tables)
         return _core.lower(tables.to_json([(each, "input", "") for each in given], results)), given
 
     def loader(self, value: Value, change: Callable[[Array], Array] = lambda same: same) -> Callable[[], Array] | None:
@@ -176,8 +158,8 @@ class Tape:
             return None
 
     def _evaluated(self, value: Value, most_points: float = np.inf) -> Array:
-        storage, layout = value.storage, value.layout
-        if 0 in layout.shape:
+        storage = value.storage
+        if 0 in value.shape:
             return _from_floats(np.zeros(0), value)
         if storage not in self._contents and storage in self.writers:
             whole = Value(storage, storage.layout)
@@ -186,11 +168,7 @@ class Tape:
                 raise OverflowError
             results, _ = program.execute({number: as_floats(self._held(each)) for number, each in enumerate(given)})
             self._contents[storage] = _from_floats(results[0], whole)
-        flat = np.ascontiguousarray(self._held(storage)).reshape(-1)
-        addresses = np.asarray(layout.offset)
-        for extent, stride in zip(layout.shape, layout.strides, strict=True):
-            addresses = addresses[..., None] + np.arange(extent) * stride
-        return np.asarray(flat[addresses])
+        return elements(value, np.ascontiguousarray(self._held(storage)).reshape(-1)).copy()
 
     def _held(self, storage: Storage) -> Array:
         if storage in self._contents:

@@ -1,22 +1,24 @@
-"""The nodes of a capture, kept as lists until it is known which loops they are in and which work in place."""
+"""A tape that keeps its nodes as lists until it is known which loops they are in and which work in place."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
-from solbound.capture.graph import Site
-from solbound.capture.values import Storage, Value, dense, type_name
+from solbound.capture.jax.avals import as_pairs, is_key, type_of
+from solbound.capture.tape import Node, Tape, values_in
+from solbound.capture.values import Array, Storage, Type, Value, dense
+from solbound.capture.views import elements, repeats_along
 
-Array = NDArray[Any]
-Type = tuple[str, tuple[int, ...]]
+_STATED_LIMIT = 8
+"""A larger constant keeps the node that defines it, from which the core finds masks and ranges."""
+_JOINED_LIMIT = 2**12
 _OUTSIDE_LOOPS = frozenset(
     {"lax.scatter", "lax.sort", "topk", "linalg_cholesky_ex", "linalg_solve_triangular"}
     | {"complex._fft_c2c", "complex._fft_r2c", "complex._fft_c2r"}
@@ -34,24 +36,6 @@ class Key(Storage):
 
 class NotInLoopError(Exception):
     """An operator that a Loop IR loop cannot hold."""
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Kernel:
-    name: str
-    site: Site
-    is_constant: bool = False
-
-
-@dataclass(eq=False, slots=True)
-class Node:
-    kernel: Kernel
-    op: str
-    arguments: Mapping[str, Any]
-    outputs: Sequence[Value]
-
-    def operands(self) -> Iterator[Value]:
-        return values_in(self.arguments.values())
 
 
 class Slice(NamedTuple):
@@ -74,59 +58,16 @@ class Loop:
             yield from entry.operands()
 
 
-def values_in(arguments: Iterable[Any]) -> Iterator[Value]:
-    for each in arguments:
-        if isinstance(each, Value):
-            yield each
-        elif isinstance(each, tuple):
-            yield from values_in(each)
-
-
-def is_key(aval: Any) -> bool:
-    """Tokens count as keys: they hold nothing either."""
-    return not hasattr(aval, "dtype") or bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
-
-
-def is_complex(aval: Any) -> bool:
-    return getattr(getattr(aval, "dtype", None), "kind", "") == "c"
-
-
-@cache
-def element_type(dtype: Any) -> str:
-    """Of a complex type, that of its parts."""
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or dtype == jax.dtypes.float0:
-        return "bool"
-    return f"f{dtype.itemsize * 4}" if dtype.kind == "c" else type_name(dtype.name)
-
-
-def type_of(aval: Any) -> Type:
-    """A complex tensor has a last axis for its two parts."""
-    shape = tuple(map(int, getattr(aval, "shape", ())))
-    return element_type(getattr(aval, "dtype", np.dtype(bool))), (*shape, 2) if is_complex(aval) else shape
-
-
-def as_pairs(array: Array) -> Array:
-    return np.stack([array.real, array.imag], -1) if is_complex(array) else array
-
-
 def new_key(shape: Sequence[int]) -> Value:
     layout = dense("bool", shape)
     return Value(Key(layout), layout)
 
 
-def is_whole(value: Value) -> bool:
-    return value.layout == value.storage.layout
-
-
-def repeats_along(value: Value, axis: int) -> bool:
-    return value.shape[axis] == 1 or value.layout.strides[axis] == 0
-
-
-class Tape:
+class LoopTape(Tape):
     def __init__(self) -> None:
+        super().__init__()
         self.open = [Loop(1)]
         """The program, and the loops that are being written."""
-        self.kernel = Kernel("", Site("", ""))
         self.contents: dict[Storage, Array] = {}
         """Flat, for the small storages that constants decide."""
         self.stacked: dict[Storage, Sequence[Value]] = {}
@@ -148,16 +89,21 @@ class Tape:
             self.contents[self._constants[key].storage] = as_pairs(array).ravel()
         return self._constants[key]
 
+    def remember(self, array: Array, define: Callable[[], Value]) -> Value:
+        """A tensor with known values."""
+        if array.size <= _STATED_LIMIT:
+            return self.constant(array)
+        value = define()
+        self.contents[value.storage] = array.ravel()
+        return value
+
     def zeros(self, aval: Any) -> Value:
         dtype = bool if is_key(aval) or aval.dtype == jax.dtypes.float0 else aval.dtype
         return self.constant(np.zeros((), dtype)).expanded(type_of(aval)[1])
 
     def known(self, value: Value) -> Array | None:
         flat = self.contents.get(value.storage)
-        if flat is None or 0 in value.shape:
-            return None
-        strides = [each * flat.itemsize for each in value.layout.strides]
-        return np.ndarray(value.shape, flat.dtype, flat, value.layout.offset * flat.itemsize, strides)
+        return None if flat is None or 0 in value.shape else elements(value, flat)
 
     def number(self, value: Value) -> bool | int | float | None:
         """What a tensor holds, if that is one known number."""
@@ -190,14 +136,10 @@ class Tape:
             loop.made[key] = outputs
         return outputs
 
-    def emit(self, op: str, arguments: Mapping[str, Any], dtype: str, shape: Sequence[int]) -> Value:
-        return self.emit_all(op, arguments, (dtype, tuple(shape)))[0]
-
-    def copy(self, value: Value) -> Value:
-        return self.emit("clone", {"self": value}, value.dtype, value.shape)
-
-    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
-        return value.viewed(shape) or self.reshape(self.copy(value), shape)
+    def _joined(self, parts: tuple[Value, ...], axis: int) -> Value:
+        define = partial(super()._joined, parts, axis)
+        known = [array for each in parts if (array := self.known(each)) is not None and array.size <= _JOINED_LIMIT]
+        return self.remember(np.concatenate(known, axis), define) if len(known) == len(parts) else define()
 
     def slice(self, whole: Value, depth: int, is_written: bool = False) -> Value:
         """At each step of the open loop at `depth`, the next entry along the first axis."""
