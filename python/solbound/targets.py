@@ -1,35 +1,18 @@
 """What to analyse: a callable, a file, a model by name, or a benchmark problem."""
 
-import ast
 import os
-import sys
-import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from solbound.capture.user_code import call_user
+from solbound.capture.file_target import FileTarget
+from solbound.capture.invocation import Invocation
 from solbound.errors import InputError
 from solbound.settings import Settings
 
 Model = Callable[..., Any] | str | os.PathLike[str]
-_MODULE_NAME = "_solbound_target"
-
-
-class Invocation(NamedTuple):
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-    @staticmethod
-    def of(function: Callable[..., Any], args: Any) -> "Invocation":
-        """`args` is a tuple or list of positional arguments, a mapping of named ones, or the only one."""
-        if isinstance(args, Mapping):
-            return Invocation(function, (), dict(args))
-        return Invocation(function, tuple(args) if isinstance(args, tuple | list) else (args,), {})
 
 
 class Kind(Enum):
@@ -58,6 +41,22 @@ def split_problem(target: str) -> tuple[Path, str | None]:
     return (Path(folder), label) if mark and not is_problem(Path(target)) else (Path(target), None)
 
 
+def file_target(target: str | os.PathLike[str]) -> FileTarget:
+    written = os.fspath(target)
+    file, colon, entry = written.rpartition(":")
+    found = FileTarget(Path(file), entry) if colon and file.lower().endswith(".py") else FileTarget(Path(written))
+    if found.path.is_dir():
+        raise InputError(f"{found.path} is a folder; `solbound batch` analyses the files in one")
+    if not found.path.exists():
+        raise InputError(f"{found.path}: no such file")
+    if found.path.suffix.lower() not in _SUFFIXES:
+        raise InputError(
+            f"{found.path}: a target is a .py file, FILE.py:NAME, a .loop or .onnx file, a config.json, "
+            "hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl"
+        )
+    return found
+
+
 def kind_of(model: Model) -> Kind:
     if callable(model):
         return Kind.CALLABLE
@@ -69,75 +68,7 @@ def kind_of(model: Model) -> Kind:
         return Kind.PROBLEM
     if Path(written, "config.json").is_file():
         return Kind.TRANSFORMERS
-    return _SUFFIXES[FileTarget.parse(written).path.suffix.lower()]
-
-
-@dataclass(frozen=True)
-class FileTarget:
-    path: Path
-    entry: str | None = None
-
-    @staticmethod
-    def parse(target: str | os.PathLike[str]) -> "FileTarget":
-        written = os.fspath(target)
-        file, colon, entry = written.rpartition(":")
-        found = FileTarget(Path(file), entry) if colon and file.lower().endswith(".py") else FileTarget(Path(written))
-        if found.path.is_dir():
-            raise InputError(f"{found.path} is a folder; `solbound batch` analyses the files in one")
-        if not found.path.exists():
-            raise InputError(f"{found.path}: no such file")
-        if found.path.suffix.lower() not in _SUFFIXES:
-            raise InputError(
-                f"{found.path}: a target is a .py file, FILE.py:NAME, a .loop or .onnx file, a config.json, "
-                "hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl"
-            )
-        return found
-
-    @contextmanager
-    def importable(self) -> Iterator[None]:
-        """Lets the file import its neighbours, and hides our command line from it."""
-        folder, argv = str(self.path.resolve().parent), sys.argv
-        sys.path.insert(0, folder)
-        sys.argv = [str(self.path)]
-        try:
-            yield
-        finally:
-            sys.argv = argv
-            sys.path.remove(folder)
-            sys.modules.pop(_MODULE_NAME, None)
-
-    def build(self, tree: ast.Module | None = None) -> Invocation:
-        """Runs the file, or `tree` in its place, and makes its model and inputs."""
-        module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
-        module.__file__ = str(self.path)
-        try:
-            code = compile(tree or self.path.read_bytes(), str(self.path), "exec", dont_inherit=True)
-        except (SyntaxError, ValueError, OSError) as error:
-            raise InputError(f"{self.path} cannot be read as Python: {error}") from error
-        call_user("the file", exec, code, vars(module))
-        if self.entry is not None:
-            made = call_user(f"{self.entry}()", self._function(module, self.entry))
-            if not (isinstance(made, tuple | list) and len(made) == 2 and callable(made[0])):
-                raise InputError(f"{self.path}: {self.entry}() must return (callable, args), not {type(made).__name__}")
-            return Invocation.of(*made)
-        model_class, get_inputs = self._function(module, "Model"), self._function(module, "get_inputs")
-        init = call_user("get_init_inputs()", getattr(module, "get_init_inputs", list))
-        _, args, kwargs = Invocation.of(model_class, () if init is None else init)
-        return Invocation.of(call_user("Model()", model_class, *args, **kwargs), call_user("get_inputs()", get_inputs))
-
-    def _function(self, module: types.ModuleType, name: str) -> Callable[..., Any]:
-        found: Callable[..., Any] | None = getattr(module, name, None)
-        if callable(found):
-            return found
-        own = [
-            key
-            for key, value in vars(module).items()
-            if callable(value) and getattr(value, "__module__", "") == _MODULE_NAME
-        ]
-        raise InputError(
-            f"{self.path} defines no '{name}'. A target has Model, get_inputs and get_init_inputs, or is given as "
-            f"FILE.py:NAME where NAME() returns (callable, args). It defines: {', '.join(own) or 'nothing'}"
-        )
+    return _SUFFIXES[file_target(written).path.suffix.lower()]
 
 
 def _problem_builder(target: str) -> Callable[[], Invocation]:
@@ -167,7 +98,7 @@ def builder(model: Model, args: Any, settings: Settings) -> Iterator[Callable[[]
     elif kind is Kind.PROBLEM:
         yield _problem_builder(os.fspath(model))
     else:
-        target = FileTarget.parse(model)
+        target = file_target(model)
         with target.importable():
             yield target.build
 
@@ -184,7 +115,7 @@ def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "o
     if kind in (Kind.CALLABLE, Kind.PYTHON):
         from solbound.capture.detect import uses_jax
 
-        if uses_jax(model if callable(model) else FileTarget.parse(model), args):
+        if uses_jax(model if callable(model) else file_target(model), args):
             settings.allow_only("JAX code, which takes its sizes and types from its inputs", "train", "trips")
             return "jax"
         settings.allow_only("PyTorch code, which takes its sizes from its inputs", "train", "autocast")

@@ -15,10 +15,11 @@ from jax import lax
 import solbound
 from solbound import _core
 from solbound.capture.detect import uses_jax
+from solbound.capture.invocation import Invocation
 from solbound.capture.jax import repetition
 from solbound.capture.jax.tracing import trace_call
 from solbound.capture.jax.train import with_training
-from solbound.targets import FileTarget, Invocation
+from solbound.targets import file_target
 from solbound.validation.jax.whole import check_whole
 
 jax.config.update("jax_disable_most_optimizations", True)  # Compiling is most of the time taken.
@@ -463,10 +464,10 @@ def test_training_finds_the_weights(net):
 
 def test_the_framework_is_told_apart(write):
     write("layers.py", "from flax import nnx")
-    assert uses_jax(FileTarget.parse(write("a.py", "import layers")))
-    assert not uses_jax(FileTarget.parse(write("b.py", "import torch")))
+    assert uses_jax(file_target(write("a.py", "import layers")))
+    assert not uses_jax(file_target(write("b.py", "import torch")))
     both = write("c.py", "import torch, jax.numpy as jnp\ndef one(): return jnp.sin\ndef two(): return torch.sin")
-    assert [uses_jax(FileTarget.parse(f"{both}:{entry}")) for entry in ("one", "two")] == [True, False]
+    assert [uses_jax(file_target(f"{both}:{entry}")) for entry in ("one", "two")] == [True, False]
     assert uses_jax(lambda x: x, ({"a": spec(1)},))
     assert uses_jax(lambda: jnp.ones(3))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from solbound.targets import FileTarget
+from solbound.capture.file_target import FileTarget
 
 _JAX = frozenset({"jax", "jaxlib", "flax", "optax", "equinox", "haiku"})
 _DEPTH = 4

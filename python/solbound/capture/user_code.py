@@ -1,10 +1,11 @@
 """The user's code: how reports show its lines, and its failures as errors of input."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from solbound.errors import InputError, InternalError
@@ -17,6 +18,14 @@ _STANDARD_LIBRARY = Path(traceback.__file__).parent
 def _framework_folders() -> list[Path]:
     specs = map(find_spec, ("solbound", "torch", "jax", "jaxlib", "flax"))
     return [Path(spec.origin).parent for spec in specs if spec is not None and spec.origin]
+
+
+def global_names(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that some code names, with the functions inside it."""
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from global_names(inner)
 
 
 @cache

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from solbound import machine
+from solbound.capture.invocation import Invocation
 from solbound.capture.jax.tracing import Call, trace_call
 from solbound.capture.jax.train import with_training
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
-from solbound.measure.timing import Plan, Timed, check_fit, free_host_bytes, time_calls
+from solbound.measure.timing import Plan, Timed, check_fit, time_calls
 from solbound.settings import Settings
-from solbound.targets import Invocation
 from solbound.validation.jax.whole import index_bound, random_operand
 
 
@@ -46,7 +47,9 @@ def time_jax(build: Callable[[], Invocation], settings: Settings, plan: Plan) ->
     device = _chosen_device(plan.place)
     place, memory = f"{device.platform}:{device.id}", device.memory_stats() or {}
     has_limit = "bytes_limit" in memory
-    check_fit(plan, place, memory["bytes_limit"] - memory["bytes_in_use"] if has_limit else free_host_bytes())
+    check_fit(
+        plan, place, memory["bytes_limit"] - memory["bytes_in_use"] if has_limit else machine.spare_memory_bytes()
+    )
     # JAX's default precision lets every fp32 product use TF32.
     with jax.default_device(device), nullcontext() if plan.fp32 == "tf32" else jax.default_matmul_precision("highest"):
         call = trace_call(build)

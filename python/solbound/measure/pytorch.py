@@ -8,16 +8,16 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+from solbound import machine
+from solbound.capture.invocation import Invocation
+from solbound.capture.pytorch.dtypes import FLOAT_TYPES
 from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.run import tensors_in
 from solbound.capture.pytorch.training import as_set
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
-from solbound.measure.timing import Plan, Timed, check_fit, free_host_bytes, time_calls
+from solbound.measure.timing import Plan, Timed, check_fit, time_calls
 from solbound.settings import Settings
-from solbound.targets import Invocation
-
-_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def _chosen_place(written: str | None) -> torch.device:
@@ -54,7 +54,7 @@ def _place_of(invocation: Invocation) -> torch.device:
 
 def _free_bytes(place: torch.device) -> int:
     if place.type == "cpu":
-        return free_host_bytes()
+        return machine.spare_memory_bytes()
     if place.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     cached = torch.accelerator.memory_reserved(place) - torch.accelerator.memory_allocated(place)
@@ -116,14 +116,14 @@ def time_pytorch(build: Callable[[], Invocation], settings: Settings, plan: Plan
     """`is_callers`: the tensors belong to the caller, so they stay where and as they are."""
     if is_callers and (plan.place or settings.dtype):
         raise InputError("a callable is run on its own tensors; move or convert them, in place of `on` and `dtype`")
-    if settings.dtype and settings.dtype not in _DTYPES:
-        raise InputError(f"--run takes --dtype {' or '.join(_DTYPES)}; time an {settings.dtype} version yourself")
+    if settings.dtype and settings.dtype not in FLOAT_TYPES:
+        raise InputError(f"--run takes --dtype {' or '.join(FLOAT_TYPES)}; time an {settings.dtype} version yourself")
     place = _place_of(build()) if is_callers else _chosen_place(plan.place)
     imitates_cuda = bool(settings.autocast) and place.type != "cuda"
     if imitates_cuda and (plan.compile or place.type != "cpu"):
         raise InputError("--autocast is CUDA's casting policy, which --run has on CUDA, ROCm or, eagerly, a CPU")
     check_fit(plan, str(place), _free_bytes(place))
-    built = build() if is_callers else _built_on(place, build, _DTYPES.get(settings.dtype or ""))
+    built = build() if is_callers else _built_on(place, build, FLOAT_TYPES.get(settings.dtype or ""))
     if is_callers and settings.train and _module_of(built) is None:
         raise InputError("a timed training step changes weights, and only an nn.Module's can be put back; pass one")
 

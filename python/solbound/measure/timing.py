@@ -1,11 +1,7 @@
 """Timing a call on this machine, whatever the framework."""
 
-import os
-import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -61,17 +57,6 @@ def time_calls(call: Callable[[], object], runs: int | None) -> list[float]:
         call()
         samples.append(perf_counter() - start)
     return samples
-
-
-def free_host_bytes() -> int:
-    """What Linux says is available, within the container's limit. Elsewhere, all of the memory."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError):
-        limits += [1024 * int(each) for each in re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())]
-    # A container with no limit has the word "max" there.
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits)
 
 
 def check_fit(plan: Plan, place: str, free_bytes: int) -> None:

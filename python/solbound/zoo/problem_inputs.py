@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
 
+from solbound.capture.pytorch.weightless import outside_capture
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError, require
 from solbound.zoo.problem_files import WORKLOADS, Fields, shape_of
@@ -66,7 +66,7 @@ def custom_inputs(make: Callable[..., Any], axes_and_scalars: dict[str, Any]) ->
 
 
 def without_values(declared: Declared) -> torch.Tensor:
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    with outside_capture():
         return torch.empty(declared.shape or (), dtype=declared.dtype, device="meta")
 
 
@@ -88,7 +88,7 @@ def stored_input(file: Path, source: Fields, declared: Declared) -> torch.Tensor
     sys.audit("open", os.fspath(file), "rb", os.O_RDONLY)
     key = source.get("tensor_key", str)
     try:
-        with _disable_current_modes(), torch._C.DisableTorchFunction(), safe_open(file, "pt") as blob:
+        with outside_capture(), safe_open(file, "pt") as blob:
             if key not in (keys := blob.keys()):
                 raise source.error("tensor_key", f"is '{key}', but {file} has only: {', '.join(keys)}")
             tensor: torch.Tensor = blob.get_tensor(key)

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from solbound.capture.invocation import Invocation
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
-from solbound.targets import Invocation
 from solbound.zoo.problem_files import Fields, labelled_lines, read_definition, read_workload, resolve_axes
 from solbound.zoo.problem_inputs import (
     BLOB_FOLDER,

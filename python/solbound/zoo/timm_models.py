@@ -3,12 +3,12 @@
 import difflib
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from solbound.capture.invocation import Invocation
+from solbound.capture.pytorch.weightless import outside_capture
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.settings import Settings
-from solbound.targets import Invocation
 from solbound.zoo.timm_import import import_timm
 
 
@@ -30,7 +30,7 @@ def _image_side(settings: Settings) -> int | None:
 def build(name: str, settings: Settings) -> Invocation:
     """`name` is an architecture, or one with the tag of a checkpoint, which sets its classes and input size."""
     # What a library makes while it is imported must outlive the capture.
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    with outside_capture():
         timm = import_timm()
     side = _image_side(settings)
     architecture, _, tag = name.partition(".")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 from unittest.mock import patch
 
@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from solbound.capture.jax.sites import ROOTED
-from solbound.capture.user_code import shown
+from solbound.capture.user_code import global_names, shown
 
 Name = tuple[str, ...]
 
@@ -27,13 +27,6 @@ def is_nnx(thing: Any, kind: str) -> bool:
     return isinstance(thing, getattr(sys.modules.get("flax.nnx"), kind, ()))
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
-
-
 def _children(thing: Any) -> Iterator[tuple[Any, Any]]:
     """Each with its name, or None."""
     if isinstance(thing, FunctionType):
@@ -41,7 +34,7 @@ def _children(thing: Any) -> Iterator[tuple[Any, Any]]:
         cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
         yield from ((name if is_users else None, cell.cell_contents) for name, cell in cells if cell != CellType())
         if is_users:
-            yield from ((name, thing.__globals__.get(name)) for name in _names(thing.__code__))
+            yield from ((name, thing.__globals__.get(name)) for name in global_names(thing.__code__))
             yield from enumerate(thing.__defaults__ or ())
     elif isinstance(thing, MethodType):
         yield from ((None, thing.__self__), (None, thing.__func__))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from solbound.capture.graph import Assumption, Traced
+from solbound.capture.invocation import Invocation
 from solbound.capture.jax.avals import type_of
 from solbound.capture.jax.interpreter import Interpreter
 from solbound.capture.jax.jaxprs import Path
@@ -14,7 +15,6 @@ from solbound.capture.jax.tracing import Call, trace_call
 from solbound.capture.jax.train import with_training
 from solbound.capture.values import Value
 from solbound.settings import Settings
-from solbound.targets import Invocation
 
 
 class Captured(NamedTuple):

@@ -28,6 +28,7 @@ from jax.extend.core import (
 )
 
 from solbound.capture.graph import Role
+from solbound.capture.invocation import Invocation
 from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.holdings import Name, borrowed, holdings, is_array, is_nnx
 from solbound.capture.jax.jaxprs import equations_in, is_draw
@@ -35,7 +36,6 @@ from solbound.capture.jax.sites import CONSTANT
 from solbound.capture.user_code import call_user
 from solbound.capture.values import LITERAL_LIMIT, as_band
 from solbound.errors import InputError
-from solbound.targets import Invocation
 
 _PARAMETER_NAMES = frozenset({"params", "param", "parameters", "weights"})
 _STATE_NAMES = frozenset({"cache", "caches", "kv_cache", "opt_state"})

@@ -6,26 +6,22 @@ from typing import Any
 import torch
 
 from solbound.capture import graph
+from solbound.capture.pytorch.dtypes import ir_type
 from solbound.capture.pytorch.replay import history, reads_data
 from solbound.capture.pytorch.tape import Layout, Node, Ref, Step, Storage, instances
-from solbound.capture.values import type_name
 
 _MASKING = {"tril", "triu", "eq", "ne", "lt", "le", "gt", "ge"}
-
-
-def _type_name(dtype: torch.dtype) -> str:
-    return type_name(str(dtype.to_real()).removeprefix("torch."))
 
 
 def _as_layout(layout: Layout) -> graph.Layout:
     dtype, shape, strides, offset = layout
     if dtype.is_complex:
         shape, strides, offset = (*shape, 2), (*(2 * stride for stride in strides), 1), 2 * offset
-    return graph.Layout(_type_name(dtype), shape, strides, offset, dtype.is_complex)
+    return graph.Layout(ir_type(dtype.to_real()), shape, strides, offset, dtype.is_complex)
 
 
 def _as_word(value: Any) -> str:
-    return _type_name(value) if isinstance(value, torch.dtype) else str(value)
+    return ir_type(value.to_real()) if isinstance(value, torch.dtype) else str(value)
 
 
 def _operands(nodes: list[Node], written: set[Storage]) -> list[Storage]:

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from solbound.capture.graph import Assumption, Traced
+from solbound.capture.invocation import Invocation
 from solbound.capture.pytorch.control_flow import running_bodies
 from solbound.capture.pytorch.launches import without_launches
 from solbound.capture.pytorch.on_cpu import on_cpu
@@ -24,7 +26,6 @@ from solbound.capture.pytorch.weightless import weightless
 from solbound.capture.pytorch.whole import keeping_whole
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
-from solbound.targets import Invocation
 
 Made = TypeVar("Made")
 
@@ -38,6 +39,10 @@ class Capture:
     invocation: Invocation
     left_behind: list[tuple[str, Callable[[], Any]]]
     """The results that follow the returned ones, and how to find each after a real run."""
+
+    @property
+    def traced(self) -> Traced:
+        return Traced(self.graph.json, [Assumption(each, errs_upward=True) for each in self.conditions])
 
 
 def tensors_in(value: Any, seen: set[int] | None = None) -> Iterator[torch.Tensor]:

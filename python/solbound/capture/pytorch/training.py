@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from solbound.capture.invocation import Invocation
+from solbound.capture.pytorch.dtypes import FLOAT_TYPES
 from solbound.capture.pytorch.run import tensors_in
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.settings import Settings
-from solbound.targets import Invocation
 
 _RATE = 1e-3
 
@@ -75,7 +76,7 @@ class _Wrapped:
         self._function = function = invocation.function
         self.__self__ = getattr(function, "__self__", function)
         self.forward = getattr(function, "forward", function)
-        self._autocast = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(settings.autocast or "")
+        self._autocast = FLOAT_TYPES.get(settings.autocast or "")
         self._optimizer = _Step(self._weights(invocation), settings.train == "adamw") if settings.train else None
 
     def _weights(self, invocation: Invocation) -> list[torch.Tensor]:

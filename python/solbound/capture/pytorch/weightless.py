@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.tape import mapped
@@ -65,6 +66,13 @@ def _truncated_normal(
 def _take_data(tensor: torch.Tensor, source: torch.Tensor) -> None:
     """`Module.to` swaps fake parameters with their converted copies, which fails for any that is referred to."""
     tensor.data = source
+
+
+@contextmanager
+def outside_capture() -> Iterator[None]:
+    """Tensors that are made here are real, and are not recorded."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
 
 
 def without_fake_tensor_log() -> AbstractContextManager[object]:

@@ -14,45 +14,27 @@ import numpy as np
 import torch
 from torch._library.custom_ops import OPDEFS
 
+from solbound.capture.pytorch.dtypes import ir_type
 from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.tape import instances
 from solbound.capture.user_code import call_user
-from solbound.capture.values import type_name
+from solbound.capture.values import is_float
 from solbound.errors import InputError
 from solbound.translation.operators.calls import Call
 from solbound.translation.operators.fitting import Fit
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.extents import evaluate
-from solbound.translation.sources.runnable import (
-    MOST_ELEMENTS,
-    Array,
-    Fill,
-    Run,
-    Runnable,
-    Shapes,
-    Tensor,
-    ir_name,
-    is_float,
-    widened,
-)
-
-
-def _type_name(dtype: torch.dtype) -> str:
-    return type_name(str(dtype).removeprefix("torch."))
+from solbound.translation.sources.pytorch import read_tensor
+from solbound.translation.sources.runnable import MOST_ELEMENTS, Fill, Run, Runnable, Shapes, Tensor, ir_name, widened
 
 
 def _torch_type(name: str) -> torch.dtype:
     for dtype in instances(vars(torch), torch.dtype):
         with suppress(InputError):
-            if _type_name(dtype) == name:
+            if ir_type(dtype) == name:
                 found: torch.dtype = dtype
                 return found
     raise InputError(f"PyTorch has no type for {name}")
-
-
-def _values(tensor: torch.Tensor) -> Array:
-    dtype = _type_name(tensor.dtype)
-    return widened((tensor.double() if is_float(dtype) else tensor).detach().numpy(), dtype)
 
 
 class OperatorRun(Runnable):
@@ -134,7 +116,9 @@ class OperatorRun(Runnable):
         }
         filled = fill(own)
         tensors = {name: torch.tensor(filled[self._names[name]]).to(_torch_type(held[name].dtype)) for name in held}
-        given = {self._names[name]: Tensor(held[name].dtype, _values(each)) for name, each in tensors.items()}
+        given = {
+            self._names[name]: Tensor(held[name].dtype, read_tensor(each).values) for name, each in tensors.items()
+        }
         numbers = {
             name: sizes[name] for name, value in self._call.leaves.items() if name in sizes and type(value) is int
         }
@@ -147,14 +131,11 @@ class OperatorRun(Runnable):
         made = [each for each in instances(result, torch.Tensor) if not any(each is arg for arg in tensors.values())]
         if len(made) != len(self._returned):
             raise InputError(f"it returns {len(made)} tensors, but {len(self._returned)} in the model")
-        after = {self._names[name]: _values(each) for name, each in tensors.items()}
+        after = {self._names[name]: read_tensor(each).values for name, each in tensors.items()}
         return Run(
             given | self._numbers,
             after | {name: each.values for name, each in self._numbers.items()},
-            {
-                name: Tensor(_type_name(each.dtype), _values(each), "output")
-                for name, each in zip(self._returned, made, strict=True)
-            },
+            {name: read_tensor(each)._replace(role="output") for name, each in zip(self._returned, made, strict=True)},
         )
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from solbound.capture.detect import packages_of_target
+from solbound.capture.file_target import FileTarget
 from solbound.errors import InputError, read_text, require
-from solbound.targets import FileTarget
 from solbound.translation.reference import Reference, Signature, Sizes
 from solbound.translation.sources.c_program import CProgram
 from solbound.translation.sources.eager import Eager

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from solbound.capture.values import is_float
 from solbound.errors import InputError, read_text
 from solbound.translation.reference import Signature, Sizes
 from solbound.translation.sources.c_text import CText, Parameter
@@ -25,7 +26,6 @@ from solbound.translation.sources.runnable import (
     Shapes,
     Tensor,
     check_small,
-    is_float,
     output_names,
     widened,
 )

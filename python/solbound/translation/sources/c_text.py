@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from solbound.capture.values import is_float
 from solbound.errors import InputError
 from solbound.translation.reference import Signature, Sizes
 from solbound.translation.sources.extents import evaluate
-from solbound.translation.sources.runnable import ir_name, is_float, overridden
+from solbound.translation.sources.runnable import ir_name, overridden
 
 _TYPES = {
     **{"float": "f32", "double": "f64", "_Float16": "f16", "bool": "bool", "_Bool": "bool"},

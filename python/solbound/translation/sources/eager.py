@@ -10,14 +10,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from solbound.capture.user_code import shown
-from solbound.capture.values import as_band, type_name
+from solbound.capture.invocation import Invocation
+from solbound.capture.user_code import global_names, shown
+from solbound.capture.values import Array, as_band, type_name
 from solbound.errors import InputError
-from solbound.targets import Invocation
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.python_file import PythonFile, seeded
 from solbound.translation.sources.runnable import (
-    Array,
     BrokenSourceError,
     Fill,
     Run,
@@ -38,11 +37,6 @@ class Place(NamedTuple):
     put: Put
     """Stores another tensor there, if that can be done."""
     role: Literal["input", "weight", "output"]
-
-
-def _global_names(code: Any) -> Iterator[str]:
-    yield from code.co_names
-    yield from (name for inner in code.co_consts if inspect.iscode(inner) for name in _global_names(inner))
 
 
 class Eager(Runnable):
@@ -85,7 +79,7 @@ class Eager(Runnable):
             for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
                 if cell != CellType():
                     yield name, cell.cell_contents, partial(setattr, cell, "cell_contents")
-            for name in _global_names(thing.__code__) if shown(thing.__code__.co_filename) else ():
+            for name in global_names(thing.__code__) if shown(thing.__code__.co_filename) else ():
                 yield name, thing.__globals__.get(name), partial(thing.__globals__.__setitem__, name)
             yield "default", thing.__defaults__, None
         elif isinstance(thing, MethodType):

@@ -7,10 +7,11 @@ from itertools import islice, product
 
 import numpy as np
 
+from solbound.capture.values import Array
 from solbound.errors import InputError
 from solbound.translation.reference import Operand, Sample, Signature, Sizes
 from solbound.translation.sources import values
-from solbound.translation.sources.runnable import Array, BrokenSourceError, Run, Runnable, Tensor, own_values, written
+from solbound.translation.sources.runnable import BrokenSourceError, Run, Runnable, Tensor, own_values, written
 from solbound.translation.sources.shapes import Shaping
 
 _SETTINGS = 3

@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
+from solbound.capture.file_target import FileTarget
+from solbound.capture.invocation import Invocation
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError, read_text
 from solbound.interrupts import time_limit
-from solbound.targets import FileTarget, Invocation
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.extents import constant
 from solbound.translation.sources.runnable import BrokenSourceError, ir_name, overridden

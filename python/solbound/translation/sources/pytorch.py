@@ -7,15 +7,21 @@ from typing import Any
 import torch
 from torch import nn
 
+from solbound.capture.pytorch.dtypes import ir_type
 from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.run import Session
-from solbound.capture.values import type_name
+from solbound.capture.values import Array, is_float
 from solbound.errors import InputError
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.eager import Child, Eager, Place
 from solbound.translation.sources.python_file import seeded as seeded_numpy
-from solbound.translation.sources.runnable import Array, Shapes, Tensor, check_small, is_float, widened
+from solbound.translation.sources.runnable import Shapes, Tensor, check_small, widened
 from solbound.validation.pytorch.whole import seeded
+
+
+def read_tensor(tensor: torch.Tensor) -> Tensor:
+    dtype = ir_type(tensor.dtype)
+    return Tensor(dtype, widened((tensor.double() if is_float(dtype) else tensor).detach().numpy(), dtype))
 
 
 class PyTorch(Eager):
@@ -26,10 +32,7 @@ class PyTorch(Eager):
         return isinstance(thing, torch.Tensor) or super().is_tensor(thing)
 
     def read(self, tensor: Any) -> Tensor:
-        if not isinstance(tensor, torch.Tensor):
-            return super().read(tensor)
-        dtype = type_name(str(tensor.dtype).removeprefix("torch."))
-        return Tensor(dtype, widened((tensor.double() if is_float(dtype) else tensor).detach().numpy(), dtype))
+        return read_tensor(tensor) if isinstance(tensor, torch.Tensor) else super().read(tensor)
 
     def write(self, place: Place, values: Array) -> None:
         if not isinstance(place.tensor, torch.Tensor):

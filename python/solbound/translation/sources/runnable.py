@@ -8,13 +8,12 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from solbound import _core
+from solbound.capture.values import Array, is_float
 from solbound.errors import InputError
 from solbound.translation.reference import Sizes
 
-Array = NDArray[Any]
 Shapes = dict[str, tuple[int, ...]]
 MOST_ELEMENTS = 2**22
 """In all the operands of one run."""
@@ -83,10 +82,6 @@ class Runnable(ABC):
 
 def own_values(given: Mapping[str, Tensor]) -> dict[str, Array]:
     return {name: each.values for name, each in given.items()}
-
-
-def is_float(dtype: str) -> bool:
-    return dtype.startswith(("f", "bf"))
 
 
 def widened(values: Any, dtype: str) -> Array:

@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from typing import Any
 
-from solbound.capture.values import type_name
+from solbound.capture.invocation import Invocation
+from solbound.capture.values import Array, type_name
 from solbound.errors import InputError
-from solbound.targets import Invocation
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.eager import Child, Eager, Place
-from solbound.translation.sources.runnable import Array, Tensor, widened
+from solbound.translation.sources.runnable import Tensor, widened
 
 tf: Any = import_module("tensorflow")
 

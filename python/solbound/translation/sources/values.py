@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from solbound.translation.sources.runnable import Array, Tensor, is_float
+from solbound.capture.values import Array, is_float
+from solbound.translation.sources.runnable import Tensor
 
 OWN = "own"
 _CLAMPING = re.compile(r"clamp|clip|min|max|where|tanh|thresh|limit|cap|[<>]", re.IGNORECASE)

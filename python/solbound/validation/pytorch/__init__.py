@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from solbound import _core
+from solbound.capture.invocation import Invocation
 from solbound.capture.pytorch.run import capture
 from solbound.errors import InputError
-from solbound.targets import Invocation
 from solbound.validation.pytorch.operators import check_operators
 from solbound.validation.pytorch.whole import check_whole, seeded
 from solbound.validation.result import Mode, Validation, fits_executor, in_mode

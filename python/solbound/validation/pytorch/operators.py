@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
+from solbound.capture.invocation import Invocation
 from solbound.capture.pytorch.run import tensors_in
 from solbound.capture.pytorch.tape import Ref, Step, instances, mapped
 from solbound.capture.pytorch.whole import WITH_OWN_BACKWARD
 from solbound.errors import InputError
-from solbound.targets import Invocation
 from solbound.validation.pytorch.shrink import Arguments, allocate, shrink
 from solbound.validation.pytorch.whole import check_whole
 from solbound.validation.result import Check, of_operator

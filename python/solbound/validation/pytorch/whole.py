@@ -9,13 +9,13 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from solbound import _core
+from solbound.capture.invocation import Invocation
 from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.run import capture, tensors_in
 from solbound.capture.pytorch.schema import describe
 from solbound.capture.pytorch.tape import Storage
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
-from solbound.targets import Invocation
 from solbound.validation.compare import Pair, Values, compare, excuse_rounding, nudged
 from solbound.validation.result import Check
 

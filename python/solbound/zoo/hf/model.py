@@ -10,29 +10,32 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode
 from transformers.modeling_outputs import BaseModelOutput
 
 from solbound.capture.graph import Assumption, Traced
+from solbound.capture.invocation import Invocation
+from solbound.capture.pytorch.dtypes import FLOAT_TYPES
 from solbound.capture.pytorch.pretrained import from_config
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.run import Session
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.settings import Settings
-from solbound.targets import Invocation
-from solbound.zoo.hf import attention, cache, inputs, without_collection
+from solbound.zoo.hf import attention, cache, inputs
 from solbound.zoo.hf.architecture import find_class, make_config
 from solbound.zoo.hf.depth import Repeats
+from solbound.zoo.hf.garbage import without_collection
 from solbound.zoo.hf.quantisation import with_quantisation
 from solbound.zoo.hf.scan import scanning_whole
 
 _DEFAULT_PROMPT, _DEFAULT_STEPS = 512, 128
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
-_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class Model:
     def __init__(self, target: str, fields: dict[str, Any], settings: Settings) -> None:
         config: Any = make_config(target, fields)
         self._class = find_class(target, fields, config)
-        self._dtype = _DTYPES.get(settings.dtype or "") or config.dtype or config.get_text_config(decoder=True).dtype
+        self._dtype = (
+            FLOAT_TYPES.get(settings.dtype or "") or config.dtype or config.get_text_config(decoder=True).dtype
+        )
         parts: Any = (getattr(config, name, None) for name in config.sub_configs)
         self._config = config = next((each for each in parts if type(each) is self._class.config_class), config)
         self._accepted = inputs.parameters_of(self._class)
@@ -51,7 +54,7 @@ class Model:
         self._context = settings.context or 0
         if self._context and self._has_encoder:
             raise InputError("--context does not apply to an encoder-decoder model, whose prompt is not cached")
-        steps = _DEFAULT_STEPS if settings.generate is None else settings.generate
+        steps = settings.generate if settings.generate is not None else 0 if settings.prompt else _DEFAULT_STEPS
         self._positions = inputs.position_limit(config)
         decodes = self.generates and not settings.train and not self._has_encoder
         room = (self._positions or 0) - (self._context + steps if decodes else 0)
@@ -62,8 +65,9 @@ class Model:
             self.prompt = 1
         # The decoder of an encoder-decoder model has only its start token cached after the prompt.
         self._uncached = self.prompt - 1 if self._has_encoder else 0
-        longest = self._context + self.prompt + steps
-        self.limits = [self._uncached + each for each in cache.window_limits(config, longest)]
+        self.decoded = range(self._context + self.prompt, self._context + self.prompt + steps)
+        """For each decode step, the tokens before it."""
+        self.limits = [self._uncached + each for each in cache.window_limits(config, self.decoded.stop)]
         """The cache lengths at which a step's cost starts to follow another line."""
         self._session = Session()
         self._encoded: tuple[torch.Size, torch.dtype]
@@ -181,11 +185,13 @@ class Model:
 
             return Invocation(MethodType(run, self._model), (), self._step_inputs(count))
 
-        captured = self._session.capture(build)
-        upward = list(captured.conditions)
+        traced = self._session.capture(build).traced
+        upward = []
         example = self._examples[self._repeats.depth]
         if cache.is_recurrent(example):
             upward.append("Recurrent layers are charged as transformers computes them, in its chunks and types.")
         if cache.is_compressed(example):
             upward.append("Sparse attention is charged as transformers computes it, which may be for every position.")
-        return Traced(captured.graph.json, self._assumptions + [Assumption(each, True) for each in upward])
+        return Traced(
+            traced.op_graph, self._assumptions + traced.assumptions + [Assumption(each, True) for each in upward]
+        )
