@@ -3,41 +3,54 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from solbound.batches import Failure, batch
-from solbound.errors import InputError, InternalError, TranslationFailed
-from solbound.hardware import Device, list_devices, load_device
-from solbound.report import Bound, Curve, Report
-from solbound.sweeps import Sweep
-from solbound.validation import Check, Validation, validate
-from solbound.workload import Workload, analyze, load
-
 if TYPE_CHECKING:
     from solbound.advice import Advice, advise
     from solbound.baselines import Difference, diff
+    from solbound.batches import Failure, batch
+    from solbound.errors import InputError, InternalError, TranslationFailed
+    from solbound.hardware import Device, list_devices, load_device
     from solbound.measure.calibration import calibrate
     from solbound.measure.comparison import Headroom, headroom
+    from solbound.measure.power_report import PowerReport, power
     from solbound.planning import Comparison, Grid, Provision, compare, provision, sweep, sweep_hardware
+    from solbound.report import Bound, Curve, Report
+    from solbound.result import Result
+    from solbound.sweeps import Sweep
     from solbound.systems import System, system
     from solbound.traces.report import TraceReport, trace
     from solbound.translation.translate import Translation, translate
+    from solbound.validation import Check, Validation, validate
+    from solbound.workload import Workload, analyze, load
 else:
     _LAZY = {
         "advice": ("Advice", "advise"),
         "baselines": ("Difference", "diff"),
+        "batches": ("Failure", "batch"),
+        "errors": ("InputError", "InternalError", "TranslationFailed"),
+        "hardware": ("Device", "list_devices", "load_device"),
         "measure.calibration": ("calibrate",),
         "measure.comparison": ("Headroom", "headroom"),
+        "measure.power_report": ("PowerReport", "power"),
         "planning": ("Comparison", "Grid", "Provision", "compare", "provision", "sweep", "sweep_hardware"),
+        "report": ("Bound", "Curve", "Report"),
+        "result": ("Result",),
+        "sweeps": ("Sweep",),
         "systems": ("System", "system"),
         "traces.report": ("TraceReport", "trace"),
         "translation.translate": ("Translation", "translate"),
+        "validation": ("Check", "Validation", "validate"),
+        "workload": ("Workload", "analyze", "load"),
     }
 
     def __getattr__(name: str) -> object:
-        """These are imported on first use, since each would slow the start of every command."""
+        """Each name is imported on first use, so that help and completion start at once."""
         for module, names in _LAZY.items():
             if name in names:
                 return getattr(import_module(f"solbound.{module}"), name)
         raise AttributeError(f"module 'solbound' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
 __all__ = [
@@ -53,8 +66,10 @@ __all__ = [
     "Headroom",
     "InputError",
     "InternalError",
+    "PowerReport",
     "Provision",
     "Report",
+    "Result",
     "Sweep",
     "System",
     "TraceReport",
@@ -72,6 +87,7 @@ __all__ = [
     "list_devices",
     "load",
     "load_device",
+    "power",
     "provision",
     "sweep",
     "sweep_hardware",

@@ -1,7 +1,6 @@
 """What to optimise, ranked by the time that it would save."""
 
 import json
-from functools import cached_property
 from typing import Any, Unpack
 
 from solbound import _core
@@ -9,7 +8,7 @@ from solbound.errors import InputError
 from solbound.hardware import Capacity, Hardware, load_device
 from solbound.measure.comparison import File, Time, _check_request, _only_with, _seconds
 from solbound.measure.running import mismatch
-from solbound.report import _Result
+from solbound.result import Result
 from solbound.settings import SettingArguments, Settings
 from solbound.targets import Model
 from solbound.traces import open_trace, recognise_device
@@ -20,12 +19,10 @@ Share = str | float
 """A fraction, or like "25%"."""
 
 
-class Advice(_Result):
-    """Changes that would save time. docs/advice.md describes the fields, and `str()` gives the terminal report."""
+class Advice(Result):
+    """Changes that would save time. docs/advice.md describes the fields, and"""
 
-    @cached_property
-    def _fields(self) -> dict[str, Any]:
-        return self.to_dict()
+    kind = "advise"
 
     @property
     def opportunities(self) -> list[dict[str, Any]]:
@@ -37,22 +34,6 @@ class Advice(_Result):
         """Why further work on the kernels would gain little, if that is so."""
         reason: str | None = self._fields["stop_tuning"]
         return reason
-
-    @property
-    def warnings(self) -> list[str]:
-        """Those of the model's report, and of the trace's."""
-        return list(self._fields["warnings"])
-
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.advice import advice_summary
-
-        return as_text(advice_summary(self._fields))
-
-    def __repr__(self) -> str:
-        from solbound.render.advice import advice_headline
-
-        return f"<Advice: {advice_headline(self._fields)}>"
 
 
 def _fraction(share: Share | None) -> float | None:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from solbound import _core
 from solbound.errors import InputError, read_text
-from solbound.report import _Result
+from solbound.result import Result
 
 
 class _HasJson(Protocol):
@@ -16,14 +16,10 @@ class _HasJson(Protocol):
 Saved = _core.SavedResult | _HasJson | str | os.PathLike[str]
 
 
-class Difference(_Result):
-    """What changed from one result to another. `str()` gives the terminal's tables."""
+class Difference(Result):
+    """What changed from one result to another."""
 
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.diff import difference_summary
-
-        return as_text(difference_summary(self.to_dict()))
+    kind = "diff"
 
 
 def read_result(saved: Saved) -> _core.SavedResult:

@@ -1,9 +1,9 @@
 """The result of an analysis."""
 
-import json
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
+
+from solbound.result import Result
 
 
 @dataclass(frozen=True)
@@ -22,36 +22,16 @@ class Bound:
     memory_seconds: float
 
 
-class _Result:
-    def __init__(self, json_text: str) -> None:
-        self._json = json_text
+class Curve(Result):
+    """Proven and attainable traffic against on-chip capacity."""
 
-    def to_json(self) -> str:
-        """On one line, as docs/report.md describes it."""
-        return self._json
-
-    def to_dict(self) -> dict[str, Any]:
-        """`to_json()`, parsed."""
-        parsed: dict[str, Any] = json.loads(self._json)
-        return parsed
+    kind = "curve"
 
 
-class Curve(_Result):
-    """Proven and attainable traffic against on-chip capacity. `str()` gives the terminal's table."""
+class Report(Result):
+    """The bounds of one workload on one device, and on several if asked."""
 
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.traffic import curve_table
-
-        return as_text(curve_table(self.to_dict()))
-
-
-class Report(_Result):
-    """The bounds of one workload on one device, and on several if asked. `str()` gives the terminal report."""
-
-    @cached_property
-    def _fields(self) -> dict[str, Any]:
-        return self.to_dict()
+    kind = "analyze"
 
     @property
     def fused(self) -> Bound:
@@ -78,19 +58,3 @@ class Report(_Result):
         """The floors on several devices, as docs/parallelism.md describes them. The other bounds are of one."""
         section: dict[str, Any] | None = self._fields.get("parallel")
         return section
-
-    @property
-    def warnings(self) -> list[str]:
-        """Opaque operators, doubts about a translation, and a model that does not fit the device."""
-        return list(self._fields["warnings"])
-
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.report import summary
-
-        return as_text(summary(self._fields))
-
-    def __repr__(self) -> str:
-        from solbound.render.report import headline
-
-        return f"<Report: {headline(self._fields)}>"

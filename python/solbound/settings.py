@@ -15,7 +15,7 @@ TYPES = _FLOATS | _QUANTISED
 _ALIASES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"} | {
     own: name for name, own in TYPES.items()
 }
-_CHOICES = {
+CHOICES = {
     "dtype": list(_FLOATS),
     "weights": [*_QUANTISED, "fp16", "bf16"],
     "kv_dtype": [*_QUANTISED, "fp16", "bf16", "fp32"],
@@ -104,7 +104,7 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and least <= value <= _MOST):
                 raise InputError(f"{flag(name)} takes a whole number from {least} to {_MOST:,}, not {value}")
-        for name, choices in _CHOICES.items():
+        for name, choices in CHOICES.items():
             if (value := getattr(self, name)) is None:
                 continue
             word = str(value).lower().removeprefix("torch.")

@@ -12,7 +12,7 @@ from solbound import _core
 from solbound.errors import InputError, read_text
 from solbound.hardware import Device, load_device
 from solbound.measure.samples import read_samples
-from solbound.report import _Result
+from solbound.result import Result
 from solbound.settings import SettingArguments
 from solbound.translation.provenance import Provenance, with_provenance
 from solbound.workload import load
@@ -21,8 +21,10 @@ _SETTINGS = list(SettingArguments.__annotations__)
 Table = dict[str, Any]
 
 
-class System(_Result):
-    """What the floors say about a system. `str()` gives the terminal report; docs/systems.md describes the fields."""
+class System(Result):
+    """What the floors say about a system. docs/systems.md describes the fields."""
+
+    kind = "system"
 
     @property
     def impossible(self) -> bool:
@@ -38,21 +40,6 @@ class System(_Result):
     def placement(self) -> dict[str, str]:
         """The best processor for each stage that needs one."""
         return {each["name"]: each["processor"] for each in self.to_dict()["stages"] if each["processor"] is not None}
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(self.to_dict()["warnings"])
-
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.system import system_summary
-
-        return as_text(system_summary(self.to_dict()))
-
-    def __repr__(self) -> str:
-        from solbound.render.system import answer
-
-        return f"<System: {answer(self.to_dict())}>"
 
 
 @contextmanager

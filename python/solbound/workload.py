@@ -1,6 +1,8 @@
 """From a model to its bounds."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -8,7 +10,7 @@ from solbound import _core
 from solbound.capture.graph import Assumption, Traced
 from solbound.errors import InputError, read_text
 from solbound.generation import decode_stretches
-from solbound.hardware import Capacity, Device, Hardware, load_device, written_capacity
+from solbound.hardware import Capacity, Device, Hardware, list_devices, load_device, written_capacity
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
 from solbound.sweeps import Sweep, sweep_sizes
@@ -66,12 +68,27 @@ class Workload:
             report = self._core.report(self.source, device._core, fp32)
         else:
             report = _core.parallel_report(self._core, self.source, device._core, fp32, layout)
-        return Report(with_provenance(report, self._translations))
+        return Report(with_provenance(report, self._translations), partial(self._surroundings, device, fp32))
+
+    def _surroundings(self, device: Device, fp32: Fp32Policy) -> dict[str, Any]:
+        """What a report's page shows beside it: other capacities, and other devices."""
+        devices = [each._core for each in {each.name: each for each in [*list_devices(), device]}.values()]
+        subject = _core.PlanSubject(self._core, "")
+        comparison = subject.compare(self.source, devices, fp32, "cache_aware", False, [None] * len(devices))
+        return {"curve": self.curve(device).to_dict(), "comparison": json.loads(comparison)}
 
     def _headroom(
-        self, device: Device, fp32: Fp32Policy, measurement: _core.Measurement, trace: _core.Trace | None, step: str
+        self,
+        device: Device,
+        fp32: Fp32Policy,
+        measurement: _core.Measurement,
+        trace: _core.Trace | None,
+        step: str,
+        traced_device: int | None,
     ) -> str:
-        report = _core.headroom_json(self._core, self.source, device._core, fp32, measurement, trace, step)
+        report = _core.headroom_json(
+            self._core, self.source, device._core, fp32, measurement, trace, step, traced_device
+        )
         return with_provenance(report, self._translations)
 
     def curve(self, hw: Hardware | None = None, *, on_chip: Sequence[Capacity] = ()) -> Curve:

@@ -22,8 +22,9 @@ void make_measurement(Measurement* place, const std::vector<double>& samples, st
 
 template <class Subject>
 std::string headroom_of(const Subject& subject, const std::string& source, const Device& device, std::string_view fp32,
-                        const Measurement& measurement, const Trace* trace, const std::string& step) {
-  return headroom_json(subject, source, device, {parse_fp32_policy(fp32), measurement, trace, step});
+                        const Measurement& measurement, const Trace* trace, const std::string& step,
+                        std::optional<int> traced_device) {
+  return headroom_json(subject, source, device, {parse_fp32_policy(fp32), measurement, trace, step, traced_device});
 }
 
 }  // namespace
@@ -33,8 +34,10 @@ void bind_headroom(nanobind::module_& module) {
   module.def("parse_duration", &parse_duration);
   module.def("parse_share", &parse_share);
   nanobind::class_<Measurement>(module, "Measurement").def("__init__", &make_measurement, arg(), arg().none(), arg());
-  module.def("headroom_json", &headroom_of<Workload>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg());
-  module.def("headroom_json", &headroom_of<Generation>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg());
+  module.def("headroom_json", &headroom_of<Workload>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg(),
+             arg().none());
+  module.def("headroom_json", &headroom_of<Generation>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg(),
+             arg().none());
   module.def("read_samples", [](std::string_view content, const std::string& column, const std::string& unit) {
     return read_samples(content, {column, unit});
   });

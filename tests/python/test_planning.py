@@ -242,9 +242,9 @@ def test_a_doubtful_price_file_is_refused(write, linear, text, message):
 
 
 def test_names_stay_text_in_csv(run, write, linear):
-    done = run("compare", linear, "--hw", write("odd.toml", 'name = "=1+1"\ntitle = "@a,b"' + CHIP), "--csv")
+    done = run("compare", linear, "--hw", write("odd.toml", 'name = "=1+1"\ntitle = "@a,b"' + CHIP), "--csv", "-")
     (row,) = csv.DictReader(io.StringIO(done.stdout))
-    assert (row["name"], row["title"], row["price"], row["fits"]) == ("'=1+1", "'@a,b", "", "true")
+    assert (row["name"], row["title"], row["price_dollars"], row["fits"]) == ("'=1+1", "'@a,b", "", "true")
 
 
 def test_the_batch_of_the_ridge_is_located(run, linear, chip, tmp_path):
@@ -252,7 +252,7 @@ def test_the_batch_of_the_ridge_is_located(run, linear, chip, tmp_path):
     options = ("sweep", linear, "--hw", chip, "--vary", "B=1..1024:x4", "--bound", "fused")
     assert "from memory-bound to compute-bound at size.B = 126" in " ".join(run(*options).stdout.split())
     assert "between size.B = 64 and 256" in " ".join(run(*options, "--no-locate").stdout.split())
-    run(*options, "-o", tmp_path / "out.csv")
+    run(*options, "--csv", tmp_path / "out.csv")
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
     assert [row["size.B"] for row in rows] == ["1", "4", "16", "64", "256", "1024"]
     assert float(rows[0]["seconds"]) == pytest.approx(BYTES / 1e12)

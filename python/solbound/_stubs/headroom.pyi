@@ -16,6 +16,7 @@ def headroom_json(
     measurement: Measurement,
     trace: Trace | None,
     step: str,
+    traced_device: int | None,
     /,
 ) -> str: ...
 def read_samples(content: str, column: str, unit: str, /) -> list[float]: ...

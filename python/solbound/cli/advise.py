@@ -5,35 +5,36 @@ from typing import Annotated
 
 import typer
 
-from solbound import advice
-from solbound.cli.options import Fp32, Fp32Option, Json, OnChip, Target, with_settings
-from solbound.cli.streams import output_to_stderr, tell
-from solbound.render import console
+import solbound
+from solbound.cli.options import Fp32, Fp32Option, OnChip, Step, Target, device_option, with_settings
+from solbound.cli.outputs import Outputs, with_outputs
+from solbound.cli.streams import output_to_stderr
 from solbound.render.advice import DEFAULT_TOP, advice_summary
 from solbound.settings import SettingArguments
 
 
 @with_settings
+@with_outputs("advise")
 def advise(
     target: Target,
-    hw: Annotated[str | None, typer.Option(help="A device from `solbound hw list`. A trace may name its own.")] = None,
+    hw: Annotated[str | None, device_option("A device from `solbound hw list`. A trace may name its own.")] = None,
     measured: Annotated[str | None, typer.Option(metavar="TIME", help="A run's time, which caps the savings.")] = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Rank by this profiler trace's times.")] = None,
-    step: Annotated[str | None, typer.Option(metavar="N|NAME|all", help="Which step of the trace.")] = None,
+    step: Step = None,
     top: Annotated[int, typer.Option(metavar="N", min=1, help="Rows in each table; JSON has all.")] = DEFAULT_TOP,
     launch: Annotated[str | None, typer.Option(metavar="TIME", help="The cost of a launch; 5us by default.")] = None,
     prune: Annotated[str | None, typer.Option(metavar="SHARE", help="How much to prune; 25% by default.")] = None,
     near: Annotated[str | None, typer.Option(metavar="SHARE", help="Stop this near the limit; 10% by default.")] = None,
     least: Annotated[str | None, typer.Option(metavar="SHARE", help="The least saving listed; 1% by default.")] = None,
-    as_json: Json = False,
     fp32: Fp32Option = Fp32.TF32,
     on_chip: OnChip = None,
     *,
+    outputs: Outputs,
     settings: SettingArguments,
 ) -> None:
     """What to optimise, ranked by the time that it would save."""
     with output_to_stderr():
-        found = advice.advise(
+        found = solbound.advise(
             target,
             hw=hw,
             measured=measured,
@@ -47,9 +48,4 @@ def advise(
             on_chip=on_chip,
             **settings,
         )
-    for warning in found.warnings:
-        tell("warning", warning)
-    if as_json:
-        print(found.to_json())
-    else:
-        console().print(advice_summary(found.to_dict(), top))
+    outputs.deliver(found, advice_summary(found.to_dict(), top))

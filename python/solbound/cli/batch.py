@@ -9,9 +9,9 @@ import solbound
 from solbound.batches import find_targets
 from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, with_settings
 from solbound.cli.streams import tell
-from solbound.render import console
 from solbound.render.formats import printable
 from solbound.render.report import headline
+from solbound.render.terminal import console
 from solbound.settings import SettingArguments
 
 

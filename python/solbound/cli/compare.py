@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
-from solbound import planning
-from solbound.cli.options import Fp32, Fp32Option, Json, Target, with_settings
-from solbound.cli.planning import Bound, BoundOption, Csv, Devices, Output, PerOption, deliver, output_form, pairs
+import solbound
+from solbound.cli.options import Fp32, Fp32Option, Target, with_settings
+from solbound.cli.outputs import Outputs, with_outputs
+from solbound.cli.planning import Bound, BoundOption, Devices, PerOption, pairs
 from solbound.cli.streams import output_to_stderr
 from solbound.settings import SettingArguments
 
 
 @with_settings
+@with_outputs("compare")
 def compare(
     target: Target,
     hw: Devices = None,
@@ -23,17 +25,14 @@ def compare(
     prices: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of devices and prices.")] = None,
     bound: BoundOption = Bound.CACHE_AWARE,
     per: PerOption = None,
-    as_json: Json = False,
-    as_csv: Csv = False,
-    output: Output = None,
     fp32: Fp32Option = Fp32.TF32,
     *,
+    outputs: Outputs,
     settings: SettingArguments,
 ) -> None:
     """One workload on several devices: bound, fit, and throughput per watt and per dollar."""
-    form = output_form(as_json, as_csv, output)
     with output_to_stderr():
-        found = planning.compare(
+        found = solbound.compare(
             target,
             hw=",".join(hw or ["all"]),
             prices=pairs(price, "--price", "h200=3.50/h"),
@@ -43,4 +42,4 @@ def compare(
             fp32=fp32.value,
             **settings,
         )
-    deliver(found, form, output)
+    outputs.deliver(found)

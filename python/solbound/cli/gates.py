@@ -1,24 +1,28 @@
 """The options that save a result, compare it with a baseline, and fail a CI job."""
 
-import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import solbound
 from solbound import _core
-from solbound.baselines import read_result
-from solbound.cli.options import with_shared
-from solbound.cli.streams import tell
+from solbound.cli.help import GATES
+from solbound.cli.options import Command, named_inputs, with_shared
+from solbound.cli.outputs import Outputs
+from solbound.cli.streams import show, tell
 from solbound.errors import InputError
-from solbound.files import write_whole
-from solbound.render import console
+from solbound.files import check_destination, write_whole
 from solbound.render.diff import difference_summary
 
-FailUnder = Annotated[str | None, typer.Option(metavar="SHARE", help="Exit 1 if efficiency is under this, like 40%.")]
+
+def _gate(form: str, meaning: str) -> Any:
+    return typer.Option(metavar=form, help=meaning, rich_help_panel=GATES)
+
+
+FailUnder = Annotated[str | None, _gate("SHARE", "Exit 1 if efficiency is under this, like 40%.")]
 MaxRegression = Annotated[
-    str | None, typer.Option(metavar="SHARE", help="Exit 1 if the time is more over the baseline's than this, like 5%.")
+    str | None, _gate("SHARE", "Exit 1 if the time is more over the baseline's than this, like 5%.")
 ]
 
 
@@ -26,12 +30,10 @@ class Gates:
     """Reads its options at once, so that a mistake in one does not wait for a long run."""
 
     def __init__(
-        self,
-        save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the result, as JSON.")] = None,
-        baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="Compare with a saved result.")] = None,
-        fail_under: FailUnder = None,
-        max_regression: MaxRegression = None,
+        self, save: Path | None, baseline: Path | None, fail_under: str | None, max_regression: str | None
     ) -> None:
+        from solbound.baselines import read_result
+
         if max_regression is not None and baseline is None:
             raise InputError("--max-regression needs --baseline FILE, a result that --save has written")
         self._save = save
@@ -42,19 +44,26 @@ class Gates:
         if save and baseline and save.exists() and save.samefile(baseline) and max_regression is not None:
             raise InputError("--save would replace the baseline even with a regression; save to another file")
 
-    def apply(self, json_text: str, as_json: bool) -> None:
-        """For a result that has been printed."""
+    def check_apart(self, outputs: Outputs) -> None:
         if self._save is not None:
-            write_whole(self._save, json_text + "\n")
+            outputs.check_apart(save=self._save)
+
+    def deliver(self, found: "solbound.Result", outputs: Outputs) -> None:
+        """Writes a result in each form that was asked for, and then holds it against the gates."""
+        try:
+            if self._save is not None:
+                write_whole(self._save, found.to_json() + "\n")
+        finally:
+            outputs.deliver(found)
         if self.baseline is None and self._least is None:
             return
-        result = _core.SavedResult.read(json_text)
+        result = _core.SavedResult.read(found.to_json())
         if self.baseline is not None:
-            difference = json.loads(_core.difference_json(self.baseline, result))
-            for warning in difference["warnings"]:
+            difference = solbound.diff(self.baseline, result)
+            for warning in difference.warnings:
                 tell("warning", warning)
-            if not as_json:
-                console().print("", difference_summary(difference))
+            if outputs.printed is None:
+                show(["", *difference_summary(difference.to_dict())])
         self.check(result)
 
     def check(self, result: _core.SavedResult) -> None:
@@ -67,6 +76,18 @@ class Gates:
             raise typer.Exit(1)
 
 
-def with_gates(command: Callable[..., None]) -> Callable[..., None]:
+def _gates(
+    ctx: typer.Context,
+    save: Annotated[Path | None, _gate("FILE", "Write the result, as JSON.")] = None,
+    baseline: Annotated[Path | None, _gate("FILE", "Compare with a saved result.")] = None,
+    fail_under: FailUnder = None,
+    max_regression: MaxRegression = None,
+) -> Gates:
+    if save is not None:
+        check_destination(save, named_inputs(ctx, "save", "baseline", "html", "markdown", "csv"))
+    return Gates(save, baseline, fail_under, max_regression)
+
+
+def with_gates(command: Command) -> Command:
     """Gives a command these options, which it receives as its parameter `gates`."""
-    return with_shared(command, "gates", Gates)
+    return with_shared(command, "gates", _gates)

@@ -5,31 +5,42 @@ from typing import Annotated
 
 import typer
 
+import solbound
+from solbound.cli.completion import devices
+from solbound.cli.help import Command, Group
 from solbound.cli.options import Json
-from solbound.hardware import list_devices, load_device
-from solbound.render import console
+from solbound.cli.streams import show
 from solbound.render.device import device_details, device_list
 
-app = typer.Typer(help="The device catalog.", no_args_is_help=True, rich_markup_mode=None)
+_LIST, _SHOW = "solbound hw list", "solbound hw show h100-sxm"
+
+app = typer.Typer(
+    cls=Group,
+    help="List the catalog of devices, or show one.",
+    epilog=f"{_LIST}\n{_SHOW}",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
 
-@app.command("list")
+@app.command("list", cls=Command, epilog=_LIST)
 def list_command(as_json: Json = False) -> None:
     """List the devices that --hw knows."""
-    devices = [device.to_dict() for device in list_devices()]
+    catalog = [device.to_dict() for device in solbound.list_devices()]
     if as_json:
-        print(json.dumps(devices))
+        print(json.dumps(catalog))
     else:
-        console().print(device_list(devices))
+        show(device_list(catalog))
 
 
-@app.command()
-def show(
-    device: Annotated[str, typer.Argument(help="A catalog name, a device file, or `local`.")], as_json: Json = False
+@app.command("show", cls=Command, epilog=_SHOW)
+def show_command(
+    device: Annotated[str, typer.Argument(help="A catalog name, a device file, or `local`.", autocompletion=devices)],
+    as_json: Json = False,
 ) -> None:
     """Show each figure of a device, with its source."""
-    fields = load_device(device).to_dict()
+    fields = solbound.load_device(device).to_dict()
     if as_json:
         print(json.dumps(fields))
     else:
-        console().print(device_details(fields))
+        show(device_details(fields))

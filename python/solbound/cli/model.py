@@ -8,15 +8,17 @@ import typer
 
 import solbound
 from solbound.cli.batch import print_outcomes
-from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, Target, with_settings
-from solbound.cli.streams import output_to_stderr, tell
+from solbound.cli.completion import among
+from solbound.cli.help import SEVERAL
+from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, device_option, named_inputs, with_settings
+from solbound.cli.outputs import Outputs, with_outputs
+from solbound.cli.streams import output_to_stderr
 from solbound.errors import InputError
-from solbound.files import write_whole
-from solbound.render import console
-from solbound.render.report import breakdown, summary
-from solbound.render.traffic import curve_table
+from solbound.files import check_destination, write_whole
+from solbound.render.report import breakdown
 from solbound.settings import SettingArguments
-from solbound.targets import is_problem
+
+_SCHEMES = ("data", "tensor", "pipeline", "expert")
 
 
 class By(StrEnum):
@@ -30,38 +32,49 @@ class Format(StrEnum):
     DOT = "dot"
 
 
-def _several(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Several devices")
+def _several(metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=SEVERAL, **more)
 
 
 @with_settings
+@with_outputs("analyze")
 def analyze(
     target: Target,
     hw: Hw,
-    as_json: Json = False,
     by: Annotated[
-        By | None, typer.Option(help="Show a row for each kernel or module. The JSON always has both.")
+        By | None,
+        typer.Option(metavar="|".join(By), help="Show a row for each kernel or module. The JSON always has both."),
     ] = None,
     fp32: Fp32Option = Fp32.TF32,
     on_chip: OnChip = None,
     devices: Annotated[int | None, _several("N", "How many such devices share the workload.")] = None,
     parallel: Annotated[
-        str | None, _several("SCHEME", "data, tensor, pipeline or expert, or like tensor=8,data=4.")
+        str | None,
+        _several(
+            "SCHEME", "data, tensor, pipeline or expert, or like tensor=8,data=4.", autocompletion=among(_SCHEMES)
+        ),
     ] = None,
     interconnect: Annotated[
         str | None, _several("RATE", "What one device can send, like 50GB/s; for one scheme, like data=50GB/s.")
     ] = None,
     microbatches: Annotated[int | None, _several("M", "For a pipeline. By default, the best number.")] = None,
     *,
+    outputs: Outputs,
     settings: SettingArguments,
 ) -> None:
     """The least time that a workload could take on a device."""
+    from solbound.targets import is_problem
+
     device = solbound.load_device(hw).with_on_chip(on_chip)
     if is_problem(Path(target)):
         if (by, devices, parallel, interconnect, microbatches) != (None,) * 5:
             option = "--by" if by else "--devices"
             raise InputError(f"{option} needs one workload of the problem, as in {target}#LABEL")
-        failures = print_outcomes([target], device, as_json, fp32, settings)
+        if outputs.files or outputs.printed not in (None, "json"):
+            raise InputError(
+                f"a problem has several workloads; name one, as in {target}#LABEL, or use `solbound batch`"
+            )
+        failures = print_outcomes([target], device, outputs.as_json, fp32, settings)
         raise typer.Exit(2 if failures else 0)
     with output_to_stderr():
         report = solbound.analyze(
@@ -74,33 +87,28 @@ def analyze(
             microbatches=microbatches,
             **settings,
         )
-    for warning in report.warnings:
-        tell("warning", warning)
-    if as_json:
-        print(report.to_json())
-    else:
-        console().print(summary(report.to_dict()) if by is None else breakdown(report.to_dict(), by))
+    if by is not None:
+        outputs.table = outputs.table or f"{by}s"
+    outputs.deliver(report, None if by is None else breakdown(report.to_dict(), by))
 
 
 @with_settings
+@with_outputs("curve")
 def curve(
     target: Target,
-    hw: Annotated[str | None, typer.Option("--hw", help="Mark this device's capacity.")] = None,
+    hw: Annotated[str | None, device_option("Mark this device's capacity.")] = None,
     on_chip: Annotated[
         list[str] | None, typer.Option(metavar="SIZE", help="A further capacity, like 3MiB. Repeatable.")
     ] = None,
-    as_json: Json = False,
     *,
+    outputs: Outputs,
     settings: SettingArguments,
 ) -> None:
     """Proven and attainable memory traffic against on-chip capacity, with the knees."""
     device = None if hw is None else solbound.load_device(hw)
     with output_to_stderr():
         found = solbound.load(target, **settings).curve(device, on_chip=on_chip or ())
-    if as_json:
-        print(found.to_json())
-    else:
-        console().print(curve_table(found.to_dict()))
+    outputs.deliver(found)
 
 
 @with_settings
@@ -118,13 +126,21 @@ def ir(
 
 @with_settings
 def export(
+    ctx: typer.Context,
     target: Target,
-    form: Annotated[Format, typer.Option("--format", help="An AccelForge workload, Timeloop problems or Graphviz.")],
+    form: Annotated[
+        Format,
+        typer.Option(
+            "--format", metavar="|".join(Format), help="An AccelForge workload, Timeloop problems or Graphviz."
+        ),
+    ],
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to this file.")] = None,
     *,
     settings: SettingArguments,
 ) -> None:
     """Write the einsum graph for another tool."""
+    if output is not None:
+        check_destination(output, named_inputs(ctx, "output"))
     with output_to_stderr():
         written = solbound.load(target, **settings).export(form.value)
     if output is None:

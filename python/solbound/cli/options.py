@@ -1,14 +1,18 @@
 """The arguments that several commands share."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from solbound.cli.completion import among, devices
+from solbound.cli.help import DEVICE, OUTPUT, TRANSLATION, WHAT_IFS, WORKLOAD
 from solbound.errors import InputError
+from solbound.settings import CHOICES
 
 
 class Fp32(StrEnum):
@@ -17,28 +21,55 @@ class Fp32(StrEnum):
     IEEE = "ieee"
 
 
+Command = Callable[..., None]
+
+
+def choice(words: Sequence[str], meaning: str, panel: str | None = None, hidden: bool = False) -> Any:
+    """An option whose words are shown and completed here, and checked by the library."""
+    return typer.Option(
+        metavar="|".join(words), help=meaning, rich_help_panel=panel, autocompletion=among(words), hidden=hidden
+    )
+
+
+def device_option(meaning: str) -> Any:
+    return typer.Option("--hw", metavar="DEVICE", help=meaning, autocompletion=devices)
+
+
+def named_inputs(ctx: typer.Context, *outputs: str) -> list[str]:
+    """The words of the command line that may name a file to be read."""
+    given = (value for name, value in ctx.params.items() if name not in outputs)
+    words = (each for value in given for each in (value if isinstance(value, list | tuple) else [value]))
+    return [str(each) for each in words if isinstance(each, str | Path)]
+
+
 Target = Annotated[
     str,
     typer.Argument(
         help="A Python file with Model and get_inputs, FILE.py:NAME where NAME() returns (callable, args), a .loop or "
-        ".onnx file, a config.json, hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl."
+        ".onnx file, a config.json, hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl. "
+        "Analysing a Python file runs it."
     ),
 ]
-Hw = Annotated[
-    str,
-    typer.Option(
-        "--hw", help="A device from `solbound hw list`, a device file, or `local` after `solbound calibrate`."
-    ),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Hw = Annotated[str, device_option("One from `solbound hw list`, a device file, or `local` after `solbound calibrate`.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
 OnChip = Annotated[
-    str | None, typer.Option("--on-chip", metavar="SIZE", help="In place of the device's on-chip capacity, like 2MiB.")
+    str | None,
+    typer.Option(metavar="SIZE", help="In place of its on-chip capacity, like 2MiB.", rich_help_panel=DEVICE),
 ]
 Fp32Option = Annotated[
     Fp32,
     typer.Option(
-        "--fp32", help="Which fp32 contractions may use TF32: all, convolutions and recurrent layers, or none."
+        "--fp32",
+        metavar="|".join(Fp32),
+        help="Which fp32 contractions may use TF32: all, convolutions and recurrent layers, or none.",
+        rich_help_panel=DEVICE,
     ),
+]
+Step = Annotated[
+    str | None, typer.Option(metavar="N|NAME|all", help="A trace's step, from 1, or all of it; else the steady ones.")
+]
+TracedDevice = Annotated[
+    int | None, typer.Option("--device", metavar="N", help="One of a trace's devices, from 0; else the busiest.")
 ]
 
 
@@ -63,19 +94,23 @@ def _parse_definitions(written: list[str] | None) -> dict[str, str]:
     return definitions
 
 
-def _number(meaning: str) -> Any:
-    return typer.Option(metavar="N", help=meaning)
+def _number(meaning: str, panel: str = WORKLOAD) -> Any:
+    return typer.Option(metavar="N", help=meaning, rich_help_panel=panel)
 
 
-def _word(choices: str, meaning: str) -> Any:
-    return typer.Option(metavar=choices, help=meaning)
+def _word(form: str, meaning: str, panel: str = TRANSLATION) -> Any:
+    return typer.Option(metavar=form, help=meaning, rich_help_panel=panel)
 
 
-Sizes = Annotated[list[str] | None, _word("NAME=N", "Set a named size or symbolic dimension. Repeatable.")]
+def _what_if(setting: str, meaning: str) -> Any:
+    return choice(CHOICES[setting], meaning, WHAT_IFS)
+
+
+Sizes = Annotated[list[str] | None, _word("NAME=N", "Set a named size or symbolic dimension. Repeatable.", WORKLOAD)]
 Reference = Annotated[str | None, _word("FILE", "Check Loop IR against this: FILE.py:NAME, a .c file or an .npz.")]
 Endpoint = Annotated[str | None, _word("URL", "An OpenAI-compatible server; else OPENAI_BASE_URL.")]
 LanguageModel = Annotated[str | None, _word("NAME", "The language model on that server, or `local` for one run here.")]
-Attempts = Annotated[int | None, _number("The most replies to ask of the language model.")]
+Attempts = Annotated[int | None, _number("The most replies to ask of the language model.", TRANSLATION)]
 
 
 def _settings(
@@ -85,15 +120,19 @@ def _settings(
     generate: Annotated[int | None, _number("Decode steps after the prompt.")] = None,
     context: Annotated[int | None, _number("Tokens that are cached before the prompt.")] = None,
     trips: Annotated[int | None, _number("Trips of each while loop that data ends.")] = None,
-    train: Annotated[bool, typer.Option("--train", help="Add a backward pass and an optimiser step.")] = False,
-    optimizer: Annotated[str | None, _word("sgd|adamw", "The optimiser of --train; adamw by default.")] = None,
-    autocast: Annotated[str | None, _word("fp16|bf16", "Run PyTorch code under CUDA's autocast.")] = None,
-    dtype: Annotated[str | None, _word("fp64|fp32|fp16|bf16|fp8", "What if floats had this type?")] = None,
-    weights: Annotated[str | None, _word("int4|int8|fp4|fp8|fp16|bf16", "What if weight matrices had this?")] = None,
-    group: Annotated[int | None, _number("Quantised weights for each scale.")] = None,
-    kv_dtype: Annotated[str | None, _word("int4|int8|fp4|fp8|fp16|bf16|fp32", "What if the KV cache had this?")] = None,
-    sparsity: Annotated[str | None, _word("2:4", "What if weight matrices were pruned?")] = None,
-    frontend: Annotated[str | None, _word("llm", "Have a language model translate the source.")] = None,
+    train: Annotated[
+        bool, typer.Option("--train", help="Add a backward pass and an optimiser step.", rich_help_panel=WORKLOAD)
+    ] = False,
+    optimizer: Annotated[str | None, choice(CHOICES["train"], "For --train; adamw by default.", WORKLOAD)] = None,
+    autocast: Annotated[str | None, _what_if("autocast", "Run PyTorch code under CUDA's autocast.")] = None,
+    dtype: Annotated[str | None, _what_if("dtype", "The type of all floats.")] = None,
+    weights: Annotated[str | None, _what_if("weights", "The type of weight matrices.")] = None,
+    group: Annotated[int | None, _number("Quantised weights for each scale.", WHAT_IFS)] = None,
+    kv_dtype: Annotated[str | None, _what_if("kv_dtype", "The type of the KV cache.")] = None,
+    sparsity: Annotated[str | None, _what_if("sparsity", "Prune the weight matrices.")] = None,
+    frontend: Annotated[
+        str | None, choice(CHOICES["frontend"], "Have a language model translate the source.", TRANSLATION)
+    ] = None,
     define: Annotated[list[str] | None, _word("OP=FILE.loop|llm", "Fill in an opaque operator. Repeatable.")] = None,
     reference: Reference = None,
     endpoint: Endpoint = None,
@@ -108,21 +147,24 @@ def _settings(
     return given | {"sizes": parse_sizes(size), "train": optimizer or train}
 
 
-def with_shared(command: Callable[..., None], parameter: str, make: Callable[..., object]) -> Callable[..., None]:
+def with_shared(command: Command, parameter: str, make: Callable[..., object]) -> Command:
     """Gives a command the parameters of `make` as options. It receives what `make` returns as `parameter`."""
-    shared = {name: each.replace(kind=each.KEYWORD_ONLY) for name, each in inspect.signature(make).parameters.items()}
+    own, shared = (
+        {name: each.replace(kind=each.KEYWORD_ONLY) for name, each in inspect.signature(function).parameters.items()}
+        for function in (command, make)
+    )
+    del own[parameter]
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        made = make(**{name: arguments.pop(name) for name in shared})
-        command(**arguments, **{parameter: made})
+        made = make(**{name: arguments[name] for name in shared})
+        command(**{name: arguments[name] for name in own}, **{parameter: made})
 
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != parameter]
-    run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in [*own, *shared.values()]}
+    run.__signature__ = inspect.Signature(list((own | shared).values()))  # type: ignore[attr-defined]
+    run.__annotations__ = {name: each.annotation for name, each in (own | shared).items()}
     return run
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+def with_settings(command: Command) -> Command:
     """Gives a command the options of a workload, which it receives as its parameter `settings`."""
     return with_shared(command, "settings", _settings)

@@ -4,16 +4,17 @@ from typing import Annotated
 
 import typer
 
-from solbound import planning
-from solbound.cli.options import Fp32, Fp32Option, Json, Target, with_settings
+import solbound
+from solbound.cli.options import Fp32, Fp32Option, Target, with_settings
+from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.planning import Devices, PerOption
 from solbound.cli.streams import output_to_stderr, tell
-from solbound.render import console
-from solbound.render.provision import provision_summary, screening
+from solbound.render.provision import screening
 from solbound.settings import SettingArguments
 
 
 @with_settings
+@with_outputs("provision")
 def provision(
     target: Target,
     time: Annotated[str, typer.Option("--target", metavar="TIME", help="Like 20ms, or a rate like 500Hz.")],
@@ -25,14 +26,14 @@ def provision(
     on_chip: Annotated[
         str | None, typer.Option(metavar="SIZE", help="The capacity to plan with; else the largest of the devices'.")
     ] = None,
-    as_json: Json = False,
     fp32: Fp32Option = Fp32.TF32,
     *,
+    outputs: Outputs,
     settings: SettingArguments,
 ) -> None:
     """The least hardware that could meet a target, and the devices that are ruled out."""
     with output_to_stderr():
-        found = planning.provision(
+        found = solbound.provision(
             target,
             target=time,
             efficiency=efficiency,
@@ -42,12 +43,7 @@ def provision(
             on_chip=on_chip,
             **settings,
         )
-    for warning in found.warnings:
-        tell("warning", warning)
+    outputs.deliver(found)
     fields = found.to_dict()
-    if as_json:
-        print(found.to_json())
-        if all(each["ruled_out"] for each in fields["devices"]):
-            tell("note", screening(fields))
-    else:
-        console().print(provision_summary(fields))
+    if outputs.printed in ("json", "csv") and all(each["ruled_out"] for each in fields["devices"]):
+        tell("note", screening(fields))

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from solbound.render.formats import printable
+from solbound.render.document import Document
+from solbound.render.formats import one_line, printable
 
 
 @contextmanager
@@ -26,4 +27,11 @@ def output_to_stderr() -> Iterator[None]:
 
 
 def tell(kind: str, message: str) -> None:
-    print(f"{kind}: {printable(message)}", file=sys.stderr)
+    """A warning is one line, whatever names it holds. An error may quote the lines at fault."""
+    print(f"{kind}: {one_line(message) if kind == 'warning' else printable(message)}", file=sys.stderr)
+
+
+def show(document: Document) -> None:
+    from solbound.render.terminal import console, renderable
+
+    console().print(renderable(document))

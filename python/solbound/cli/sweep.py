@@ -4,15 +4,17 @@ from typing import Annotated
 
 import typer
 
-from solbound import planning
-from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, Target, with_settings
-from solbound.cli.planning import Bound, BoundOption, Csv, Output, PerOption, deliver, output_form, pairs
+import solbound
+from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, with_settings
+from solbound.cli.outputs import Outputs, with_outputs
+from solbound.cli.planning import Bound, BoundOption, PerOption, pairs
 from solbound.cli.streams import output_to_stderr, tell
 from solbound.render.sweep import grid_answer
 from solbound.settings import SettingArguments
 
 
 @with_settings
+@with_outputs("sweep")
 def sweep(
     target: Target,
     hw: Hw,
@@ -27,18 +29,15 @@ def sweep(
     bound: BoundOption = Bound.CACHE_AWARE,
     per: PerOption = None,
     locate: Annotated[bool, typer.Option(help="Find the very size of a flip, which may take more captures.")] = True,
-    as_json: Json = False,
-    as_csv: Csv = False,
-    output: Output = None,
     fp32: Fp32Option = Fp32.TF32,
     on_chip: OnChip = None,
     *,
+    outputs: Outputs,
     settings: SettingArguments,
 ) -> None:
     """Vary sizes, precisions or hardware figures, and see where the bottleneck flips."""
-    form = output_form(as_json, as_csv, output)
     with output_to_stderr():
-        found = planning.sweep(
+        found = solbound.sweep(
             target,
             hw=hw,
             vary=pairs(vary, "--vary", "batch=1,8,64"),
@@ -49,6 +48,6 @@ def sweep(
             on_chip=on_chip,
             **settings,
         )
-    deliver(found, form, output)
-    if form == "csv" or output is not None:
+    outputs.deliver(found)
+    if outputs.printed == "csv":
         tell("note", grid_answer(found.to_dict()))

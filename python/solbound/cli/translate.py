@@ -7,14 +7,18 @@ from typing import Annotated
 import typer
 
 import solbound
-from solbound.cli.options import Attempts, Endpoint, Json, LanguageModel, Reference, Sizes, parse_sizes
+from solbound.cli.options import Attempts, Endpoint, Json, LanguageModel, Reference, Sizes, named_inputs, parse_sizes
 from solbound.cli.streams import output_to_stderr, tell
 from solbound.errors import InputError
-from solbound.files import write_whole
+from solbound.files import check_destination, write_whole
 
 
 def translate(
-    source: Annotated[str, typer.Argument(help="PyTorch, JAX, TensorFlow, NumPy, Triton, CUDA or C; or FILE.py:NAME.")],
+    ctx: typer.Context,
+    source: Annotated[
+        str,
+        typer.Argument(help="PyTorch, JAX, TensorFlow, NumPy, Triton, CUDA or C; or FILE.py:NAME. Checking runs it."),
+    ],
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to this file.")] = None,
     reference: Reference = None,
     size: Sizes = None,
@@ -29,10 +33,10 @@ def translate(
 ) -> None:
     """Have a language model write a source as Loop IR, checked by execution. Exits with 1 if it is never right."""
     # Found out before the model is asked, as that takes time or money.
-    if output is not None and (output.is_dir() or not output.parent.is_dir()):
-        raise InputError(f"cannot write {output}: name a file in a folder that exists")
     if output is not None and output.suffix.lower() in (".py", ".c", ".cu", ".npz"):
         raise InputError(f"-o {output} would put Loop IR in place of a source; name a .loop file")
+    if output is not None:
+        check_destination(output, named_inputs(ctx, "output"))
     with output_to_stderr():
         translation = solbound.translate(
             source,

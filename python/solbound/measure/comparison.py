@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, SupportsFloat, Unpack
 
@@ -18,6 +19,7 @@ from solbound.report import Report
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.targets import Model
 from solbound.traces import open_trace, recognise_device
+from solbound.traces.report import check_position
 from solbound.workload import Fp32Policy, load
 
 Time = str | float
@@ -27,6 +29,8 @@ File = str | os.PathLike[str]
 
 class Headroom(Report):
     """A report with a measurement held against it. docs/headroom.md describes the fields."""
+
+    kind = "headroom"
 
     @property
     def efficiency(self) -> float | None:
@@ -43,17 +47,6 @@ class Headroom(Report):
     def impossible(self) -> bool:
         """The time is below the hard floor."""
         return bool(self._fields["impossible"])
-
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.headroom import headroom_summary
-
-        return as_text(headroom_summary(self._fields))
-
-    def __repr__(self) -> str:
-        from solbound.render.headroom import answer
-
-        return f"<Headroom: {answer(self._fields)}>"
 
 
 def _seconds(time: Time) -> float:
@@ -110,6 +103,7 @@ def headroom(
     unit: str | None = None,
     trace: File | None = None,
     step: int | str | None = None,
+    device: int | None = None,
     run: bool = False,
     compile: bool = False,
     runs: int | None = None,
@@ -126,6 +120,7 @@ def headroom(
         measured: The time of one call, in seconds or like "3.2ms". Give this, `samples`, `trace` or `run`.
         samples: Several times, or a file of them. `column` and `unit` say what the file leaves open.
         trace: A profiler's file, each of whose steps is one call; `step` picks one. It may name `hw` itself.
+        device: A position among the trace's devices, from 0. By default the busiest.
         run: Time the model here, `runs` times. A callable runs where its tensors are, and a file's model `on` a device.
         compile: Run it under `torch.compile`. JAX code is always compiled.
         baseline_time: The time of another implementation, which gives the report a `score`.
@@ -139,7 +134,8 @@ def headroom(
     file = given if isinstance(given, str | os.PathLike) else trace
     _only_with("a file of samples", file is not None and trace is None, column=column, unit=unit)
     _only_with("--run", run, compile=compile or None, runs=runs, on=on)
-    _only_with("--trace", trace is not None, step=step)
+    _only_with("--trace", trace is not None, step=step, device=device)
+    check_position(device)
     if runs is not None and runs < 1:
         raise InputError(f"--runs takes a whole number from 1, not {runs}")
     if hw is None and trace is None:
@@ -150,18 +146,20 @@ def headroom(
     baseline = None if baseline_time is None else _seconds(baseline_time)
     log = None if power is None else read_power_log(power)
     timeline = None if trace is None else open_trace(trace)
-    device = (recognise_device(timeline) if hw is None and timeline else load_device(hw or "")).with_on_chip(on_chip)
+    named = recognise_device(timeline, device) if hw is None and timeline else load_device(hw or "")
+    hardware = named.with_on_chip(on_chip)
     chosen, timed = Settings.of(settings), None
     if run:
         check_runnable(model, chosen)
 
     workload = load(model, args, **settings)
     if source in ("run", "trace"):
-        report = workload.analyze(device, fp32=fp32).to_dict()
+        report = workload.analyze(hardware, fp32=fp32).to_dict()
         _check_request(report, chosen, source)
         timed = time_model(model, args, chosen, Plan.of(report, callable(model), compile, runs, on)) if run else None
     measurement = _core.Measurement(timed.samples if timed else times, baseline, run)
-    fields = json.loads(workload._headroom(device, fp32, measurement, timeline, "" if step is None else str(step)))
+    chosen_step = "" if step is None else str(step)
+    fields = json.loads(workload._headroom(hardware, fp32, measurement, timeline, chosen_step, device))
     _check_request(fields, chosen, source)
 
     fields["measurement"] = {
@@ -171,11 +169,11 @@ def headroom(
     }
     if timed:
         fields["notes"] += timed.notes
-        fields["warnings"] += mismatch(device, timed.device_name)
+        fields["warnings"] += mismatch(hardware, timed.device_name)
     elif traced := fields["trace"]:
         ran_on = traced["devices"][traced["device"]]["name"] if traced["devices"] else "CPU"
-        fields["warnings"] += mismatch(device, ran_on)
+        fields["warnings"] += mismatch(hardware, ran_on)
     is_usable = log is not None and not fields["impossible"]
     per_call = (fields["gap"]["measured_seconds"], 2 * fields["work"]["macs"] or None) if is_usable else ()
     fields["power"] = None if log is None else power_section(log, *per_call)
-    return Headroom(json.dumps(fields, separators=(",", ":")))
+    return Headroom(json.dumps(fields, separators=(",", ":")), partial(workload._surroundings, hardware, fp32))

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from solbound import _core
-from solbound.planning.common import Devices, Plan, as_csv, as_workload, load_devices, with_warnings
+from solbound.planning.common import Devices, as_workload, load_devices, with_warnings
 from solbound.planning.prices import match_prices, parse_price, read_prices
+from solbound.result import Result
 from solbound.settings import SettingArguments
 from solbound.sweeps import BoundName, Per
 from solbound.targets import Model
@@ -15,18 +16,10 @@ from solbound.translation.provenance import with_provenance
 from solbound.workload import Fp32Policy, Workload
 
 
-class Comparison(Plan):
-    """Devices side by side, the fastest first. `str()` gives the terminal report."""
+class Comparison(Result):
+    """Devices side by side, the fastest first."""
 
-    def to_csv(self) -> str:
-        """A row for each device."""
-        return as_csv(self.to_dict()["devices"])
-
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.compare import comparison_summary
-
-        return as_text(comparison_summary(self.to_dict()))
+    kind = "compare"
 
 
 def compare(

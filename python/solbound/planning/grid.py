@@ -11,7 +11,8 @@ from solbound._core import AxisKind
 from solbound.errors import InputError, read_text
 from solbound.hardware import Capacity, Hardware, load_device
 from solbound.planning.axes import MOST_POINTS, TYPE_SETTINGS, Axis, Values, parse_axis
-from solbound.planning.common import Plan, as_csv, with_warnings
+from solbound.planning.common import with_warnings
+from solbound.result import Result
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.sweeps import BoundName, Per
 from solbound.targets import Kind, Model, front_end, kind_of, source_name
@@ -21,18 +22,10 @@ from solbound.workload import Fp32Policy, load
 MOST_CAPTURES = 64
 
 
-class Grid(Plan):
-    """The points of a sweep, and where the bottleneck flips. `str()` gives the terminal report."""
+class Grid(Result):
+    """The points of a sweep, and where the bottleneck flips."""
 
-    def to_csv(self) -> str:
-        """A row for each point."""
-        return as_csv(self.to_dict()["points"])
-
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.sweep import grid_summary
-
-        return as_text(grid_summary(self.to_dict()))
+    kind = "sweep"
 
 
 class _Subjects:

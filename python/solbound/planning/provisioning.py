@@ -5,7 +5,8 @@ from typing import Any, Unpack
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Capacity, written_capacity
-from solbound.planning.common import Devices, Plan, as_workload, load_devices
+from solbound.planning.common import Devices, as_workload, load_devices
+from solbound.result import Result
 from solbound.settings import SettingArguments
 from solbound.sweeps import Per
 from solbound.targets import Model
@@ -13,14 +14,10 @@ from solbound.translation.provenance import with_provenance
 from solbound.workload import Fp32Policy, Workload
 
 
-class Provision(Plan):
-    """The least hardware that could meet a target. `str()` gives the terminal report."""
+class Provision(Result):
+    """The least hardware that could meet a target."""
 
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.provision import provision_summary
-
-        return as_text(provision_summary(self.to_dict()))
+    kind = "provision"
 
 
 def provision(

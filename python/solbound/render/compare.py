@@ -1,13 +1,8 @@
 """Devices side by side, and the cells and notes that the other plans share."""
 
-from typing import Any
+from solbound.render.document import Document, Fields, Notes, Table, Title, assumptions
+from solbound.render.formats import amount, duration
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from solbound.render.formats import amount, duration, printable, table
-
-Fields = dict[str, Any]
 _SHOWN_NOTES = 6
 _TIMED = {
     "run": "",
@@ -26,10 +21,10 @@ def counted(plan: Fields) -> str:
     return _COUNTED[plan["workload"]["per"]]
 
 
-def opening(plan: Fields, sentence: str) -> Text:
+def opening(plan: Fields, sentence: str) -> Title:
     opaque = len(plan["coverage"]["opaque"])
     caveat = f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""
-    return Text(printable(sentence + caveat), style="bold")
+    return Title(sentence + caveat)
 
 
 def figure(value: float | None) -> str:
@@ -44,16 +39,10 @@ def fit(row: Fields) -> str:
     return "" if row["fits"] is None else "yes" if row["fits"] else f"no, {figure(row['memory_share'])}x"
 
 
-def closing(plan: Fields, notes: list[str]) -> list[RenderableType]:
+def closing(plan: Fields, notes: list[str]) -> Document:
     if any(each["weak"] for each in plan.get("devices", [])):
         notes = [*notes, "* rests on a weakly sourced figure, which --json names."]
-    assumptions = [each["text"] for each in plan["assumptions"]]
-    if len(assumptions) > _SHOWN_NOTES:
-        assumptions[_SHOWN_NOTES - 1 :] = [f"--json lists {len(assumptions) - _SHOWN_NOTES + 1} more."]
-    parts: list[RenderableType] = []
-    for heading, lines in (("notes", notes), ("assumptions", assumptions)):
-        parts += ["", table((heading,), ([line] for line in lines))] if lines else []
-    return parts
+    return [Notes("notes", notes), assumptions(plan, _SHOWN_NOTES)]
 
 
 def _answer(plan: Fields) -> str:
@@ -71,7 +60,7 @@ def _ceilings(row: Fields, prices: str | None) -> list[str]:
     return [*cells, f"{row['price']:,.2f}" if row["price"] else "", figure(row["per_dollar"])] if prices else cells
 
 
-def comparison_summary(plan: Fields) -> RenderableType:
+def comparison_summary(plan: Fields) -> Document:
     unit, prices = counted(plan), plan["prices"]
     headings = ["device", f">{plan['bound']}", ">limit", ">fits", f">{unit}/s", ">watts", f">{unit}/s/W"]
     if prices:
@@ -84,4 +73,4 @@ def comparison_summary(plan: Fields) -> RenderableType:
         "Throughputs are ceilings, not forecasts. A blank is unknown, or the workload does not fit.",
         "Watts are rated power, not what this workload draws, so the figure per watt is no bound on energy.",
     ]
-    return Group(opening(plan, _answer(plan)), "", table(headings, rows), *closing(plan, notes))
+    return [opening(plan, _answer(plan)), "", Table(headings, rows), *closing(plan, notes)]

@@ -1,13 +1,7 @@
 """The catalog, and one device with its sources."""
 
-from typing import Any
-
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from solbound.render.formats import amount, printable, table
-
-Fields = dict[str, Any]
+from solbound.render.document import Document, Fields, Table, Title
+from solbound.render.formats import amount
 
 
 def _figure(device: Fields, unit: str, *keys: str) -> str:
@@ -15,7 +9,7 @@ def _figure(device: Fields, unit: str, *keys: str) -> str:
     return amount(found[0]["value"], unit) + "?" * found[0]["weak"] if found else "-"
 
 
-def device_list(devices: list[Fields]) -> RenderableType:
+def device_list(devices: list[Fields]) -> Document:
     rows = (
         [
             each["name"],
@@ -26,21 +20,21 @@ def device_list(devices: list[Fields]) -> RenderableType:
         ]
         for each in devices
     )
-    return Group(
-        table(("name", "device", ">dense 16-bit", ">bandwidth", ">memory"), rows),
+    return [
+        Table(("name", "device", ">dense 16-bit", ">bandwidth", ">memory"), rows),
         "",
         "? marks a weakly sourced figure. `solbound calibrate` measures this machine as `local`.",
-    )
+    ]
 
 
-def _origin(device: Fields) -> list[Text]:
+def _origin(device: Fields) -> Document:
     if "calibration" not in device:
         return []
     date = device["calibration"].get("date", "an unknown date")
-    return [Text(printable(f"These roofs were measured, on {date}. They are not the vendor's ratings."))]
+    return [f"These roofs were measured, on {date}. They are not the vendor's ratings."]
 
 
-def device_details(device: Fields) -> RenderableType:
+def device_details(device: Fields) -> Document:
     sources = list(dict.fromkeys(each["source"] for each in device["figures"].values() if each["source"]))
     rows = (
         [
@@ -52,13 +46,13 @@ def device_details(device: Fields) -> RenderableType:
         ]
         for key, each in device["figures"].items()
     )
-    return Group(
-        Text(printable(f"{device['name']}: {device['title']}"), style="bold"),
+    return [
+        Title(f"{device['name']}: {device['title']}"),
         *_origin(device),
         "",
-        table(("figure", ">value", "evidence", ">source", "note"), rows),
+        Table(("figure", ">value", "evidence", ">source", "note"), rows),
         "",
         f"On chip, all levels together: {device['on_chip_bytes'] / 2**20:.1f} MiB.",
         "Peaks are dense, and a multiply-add is 2 FLOP.",
-        *(Text(printable(f"[{number}] {source}"), overflow="fold") for number, source in enumerate(sources, 1)),
-    )
+        *(f"[{number}] {source}" for number, source in enumerate(sources, 1)),
+    ]

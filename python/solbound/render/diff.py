@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from solbound.render.formats import duration, table
-from solbound.render.headroom import Fields, percentage, signed_duration
+from solbound.render.document import Document, Fields, Table, Title
+from solbound.render.formats import duration
+from solbound.render.headroom import percentage, signed_duration
 
 _SHOWN_ROWS, _NAME_WIDTH = 10, 70
 _HEADINGS = (">before", ">after", ">change", ">")
@@ -35,17 +33,17 @@ def _answer(difference: Fields) -> str:
     return f"The {name} {way}{share}, from {duration(change['before'])} to {duration(change['after'])}"
 
 
-def difference_summary(difference: Fields) -> RenderableType:
+def difference_summary(difference: Fields) -> Document:
     totals = [
         _row("time", difference["measured_seconds"]),
         _row("bound", difference["bound_seconds"]),
         _row("efficiency", difference["efficiency"], percentage),
     ]
-    parts: list[RenderableType] = [Text(_answer(difference), style="bold"), ""]
-    parts.append(table(("", *_HEADINGS), (row for row in totals if row[1:3] != ["-", "-"])))
+    parts: Document = [Title(_answer(difference)), ""]
+    parts.append(Table(("", *_HEADINGS), (row for row in totals if row[1:3] != ["-", "-"])))
     for heading, key in (("cause", "causes"), (f"kernel ({difference['kernel_times']})", "kernels")):
         if changed := [each for each in difference[key] if each["change"]]:
-            parts += ["", table((heading, *_HEADINGS), (_row(each["name"], each) for each in changed[:_SHOWN_ROWS]))]
+            parts += ["", Table((heading, *_HEADINGS), (_row(each["name"], each) for each in changed[:_SHOWN_ROWS]))]
         if len(changed) > _SHOWN_ROWS:
             parts.append(f"--json lists {len(changed) - _SHOWN_ROWS:,} more.")
-    return Group(*parts)
+    return parts

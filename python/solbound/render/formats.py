@@ -1,9 +1,15 @@
-"""Numbers with their units, and tables of them."""
+"""Numbers with their units, and text that is safe to show."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from rich.table import Table
-from rich.text import Text
+_AXIS_UNITS = {
+    "bandwidth": "B/s",
+    "capacity": "B",
+    "peak.": "FLOP/s",
+    "measured.": "FLOP/s",
+    "clock.": "Hz",
+    "power": "W",
+}
 
 
 def _scaled(value: float, units: Sequence[str]) -> str:
@@ -27,19 +33,20 @@ def binary(size: int) -> str:
     return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
-def printable(text: str) -> str:
-    """Control characters in a name would act on the terminal."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
+def axis_unit(axis: str) -> str:
+    """Of a figure that a sweep varies: "x" for a factor, and none for a count or a setting."""
+    if axis.startswith("size."):
+        return ""
+    if axis == "peak" or axis.endswith(".margin"):
+        return "x"
+    return "B" if axis.startswith("on_chip") else next((u for part, u in _AXIS_UNITS.items() if part in axis), "")
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """A heading that starts with > is over a column of numbers."""
-    made = Table(box=None, header_style="dim", pad_edge=False)
-    for heading in headings:
-        is_number = heading.startswith(">")
-        made.add_column(
-            heading.lstrip(">"), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
-        )
-    for row in rows:
-        made.add_row(*(Text(printable(cell)) for cell in row))
-    return made
+def one_line(text: str) -> str:
+    """Control characters in a name would act on a terminal, reorder the text, or forge a line of their own."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def printable(message: str) -> str:
+    """As `one_line`, for a message of several."""
+    return "\n".join(map(one_line, message.split("\n")))

@@ -2,16 +2,13 @@
 
 import re
 from pathlib import PurePath
-from typing import Any
 
-from rich.console import Group, RenderableType
-from rich.text import Text
+from solbound.render.document import Document, Fact, Fields, Notes, Table, Title, assumptions
+from solbound.render.formats import duration
+from solbound.render.power import power_summary
 
-from solbound.render.formats import duration, printable, table
-
-Fields = dict[str, Any]
 _TOP_ROWS = 5
-_SHOWN_LINES = 3
+_SHOWN_LINES = 4
 _NAME_WIDTH = 60
 CAUSES = {
     "launch_and_host": ("launch overhead and host time", "fewer and larger operators, torch.compile, or CUDA graphs"),
@@ -29,9 +26,9 @@ CAUSES = {
 """For each cause, its words and what usually helps."""
 
 
-def _share(part: float, whole: float) -> str:
-    share = part / whole if whole > 0 else 0
-    return f"{share:.0%}" if share >= 0.095 or share == 0 else f"{share:.1%}" if share >= 0.001 else "<0.1%"
+def share(part: float, whole: float) -> str:
+    ratio = part / whole if whole > 0 else 0
+    return f"{ratio:.0%}" if ratio >= 0.095 or ratio == 0 else f"{ratio:.1%}" if ratio >= 0.001 else "<0.1%"
 
 
 def _clipped(text: str, width: int, *, keep_end: bool = False) -> str:
@@ -40,7 +37,7 @@ def _clipped(text: str, width: int, *, keep_end: bool = False) -> str:
     return "..." + text[3 - width :] if keep_end else text[: width - 3] + "..."
 
 
-def _ranked(gap: Fields) -> list[tuple[str, float]]:
+def ranked_causes(gap: Fields) -> list[tuple[str, float]]:
     return sorted(((name, time) for name, time in gap["causes"].items() if time >= 5e-10), key=lambda each: -each[1])
 
 
@@ -51,42 +48,42 @@ def trace_headline(report: Fields) -> str:
     place = f" on {report['hardware']['name']}" if report["hardware"] else ""
     sentence = f"{PurePath(report['workload']['source']).name} takes {duration(measured)}{unit}{place}"
     if measured < bound and gap["violations"]:
-        return printable(f"{sentence}, which beats its hard floor ({duration(bound)}): check --hw and --fp32")
+        return f"{sentence}, which beats its hard floor ({duration(bound)}): check --hw and --fp32"
     is_whole = 0 < window["launched_kernel_seconds"] * 0.95 <= window["bounded_kernel_seconds"]
     if bound > 0:
         least = "" if is_whole or gap["bound"] != "operator_floors" else "at least "
-        sentence += f", {least}{_share(bound, measured)} of the speed of light ({duration(bound)})"
+        sentence += f", {least}{share(bound, measured)} of the speed of light ({duration(bound)})"
     else:
         sentence += ", with floors of zero" if is_whole else ", with no bound"
-    if ranked := _ranked(gap):
+    if ranked := ranked_causes(gap):
         name, time = ranked[0]
-        sentence += f"; {_share(time, measured - bound)} of the gap is {CAUSES[name][0]}"
-    return printable(sentence)
+        sentence += f"; {share(time, measured - bound)} of the gap is {CAUSES[name][0]}"
+    return sentence
 
 
-def causes_table(gap: Fields) -> RenderableType:
+def causes_table(gap: Fields) -> Table:
     """The causes, largest first, and the bound: together, the measured time."""
     whole = sum(gap["causes"].values())
     rows = [
         [
             CAUSES[name][0] + " (estimate)" * (name == "fusable_traffic" and gap["fusion"]["estimate"]),
             duration(time),
-            _share(time, whole),
+            share(time, whole),
             CAUSES[name][1],
         ]
-        for name, time in _ranked(gap)
+        for name, time in ranked_causes(gap)
     ]
     rows.append([f"bound ({gap['bound']})", duration(gap["bound_seconds"]), "", ""])
     rows.append(["measured", duration(gap["measured_seconds"]), "", ""])
-    return table(("cause", ">time", ">of gap", "try"), rows)
+    return Table(("cause", ">time", ">of gap", "try"), rows)
 
 
-def _row_name(row: Fields, is_module: bool) -> str:
+def _row_name(row: Fields, is_module: bool) -> list[str]:
     if is_module:
-        return _clipped(row["name"], _NAME_WIDTH, keep_end=True)
+        return [_clipped(row["name"], _NAME_WIDTH, keep_end=True)]
     place = f" at {row['source']}" if 0 < len(row["source"]) < _NAME_WIDTH // 2 else ""
-    operands = f"\n  {_clipped(row['operands'], _NAME_WIDTH - 2)}" if row.get("operands") else ""
-    return _clipped(row["name"], _NAME_WIDTH - len(place)) + place + operands
+    operands = [f"  {_clipped(row['operands'], _NAME_WIDTH - 2)}"] if row.get("operands") else []
+    return [_clipped(row["name"], _NAME_WIDTH - len(place)) + place, *operands]
 
 
 def _by_class(modules: list[Fields]) -> list[Fields]:
@@ -100,7 +97,7 @@ def _by_class(modules: list[Fields]) -> list[Fields]:
     return list(merged.values()) if len(modules) > _TOP_ROWS else modules
 
 
-def _most_to_win(heading: str, rows: list[Fields]) -> list[RenderableType]:
+def _most_to_win(heading: str, rows: list[Fields]) -> Document:
     top = sorted((row for row in rows if row["cause"]), key=lambda row: -row["gap_seconds"])[:_TOP_ROWS]
     cells = (
         [
@@ -113,16 +110,10 @@ def _most_to_win(heading: str, rows: list[Fields]) -> list[RenderableType]:
         ]
         for row in top
     )
-    return ["", table((heading, ">calls", ">measured", ">floor", ">to win", "mainly"), cells)] if top else []
+    return ["", Table((heading, ">calls", ">measured", ">floor", ">to win", "mainly"), cells)] if top else []
 
 
-def _listed(heading: str, lines: list[str]) -> list[RenderableType]:
-    if len(lines) > _SHOWN_LINES + 1:
-        lines = [*lines[:_SHOWN_LINES], f"--json lists {len(lines) - _SHOWN_LINES} more."]
-    return ["", Text(heading, style="dim"), *(printable(f"- {line}") for line in lines)] if lines else []
-
-
-def _window_line(report: Fields) -> str:
+def _window_line(report: Fields) -> Fact:
     window, trace = report["window"], report["trace"]
     steps = len(window["steps"])
     line = {
@@ -136,32 +127,38 @@ def _window_line(report: Fields) -> str:
         line += f", on device {trace['device']} of 0 to {len(trace['devices']) - 1}"
     if window["set_apart_seconds"] > 0:
         line += f", less {duration(window['set_apart_seconds'])} of work launched before the capture"
-    return printable(f"window  {line}")
+    return Fact("window", line)
 
 
-def gap_parts(report: Fields) -> list[RenderableType]:
+def gap_parts(report: Fields) -> Document:
     """All that follows the headline of a report on a trace."""
     gap, trace = report["gap"], report["trace"]
-    parts: list[RenderableType] = [causes_table(gap), "", _window_line(report)]
+    parts: Document = [causes_table(gap), "", _window_line(report)]
     if trace["devices"]:
         parts.append(
-            f"file    {trace['kernels']:,} kernels; the device is busy for {duration(trace['gpu_busy_seconds'])}"
+            Fact("file", f"{trace['kernels']:,} kernels; the device is busy for {duration(trace['gpu_busy_seconds'])}")
         )
     if (saving := gap["fusion"]["seconds"]) > 0:
         parts.append(
-            f"fusion  could save an estimated {duration(saving)}"
-            + ", part of it inside the bound" * (saving > 1.01 * gap["causes"]["fusable_traffic"])
-            if gap["fusion"]["estimate"]
-            else f"fusion  is worth {duration(saving)} to the model as written"
+            Fact(
+                "fusion",
+                f"could save an estimated {duration(saving)}"
+                + ", part of it inside the bound" * (saving > 1.01 * gap["causes"]["fusable_traffic"])
+                if gap["fusion"]["estimate"]
+                else f"is worth {duration(saving)} to the model as written",
+            )
         )
-    parts += _listed(
-        "below the hard floor" + ": check --hw and --fp32" * any(not each["reason"] for each in gap["violations"]),
-        [
-            f"{each['name']} {each['operands']}".strip()
-            + f": {duration(each['measured_seconds'])} against {duration(each['floor_seconds'])}"
-            + (f"; {each['reason']}" if each["reason"] else "")
-            for each in gap["violations"]
-        ],
+    parts.append(
+        Notes(
+            "below the hard floor" + ": check --hw and --fp32" * any(not each["reason"] for each in gap["violations"]),
+            [
+                f"{each['name']} {each['operands']}".strip()
+                + f": {duration(each['measured_seconds'])} against {duration(each['floor_seconds'])}"
+                + (f"; {each['reason']}" if each["reason"] else "")
+                for each in gap["violations"]
+            ],
+            _SHOWN_LINES,
+        )
     )
     # Kernels that belong to no operator are ranked beside the operators.
     tied = {name for row in report["operators"] for name in row["kernels"]}
@@ -171,13 +168,11 @@ def gap_parts(report: Fields) -> list[RenderableType]:
     parts += _most_to_win("module", _by_class(report["modules"]))
     if gap["causes"]["launch_and_host"] > 0.1 * gap["measured_seconds"] and report["host"]:
         rows = ([_clipped(row["name"], _NAME_WIDTH), duration(row["seconds"])] for row in report["host"][:_TOP_ROWS])
-        parts += ["", table(("on the host, while no kernel ran", ">time"), rows)]
-    return parts + _listed(
-        "unattributed",
-        [f"{duration(each['seconds'])}, as {each['reason']}. {each['remedy']}" for each in report["unattributed"]],
-    )
+        parts += ["", Table(("on the host, while no kernel ran", ">time"), rows)]
+    unattributed = [f"{duration(it['seconds'])}, as {it['reason']}. {it['remedy']}" for it in report["unattributed"]]
+    return [*parts, Notes("unattributed", unattributed, _SHOWN_LINES)]
 
 
-def trace_summary(report: Fields) -> RenderableType:
-    assumptions = _listed("assumptions", [each["text"] for each in report["assumptions"]])
-    return Group(Text(trace_headline(report), style="bold"), "", *gap_parts(report), *assumptions)
+def trace_summary(report: Fields) -> Document:
+    power: Document = ["", *power_summary(report["power"])] if "power" in report else []
+    return [Title(trace_headline(report)), "", *gap_parts(report), assumptions(report), *power]

@@ -1,15 +1,9 @@
 """A measurement against the bounds, the answer first."""
 
-from typing import Any
-
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from solbound.render.formats import duration, printable, table
+from solbound.render.document import Document, Fact, Fields, Notes, Table, Title
+from solbound.render.formats import duration
 from solbound.render.gap import CAUSES, gap_parts
 from solbound.render.power import power_summary
-
-Fields = dict[str, Any]
 
 
 def percentage(share: float) -> str:
@@ -30,53 +24,55 @@ def answer(report: Fields) -> str:
     time = duration(report["gap"]["measured_seconds"])
     if report["impossible"]:
         floor = duration(bounds["hard_floor"]["seconds"])
-        return printable(f"{time} is impossible: {source} cannot take less than {floor} on {device}")
+        return f"{time} is impossible: {source} cannot take less than {floor} on {device}"
     bound, causes = bounds["cache_aware"], report["gap"]["causes"]
     largest = max(causes, key=causes.get)
     cause = f"; the largest cause is {CAUSES[largest][0]}" if causes[largest] > causes["unattributed"] else ""
-    return printable(
+    return (
         f"{source} runs at {percentage(report['efficiency'])} of the speed of light on {device}: "
         f"{time} against {duration(bound['seconds'])} ({bound['bottleneck']}-bound){cause}"
     )
 
 
-def _measurement_lines(report: Fields) -> list[str]:
-    latency, lines = report["latency"], []
+def _measurement_lines(report: Fields) -> Document:
+    latency = report["latency"]
+    lines: Document = []
     if ran := report["measurement"]["run"]:
         mode = "compiled" if ran["compiled"] else "eager"
-        lines.append(f"run     {ran['framework']}, {mode}, on {ran['device_name']}; warmed up and synchronised")
+        lines.append(Fact("run", f"{ran['framework']}, {mode}, on {ran['device_name']}; warmed up and synchronised"))
     if tokens := report["generation"]:
         lines.append(
-            f"request the time is taken for all of it: a prefill of {tokens['batch']:,} x {tokens['prompt_tokens']:,} "
-            f"tokens and {tokens['decode_steps']:,} decode steps"
+            Fact(
+                "request",
+                f"the time is taken for all of it: a prefill of {tokens['batch']:,} x {tokens['prompt_tokens']:,} "
+                f"tokens and {tokens['decode_steps']:,} decode steps",
+            )
         )
     if latency["samples"] > 1:
         names = ("median", "p95", "p99", "max", "jitter")
         spread = ", ".join(f"{name} {duration(latency[name + '_seconds'])}" for name in names)
-        lines.append(f"latency {spread} ({latency['samples']:,} samples)")
+        lines.append(Fact("latency", f"{spread} ({latency['samples']:,} samples)"))
     if report["score"] is not None:
-        lines.append(f"score   {report['score']:.3f}; the baseline of {duration(report['baseline_seconds'])} has 0.5")
+        lines.append(
+            Fact("score", f"{report['score']:.3f}; the baseline of {duration(report['baseline_seconds'])} has 0.5")
+        )
     return lines
 
 
-def headroom_summary(report: Fields) -> RenderableType:
+def headroom_summary(report: Fields) -> Document:
     rows = (
         [name, duration(report["bounds"][name]["seconds"]), signed_duration(room["seconds"]), _factor(room)]
         for name in ("hard_floor", "fused", "cache_aware", "unfused")
         for room in [report["headroom"][name]]
     )
-    parts: list[RenderableType] = [Text(answer(report), style="bold"), ""]
-    if report["impossible"]:
-        parts += [table(("likely reasons",), ([each] for each in report["reasons"])), ""]
-    parts.append(table(("bound", ">time", ">headroom", ">factor"), rows))
+    parts: Document = [Title(answer(report)), Notes("likely reasons", report["reasons"]), ""]
+    parts.append(Table(("bound", ">time", ">headroom", ">factor"), rows))
     if lines := _measurement_lines(report):
-        parts += ["", *map(printable, lines)]
+        parts += ["", *lines]
     if report["trace"]:
         parts += ["", *gap_parts(report)]
     elif not report["impossible"]:
         parts += ["", "To split the gap into causes, give a profiler's trace as --trace FILE."]
     if report["power"]:
-        parts += ["", power_summary(report["power"])]
-    if report["notes"]:
-        parts += ["", table(("notes",), ([each] for each in report["notes"]))]
-    return Group(*parts)
+        parts += ["", *power_summary(report["power"])]
+    return [*parts, Notes("notes", report["notes"])]

@@ -3,9 +3,8 @@
 from pathlib import PurePath
 from typing import Any
 
-from rich.console import RenderableType
-
-from solbound.render.formats import amount, duration, table
+from solbound.render.document import Document, Fact, Table
+from solbound.render.formats import amount, duration
 
 _TOP_COLLECTIVES = 5
 _RESOURCES = ("compute", "memory", "interconnect")
@@ -18,7 +17,7 @@ def schemes_text(parallel: dict[str, Any]) -> str:
     return ", ".join(f"{name}={ways}" for name, ways in schemes.items())
 
 
-def _collectives(rows: list[dict[str, Any]]) -> RenderableType:
+def _collectives(rows: list[dict[str, Any]]) -> Table:
     cells = (
         [
             row["kind"],
@@ -31,10 +30,10 @@ def _collectives(rows: list[dict[str, Any]]) -> RenderableType:
         ]
         for row in rows[:_TOP_COLLECTIVES]
     )
-    return table(("largest collectives", "scheme", "after", "at", ">calls", ">tensors", ">each device"), cells)
+    return Table(("largest collectives", "scheme", "after", "at", ">calls", ">tensors", ">each device"), cells)
 
 
-def parallel_parts(parallel: dict[str, Any]) -> list[RenderableType]:
+def parallel_parts(parallel: dict[str, Any]) -> Document:
     memory, link = parallel["memory"], parallel["interconnect"]
     bounds = {"hard_floor": parallel["hard_floor"], "floor": parallel["floor"]}
     if parallel["routing"]:
@@ -44,29 +43,41 @@ def parallel_parts(parallel: dict[str, Any]) -> list[RenderableType]:
         for name, each in bounds.items()
     )
     capacity = f" of {amount(memory['capacity_bytes'], 'B')}" if memory["capacity_bytes"] else ""
-    parts: list[RenderableType] = [
-        table((f"{parallel['devices']:,} devices", ">time", ">limit", *(f">{each}" for each in _RESOURCES)), rows),
+    parts: Document = [
+        Table((f"{parallel['devices']:,} devices", ">time", ">limit", *(f">{each}" for each in _RESOURCES)), rows),
         "",
-        f"links   {amount(link['bytes_per_device'], 'B')} each way for each device, "
-        f"at {amount(link['bytes_per_second'], 'B/s')}",
-        f"memory  {amount(memory['weight_bytes'], 'B')} of weights on each device; "
-        f"it holds at least {amount(memory['resident_bytes'], 'B')}{capacity}",
+        Fact(
+            "links",
+            f"{amount(link['bytes_per_device'], 'B')} each way for each device, "
+            f"at {amount(link['bytes_per_second'], 'B/s')}",
+        ),
+        Fact(
+            "memory",
+            f"{amount(memory['weight_bytes'], 'B')} of weights on each device; "
+            f"it holds at least {amount(memory['resident_bytes'], 'B')}{capacity}",
+        ),
     ]
     if parallel["speedup"] is not None:
-        parts.append(f"gain    one device's floor is {parallel['speedup']:,.2f} times this one")
+        parts.append(Fact("gain", f"one device's floor is {parallel['speedup']:,.2f} times this one"))
     if pipeline := parallel["pipeline"]:
         count = pipeline["microbatches"]
         parts.append(
-            f"stages  {count:,} microbatch{'es' * (count > 1)}; "
-            f"jobs that overlap can finish at most every {duration(pipeline['period_seconds'])}"
+            Fact(
+                "stages",
+                f"{count:,} microbatch{'es' * (count > 1)}; "
+                f"jobs that overlap can finish at most every {duration(pipeline['period_seconds'])}",
+            )
         )
     if tokens := parallel["generation"]:
         first = duration(tokens["first_token_seconds"])
-        parts.append(f"prefill first token in at least {first} ({tokens['prefill']['bottleneck']}-bound)")
+        parts.append(Fact("prefill", f"first token in at least {first} ({tokens['prefill']['bottleneck']}-bound)"))
         if tokens["tokens_per_second"] is not None:
             parts.append(
-                f"decode  at least {duration(tokens['seconds_per_token'])} a step, "
-                f"at most {tokens['tokens_per_second']:,.1f} tokens/s ({tokens['decode']['bottleneck']}-bound)"
+                Fact(
+                    "decode",
+                    f"at least {duration(tokens['seconds_per_token'])} a step, "
+                    f"at most {tokens['tokens_per_second']:,.1f} tokens/s ({tokens['decode']['bottleneck']}-bound)",
+                )
             )
     if parallel["collectives"]:
         parts += ["", _collectives(parallel["collectives"])]

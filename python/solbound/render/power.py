@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from solbound.render.formats import amount, duration, printable, table
+from solbound.render.document import Document, Table, Title
+from solbound.render.formats import amount, duration
 
 
-def _energy(joules: float) -> str:
+def energy(joules: float) -> str:
     for prefix, scale in (("u", 1e-6), ("m", 1e-3)):
         if joules < 999.5 * scale:
             return f"{joules / scale:.3g} {prefix}J"
@@ -28,12 +26,20 @@ def _findings(device: Mapping[str, Any]) -> list[str]:
     return [f"{device['name']}: {line}" for line in (device["rule"], verdict + throttling["evidence"] + heat)]
 
 
-def power_summary(power: Mapping[str, Any]) -> RenderableType:
+def _answer(power: Mapping[str, Any]) -> str:
+    is_throttled = any(each["counted"] and each["throttling"]["throttled"] for each in power["devices"])
+    return (
+        f"{power['source']} shows {power['run_watts']:.2f} W in the run{', with throttling' * is_throttled} "
+        f"({power['format']}, {power['measures']})"
+    )
+
+
+def power_summary(power: Mapping[str, Any]) -> Document:
     rows, lines = [], []
     if power["joules_per_inference"] is not None:
-        line = f"{_energy(power['joules_per_inference'])} for each inference at {power['run_watts']:.2f} W"
+        line = f"{energy(power['joules_per_inference'])} for each inference at {power['run_watts']:.2f} W"
         if power["joules_above_idle"] is not None:
-            line += f", {_energy(power['joules_above_idle'])} of it above idle"
+            line += f", {energy(power['joules_above_idle'])} of it above idle"
         if power["flops_per_joule"] is not None:
             line += f"; {amount(power['flops_per_joule'], 'FLOP/s')} per watt"
         lines.append(line + ".")
@@ -42,8 +48,9 @@ def power_summary(power: Mapping[str, Any]) -> RenderableType:
         if device["counted"]:
             rows += [_level_row("", part, device[part]) for part in ("run", "idle") if device["idle"]]
             lines += _findings(device)
-    return Group(
-        Text(printable(f"Power: {power['source']} ({power['format']}, {power['measures']})"), style="bold"),
-        table(["", "", ">samples", ">time", ">mean", ">least", ">peak"], rows),
-        *map(printable, lines + power["notes"]),
-    )
+    return [
+        Title(_answer(power)),
+        Table(["", "", ">samples", ">time", ">mean", ">least", ">peak"], rows),
+        *lines,
+        *power["notes"],
+    ]

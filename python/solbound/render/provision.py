@@ -1,9 +1,8 @@
 """What a target needs, and the devices that it rules out."""
 
-from rich.console import Group, RenderableType
-
-from solbound.render.compare import Fields, closing, figure, fit, marked_name, opening, timed
-from solbound.render.formats import amount, binary, duration, printable, table
+from solbound.render.compare import closing, figure, fit, marked_name, opening, timed
+from solbound.render.document import Document, Fields, Table
+from solbound.render.formats import amount, binary, duration
 
 
 def _rate(value: float, unit: str) -> str:
@@ -25,7 +24,7 @@ def _factor(value: float) -> str:
     return f"{value:.4f}x" if 1 < value < 1.005 else f"{figure(value)}x"
 
 
-def _verdict(device: Fields) -> str:
+def verdict(device: Fields) -> str:
     if not device["ruled_out"]:
         return "not ruled out" + ", but only warm or above its rated clock" * device["needs_warm_chip"]
     reasons = " and ".join(
@@ -41,10 +40,10 @@ def screening(plan: Fields) -> str:
     if left := sum(not each["ruled_out"] for each in devices):
         return f"Devices that are not ruled out: {left} of {len(devices)}."
     nearest = min(devices, key=_shortfall)
-    return f"No device here could meet {_target(plan)}. The nearest is {nearest['name']}, {_verdict(nearest)}."
+    return f"No device here could meet {_target(plan)}. The nearest is {nearest['name']}, {verdict(nearest)}."
 
 
-def _required_table(required: Fields) -> RenderableType:
+def _required_table(required: Fields) -> Table:
     rows = (
         [
             name,
@@ -57,18 +56,18 @@ def _required_table(required: Fields) -> RenderableType:
         for name in ("hard_floor", "fused", "cache_aware", "unfused")
         for each in [required[name]]
     )
-    return table(("bound", ">matrix", ">vector", ">bandwidth", ">memory", ">given on chip"), rows)
+    return Table(("bound", ">matrix", ">vector", ">bandwidth", ">memory", ">given on chip"), rows)
 
 
-def _trade_table(trade: list[Fields]) -> RenderableType:
+def _trade_table(trade: list[Fields]) -> Table:
     rows = (
         [name, *(_rate(point[f"{name}_bytes_per_second"], "B/s") for point in trade)]
         for name in ("cache_aware", "hard_floor")
     )
-    return table(("on chip", *(f">{binary(point['on_chip_bytes'])}" for point in trade)), rows)
+    return Table(("on chip", *(f">{binary(point['on_chip_bytes'])}" for point in trade)), rows)
 
 
-def provision_summary(plan: Fields) -> RenderableType:
+def provision_summary(plan: Fields) -> Document:
     required = plan["required"]["cache_aware"]
     least = required["alone"]
     given = f" (given {binary(round(required['on_chip_bytes']))} on chip)" if required["on_chip_bytes"] else ""
@@ -82,7 +81,7 @@ def provision_summary(plan: Fields) -> RenderableType:
         f"{amount(least['bytes_per_second'], 'B/s')}{given} and {amount(required['memory_bytes'], 'B')} of memory"
     )
     rows = (
-        [marked_name(each), duration(each["seconds"]), each["bound"], fit(each), _verdict(each)]
+        [marked_name(each), duration(each["seconds"]), each["bound"], fit(each), verdict(each)]
         for each in plan["devices"]
     )
     notes = ["A device that is not ruled out may still miss the target: these are floors, not forecasts."]
@@ -96,15 +95,15 @@ def provision_summary(plan: Fields) -> RenderableType:
         notes.append(f"The matrix figure is one dense peak for all of the contractions: {shares}.")
     if plan["workload"]["per"] == "answer":
         notes.append("For a target on each decode step, give --per token.")
-    return Group(
+    return [
         opening(plan, answer),
-        printable(screening(plan)),
+        screening(plan),
         "",
         _required_table(plan["required"]),
         "",
         "The least bandwidth for each on-chip capacity:",
         _trade_table(plan["trade"]),
         "",
-        table(("device", ">at least", "by", ">fits", "verdict"), rows),
+        Table(("device", ">at least", "by", ">fits", "verdict"), rows),
         *closing(plan, notes),
-    )
+    ]

@@ -2,18 +2,13 @@
 
 from collections import Counter
 from pathlib import PurePath
-from typing import Any
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from solbound.render.formats import amount, duration, printable, table
+from solbound.render.document import Document, Fact, Fields, Table, Title, assumptions
+from solbound.render.formats import amount, duration, one_line
 from solbound.render.parallel import parallel_parts, schemes_text
 from solbound.render.traffic import bracket_lines
 
-Fields = dict[str, Any]
 _TOP_KERNELS = 5
-_SHOWN_ASSUMPTIONS = 4
 _BOUND_HEADINGS = (">time", ">limit", ">MACs", ">traffic", ">FLOP/B")
 
 
@@ -28,20 +23,25 @@ def _bound_cells(bound: Fields) -> list[str]:
     ]
 
 
-def headline(report: Fields) -> str:
+def _answer(report: Fields) -> str:
     bound, hardware, scheme = report["bounds"]["cache_aware"], report["hardware"]["name"], ""
     if parallel := report.get("parallel"):
         bound, hardware = parallel["floor"], f"{parallel['devices']:,} x {hardware}"
         scheme = f"{schemes_text(parallel)}, "
     opaque = len(report["coverage"]["opaque"])
     caveat = f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""
-    return printable(
+    return (
         f"{report['workload']['source']} takes at least {duration(bound['seconds'])} "
         f"on {hardware} ({scheme}{bound['bottleneck']}-bound{caveat})"
     )
 
 
-def _largest_kernels(report: Fields) -> RenderableType:
+def headline(report: Fields) -> str:
+    """The answer, ready for a terminal."""
+    return one_line(_answer(report))
+
+
+def largest_kernels(report: Fields) -> Table:
     seconds: Counter[tuple[str, str]] = Counter()
     calls: Counter[tuple[str, str]] = Counter()
     for kernel in report["kernels"]:
@@ -54,54 +54,62 @@ def _largest_kernels(report: Fields) -> RenderableType:
         for key, time in seconds.most_common(_TOP_KERNELS)
         if time > 0
     )
-    return table(("largest kernels", "at", ">calls", ">unfused", ">share"), rows)
+    return Table(("largest kernels", "at", ">calls", ">unfused", ">share"), rows)
 
 
-def _generation_lines(tokens: Fields) -> list[RenderableType]:
-    lines: list[RenderableType] = [
-        f"prefill first token in at least {duration(tokens['first_token_seconds'])} "
-        f"({tokens['batch']:,} x {tokens['prompt_tokens']:,} tokens)"
+def _generation_lines(tokens: Fields) -> Document:
+    lines: Document = [
+        Fact(
+            "prefill",
+            f"first token in at least {duration(tokens['first_token_seconds'])} "
+            f"({tokens['batch']:,} x {tokens['prompt_tokens']:,} tokens)",
+        )
     ]
     if tokens["tokens_per_second"] is not None:
         lines.append(
-            f"decode  at least {duration(tokens['seconds_per_token'])} a step, "
-            f"at most {tokens['tokens_per_second']:,.1f} tokens/s ({tokens['decode_steps']:,} steps)"
+            Fact(
+                "decode",
+                f"at least {duration(tokens['seconds_per_token'])} a step, "
+                f"at most {tokens['tokens_per_second']:,.1f} tokens/s ({tokens['decode_steps']:,} steps)",
+            )
         )
     return lines
 
 
-def _routing_line(routing: Fields, tokens: Fields | None) -> str:
+def _routing_line(routing: Fields, tokens: Fields | None) -> Fact:
     rate = tokens and tokens["expected_tokens_per_second"]
-    return (
-        f"experts {routing['fewest_experts']} of {routing['experts']} are charged; even routing would use "
+    return Fact(
+        "experts",
+        f"{routing['fewest_experts']} of {routing['experts']} are charged; even routing would use "
         f"{routing['expected_experts']:.1f}: {duration(routing['expected_fused']['seconds'])} fused"
-        + (f", {rate:,.1f} tokens/s" if rate else "")
+        + (f", {rate:,.1f} tokens/s" if rate else ""),
     )
 
 
-def _training_line(held: Fields) -> str:
-    return (
-        f"        {amount(held['gradient_bytes'], 'B')} of gradients, "
+def _training_line(held: Fields) -> Fact:
+    return Fact(
+        "",
+        f"{amount(held['gradient_bytes'], 'B')} of gradients, "
         f"{amount(held['optimizer_state_bytes'], 'B')} of optimiser state, "
-        f"{amount(held['saved_activation_bytes'], 'B')} of saved activations"
+        f"{amount(held['saved_activation_bytes'], 'B')} of saved activations",
     )
 
 
-def _translation_lines(translation: Fields) -> list[str]:
+def _translation_lines(translation: Fields) -> Document:
     writer = f"translated by {translation['model']}" if translation["model"] else f"defined in {translation['file']}"
     first, *others = translation["checked_on"]
     more = f" --json lists {len(others)} more check{'s' * (len(others) > 1)}." if others else ""
-    return [printable(f"loops   {translation['source']} is {writer}"), printable(f"        {first}{more}")]
+    return [Fact("loops", f"{translation['source']} is {writer}"), Fact("", f"{first}{more}")]
 
 
-def summary(report: Fields) -> RenderableType:
+def summary(report: Fields) -> Document:
     work, memory = report["work"], report["memory"]
     capacity = f" of {amount(memory['capacity_bytes'], 'B')}" if memory["capacity_bytes"] else ""
-    parts: list[RenderableType] = [
-        Text(headline(report), style="bold"),
+    parts: Document = [
+        Title(_answer(report)),
         "",
         *([*parallel_parts(report["parallel"]), ""] if report.get("parallel") else []),
-        table(
+        Table(
             ("one device" if report.get("parallel") else "bound", *_BOUND_HEADINGS),
             (
                 [name, *_bound_cells(report["bounds"][name])]
@@ -109,10 +117,16 @@ def summary(report: Fields) -> RenderableType:
             ),
         ),
         "",
-        f"work    {amount(work['macs'])} MACs ({amount(2 * work['macs'], 'FLOP')}; "
-        f"{amount(work['nominal_macs'])} MACs as written), {amount(work['vector_ops'])} vector ops",
-        f"memory  {amount(memory['weight_bytes'], 'B')} of weights; "
-        f"{amount(memory['peak_live_bytes'], 'B')}{capacity} live at most",
+        Fact(
+            "work",
+            f"{amount(work['macs'])} MACs ({amount(2 * work['macs'], 'FLOP')}; "
+            f"{amount(work['nominal_macs'])} MACs as written), {amount(work['vector_ops'])} vector ops",
+        ),
+        Fact(
+            "memory",
+            f"{amount(memory['weight_bytes'], 'B')} of weights; "
+            f"{amount(memory['peak_live_bytes'], 'B')}{capacity} live at most",
+        ),
     ]
     if report["training"]:
         parts.append(_training_line(report["training"]))
@@ -129,18 +143,13 @@ def summary(report: Fields) -> RenderableType:
             [each["name"], *_bound_cells(each["fused"]), duration(each["unfused"]["seconds"])]
             for each in report["phases"]
         )
-        parts += ["", table(("phase", ">fused", *_BOUND_HEADINGS[1:], ">unfused"), rows)]
+        parts += ["", Table(("phase", ">fused", *_BOUND_HEADINGS[1:], ">unfused"), rows)]
     if report["bounds"]["unfused"]["seconds"] > 0:
-        parts += ["", _largest_kernels(report)]
-    assumptions = [printable(each["text"]) for each in report["assumptions"]]
-    if len(assumptions) > _SHOWN_ASSUMPTIONS:
-        assumptions[_SHOWN_ASSUMPTIONS - 1 :] = [f"--json lists {len(assumptions) - _SHOWN_ASSUMPTIONS + 1} more."]
-    if assumptions:
-        parts += ["", Text("assumptions", style="dim"), *(f"- {each}" for each in assumptions)]
-    return Group(*parts)
+        parts += ["", largest_kernels(report)]
+    return [*parts, assumptions(report)]
 
 
-def breakdown(report: Fields, by: str) -> RenderableType:
+def breakdown(report: Fields, by: str) -> Document:
     """Each kernel or module as written, and last its bound as one fused kernel."""
     names = ("name", "module", "source") if by == "kernel" else ("name",)
     rows = (
@@ -151,8 +160,8 @@ def breakdown(report: Fields, by: str) -> RenderableType:
         ]
         for part in report[f"{by}s"]
     )
-    return Group(
-        Text(headline(report), style="bold"),
+    return [
+        Title(_answer(report)),
         "",
-        table((by, *names[1:], ">unfused", *_BOUND_HEADINGS[1:], ">fused"), rows),
-    )
+        Table((by, *names[1:], ">unfused", *_BOUND_HEADINGS[1:], ">fused"), rows),
+    ]

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from solbound.render.formats import amount, duration, printable, table
-from solbound.render.headroom import Fields, percentage
+from solbound.render.document import Document, Fields, Notes, Table, Title
+from solbound.render.formats import amount, duration
+from solbound.render.headroom import percentage
 
 _CLAUSES = {
     "rate": "stage '{subject}' takes at least {needed}, and runs every {allowed}",
@@ -29,7 +27,7 @@ def _time(seconds: float | None) -> str:
     return "-" if seconds is None else duration(seconds)
 
 
-def _clause(check: Fields) -> str:
+def clause(check: Fields) -> str:
     show = {"load": percentage, "budget": _watts, "thermal": _watts}.get(check["test"], duration)
     needed, allowed = show(check["needed"]), show(check["allowed"])
     return _CLAUSES[check["test"]].format(subject=check["subject"], needed=needed, allowed=allowed)
@@ -40,9 +38,9 @@ def answer(report: Fields) -> str:
     limit = "I/O" if check["limit"] == "io" else check["limit"]
     by_power = " by the power model" if report["rests_on_power_model"] else ""
     where = f"in the best of {count:,} placements, " if count > 1 else ""
-    return printable(
+    return (
         f"{report['system']['name']} is {report['verdict']}{by_power}. The binding limit is {limit}: "
-        f"{where}{_clause(check)}."
+        f"{where}{clause(check)}."
     )
 
 
@@ -101,22 +99,21 @@ def _measured(report: Fields) -> Iterator[list[str]]:
             yield [each["name"], f"{found['samples']:,}", *times, f"{found['late']:,}", f"{found['below_floor']:,}"]
 
 
-def system_summary(report: Fields) -> RenderableType:
-    parts: list[RenderableType] = [Text(answer(report), style="bold")]
+def system_summary(report: Fields) -> Document:
+    parts: Document = [Title(answer(report))]
     others = [each for each in report["checks"] if each["fails"] and each != report["binding"]]
-    parts += [Text(printable(f"Also, {_clause(each)}.")) for each in others]
+    parts += [f"Also, {clause(each)}." for each in others]
     if report["verdict"] != "impossible":
-        parts.append(Text("Floors can prove a deadline impossible, never safe: real stages are slower."))
-    parts += ["", table(["stage", "on", ">rate", ">deadline", ">hard_floor", ">cache_aware"], _stages(report))]
-    parts += ["", table(["floor", ">asked", ">any placement", ">this one", ">cache_aware"], _floors(report))]
+        parts.append("Floors can prove a deadline impossible, never safe: real stages are slower.")
+    parts += ["", Table(["stage", "on", ">rate", ">deadline", ">hard_floor", ">cache_aware"], _stages(report))]
+    parts += ["", Table(["floor", ">asked", ">any placement", ">this one", ">cache_aware"], _floors(report))]
     if resources := list(_resources(report)):
-        parts += ["", table(["resource", "kind", ">load", ">cache_aware", ""], resources)]
+        parts += ["", Table(["resource", "kind", ">load", ">cache_aware", ""], resources)]
     if measured := list(_measured(report)):
         headings = ["measured", ">samples", ">median", ">p95", ">p99", ">max", ">worst case", ">late", ">below floor"]
         note = (
             "The worst case is an estimate, not a bound: one run in a million, by a Gumbel fit to 100 or more samples."
         )
-        parts += ["", table(headings, measured), Text(note)]
-    parts += ["", Text("Assumptions", style="dim")]
-    parts += [Text(printable(f"- {each['text']} (errs {each['errs']})")) for each in report["assumptions"]]
-    return Group(*parts)
+        parts += ["", Table(headings, measured), note]
+    assumed = [f"{each['text']} (errs {each['errs']})" for each in report["assumptions"]]
+    return [*parts, Notes("assumptions", assumed)]

@@ -2,14 +2,10 @@
 
 import math
 from pathlib import PurePath
-from typing import Any
 
-from rich.console import Group, RenderableType
-from rich.text import Text
+from solbound.render.document import Document, Fact, Fields, Table, Title
+from solbound.render.formats import amount, binary
 
-from solbound.render.formats import amount, binary, printable, table
-
-Fields = dict[str, Any]
 _BAR_WIDTH = 24
 
 
@@ -28,18 +24,20 @@ def _cause(forced: Fields) -> str:
     }[forced["reason"]]
 
 
-def bracket_lines(traffic: Fields) -> list[RenderableType]:
+def bracket_lines(traffic: Fields) -> Document:
     proven, attainable = traffic["proven_bytes"], traffic["attainable_bytes"]
     upper = "no schedule found" if attainable is None else f"{amount(attainable, 'B')} attainable"
-    lines = [f"traffic {amount(proven, 'B')} proven, {upper}, with {binary(traffic['on_chip_bytes'])} on chip"]
-    lines += [f"        {amount(each['bytes'], 'B')} more because {_cause(each)}" for each in traffic["forced"][:1]]
+    lines: Document = [
+        Fact("traffic", f"{amount(proven, 'B')} proven, {upper}, with {binary(traffic['on_chip_bytes'])} on chip")
+    ]
+    lines += [Fact("", f"{amount(each['bytes'], 'B')} more because {_cause(each)}") for each in traffic["forced"][:1]]
     if spills := traffic["spills"]:
         rest = f" and {len(spills) - 1:,} more" if len(spills) > 1 else ""
-        lines.append(f"        the schedule spills {_place(spills[0])} ({amount(spills[0]['bytes'], 'B')}){rest}")
-    return [Text(printable(line)) for line in lines]
+        lines.append(Fact("", f"the schedule spills {_place(spills[0])} ({amount(spills[0]['bytes'], 'B')}){rest}"))
+    return lines
 
 
-def curve_table(curve: Fields) -> RenderableType:
+def curve_table(curve: Fields) -> Document:
     fused, device = curve["fused_bytes"], curve["hardware"]
     top = max(point["attainable_bytes"] or point["proven_bytes"] for point in curve["points"])
 
@@ -60,8 +58,8 @@ def curve_table(curve: Fields) -> RenderableType:
         ]
 
     opaque = f", leaving out {curve['opaque_operators']} opaque" if curve["opaque_operators"] else ""
-    return Group(
-        Text(printable(f"{curve['workload']['source']} moves at least {amount(fused, 'B')}{opaque}"), style="bold"),
+    return [
+        Title(f"{curve['workload']['source']} moves at least {amount(fused, 'B')}{opaque}"),
         "",
-        table((">on chip", ">proven", ">attainable", "log scale", ""), map(row, curve["points"])),
-    )
+        Table((">on chip", ">proven", ">attainable", "log scale", ""), map(row, curve["points"])),
+    ]

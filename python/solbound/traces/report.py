@@ -2,23 +2,22 @@
 
 import json
 import os
-from functools import cached_property
 from typing import Any
 
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Device, Hardware, load_device
-from solbound.report import Report, _Result
+from solbound.measure.power import power_section, read_power_log
+from solbound.report import Report
+from solbound.result import Result
 from solbound.traces.devices import recognise_device
 from solbound.traces.opening import open_trace
 
 
-class TraceReport(_Result):
-    """Where the time of a trace went. docs/traces.md describes its fields, and `str()` gives the terminal report."""
+class TraceReport(Result):
+    """Where the time of a trace went. docs/traces.md describes its fields, and"""
 
-    @cached_property
-    def _fields(self) -> dict[str, Any]:
-        return self.to_dict()
+    kind = "trace"
 
     @property
     def measured_seconds(self) -> float:
@@ -40,22 +39,6 @@ class TraceReport(_Result):
         """Calls and steps below their hard floor."""
         return list(self._fields["gap"]["violations"])
 
-    @property
-    def warnings(self) -> list[str]:
-        """What is wrong with the file, or missing from it. If the hardware is unknown, that comes first."""
-        return list(self._fields["warnings"])
-
-    def __str__(self) -> str:
-        from solbound.render import as_text
-        from solbound.render.gap import trace_summary
-
-        return as_text(trace_summary(self._fields))
-
-    def __repr__(self) -> str:
-        from solbound.render.gap import trace_headline
-
-        return f"<TraceReport: {trace_headline(self._fields)}>"
-
 
 def _model_bounds(model: Report, hardware: Device | None) -> list[float]:
     fields = model.to_dict()
@@ -66,6 +49,11 @@ def _model_bounds(model: Report, hardware: Device | None) -> list[float]:
     return [*times, fields["work"]["macs"], fields["work"]["nominal_macs"]]
 
 
+def check_position(device: int | None) -> None:
+    if device is not None and not 0 <= device < 2**31:
+        raise InputError(f"--device takes a position from 0, not {device}")
+
+
 def trace(
     path: str | os.PathLike[str],
     hw: Hardware | None = None,
@@ -74,15 +62,17 @@ def trace(
     device: int | None = None,
     fp32: str = "tf32",
     model: Report | None = None,
+    power: str | os.PathLike[str] | None = None,
 ) -> TraceReport:
     """Explains the gap between a profiler's trace and its bound.
 
     Without `hw` the device is recognised from the trace; if it cannot be, nothing has a bound and the report warns.
     `step` is a step's position from 1, its name, or "all" for the whole file. `device` is a position among the trace's
     devices, by default the busiest. `model` is the analysis of one step, whose bound replaces the operators'.
+    `power` is a log of tegrastats or nvidia-smi from the same run.
     """
-    if device is not None and not 0 <= device < 2**31:
-        raise InputError(f"--device takes a position from 0, not {device}")
+    check_position(device)
+    log = None if power is None else read_power_log(power)
     hardware = None if hw is None else load_device(hw)
     timeline = open_trace(path)
     unknown = None
@@ -99,7 +89,12 @@ def trace(
         fp32,
         _model_bounds(model, hardware) if model else None,
     )
+    if unknown is None and log is None:
+        return TraceReport(text)
+    fields = json.loads(text)
     if unknown:
-        fields = json.loads(text)
-        text = json.dumps(fields | {"warnings": [unknown, *fields["warnings"]]})
-    return TraceReport(text)
+        fields["warnings"].insert(0, unknown)
+    if log is not None:
+        flops = 2 * fields["window"]["macs"]
+        fields["power"] = power_section(log, fields["gap"]["measured_seconds"] or None, flops or None)
+    return TraceReport(json.dumps(fields))

@@ -16,7 +16,7 @@ Measurement add_trace(Json& report, const ModelBounds& model, const Device& devi
   const Trace& trace = *options.trace;
   const Attribution attribution =
       attribute_gap(trace, find_traced_operators(trace), &device,
-                    {.step = options.step, .device = std::nullopt, .policy = options.policy, .model = model});
+                    {.step = options.step, .device = options.device, .policy = options.policy, .model = model});
   Json fields = trace_fields(trace, attribution);
   for (const char* key : {"assumptions", "warnings"})
     fields[key].insert(fields[key].begin(), report[key].begin(), report[key].end());

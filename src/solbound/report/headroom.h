@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "solbound/diagnose/headroom.h"
@@ -12,8 +13,9 @@ struct HeadroomOptions {
   Measurement measurement;
   /// If there is one, its steps are the samples, and it explains the gap.
   const Trace* trace = nullptr;
-  /// As `GapOptions` takes it.
+  /// As `GapOptions` takes them.
   std::string step;
+  std::optional<int> device;
 };
 
 /// The workload's report, with the fields that docs/headroom.md adds.

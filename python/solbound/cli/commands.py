@@ -1,0 +1,91 @@
+"""The commands in the order of the help, each with its examples."""
+
+from typing import Annotated
+
+import typer
+
+from solbound.cli import (
+    advise,
+    batch,
+    calibrate,
+    compare,
+    diff,
+    headroom,
+    hw,
+    model,
+    power,
+    provision,
+    sweep,
+    system,
+    trace,
+    translate,
+    validate,
+)
+from solbound.cli.help import Command, Group
+
+_COMMANDS = {
+    "How fast it could be": {
+        model.analyze: [
+            "model.py --hw h100-sxm --html report.html",
+            "config.json --hw rtx-4090 --prompt 512 --generate 128 --weights int4",
+            "model.py --hw b200 --train --devices 8 --parallel data",
+        ],
+        batch.batch: ["models/ --hw h100-sxm --json"],
+        model.curve: ["model.py --hw h100-sxm"],
+    },
+    "How far a run is from that, and why": {
+        headroom.headroom: [
+            "model.py --hw h100-sxm --measured 3.2ms",
+            "model.py --hw h100-sxm --samples latencies.csv --save baseline.json",
+        ],
+        trace.trace: ["trace.json.gz --hw h100-sxm --html gap.html"],
+        advise.advise: ["model.py --hw h100-sxm --measured 3.2ms"],
+        diff.diff: ["before.json after.json --max-regression 5%"],
+        power.power: ["tegrastats.log"],
+    },
+    "Choosing hardware": {
+        compare.compare: ["model.py --hw h100-sxm,l40s,mi300x --csv devices.csv"],
+        provision.provision: ["model.py --target 20ms --efficiency 60%"],
+        sweep.sweep: ["model.py --hw l4 --vary dtype=fp32,bf16 --vary bandwidth=100GB/s..1.6TB/s:x2"],
+        system.system: ["robot.toml"],
+        calibrate.calibrate: ["--seconds 30"],
+    },
+    "Loop IR and formats": {
+        model.ir: ["model.py"],
+        validate.validate: ["model.py"],
+        translate.translate: ["kernel.cu --model local -o kernel.loop"],
+        model.export: ["model.py --format dot -o model.dot"],
+    },
+}
+
+app = typer.Typer(
+    cls=Group,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="solbound analyze model.py --hw h100-sxm\nsolbound hw list\nsolbound analyze --help",
+)
+for panel, commands in _COMMANDS.items():
+    for command, examples in commands.items():
+        epilog = "\n".join(f"solbound {command.__name__} {each}" for each in examples)
+        app.command(cls=Command, rich_help_panel=panel, epilog=epilog)(command)
+app.add_typer(hw.app, name="hw", rich_help_panel="Choosing hardware")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        print(f"solbound {metadata.version('solbound')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    """Speed-of-light bounds for deep-learning workloads: the least time that any implementation could take.
+
+    Analysing a Python file runs it, with your rights. Analyse only files that you would run.
+    """
