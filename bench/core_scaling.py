@@ -19,7 +19,7 @@ from solbound.capture.pytorch.run import capture
 Graph = dict[str, Any]
 # A new process for each run, so that the small graph gains nothing from memory that an earlier run has touched.
 TIMED = """
-import os, sys, time, solbound
+import os, sys, time, solbound.settings, solbound._core
 text, device = sys.stdin.read(), solbound.load_device("h100-sxm")._core
 start = time.perf_counter()
 workload = solbound._core.lift_op_graph(text, solbound.settings.Settings().type_changes(), [])

@@ -306,7 +306,7 @@ def test_arrays_of_figures_agree_with_analyses(write, generation, chip, bound):
         ("compare --hw t4,l4 --price t4=1/h --price l4=2000", "t4 has an hourly price and l4 a purchase price"),
         ("compare --hw t4 --price l4=1/h", "--price names 'l4'"),
         ("compare --hw t4 --price t4=0/h", "dollars above zero"),
-        ("compare --hw t4 -o out.txt", "neither .csv nor .json"),
+        ("compare --hw t4 --json --csv -", "cannot share standard output"),
         ("sweep --hw t4 --vary batch=1,2", "cannot vary batch"),
         ("sweep --hw t4 --vary M=1,2", "no size named 'M'; it has B, N"),
         ("sweep --hw t4 --vary B=1..1000000000000", "more than 10,000 points"),
