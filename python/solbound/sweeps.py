@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Device, Hardware, load_device
+from solbound.machine import processors
 
 if TYPE_CHECKING:
     import numpy as np
@@ -53,7 +53,7 @@ def sweep_sizes(
             raise InputError(f"size {name} takes whole numbers below 2^63, but these {column.dtype} values are not")
         rows[..., position] = column
     devices, leading = (hw, [len(hw)]) if isinstance(hw, list) else ([hw], [])
-    seconds = workload.sweep(list(sizes), rows, [each._core for each in devices], fp32, threads or os.cpu_count() or 1)
+    seconds = workload.sweep(list(sizes), rows, [each._core for each in devices], fp32, threads or len(processors()))
     return Sweep(*np.moveaxis(seconds.reshape(*leading, *shape, len(Sweep._fields)), -1, 0))
 
 

@@ -1,26 +1,23 @@
 """From a model to its bounds."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from solbound import _core
-from solbound.capture.graph import Assumption, Traced
-from solbound.errors import InputError, read_text
-from solbound.generation import decode_stretches
+from solbound.errors import InputError
 from solbound.hardware import Capacity, Device, Hardware, list_devices, load_device, written_capacity
+from solbound.lifting import Lifted, lift_target
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
 from solbound.sweeps import Sweep, sweep_sizes
-from solbound.targets import Invocation, Kind, Model, builder, front_end, kind_of, source_name
+from solbound.targets import Model, front_end, source_name
 from solbound.translation.provenance import Provenance, with_provenance
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_DEFAULT_DECODE_STEPS = 128
 Fp32Policy = Literal["tf32", "torch", "ieee"]
 
 
@@ -41,9 +38,7 @@ def _layout(
 class Workload:
     """A model, analysed as far as is possible without a device. From `load`; it serves any number of devices."""
 
-    def __init__(
-        self, core: _core.Workload | _core.Generation, source: str, translations: Sequence[Provenance] = ()
-    ) -> None:
+    def __init__(self, core: Lifted, source: str, translations: Sequence[Provenance] = ()) -> None:
         self._core, self._translations = core, translations
         self._first_pass = core.prefill if isinstance(core, _core.Generation) else core
         self.source = source
@@ -134,62 +129,6 @@ class Workload:
         return self._first_pass.export(format)
 
 
-_Fill = Callable[[str], str]
-"""From an op graph to the same with its defined operators filled in."""
-
-
-def _lift(traced: Traced, settings: Settings, fill: _Fill) -> _core.Workload:
-    return _core.lift_op_graph(fill(traced.op_graph), settings.type_changes(), traced.assumptions)
-
-
-def _lift_pytorch(build: Callable[[], Invocation], settings: Settings, fill: _Fill) -> _core.Workload:
-    from solbound.capture.pytorch.run import capture
-    from solbound.capture.pytorch.training import as_set
-
-    captured = capture(as_set(build, settings))
-    return _lift(Traced(captured.graph.json, [Assumption(each, True) for each in captured.conditions]), settings, fill)
-
-
-def _lift_transformers(target: str, settings: Settings, fill: _Fill) -> _core.Workload | _core.Generation:
-    from solbound.zoo.hf import open_model
-
-    model = open_model(target, settings)
-    settings = model.settings
-    if settings.train or not model.generates:
-        kind = "a training step" if settings.train else "a model that does not generate text"
-        settings.allow_only(kind, "batch", "prompt", "sizes", "train", "autocast")
-        return _lift_pytorch(model.build, settings, fill)
-    settings.allow_only("generation; give --dtype instead", "batch", "prompt", "sizes", "generate", "context")
-    prefill = _lift(model.prefill(), settings, fill)
-    cached = (settings.context or 0) + model.prompt
-    steps = settings.generate if settings.generate is not None else 0 if settings.prompt else _DEFAULT_DECODE_STEPS
-    decode = decode_stretches(
-        lambda at: _lift(model.decode(at), settings, fill), range(cached, cached + steps), model.limits
-    )
-    return _core.Generation(model.batch, model.prompt, prefill, decode)
-
-
-def _lift_target(
-    model: Model, args: Any, settings: Settings, reader: str, fill: _Fill
-) -> _core.Workload | _core.Generation:
-    path = Path(source_name(model))
-    if reader == "loop":
-        program = _core.parse_program(read_text(path), str(path)).resize(dict(settings.sizes))
-        return _core.lift(program, settings.type_changes())
-    if reader == "onnx":
-        from solbound.capture.onnx.run import trace as trace_onnx
-
-        return _lift(trace_onnx(path, settings), settings, fill)
-    if kind_of(model) is Kind.TRANSFORMERS:
-        return _lift_transformers(source_name(model), settings, fill)
-    with builder(model, args, settings) as build:
-        if reader == "pytorch":
-            return _lift_pytorch(build, settings, fill)
-        from solbound.capture.jax.run import trace as trace_jax
-
-        return _lift(trace_jax(build, settings), settings, fill)
-
-
 def _translated(model: Model, source: str, settings: Settings) -> Workload:
     from solbound.translation.translate import options_of, translate
 
@@ -215,13 +154,13 @@ def load(model: Model, args: Any = (), **settings: Unpack[SettingArguments]) -> 
     if not chosen.define:
         if chosen.reference is not None:
             raise InputError("--reference needs --frontend llm or --define; `solbound validate` checks a .loop file")
-        return Workload(_lift_target(model, args, chosen, reader, lambda op_graph: op_graph), source)
+        return Workload(lift_target(model, args, chosen, reader), source)
     if reader == "loop":
         raise InputError("--define does not apply to a .loop file; write the operator's loops in it")
     from solbound.translation.operators import Definitions
 
     definitions = Definitions(chosen, is_pytorch=reader == "pytorch")
-    return Workload(_lift_target(model, args, chosen, reader, definitions.fill), source, definitions.finish())
+    return Workload(lift_target(model, args, chosen, reader, definitions.fill), source, definitions.finish())
 
 
 def analyze(

@@ -12,8 +12,8 @@ from huggingface_hub import errors
 from transformers.models.mamba import modeling_mamba
 
 import solbound
+from solbound.lifting import lift_pytorch, lift_traced
 from solbound.settings import Settings
-from solbound.workload import _lift
 from solbound.zoo.hf import attention, depth, open_model
 from solbound.zoo.hf.scan import selective_scan
 
@@ -54,7 +54,7 @@ def analyze(path, **settings):
 
 
 def priced(traced):
-    report = solbound.Workload(_lift(traced, Settings()), "").analyze("h100-sxm").to_dict()
+    report = solbound.Workload(lift_traced(traced, Settings()), "").analyze("h100-sxm").to_dict()
     assert report["coverage"]["opaque"] == []
     return report
 
@@ -99,7 +99,7 @@ def test_prefill_costs_its_triangle_or_band(config, fields, context, seen, kept)
 
 def test_a_plain_pass_costs_its_triangle(config):
     model = open_model(config(), Settings(prompt=20))
-    found = solbound.workload._lift_pytorch(model.build, Settings())
+    found = lift_pytorch(model.build, Settings())
     macs = solbound.Workload(found, "").analyze("h100-sxm").to_dict()["work"]["macs"]
     assert macs == 2 * (20 * (PROJECTIONS + MLP) + 210 * PAIR) + 20 * D * WORDS
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from solbound import _core
 from solbound.errors import InputError, TranslationFailed
 from solbound.hardware import load_device
+from solbound.lifting import Lifted, lift_target
 from solbound.render.formats import printable
 from solbound.report import Report
 from solbound.settings import Settings
+from solbound.targets import front_end
 from solbound.translation import prompt
 from solbound.translation.cache import Entry, entry_path, read_entry, write_entry
 from solbound.translation.chat import Message, Writer, open_writer
@@ -82,10 +84,13 @@ class _Cost(NamedTuple):
     unfused_bytes: int
 
 
-def _counts(program: _core.Program) -> Report:
-    """Work and fused traffic are the same on any device."""
-    workload = _core.lift(program, Settings().type_changes())
+def _on_any_device(workload: Lifted) -> Report:
+    """Work and fused traffic are the same on all."""
     return Report(workload.report("", load_device("h100-sxm")._core, "tf32"))
+
+
+def _counts(program: _core.Program) -> Report:
+    return _on_any_device(_core.lift(program, Settings().type_changes()))
 
 
 def _cost(translation: Translation) -> _Cost:
@@ -196,10 +201,8 @@ def translate_source(source: Source, **options: Unpack[Options]) -> Translation:
 
 def _beside_capture(translation: Translation, target: str) -> Translation:
     """A translation that counts more than the captured source would raise the bound."""
-    from solbound.workload import load
-
     try:
-        captured = load(target).analyze("h100-sxm")
+        captured = _on_any_device(lift_target(target, (), Settings(), front_end(target, (), Settings())))
     except InputError as error:
         return _warned(translation, f"its counts could not be compared with those of capture: {error}")
     if captured.to_dict()["coverage"]["opaque"]:
