@@ -11,15 +11,16 @@ if TYPE_CHECKING:
     from solbound.hardware import Device, list_devices, load_device
     from solbound.measure.calibration import calibrate
     from solbound.measure.comparison import Headroom, headroom
-    from solbound.measure.power_report import PowerReport, power
     from solbound.planning import Comparison, Grid, Provision, compare, provision, sweep, sweep_hardware
+    from solbound.power_logs.report import PowerReport, power
     from solbound.report import Bound, Curve, Report
     from solbound.result import Result
     from solbound.sweeps import Sweep
     from solbound.systems import System, system
     from solbound.traces.report import TraceReport, trace
     from solbound.translation.translate import Translation, translate
-    from solbound.validation import Check, Validation, validate
+    from solbound.validation.result import Check, Validation
+    from solbound.validator import validate
     from solbound.workload import Workload, analyze, load
 else:
     _LAZY = {
@@ -30,15 +31,16 @@ else:
         "hardware": ("Device", "list_devices", "load_device"),
         "measure.calibration": ("calibrate",),
         "measure.comparison": ("Headroom", "headroom"),
-        "measure.power_report": ("PowerReport", "power"),
         "planning": ("Comparison", "Grid", "Provision", "compare", "provision", "sweep", "sweep_hardware"),
+        "power_logs.report": ("PowerReport", "power"),
         "report": ("Bound", "Curve", "Report"),
         "result": ("Result",),
         "sweeps": ("Sweep",),
         "systems": ("System", "system"),
         "traces.report": ("TraceReport", "trace"),
         "translation.translate": ("Translation", "translate"),
-        "validation": ("Check", "Validation", "validate"),
+        "validation.result": ("Check", "Validation"),
+        "validator": ("validate",),
         "workload": ("Workload", "analyze", "load"),
     }
 

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Capacity, Hardware, load_device
-from solbound.measure.comparison import File, Time, _check_request, _only_with, _seconds
+from solbound.measure.comparison import File, Time, check_request, in_seconds, only_with
 from solbound.measure.running import mismatch
 from solbound.result import Result
 from solbound.settings import SettingArguments, Settings
@@ -71,13 +71,13 @@ def advise(
     """
     if trace is not None and (measured is not None or launch is not None):
         raise InputError("a trace has its own times; give --measured and --launch only without --trace")
-    _only_with("--trace", trace is not None, step=step)
+    only_with("--trace", trace is not None, step=step)
     if hw is None and trace is None:
         raise InputError("name a device with --hw; `solbound hw list` gives the catalog")
     options = _core.AdviceOptions(
         fp32,
-        None if measured is None else _seconds(measured),
-        None if launch is None else _seconds(0 if launch == "0" else launch),
+        None if measured is None else in_seconds(measured),
+        None if launch is None else in_seconds(0 if launch == "0" else launch),
         *map(_fraction, (prune, near, least)),
     )
     timeline = None if trace is None else open_trace(trace)
@@ -87,7 +87,7 @@ def advise(
     text = _core.advice_json(workload._core, workload.source, device._core, options, timeline, chosen_step)
     fields = json.loads(with_provenance(text, workload._translations))
     if measured is not None:
-        _check_request(fields, Settings.of(settings), "measured")
+        check_request(fields, Settings.of(settings), "measured")
     if fields["traced_device"] is not None:
         fields["warnings"] += mismatch(device, fields["traced_device"])
     return Advice(json.dumps(fields, separators=(",", ":")))

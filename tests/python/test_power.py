@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from solbound import InputError
-from solbound.measure.power import power_log_format, power_section, read_power_log
+from solbound.power_logs import power_log_format, power_section, read_power_log
 from solbound.render.power import power_summary
 from solbound.render.terminal import as_text
 

@@ -8,7 +8,7 @@ from pytest import approx
 
 from solbound import InputError
 from solbound._core import DeviceKind, HostKind
-from solbound.measure.power import power_section, read_power_log
+from solbound.power_logs import power_section, read_power_log
 from solbound.traces import nsight, nsight_compute, xplane
 from solbound.traces.xplane_messages import space_class
 

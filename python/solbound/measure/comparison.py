@@ -11,10 +11,10 @@ from typing import Any, SupportsFloat, Unpack
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Capacity, Hardware, load_device
-from solbound.measure.power import power_section, read_power_log
 from solbound.measure.running import check_runnable, mismatch, time_model
 from solbound.measure.samples import read_samples
 from solbound.measure.timing import Plan
+from solbound.power_logs import power_section, read_power_log
 from solbound.report import Report
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.targets import Model
@@ -49,7 +49,7 @@ class Headroom(Report):
         return bool(self._fields["impossible"])
 
 
-def _seconds(time: Time) -> float:
+def in_seconds(time: Time) -> float:
     if isinstance(time, str):
         return _core.parse_duration(time)
     if not isinstance(time, SupportsFloat):
@@ -72,13 +72,13 @@ def _one_source(**sources: object) -> str:
     return given[0]
 
 
-def _only_with(needed: str, is_given: bool, **options: object) -> None:
+def only_with(needed: str, is_given: bool, **options: object) -> None:
     for name, value in options.items():
         if value is not None and not is_given:
             raise InputError(f"{flag(name)} needs {needed}")
 
 
-def _check_request(report: dict[str, Any], settings: Settings, source: str) -> None:
+def check_request(report: dict[str, Any], settings: Settings, source: str) -> None:
     """The bounds of a language model are for a whole request, so the time must be too."""
     if (tokens := report["generation"]) is None:
         return
@@ -132,9 +132,9 @@ def headroom(
     source = _one_source(measured=measured, samples=samples, trace=trace, run=run or None)
     given: Any = samples if measured is None else measured if _is_file(measured) else [measured]
     file = given if isinstance(given, str | os.PathLike) else trace
-    _only_with("a file of samples", file is not None and trace is None, column=column, unit=unit)
-    _only_with("--run", run, compile=compile or None, runs=runs, on=on)
-    _only_with("--trace", trace is not None, step=step, device=device)
+    only_with("a file of samples", file is not None and trace is None, column=column, unit=unit)
+    only_with("--run", run, compile=compile or None, runs=runs, on=on)
+    only_with("--trace", trace is not None, step=step, device=device)
     check_position(device)
     if runs is not None and runs < 1:
         raise InputError(f"--runs takes a whole number from 1, not {runs}")
@@ -142,8 +142,8 @@ def headroom(
         raise InputError("name the device that the time is from with --hw; `solbound calibrate` makes --hw local")
 
     # All that is quick to check comes before the capture.
-    times = [] if given is None else read_samples(Path(file), column, unit) if file else list(map(_seconds, given))
-    baseline = None if baseline_time is None else _seconds(baseline_time)
+    times = [] if given is None else read_samples(Path(file), column, unit) if file else list(map(in_seconds, given))
+    baseline = None if baseline_time is None else in_seconds(baseline_time)
     log = None if power is None else read_power_log(power)
     timeline = None if trace is None else open_trace(trace)
     named = recognise_device(timeline, device) if hw is None and timeline else load_device(hw or "")
@@ -155,12 +155,12 @@ def headroom(
     workload = load(model, args, **settings)
     if source in ("run", "trace"):
         report = workload.analyze(hardware, fp32=fp32).to_dict()
-        _check_request(report, chosen, source)
+        check_request(report, chosen, source)
         timed = time_model(model, args, chosen, Plan.of(report, callable(model), compile, runs, on)) if run else None
     measurement = _core.Measurement(timed.samples if timed else times, baseline, run)
     chosen_step = "" if step is None else str(step)
     fields = json.loads(workload._headroom(hardware, fp32, measurement, timeline, chosen_step, device))
-    _check_request(fields, chosen, source)
+    check_request(fields, chosen, source)
 
     fields["measurement"] = {
         "kind": "samples" if file and not trace else source,

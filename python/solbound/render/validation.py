@@ -6,7 +6,7 @@ from solbound.render.document import Document, Title
 from solbound.render.formats import one_line
 
 if TYPE_CHECKING:
-    from solbound.validation import Validation
+    from solbound.validation.result import Validation
 
 _HOW = {
     "whole": "The whole model was run beside its Loop IR on the same inputs; {} tensors were compared.",

@@ -45,7 +45,7 @@ def _head(chunks: Iterator[bytes]) -> bytes:
 
 
 def _other_reader(head: bytes) -> Callable[[Path], _core.Trace]:
-    from solbound.measure.power import power_log_format
+    from solbound.power_logs import power_log_format
     from solbound.traces import nsight, nsight_compute, xplane
 
     for magic, what in _REFUSED.items():

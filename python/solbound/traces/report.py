@@ -7,7 +7,7 @@ from typing import Any
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Device, Hardware, load_device
-from solbound.measure.power import power_section, read_power_log
+from solbound.power_logs import power_section, read_power_log
 from solbound.report import Report
 from solbound.result import Result
 from solbound.traces.devices import recognise_device

@@ -7,8 +7,8 @@ from typing import Any
 
 from solbound._core import PowerLog
 from solbound.errors import InputError, read_text
-from solbound.measure.power_table import find_table, read_table
-from solbound.measure.tegrastats import is_tegrastats, read_tegrastats
+from solbound.power_logs.table import find_table, read_table
+from solbound.power_logs.tegrastats import is_tegrastats, read_tegrastats
 
 __all__ = ["PowerLog", "power_log_format", "power_section", "read_power_log"]
 

@@ -3,7 +3,7 @@
 import json
 import os
 
-from solbound.measure.power import power_section, read_power_log
+from solbound.power_logs import power_section, read_power_log
 from solbound.result import Result
 
 

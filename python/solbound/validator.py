@@ -1,0 +1,69 @@
+"""Checks the Loop IR of a model by running it beside the model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from solbound.errors import InputError, read_text
+from solbound.settings import SettingArguments, Settings, flag
+from solbound.targets import Model, builder, front_end, source_name
+from solbound.validation.result import Check, Mode, Validation
+
+
+def _validate_loop(source: str, reference: str, sizes: Mapping[str, int], seed: int) -> Validation:
+    """Of a file that a person or a coding agent wrote."""
+    from solbound.translation.checking import check_program, declared_by
+    from solbound.translation.sources import open_reference
+
+    text = read_text(Path(source))
+    opened = open_reference(reference, sizes, declared_by(text, source))
+    verdict = check_program(text, opened, seed, file=source, by_hand=True)
+    if not verdict.passed:
+        return Validation(source, "reference", [Check(verdict.kind, False, verdict.fault)])
+    return Validation(source, "reference", list(verdict.checks), (verdict.checked_on, *verdict.notes))
+
+
+def validate(
+    model: Model, args: Any = (), *, mode: Mode = "auto", seed: int = 0, **settings: Unpack[SettingArguments]
+) -> Validation:
+    """Runs a model and its Loop IR on the same inputs and random draws, and compares them.
+
+    Args:
+        model, args: As for `analyze`; a `.loop` file needs `reference`. A file's model is built from `seed`.
+            A callable is run once for real.
+        mode: `auto` takes `whole` unless the model is too big for the executor, or rounding decides its results.
+        seed: For the weights, the inputs and the model's own random draws.
+        settings: Sizes, as for `analyze`, and `reference`: `FILE.py:NAME`, a `.c` file or an `.npz`.
+    """
+    source = source_name(model)
+    if mode not in ("auto", "whole", "operators"):
+        raise InputError(f"mode must be auto, whole or operators, not '{mode}'")
+    chosen = Settings.of(settings)
+    if what_ifs := chosen.given().keys() & {"dtype", "weights", "kv_dtype", "sparsity"}:
+        raise InputError(f"{flag(min(what_ifs))} changes the IR but not its source, so the two cannot be compared")
+    if chosen.frontend or chosen.define:
+        raise InputError("--frontend and --define check what they bring in themselves; give them to `analyze`")
+    reader = front_end(model, args, chosen)
+    if reader == "loop":
+        if chosen.reference is None:
+            raise InputError(f"{source} is Loop IR already; name what it should compute with --reference")
+        if mode == "operators":
+            raise InputError("a .loop file is run as a whole, so --mode operators does not apply")
+        return _validate_loop(source, chosen.reference, chosen.sizes, seed)
+    if chosen.reference is not None:
+        raise InputError(f"--reference checks a .loop file; {source} is compared with its own Loop IR")
+    if reader == "onnx":
+        from solbound.validation import onnx
+
+        return onnx.validate(source, Path(source), chosen, mode, seed)
+    if chosen.train or chosen.trips is not None:
+        raise InputError("validation runs the model as it is written, so --train and --trips do not apply")
+    with builder(model, args, chosen) as build:
+        if reader == "jax":
+            from solbound.validation import jax
+
+            return jax.validate(source, build, mode, seed)
+        from solbound.capture.pytorch.training import as_set
+        from solbound.validation import pytorch
+
+        return pytorch.validate(source, as_set(build, chosen), callable(model), mode, seed)
