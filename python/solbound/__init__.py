@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from solbound.advice import Advice, advise
     from solbound.baselines import Difference, diff
-    from solbound.batches import Failure, batch
+    from solbound.batches import Batch, BatchSummary, Failure, batch
     from solbound.errors import InputError, InternalError, TranslationFailed
     from solbound.hardware import Device, list_devices, load_device
     from solbound.measure.calibration import calibrate
@@ -26,7 +26,7 @@ else:
     _LAZY = {
         "advice": ("Advice", "advise"),
         "baselines": ("Difference", "diff"),
-        "batches": ("Failure", "batch"),
+        "batches": ("Batch", "BatchSummary", "Failure", "batch"),
         "errors": ("InputError", "InternalError", "TranslationFailed"),
         "hardware": ("Device", "list_devices", "load_device"),
         "measure.calibration": ("calibrate",),
@@ -57,6 +57,8 @@ else:
 
 __all__ = [
     "Advice",
+    "Batch",
+    "BatchSummary",
     "Bound",
     "Check",
     "Comparison",

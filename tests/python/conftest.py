@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from fleet import Fleet
 from scripted_server import ScriptedServer
 
 
@@ -50,3 +51,9 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with contextlib.ExitStack() as stack:
         yield lambda *replies: stack.enter_context(contextlib.closing(ScriptedServer(replies)))
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    with contextlib.closing(Fleet(tmp_path)) as made:
+        yield made

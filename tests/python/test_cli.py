@@ -150,31 +150,3 @@ def test_there_is_no_default_device(run, write):
     assert run("analyze", write("p.loop", PRODUCT)).returncode == 2
     with pytest.raises(solbound.InputError, match="name a device"):
         solbound.analyze(abs, (1,))
-
-
-def test_a_batch_survives_errors_crashes_and_hangs(run, write, tmp_path):
-    write("set/1_raises.py", "print('noise'); raise ValueError('no good')")
-    write("set/2_crashes.py", "import os; os.kill(os.getpid(), 9)")
-    write("set/3_hangs.py", "import time; time.sleep(600)")
-    write("set/10_model.py", MODEL)
-    write("set/deeper/p.loop", PRODUCT)
-    write("set/__init__.py", "")
-    done = run("batch", tmp_path / "set", tmp_path / "missing.py", *HW, "--json", "--timeout", 5)
-    lines = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [Path(line["workload"]["source"]).name for line in lines] == [
-        "1_raises.py",
-        "2_crashes.py",
-        "3_hangs.py",
-        "10_model.py",
-        "p.loop",
-        "missing.py",
-    ]
-    for line, message in zip(lines, ["no good", "died", "timed out", None, None, "no such file"], strict=True):
-        assert message in line["error"] if message else line["work"]["macs"] > 0
-    assert done.returncode == 1
-
-
-def test_a_batch_refuses_a_bad_start(run, write, tmp_path):
-    assert run("batch", tmp_path, *HW).returncode == 2
-    assert run("batch", write("p.loop", PRODUCT), *HW, "--workers", 0).returncode == 2
-    assert run("batch", tmp_path, *HW).returncode == 0

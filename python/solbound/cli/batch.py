@@ -1,55 +1,122 @@
 """`solbound batch`."""
 
-from typing import Annotated
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 import solbound
-from solbound.batches import find_targets
-from solbound.cli.options import Fp32, Fp32Option, Hw, Json, OnChip, with_settings
+from solbound.cli.options import Fp32, Fp32Option, OnChip, device_option, with_settings
+from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.streams import tell
-from solbound.render.formats import printable
-from solbound.render.report import headline
-from solbound.render.terminal import console
+from solbound.errors import InputError
+from solbound.files import check_destination
 from solbound.settings import SettingArguments
 
+if TYPE_CHECKING:
+    from solbound.batches import Batch, Outcome
 
+
+def _running(meaning: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, metavar=metavar, help=meaning, rich_help_panel="Running")
+
+
+@with_outputs("batch")
 @with_settings
 def batch(
-    paths: Annotated[list[str], typer.Argument(help="Targets, and folders of them.")],
-    hw: Hw,
-    as_json: Json = False,
+    paths: Annotated[list[str], typer.Argument(help="Targets, traces, and folders of them.")],
+    hw: Annotated[str | None, device_option("Models need it. For a trace, in place of the one that it names.")] = None,
     fp32: Fp32Option = Fp32.TF32,
     on_chip: OnChip = None,
+    step: Annotated[str | None, typer.Option(metavar="N|NAME|all", help="Of each trace: one step, or all.")] = None,
+    results: Annotated[Path | None, _running("Keep each result here, and go on from there.", metavar="FILE")] = None,
+    retry: Annotated[bool, _running("Run the failures in that file again.", "--retry")] = False,
     workers: Annotated[
         int | None,
-        typer.Option("--workers", "--jobs", "-j", help="Processes at once; by default one a processor, up to 8."),
+        _running("How many at once; else one a processor, up to 8.", "--workers", "--jobs", "-j", metavar="N"),
     ] = None,
-    timeout: Annotated[float, typer.Option(help="Seconds for each workload.")] = 300,
+    timeout: Annotated[float, _running("The time for each workload.", metavar="SECONDS")] = 300,
+    memory: Annotated[str | None, _running("The memory for each workload, like 4GiB.", metavar="SIZE")] = None,
+    cluster: Annotated[str | None, _running("Run on the workers of this Dask scheduler.", metavar="ADDRESS")] = None,
+    cluster_wait: Annotated[float, _running("How long to wait for it, or for a worker.", metavar="SECONDS")] = 30,
     *,
     settings: SettingArguments,
+    outputs: Outputs,
 ) -> None:
-    """Analyse many workloads, a line each. One failure never stops the rest, but the exit status is then 1."""
-    device = solbound.load_device(hw).with_on_chip(on_chip)
-    raise typer.Exit(1 if print_outcomes(paths, device, as_json, fp32, settings, workers, timeout) else 0)
+    """Analyse many models and traces, a line each. One failure never stops the rest, but the exit status is then 1."""
+    if results:
+        outputs.check_apart(results=results)
+    run = solbound.batch(
+        paths,
+        hw,
+        fp32=fp32.value,
+        on_chip=on_chip,
+        step=step,
+        workers=workers,
+        timeout=timeout,
+        memory=memory,
+        results=results,
+        retry=retry,
+        cluster=cluster,
+        cluster_wait=cluster_wait,
+        **settings,
+    )
+    failures: Counter[str] = Counter()
+    outcomes = _reported(run, outputs.printed, failures)
+    with _resumable(run):
+        for path in outputs.files.values():
+            check_destination(path, run.targets)
+        if outputs.printed not in (None, "json"):
+            outputs.deliver(solbound.BatchSummary(outcomes))
+        elif outputs.files:
+            outputs.write_files(solbound.BatchSummary(outcomes))
+        else:
+            _drain(outcomes)
+    raise typer.Exit(1 if failures else 0)
 
 
 def print_outcomes(
-    paths: list[str],
-    hw: solbound.Device,
-    as_json: bool,
-    fp32: Fp32,
-    settings: SettingArguments,
-    workers: int | None = None,
-    timeout: float = 300,
+    paths: list[str], hw: "solbound.Device", as_json: bool, fp32: Fp32, settings: SettingArguments
 ) -> int:
     """Returns the number of failures."""
-    targets = find_targets(paths)
-    outcomes = solbound.batch(targets, hw, fp32=fp32.value, workers=workers, timeout=timeout, **settings)
+    failures: Counter[str] = Counter()
+    run = solbound.batch(paths, hw, fp32=fp32.value, **settings)
+    with _resumable(run):
+        _drain(_reported(run, "json" if as_json else None, failures))
+    return failures.total()
+
+
+def _drain(outcomes: Iterator["Outcome"]) -> None:
+    for _ in outcomes:
+        pass
+
+
+def _print(outcome: "Outcome", form: str | None) -> None:
+    """Any other form than JSON is of the summary, and takes the place of the lines."""
+    from solbound.render.batch import outcome_line
+
+    fields = outcome.to_dict()
+    for warning in fields.get("warnings", ()):
+        tell("warning", f"{fields['workload']['source']}: {warning}")
+    if form in (None, "json"):
+        print(outcome.to_json() if form else outcome_line(fields), flush=True)
+
+
+def _with_progress(run: "Batch") -> Iterator["Outcome"]:
+    """The bar shows only while the next outcome is awaited."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    from solbound.render.terminal import console
+
     errors = console(stderr=True)
-    failures = 0
-    # No refreshing thread, since workers are forked.
+    if not errors.is_terminal:
+        yield from run
+        return
+    # No refreshing thread, since processes are forked.
     bar = Progress(
         BarColumn(),
         MofNCompleteColumn(),
@@ -59,22 +126,40 @@ def print_outcomes(
         transient=True,
         redirect_stdout=False,
         redirect_stderr=False,
-        disable=not errors.is_terminal,
     )
-    task = bar.add_task("", total=len(targets))
-    with bar:
-        for outcome in outcomes:
-            bar.stop()
-            if isinstance(outcome, solbound.Failure):
-                failures += 1
-                print(
-                    outcome.to_json() if as_json else printable(f"{outcome.source} failed: {outcome.error}"), flush=True
-                )
-            else:
-                for warning in outcome.warnings:
-                    tell("warning", f"{outcome.to_dict()['workload']['source']}: {warning}")
-                print(outcome.to_json() if as_json else headline(outcome.to_dict()), flush=True)
-            bar.advance(task)
-            bar.start()
-    tell("done", f"{len(targets) - failures} analysed, {failures} failed")
-    return failures
+    task = bar.add_task("", total=len(run), completed=run.done)
+    run.on_progress = lambda done: bar.update(task, completed=done, refresh=True)
+    for _ in range(len(run)):
+        with bar:
+            outcome = next(run)
+        yield outcome
+
+
+@contextmanager
+def _resumable(run: "Batch") -> Iterator[None]:
+    """If the run is cut short, says how to go on."""
+    try:
+        with run:
+            yield
+    except (KeyboardInterrupt, InputError):
+        done = f"{run.done:,} of {len(run):,} are done"
+        if run.results:
+            tell("stopped", f"{done} and kept in {run.results}; run the same command to go on")
+        elif run.done:
+            kept = shlex.quote(str(run.keep()))
+            tell("stopped", f"{done}; to go on, run `solbound batch` as before with --results {kept}")
+        raise
+
+
+def _reported(run: "Batch", form: str | None, failures: Counter[str]) -> Iterator["Outcome"]:
+    """Prints each outcome as it passes, and counts the failures by cause."""
+    if run.reused:
+        tell("resuming", f"{run.reused:,} of {len(run):,} are done already")
+    for outcome in _with_progress(run):
+        _print(outcome, form)
+        if isinstance(outcome, solbound.Failure):
+            failures[outcome.cause] += 1
+        yield outcome
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in failures.most_common())
+    details = f" ({causes}){'; --retry runs them again' if run.results else ''}" if failures else ""
+    tell("done", f"{len(run) - failures.total():,} analysed, {failures.total():,} failed{details}")

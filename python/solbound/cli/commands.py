@@ -30,7 +30,7 @@ _COMMANDS = {
             "config.json --hw rtx-4090 --prompt 512 --generate 128 --weights int4",
             "model.py --hw b200 --train --devices 8 --parallel data",
         ],
-        batch.batch: ["models/ --hw h100-sxm --json"],
+        batch.batch: ["models/ --hw h100-sxm --results models.db --json", "traces/ --html fleet.html"],
         model.curve: ["model.py --hw h100-sxm"],
     },
     "How far a run is from that, and why": {

@@ -41,12 +41,12 @@ def ranked_causes(gap: Fields) -> list[tuple[str, float]]:
     return sorted(((name, time) for name, time in gap["causes"].items() if time >= 5e-10), key=lambda each: -each[1])
 
 
-def trace_headline(report: Fields) -> str:
+def trace_headline(report: Fields, name: str = "") -> str:
     gap, window = report["gap"], report["window"]
     measured, bound = gap["measured_seconds"], gap["bound_seconds"]
     unit = {"steps": " a step", "step": f" in {''.join(window['steps'])}", "file": ""}[window["kind"]]
     place = f" on {report['hardware']['name']}" if report["hardware"] else ""
-    sentence = f"{PurePath(report['workload']['source']).name} takes {duration(measured)}{unit}{place}"
+    sentence = f"{name or PurePath(report['workload']['source']).name} takes {duration(measured)}{unit}{place}"
     if measured < bound and gap["violations"]:
         return f"{sentence}, which beats its hard floor ({duration(bound)}): check --hw and --fp32"
     is_whole = 0 < window["launched_kernel_seconds"] * 0.95 <= window["bounded_kernel_seconds"]
@@ -56,8 +56,8 @@ def trace_headline(report: Fields) -> str:
     else:
         sentence += ", with floors of zero" if is_whole else ", with no bound"
     if ranked := ranked_causes(gap):
-        name, time = ranked[0]
-        sentence += f"; {share(time, measured - bound)} of the gap is {CAUSES[name][0]}"
+        cause, time = ranked[0]
+        sentence += f"; {share(time, measured - bound)} of the gap is {CAUSES[cause][0]}"
     return sentence
 
 

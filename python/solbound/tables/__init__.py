@@ -17,6 +17,10 @@ _GAP_ROW = (
 _STANDING = "seconds bottleneck fits memory_share per_second per_second_per_watt weak " + " ".join(
     f"{name}_seconds=bound_seconds.{name}" for name in ("unfused", "fused", "cache_aware", "hard_floor")
 )
+BATCH_COLUMNS = (
+    "source kind hardware unfused_seconds fused_seconds cache_aware_seconds hard_floor_seconds bottleneck macs bytes "
+    "flops_per_byte opaque measured_seconds bound_seconds efficiency violations warnings cause error"
+)
 _CHANGE = "name before_seconds=before after_seconds=after change_seconds=change relative"
 _UNIT_WORDS = {"B": "bytes", "B/s": "bytes_per_second", "FLOP/s": "flops_per_second", "Hz": "hertz", "W": "watts"}
 
@@ -79,6 +83,7 @@ TABLES: dict[str, dict[str, Sheet]] = {
         "bounds": Sheet(_bounds, f"bound=name devices {_BOUND} interconnect_seconds"),
         "collectives": Sheet("parallel.collectives", "kind scheme kernel module source calls bytes bytes_per_device"),
     },
+    "batch": {"workloads": Sheet("workloads", BATCH_COLUMNS)},
     "curve": {"points": Sheet("points", "on_chip_bytes proven_bytes attainable_bytes knees")},
     "headroom": {
         "bounds": Sheet(

@@ -75,11 +75,14 @@ def trace(
     log = None if power is None else read_power_log(power)
     hardware = None if hw is None else load_device(hw)
     timeline = open_trace(path)
-    unknown = None
+    doubt = None
     try:
-        hardware = hardware or recognise_device(timeline, device)
+        named = recognise_device(timeline, device)
+        hardware = hardware or named
+        if hardware.name != named.name:
+            doubt = f"The trace ran on {named.name}, but is held against {hardware.name}."
     except InputError as error:
-        unknown = str(error)
+        doubt = None if hardware else str(error)
     text = _core.trace_report(
         timeline,
         os.fsencode(path).decode(errors="replace"),
@@ -89,11 +92,11 @@ def trace(
         fp32,
         _model_bounds(model, hardware) if model else None,
     )
-    if unknown is None and log is None:
+    if doubt is None and log is None:
         return TraceReport(text)
     fields = json.loads(text)
-    if unknown:
-        fields["warnings"].insert(0, unknown)
+    if doubt:
+        fields["warnings"].insert(0, doubt)
     if log is not None:
         flops = 2 * fields["window"]["macs"]
         fields["power"] = power_section(log, fields["gap"]["measured_seconds"] or None, flops or None)
