@@ -178,6 +178,19 @@ def test_a_transposed_copy_goes_into_its_reader(advice):
     assert times(found, "layout_copy") == [(40_000 + 24_000, 24_000)]
 
 
+def test_a_copy_of_a_product_is_advised_on_once(advice):
+    found = advice(
+        SMALL_LAYER.replace("output", "temp") + "output t: bf16[100, 10] for n < 100, b < 10: t[n, b] = y[b, n]"
+    )
+    assert (times(found, "layout_copy"), times(found, "epilogue")) == ([(24_000 + 4000, 24_000)], [])
+
+
+def test_a_chain_says_which_phase_it_is_in(advice):
+    for phase, words in [("backward", "in the backward pass"), ("optimizer", "the optimiser's step")]:
+        (item,) = items(advice(CHAIN.replace('" {', f'" during {phase} {{')), "pointwise_chain")
+        assert words in item["change"]
+
+
 def test_dead_repeated_and_copied_work_is_removed(advice):
     found = advice("""
         input x: f32[1000]
@@ -262,14 +275,17 @@ def test_the_batch_that_reaches_the_ridge(advice, rows, option):
     # 20,000 b >= 2,000,000 + 4,000 b from 125 rows on.
     found = advice(large_layer(2, rows))
     (item,) = items(found, "batch")
-    assert (item["change"], item["option"]) == ("Run 63 times the batch at once, which reaches the ridge", option)
+    assert (item["change"], item["option"]) == (
+        "For throughput, run 63 times the batch at once, which reaches the ridge",
+        option,
+    )
     assert times(found, "batch") == [(2_008_000, 2 * 20_000)]
     assert not items(advice(large_layer(126, rows)), "batch")
 
 
 def test_the_batch_fits_in_memory(advice):
     (item,) = items(advice(large_layer(1), 'memory.capacity = "2.04 MB"'), "batch")
-    assert item["change"] == "Run 10 times the batch at once, the most that fits in memory"
+    assert item["change"] == "For throughput, run 10 times the batch at once, the most that fits in memory"
 
 
 def test_no_batch_reaches_the_ridge_if_each_item_brings_more_traffic_than_work(advice):
@@ -290,6 +306,18 @@ def test_the_cheaper_order_of_two_contractions(advice):
     """)
     assert times(found, "contraction_order") == [(20e6 + 2_008_000, 2 * 2_008_000)]
     assert items(found, "contraction_order")[0]["cache_aware_saved_seconds"] == pytest.approx(20.04e-3 - 4.008e-3)
+
+
+def test_a_sum_of_the_outputs_moves_onto_the_weights(advice):
+    program = SMALL_LAYER.replace("output", "temp") + "output z: bf16[10] for b < 10, reduce n < 100: z[b] += y[b, n]"
+    assert times(advice(program), "moved_sum") == [(24_000 + 2020, 2000 + 200 + 20)]
+
+
+def test_a_gain_folds_into_the_weights(advice):
+    scaled = "weight g: bf16[100] output z: bf16[10, 100] for b < 10, n < 100: z[b, n] = y[b, n] * g[n]"
+    found = advice(SMALL_LAYER.replace("output", "temp") + scaled)
+    assert times(found, "folded_weights") == [(24_000 + 4200, 24_000)]
+    assert items(found, "folded_weights")[0]["cache_aware_saved_seconds"] == pytest.approx(200e-9)
 
 
 def test_one_product_at_its_limit_gets_no_exact_advice(advice):

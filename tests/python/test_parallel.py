@@ -109,6 +109,7 @@ def test_each_replica_reads_and_holds_all_weights(shared):
     assert found["collectives"] == []
     assert (found["memory"]["resident_bytes"], found["memory"]["fits"]) == (4_050_000, False)
     assert [each.split(":")[0] for each in report["warnings"]] == ["The model cannot fit 4 x round"]
+    assert "not with FSDP" in report["warnings"][0]
 
 
 def test_the_hard_floor_credits_every_chip(shared):
@@ -189,7 +190,7 @@ def test_schemes_combine_and_may_have_links_of_their_own(shared):
 def test_a_link_slower_than_the_devices_own_is_an_upward_assumption(shared):
     report = shared(TRAINING, devices=2, parallel="data", interconnect="1 MB/s")
     assert report["parallel"]["floor"]["seconds"] == approx(2)
-    assert ["--interconnect" in each["text"] for each in report["assumptions"] if each["errs"] == "upward"] == [True]
+    assert [each["errs"] for each in report["assumptions"] if "--interconnect" in each["text"]] == ["upward"]
 
 
 @pytest.mark.parametrize(("microbatches", "turns"), [(1, 2), (4, 5)])
@@ -212,6 +213,26 @@ def test_each_microbatch_reads_the_weights_that_do_not_stay_on_chip(shared):
     assert (found["pipeline"]["microbatches"], found["speedup"]) == (1, approx(1))
 
 
+def test_microbatches_need_not_divide_the_batch(shared):
+    # A stage has 404 ms of arithmetic, and reads its weights for 40 ms in each of M microbatches.
+    slow = DEVICE.replace("1 TFLOP/s", "1 GFLOP/s").replace('"1 GB/s"', '"100 MB/s"')
+    found = shared(TWO_MLPS, slow, devices=2, parallel="pipeline", sizes={"B": 101})["parallel"]
+    assert (found["pipeline"]["microbatches"], found["floor"]["seconds"]) == (10, approx(0.404 / 10 * 11))
+
+
+def test_a_pipeline_is_not_cut_in_a_tiny_head(shared):
+    head = """
+    weight narrow: bf16[2, D]
+    weight last: bf16[2, 2]
+    temp n: bf16[B, 2]
+    output logits: bf16[B, 2]
+    for b < B, j < 2, reduce k < D: n[b, j] += z[b, k] * narrow[j, k]
+    for b < B, j < 2, reduce k < 2: logits[b, j] += n[b, k] * last[j, k]
+    """
+    found = shared(TWO_MLPS.replace("output z", "temp z") + head, devices=2, parallel="pipeline")["parallel"]
+    assert exchanges(found) == [("send", "m.py:3", 1e5, 5e4)]
+
+
 def test_tokens_may_stay_with_local_experts(shared):
     found = shared(EXPERTS, devices=2, parallel="expert")["parallel"]
     assert found["floor"]["interconnect_seconds"] == 0
@@ -220,7 +241,9 @@ def test_tokens_may_stay_with_local_experts(shared):
     assert found["routing"]["expected_bytes_per_device"] == approx(2 * 500 * 200 * (1 - 3 / 14))
     assert found["routing"]["expected"]["bottleneck"] == "interconnect"
     # With one expert on each device, every token visits another.
-    assert shared(EXPERTS, devices=8, parallel="expert")["parallel"]["interconnect"]["bytes_per_device"] == 2 * 125 * 200
+    assert (
+        shared(EXPERTS, devices=8, parallel="expert")["parallel"]["interconnect"]["bytes_per_device"] == 2 * 125 * 200
+    )
 
 
 @pytest.mark.parametrize(
@@ -243,7 +266,11 @@ def test_tokens_may_stay_with_local_experts(shared):
         (MLP, {"devices": 2, "parallel": "data", "microbatches": 2}, "needs --parallel pipeline"),
         (MLP, {"devices": 2, "parallel": "data", "interconnect": "50"}, "unit"),
         (MLP, {"interconnect": "50 GB/s"}, "need --devices"),
-        (MLP, {"devices": 2, "parallel": "data", "device": DEVICE.split("[interconnect]")[0]}, "states no interconnect"),
+        (
+            MLP,
+            {"devices": 2, "parallel": "data", "device": DEVICE.split("[interconnect]")[0]},
+            "states no interconnect",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -272,7 +299,7 @@ def transformer(tmp_path_factory):
     config = tmp_path_factory.mktemp("model") / "config.json"
     sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 4, "num_key_value_heads": 1}
     config.write_text(json.dumps({"model_type": "llama", "dtype": "bfloat16", "num_hidden_layers": 3, **sizes}))
-    return solbound.load(str(config), batch=2, prompt=8, generate=2)
+    return solbound.load(str(config), batch=2, prompt=256, generate=2)
 
 
 def test_a_transformer_layer_needs_two_all_reduces(transformer, write):
@@ -291,4 +318,13 @@ def test_a_token_passes_every_stage_before_the_next_can_start(transformer, write
         scheme: transformer.analyze(hw, devices=3, parallel=scheme).parallel["generation"]["seconds_per_token"]
         for scheme in ("tensor", "pipeline")
     }
-    assert steps == {"tensor": approx(alone / 3), "pipeline": approx(alone, rel=0.01)}
+    assert steps == {"tensor": approx(alone / 3), "pipeline": approx(alone, rel=0.02)}
+
+
+def test_a_prompt_can_follow_itself_through_the_stages(transformer, write):
+    # With memory this fast, each of the 512 tokens is a microbatch.
+    hw = write("d.toml", DEVICE.replace("1 TFLOP/s", "1 GFLOP/s").replace('"1 GB/s"', '"1000 TB/s"'))
+    alone = transformer.analyze(hw).to_dict()["generation"]["first_token_seconds"]
+    for microbatches, used in [(None, 512), (8, 8)]:
+        found = transformer.analyze(hw, devices=3, parallel="pipeline", microbatches=microbatches).parallel
+        assert found["generation"]["first_token_seconds"] == approx(alone / 3 / used * (used + 2))

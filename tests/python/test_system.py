@@ -255,6 +255,18 @@ def test_a_model_has_its_bounds_and_its_result_crosses(judge):
     assert all(each in report["assumptions"] for each in alone["assumptions"])
 
 
+def test_a_model_is_placed_where_it_fits(judge):
+    # 8 x 1024^2 weights of two bytes, and 2,048 bytes each of input and output.
+    stage = {"rate": "1 Hz", "model": str(EXAMPLE.with_name("blocks.loop")), "sizes": {"L": 1, "T": 1, "D": 1024}}
+    small = {
+        "device": {"peak": {"matrix": {"fp16": "9 TFLOP/s"}}, "memory": {"bandwidth": "1 TB/s", "capacity": "8 MiB"}}
+    }
+    processors = {"small": small, "p": chip()}
+    assert judge({"m": stage | {"on": ["small", "p"]}}, processors)["stages"][0]["processor"] == "p"
+    report = judge({"m": stage | {"on": "small"}}, processors)
+    assert (binding(report), report["binding"]["test"]) == (("impossible", "memory", 2 + 1 / 2048), "capacity")
+
+
 def test_samples(judge, write):
     def one(times):
         write("t.txt", "\n".join(map(str, times)))

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -150,6 +151,7 @@ std::vector<double> sweep_figures(const PlanSubject& subject, const Device& devi
     flat.emplace(subject, bound.member == &Bounds::fused);
   std::vector<double> seconds(values.size() / keys.size());
   for (std::size_t row = 0; row < seconds.size(); ++row) {
+    check_interrupt();
     for (std::size_t k = 0; k < keys.size(); ++k) dials.set(k, values[(row * keys.size()) + k]);
     seconds[row] = flat ? flat->seconds(dials.device(), policy)
                         : (subject.bounds(dials.device(), policy).*bound.member).time.count();

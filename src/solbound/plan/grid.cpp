@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "solbound/plan/dials.h"
+#include "solbound/support/interrupt.h"
 
 namespace solbound {
 namespace {
@@ -73,6 +74,7 @@ class GridWalk {
   }
 
   const PlanSubject& move_to(const GridPlace& place) {
+    check_interrupt();
     const GridPlace settings = turn_to(place);
     if (!subject_ || settings != settings_) subject_ = subject_at_(place);
     settings_ = settings;

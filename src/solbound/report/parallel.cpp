@@ -74,22 +74,24 @@ void warn_of_shared_memory(Json& report, const MemoryUse& memory, const Device& 
   const bool is_certain = memory.resident.real() > capacity->value;
   // Microbatches are not all live at once.
   if (!is_certain && layout[Scheme::Pipeline] > 1) return;
+  const char* certain_remedy =
+      layout.replicas() > 1 ? " That is with a copy of the weights for each replica, not with FSDP." : "";
   warnings.push_back(text("{} fit {} x {}: {:.1f} GB {} on each, which has {:.1f} GB of memory.{}",
                           is_certain ? "The model cannot" : "As written, the model does not", layout.devices(),
                           device.name, (is_certain ? memory.resident : memory.peak).real() / 1e9,
                           is_certain ? "of weights, inputs and outputs are" : "are live at once", capacity->value / 1e9,
-                          is_certain ? "" : " A fused version may fit."));
+                          is_certain ? certain_remedy : " A fused version may fit."));
 }
 
-std::string shared_report(Analysis analysis, const Stretches& stretches, const Device& device, Fp32Policy policy,
-                          const ParallelLayout& layout) {
+std::string shared_report(Analysis analysis, const Stretches& stretches, Int prompt_tokens, const Device& device,
+                          Fp32Policy policy, const ParallelLayout& layout) {
   Json& report = analysis.report;
   if (layout.devices() == 1) return dumped(report);
   std::vector<SharedPasses> by_stretch;
   SharedPasses all;
   for (const Stretch& stretch : stretches) {
-    const SharedPasses& each =
-        by_stretch.emplace_back(share_passes(stretch, &stretch != stretches.data(), device, policy, layout));
+    const PassForm form = by_stretch.empty() ? PassForm{.tokens = prompt_tokens} : PassForm{.is_decoding = true};
+    const SharedPasses& each = by_stretch.emplace_back(share_passes(stretch, form, device, policy, layout));
     for (const auto field : {&SharedPasses::floor, &SharedPasses::hard_floor, &SharedPasses::expected})
       all.*field += each.*field;
     for (const auto field : {&MemoryUse::weights, &MemoryUse::resident, &MemoryUse::peak})
@@ -123,8 +125,10 @@ std::string shared_report(Analysis analysis, const Stretches& stretches, const D
                                                 : Json{{"expected", shared_bound_json(all.expected)},
                                                        {"expected_bytes_per_device", all.expected_link_bytes}};
   json["generation"] = shared_tokens_json(std::as_const(report)["generation"], by_stretch, device);
+  const Json of_one_device = std::exchange(report["assumptions"], Json::array());
   for (const Assumption& each : layout_assumptions(layout, device))
     report["assumptions"].push_back({{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}});
+  for (const Json& each : of_one_device) report["assumptions"].push_back(each);
   warn_of_shared_memory(report, all.memory, device, layout);
   return dumped(report);
 }
@@ -133,13 +137,15 @@ std::string shared_report(Analysis analysis, const Stretches& stretches, const D
 
 std::string parallel_report_json(const Workload& workload, const std::string& source, const Device& device,
                                  Fp32Policy policy, const ParallelLayout& layout) {
-  return shared_report(analysis_of(workload, source, device, policy), {{workload, workload}}, device, policy, layout);
+  return shared_report(analysis_of(workload, source, device, policy), {{workload, workload}}, 1, device, policy,
+                       layout);
 }
 
 std::string parallel_report_json(const Generation& generation, const std::string& source, const Device& device,
                                  Fp32Policy policy, const ParallelLayout& layout) {
   const Stretches stretches = join({{generation.prefill, generation.prefill}}, generation.decode);
-  return shared_report(analysis_of(generation, source, device, policy), stretches, device, policy, layout);
+  return shared_report(analysis_of(generation, source, device, policy), stretches, generation.prompt_tokens, device,
+                       policy, layout);
 }
 
 }  // namespace solbound

@@ -257,6 +257,7 @@ void SystemReport::set_model(const std::string& stage, const Subject& subject) {
     const Device& device = spec_.processors[option.processor].device;
     const auto [report, bounds] = analysis_of(subject, stage, device, own.policy);
     option = price_model(option.processor, device, own.policy, bounds, forms_of(subject));
+    own.resident_bytes = report["memory"]["resident_bytes"];
     for (const Json& each : report["assumptions"]) {
       const std::string sentence = each["text"];
       if (std::ranges::count(assumptions_, sentence, &Assumption::text) == 0)

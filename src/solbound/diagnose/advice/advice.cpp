@@ -36,8 +36,7 @@ Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bou
   if (measured && !(*measured >= bounds.hard_floor.time && *measured > Seconds{})) {
     fail(
         "a time of {:.3g} s is impossible on {}, where the hard floor is {:.3g} s. `solbound headroom` lists the "
-        "likely "
-        "reasons",
+        "likely reasons",
         measured->count(), device.name, bounds.hard_floor.time.count());
   }
   const Seconds limit = bounds.cache_aware.time;
@@ -79,6 +78,9 @@ Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bou
         text("Savings below {:g}% are left out, {} in all; --least 0 lists them.", 100 * options.least, small));
   }
   std::ranges::stable_sort(advice.opportunities, std::greater{}, &Opportunity::saving);
+  if (std::ranges::count(advice.opportunities, "batch", &Opportunity::kind) > 0)
+    advice.notes.emplace_back(
+        "A larger batch takes longer as a whole: its saving is for as many items as there are now.");
   if (is_fused) {
     advice.notes.emplace_back(
         "The time is below unfused, so the run is fused in part or its data is in cache. Some of the changes to "

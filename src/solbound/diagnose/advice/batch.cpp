@@ -145,7 +145,8 @@ void find_batch(const std::vector<PricedPass>& passes, Findings& findings) {
     }
   }
   if (factor < 2) return;
-  Opportunity found{"batch", Alters::Algorithm, text("Run {} times the batch at once, {}", factor, outcome), "fused"};
+  Opportunity found{"batch", Alters::Algorithm,
+                    text("For throughput, run {} times the batch at once, {}", factor, outcome), "fused"};
   found.before = now.time;
   found.after = at(factor).time;
   found.saving = found.before - found.after;

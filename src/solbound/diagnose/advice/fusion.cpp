@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "solbound/diagnose/advice/grouping.h"
 #include "solbound/diagnose/advice/pass.h"
@@ -45,6 +46,8 @@ class Fuser {
     }
     for (const int group : kernels) join_epilogue(groups, group, is_attention);
     report(groups, [&](int group) -> Opportunity {
+      if (pass_.program().kernels[group].phase() == Phase::Optimizer && !has(groups, group, &KernelTraits::contracts))
+        return {"pointwise_chain", Alters::Kernels, "Fuse the optimiser's step into one kernel for each weight"};
       if (is_attention[group])
         return {"attention", Alters::Kernels, "Fuse attention, so that its scores never reach memory"};
       if (has(groups, group, &KernelTraits::contracts))
@@ -68,7 +71,7 @@ class Fuser {
     }
     report(groups, [](int) -> Opportunity {
       return {"layout_copy", Alters::Kernels,
-              "Drop the copy or cast: have the kernel beside it take the data as it is"};
+              "Drop the copy or cast, so that the kernel beside it takes the data as it is"};
     });
   }
 
@@ -142,6 +145,7 @@ class Fuser {
         changed_stretch(pass_.stretch, [&](const Workload& end) { return groups.applied_to(end.program()); });
     for (const int group : merged) {
       const std::vector<int>& members = groups.members(group);
+      if (!reported_.insert(members).second) continue;
       const auto cost = [&](const Workload& before, const Workload& after) {
         Cost found = *after.kernel_costs()[group];
         found.read += newly_forced(before, members, found);
@@ -149,7 +153,9 @@ class Fuser {
       };
       const Bound after = sum_over_passes(std::cref(pass_.roofline), cost(pass_.stretch.first, changed.first),
                                           cost(pass_.stretch.last, changed.last), changed.passes);
-      findings_.add(pass_, members, pass_.priced(describe(group), members, after.time));
+      Opportunity found = describe(group);
+      if (pass_.program().kernels[group].phase() == Phase::Backward) found.change += ", in the backward pass";
+      findings_.add(pass_, members, pass_.priced(found, members, after.time));
     }
   }
 
@@ -158,14 +164,16 @@ class Fuser {
   Findings& findings_;
   std::vector<KernelTraits> traits_;
   Memo<Bytes> forced_;
+  std::set<std::vector<int>> reported_;
 };
 
 }  // namespace
 
 void find_fusions(const PricedPass& pass, const std::vector<bool>& is_needless, Findings& findings) {
   Fuser fuser(pass, is_needless, findings);
-  fuser.fuse();
+  // A group that is one kernel and its copies is advice on layout, so those come first.
   fuser.absorb_copies();
+  fuser.fuse();
 }
 
 }  // namespace solbound

@@ -64,11 +64,21 @@ Collectives pipeline_collectives(const Dataflow& flow, const ParallelLayout& lay
   if (length(layers) < stages)
     fail("{} stages need a product each, and the forward pass has {}; use fewer stages", stages, layers.size());
   const std::vector<double> crossing = forward_crossings(flow);
+  double left = 0;
+  for (const int k : layers) left += flow.einsum(k).macs.real();
+  // Near the ends very little may cross, as where only the last token is needed, but no real stage is that small.
+  const double least_stage = left / static_cast<double>(stages) / 4;
+  double done = 0;
   Collectives cuts;
+  Collectives inner;
   for (int k = 1; k < length(layers); ++k) {
     const double bytes = *std::min_element(crossing.begin() + layers[k - 1], crossing.begin() + layers[k]);
     cuts.push_back({Scheme::Pipeline, "send", layers[k - 1], bytes, bytes / static_cast<double>(layout.devices())});
+    done += flow.einsum(layers[k - 1]).macs.real();
+    left -= flow.einsum(layers[k - 1]).macs.real();
+    if (std::min(done, left) >= least_stage) inner.push_back(cuts.back());
   }
+  if (length(inner) >= stages - 1) cuts = std::move(inner);
   std::ranges::stable_sort(cuts, {}, &Collective::bytes);
   return part(cuts, 0, static_cast<int>(stages) - 1);
 }

@@ -40,11 +40,6 @@ class SharedPass {
     if (layout.devices() == layout[Scheme::Tensor]) return;
     batch = split_batch(flow_, layout);
     collectives = join(std::move(collectives), batch.gradients);
-    if (const Int shares = layout.replicas() * layout.microbatches.value_or(1); batch.samples < shares)
-      fail(
-          "a batch of {} cannot be split into {} shares; give a larger one, or use --parallel tensor. The batch is the "
-          "leading axis of the first input",
-          batch.samples, shares);
   }
 
   Collectives collectives;
@@ -176,13 +171,20 @@ struct SharedPricer {
   }
 };
 
-std::vector<Int> divisors(Int number) {
-  std::vector<Int> found;
-  for (Int k = 1; k <= number / k; ++k) {
-    if (number % k == 0) found.insert(found.end(), {k, number / k});
+/// The numbers of microbatches that a replica may use, from `first` to `second`.
+std::pair<Int, Int> microbatch_range(Int samples, PassForm form, const ParallelLayout& layout) {
+  const Int pieces = checked_mul(samples, form.tokens);
+  // A step of decoding has no more microbatches than sequences, however many the prefill has.
+  const Int asked = form.is_decoding ? 1 : layout.microbatches.value_or(1);
+  if (samples < layout.replicas() || pieces / layout.replicas() < asked) {
+    fail(
+        "a batch of {} cannot be split into {:.0f} shares; give a larger one, or use --parallel tensor. The batch is "
+        "the leading axis of the first input",
+        samples, static_cast<double>(layout.replicas()) * static_cast<double>(samples < layout.replicas() ? 1 : asked));
   }
-  std::ranges::sort(found);
-  return found;
+  const Int most = layout[Scheme::Pipeline] == 1 ? 1 : ceil_div(samples, layout.replicas()) * form.tokens;
+  const Int given = std::min(layout.microbatches.value_or(most), most);
+  return {layout.microbatches ? given : 1, given};
 }
 
 /// No scheme beats what is proven of the pooled device.
@@ -202,9 +204,10 @@ SharedBound& SharedBound::operator+=(const SharedBound& other) {
   return *this;
 }
 
-SharedPasses share_passes(const Stretch& stretch, bool is_decoding, const Device& device, Fp32Policy policy,
+SharedPasses share_passes(const Stretch& stretch, PassForm form, const Device& device, Fp32Policy policy,
                           const ParallelLayout& layout) {
   const SharedPass first(stretch.first, layout);
+  const std::pair<Int, Int> choices = microbatch_range(first.batch.samples, form, layout);
   std::optional<SharedPass> later;
   const SharedPass& last = stretch.passes == 1 ? first : later.emplace(stretch.last, layout);
   // Traffic between devices need not grow evenly, so every pass gets that of the end with less.
@@ -235,16 +238,23 @@ SharedPasses share_passes(const Stretch& stretch, bool is_decoding, const Device
 
   const Int stages = layout[Scheme::Pipeline];
   const bool is_training = stretch.first.is_training();
-  const std::vector<Int> choices = layout.microbatches || stages == 1
-                                       ? std::vector{layout.microbatches.value_or(1)}
-                                       : divisors((first.batch.samples + layout.replicas() - 1) / layout.replicas());
   const auto sum = [&](const SharedPricer& pricer, Int microbatches) {
     // The first microbatch passes every stage, and the others follow it, unless other work can fill the gaps.
-    const Int turns = is_decoding || is_training ? stages : stages + microbatches - 1;
+    const Int turns = form.is_decoding || is_training ? stages : stages + microbatches - 1;
     return pricer.sum(microbatches, stages == 1 ? 0 : static_cast<double>(turns), is_training);
   };
   const auto best = [&](const SharedPricer& pricer) {
-    return std::ranges::min(choices, {}, [&](Int microbatches) { return sum(pricer, microbatches).time; });
+    // The time is convex in the number of microbatches.
+    auto [low, high] = choices;
+    while (low < high) {
+      const Int middle = low + ((high - low) / 2);
+      if (sum(pricer, middle + 1).time < sum(pricer, middle).time) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
   };
 
   const Bounds proven = find_bounds(stretch, all, policy);
@@ -265,13 +275,22 @@ SharedPasses share_passes(const Stretch& stretch, bool is_decoding, const Device
 std::vector<Assumption> layout_assumptions(const ParallelLayout& layout, const Device& device) {
   std::vector<Assumption> found{
       {"The devices share the work evenly, and their links have no latency, overlap with work, and can add and copy."}};
-  if (layout.replicas() > 1)
+  if (layout.replicas() > 1) {
     found.push_back(
         {"Samples exchange nothing but the dense gradients of a backward pass; optimiser state is sharded."});
-  if (layout[Scheme::Tensor] > 1)
+    found.push_back({"Each replica holds and reads its own weights. Sharded weights (FSDP) need less memory.", true});
+  }
+  if (layout[Scheme::Tensor] > 1) {
     found.push_back({"Only products with weights exchange anything, and no device repeats another's work or cache."});
-  if (layout[Scheme::Pipeline] > 1)
+    found.push_back(
+        {"Every weight matrix is split. Whole copies of some, such as routers, can spare exchanges.", true});
+  }
+  if (layout[Scheme::Pipeline] > 1) {
     found.push_back({"The stages take equal times, and yet are cut where the least crosses."});
+    found.push_back(
+        {"Only the batch and a language model's prompt are cut into microbatches, and stages do not interleave.",
+         true});
+  }
   if (layout[Scheme::Expert] > 1) found.push_back({"Tokens pick experts on their own device as far as they can."});
   if (const Figure* own = device.find("interconnect.bandwidth"); own != nullptr && layout.bandwidth < own->value) {
     found.push_back(

@@ -48,8 +48,15 @@ struct SharedPasses {
   std::vector<CollectiveRow> collectives;
 };
 
-/// With `is_decoding`, a microbatch may start its next pass while others are still in this one.
-SharedPasses share_passes(const Stretch& stretch, bool is_decoding, const Device& device, Fp32Policy policy,
+/// How a pass can go through a pipeline.
+struct PassForm {
+  /// A microbatch may start its next pass while others are still in this one.
+  bool is_decoding = false;
+  /// The parts of a sample that can follow each other, as in chunked prefill.
+  Int tokens = 1;
+};
+
+SharedPasses share_passes(const Stretch& stretch, PassForm form, const Device& device, Fp32Policy policy,
                           const ParallelLayout& layout);
 
 std::vector<Assumption> layout_assumptions(const ParallelLayout& layout, const Device& device);

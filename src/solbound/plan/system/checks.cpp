@@ -100,6 +100,10 @@ std::vector<SystemCheck> load_checks(const SystemSpec& spec, const SystemJobs& j
     // A link's latency delays what is on its way, but does not hold up what follows.
     const double busy = stage.link >= 0 ? stage.options[0].hard_floor.time : job.time;
     checks.push_back({SystemTest::Rate, k, own, busy / stage.period, stage.period});
+    // Room to spare makes nothing faster, so a capacity counts only once it is exceeded.
+    const double capacity = job.processor < 0 ? never : spec.processors[job.processor].capacity;
+    const double held = stage.resident_bytes / capacity;
+    checks.push_back({SystemTest::Capacity, k, Memory, held > 1 ? held : 0, capacity});
     if (stage.deadline < never)
       checks.push_back({SystemTest::Deadline, k, Latency, job.time / stage.deadline, stage.deadline});
     if (stage.clock == k && !spec.is_double_buffered)

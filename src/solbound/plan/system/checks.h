@@ -9,9 +9,9 @@ enum class SystemLimit : std::uint8_t { Compute, Memory, Io, Power, Thermal, Lat
 inline constexpr std::array<std::string_view, 7> system_limit_names{"compute", "memory",  "io",        "power",
                                                                     "thermal", "latency", "contention"};
 
-enum class SystemTest : std::uint8_t { Load, Budget, Thermal, Rate, Deadline, Chain, Buffer, Demand, Gap };
-inline constexpr std::array<std::string_view, 9> system_test_names{"load",  "budget", "thermal", "rate", "deadline",
-                                                                   "chain", "buffer", "demand",  "gap"};
+enum class SystemTest : std::uint8_t { Load, Budget, Thermal, Rate, Deadline, Chain, Buffer, Demand, Gap, Capacity };
+inline constexpr std::array<std::string_view, 10> system_test_names{"load",  "budget", "thermal", "rate", "deadline",
+                                                                    "chain", "buffer", "demand",  "gap",  "capacity"};
 
 /// A condition that every schedule of a placement must meet.
 struct SystemCheck {
@@ -21,7 +21,7 @@ struct SystemCheck {
   SystemLimit limit;
   /// What is needed over what there is.
   double ratio;
-  /// What there is: seconds, or watts for the budget and the thermal limit, or 1 for a load.
+  /// What there is: seconds, watts for the budget and the thermal limit, bytes for a capacity, or 1 for a load.
   double allowed = 1;
 
   /// Rounding must not rule out a system that is exactly full.

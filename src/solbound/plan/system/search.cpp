@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -24,8 +25,7 @@ class PlacementSearch {
     if (best_.empty()) {
       fail(
           "no placement is possible: the output of '{}' must reach '{}' in another memory, and no link joins the two. "
-          "Add "
-          "one with `between`, or give the processors one `memory`",
+          "Add one with `between`, or give the processors one `memory`",
           spec_.stages[unlinked_.first].name, spec_.stages[unlinked_.second].name);
     }
     return {best_, least_};
@@ -42,6 +42,7 @@ class PlacementSearch {
   bool improves(const Score& score) const { return best_.empty() || score < least_; }
 
   void descend(Score score) {
+    check_interrupt();
     const auto open = std::ranges::find(choices_, -1);
     if (open == choices_.end()) {
       if (finish_) score.first = std::max(score.first, finish_(make_jobs(spec_, choices_)));

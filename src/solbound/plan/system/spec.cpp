@@ -32,6 +32,7 @@ double SystemSpec::clock_share(int processor) const {
 
 void SystemSpec::set_device(int processor, const Device& device) {
   processors[processor].device = device;
+  if (const Figure* capacity = device.find("memory.capacity")) processors[processor].capacity = capacity->value;
   const double bandwidth = device.bandwidth.value;
   if (double& own = memories[processors[processor].memory].bandwidth; own == 0) own = bandwidth * device.memory_boost();
   for (SystemStage& stage : stages) {

@@ -28,6 +28,8 @@ struct SystemProcessor {
   std::string name;
   Device device;
   int memory = -1;
+  /// Of the device's memory, in bytes.
+  double capacity = never;
   Scheduling scheduling = Scheduling::Preemptive;
   double static_watts = 0;
   double dynamic_watts = 0;
@@ -72,6 +74,8 @@ struct SystemStage {
   /// For a stage with no processor.
   int memory = -1;
   std::optional<double> output_bytes;
+  /// What its model holds in memory while it runs.
+  double resident_bytes = 0;
   /// Stated work.
   double operations = 0;
   double bytes = 0;

@@ -10,6 +10,7 @@ namespace solbound {
 namespace {
 
 constexpr int most_factors = 5;
+constexpr double most_points_counted = 1e18;
 
 double points_of(VariableMask mask, const Shape& extents) {
   double points = 1;
@@ -109,10 +110,15 @@ class Ordering {
     }
     written.lines.push_back(with_axes(nest, variables_in(used)));
     if (std::popcount(used) > max_axes) written.cost = infinity;
-    if (tensor(target).is_fixed) return;
-    if (summed != 0 && !contracts) written.cost += points_of(used, term.extents);
+    if (tensor(target).is_fixed || written.cost == infinity) return;
+    // The original's cost leaves out padding and masks, so this must too.
+    double points = points_of(used, term.extents);
+    if (!term.guards.empty() && points < most_points_counted)
+      points = static_cast<double>(written.lines.back().domain().size());
+    if (summed != 0 && !contracts) written.cost += points;
     for (const Scalar& node : body.nodes()) {
-      if (is_operation(node.op())) written.cost += points_of(contracts ? used : node.variables(), term.extents);
+      if (is_operation(node.op()))
+        written.cost += contracts ? points : std::min(points, points_of(node.variables(), term.extents));
     }
   }
 

@@ -18,7 +18,7 @@ struct MadeTensor {
 struct Replacement {
   std::vector<MadeTensor> made;
   std::vector<Nest> lines;
-  /// Multiply-accumulates and other operations in each run. Never below the true count, as guards are passed over.
+  /// Multiply-accumulates and other operations in each run.
   double cost = 0;
   /// The operands of the first product that each run takes for the term with the most factors.
   std::vector<TensorId> first_pair;

@@ -7,6 +7,7 @@
 #include "solbound/einsum/product.h"
 #include "solbound/rewrite/algebra/samples.h"
 #include "solbound/support/hash.h"
+#include "solbound/support/interrupt.h"
 
 namespace solbound {
 namespace {
@@ -223,6 +224,7 @@ class DetourSearch {
 
   /// Searches and checks once for all equal layers.
   std::optional<Detour> recall(TensorId result) {
+    check_interrupt();
     Cone cone;
     walk(result, 0, cone);
     auto [entry, is_new] = searched_.try_emplace(cone.hash);

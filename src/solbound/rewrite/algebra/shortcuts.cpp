@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
+#include <span>
 #include <utility>
 
+#include "solbound/rewrite/algebra/pieces.h"
 #include "solbound/rewrite/algebra/search.h"
 #include "solbound/rewrite/algebra/wording.h"
 #include "solbound/support/hash.h"
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -34,26 +38,25 @@ std::vector<Place> gather_places(std::vector<Detour> detours) {
   return places;
 }
 
-/// For each tensor, the kernel of its last writer.
-std::vector<int> writing_kernels(const Program& program) {
-  std::vector<int> kernels(program.tensors.size(), none);
-  for (const Statement& statement : program.statements) {
-    for (int slot = 0; slot < statement.outputs(); ++slot) kernels[statement.tensors[slot]] = statement.kernel;
+WritingKernels writing_kernels(const Draft& draft) {
+  WritingKernels kernels(draft.program.tensors.size());
+  for (const DraftLine& line : draft.lines) {
+    for (const TensorId tensor : line.written()) kernels[tensor].push_back(line.place.kernel);
   }
   return kernels;
 }
 
-std::set<int> kernels_of(const Place& place, const std::vector<int>& writers) {
+std::set<int> kernels_of(const Place& place, const WritingKernels& writers) {
   std::set<int> kernels;
   for (const Detour& detour : place) {
-    kernels.insert(writers[detour.result]);
-    for (const TensorId tensor : detour.skipped) kernels.insert(writers[tensor]);
+    kernels.insert(writers[detour.result].back());
+    for (const TensorId tensor : detour.skipped) kernels.insert(writers[tensor].begin(), writers[tensor].end());
   }
   return kernels;
 }
 
 /// Equal for places that one edit of the source changes, or with no source lines, for equal layers.
-std::string edit_of(const Place& place, const Program& program, const std::vector<int>& writers) {
+std::string edit_of(const Place& place, const Program& program, const WritingKernels& writers) {
   std::string lines(name(place[0].kind));
   std::size_t pattern = 0;
   for (const Detour& detour : place) pattern = mix(pattern, detour.pattern);
@@ -83,13 +86,36 @@ void drop_unread(Draft& draft, const std::vector<Usage>& before) {
   draft.lines.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
 }
 
-/// Puts each replacement into the kernel of its result. Returns the tensors that are made ahead of the run.
-std::set<TensorId> take_detours(Draft& draft, const std::vector<Detour>& detours, const std::vector<int>& writers) {
+/// By kernel, how many of its statements reduce.
+std::vector<int> count_reductions(const Draft& draft) {
+  std::vector<int> counts(draft.program.kernels.size());
+  for (const DraftLine& line : draft.lines) counts[line.place.kernel] += int{line.nest.reduction_axes() != 0};
+  return counts;
+}
+
+/// Gives each sum but the last a kernel of its own, so that the saving does not include that of a fusion.
+void separate_sums(std::span<DraftLine> lines, const std::set<TensorId>& fixed, Program& program) {
+  int kernel = none;
+  for (DraftLine& line : lines | std::views::reverse) {
+    if (fixed.contains(line.target())) continue;
+    if (line.nest.reduction_axes() != 0 && kernel == none) {
+      kernel = line.place.kernel;
+    } else if (line.nest.reduction_axes() != 0) {
+      program.kernels.push_back(program.kernels[kernel]);
+      kernel = length(program.kernels) - 1;
+    }
+    if (kernel != none) line.place.kernel = kernel;
+  }
+}
+
+/// Puts each replacement in the place of its result. Returns the tensors that are made ahead of the run.
+std::set<TensorId> take_detours(Draft& draft, const std::vector<Detour>& detours, const WritingKernels& writers) {
   Program& program = draft.program;
   const int old_count = length(program.tensors);
   std::map<TensorId, const Detour*> by_result;
   for (const Detour& detour : detours) by_result[detour.result] = &detour;
   std::set<TensorId> fixed;
+  const std::vector<int> reductions = count_reductions(draft);
   for (DraftLine& line : std::exchange(draft.lines, {})) {
     const auto found = line.is_nest() ? by_result.find(line.target()) : by_result.end();
     if (found == by_result.end()) {
@@ -103,11 +129,14 @@ std::set<TensorId> take_detours(Draft& draft, const std::vector<Detour>& detours
       program.tensors.push_back({make_type(made.dtype, made.shape)});
     }
     for (const TensorId tensor : detour.skipped) {
-      if (program.kernels[writers[tensor]].kind == KernelKind::Convolution)
+      if (program.kernels[writers[tensor].back()].kind == KernelKind::Convolution)
         program.kernels[line.place.kernel].kind = KernelKind::Convolution;
     }
     for (const Nest& nest : detour.replacement.lines)
       draft.lines.push_back({line.place, with_tensors(nest, [&](int id) { return id < old_count ? id : id + shift; })});
+    // A kernel that is fused already, such as attention, stays whole.
+    if (reductions[line.place.kernel] <= 1)
+      separate_sums(std::span(draft.lines).last(detour.replacement.lines.size()), fixed, program);
   }
   return fixed;
 }
@@ -148,7 +177,8 @@ std::vector<Shortcut> find_shortcuts(const Workload& workload) {
   const Program& program = workload.program();
   Draft original(program);
   original.program.source = nullptr;
-  const std::vector<int> writers = writing_kernels(program);
+  join_pieces(original);
+  const WritingKernels writers = writing_kernels(original);
   std::map<std::string, std::vector<Place>> edits;
   for (Place& place : gather_places(find_detours(workload, original)))
     edits[edit_of(place, program, writers)].push_back(std::move(place));
@@ -156,6 +186,7 @@ std::vector<Shortcut> find_shortcuts(const Workload& workload) {
   std::vector<Shortcut> shortcuts;
   const auto operations = [](Macs macs, VectorOps others) { return macs.real() + others.real(); };
   for (const auto& [edit, places] : edits) {
+    check_interrupt();
     Place all;
     for (const Place& place : places) all = join(std::move(all), place);
     Draft draft = original;

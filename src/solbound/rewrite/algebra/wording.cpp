@@ -19,31 +19,37 @@ std::string in_words(const std::vector<std::string>& items) {
 
 class Namer {
  public:
-  Namer(const Program& program, const std::vector<int>& writers) : program_(program), writers_(writers) {}
+  Namer(const Program& program, const WritingKernels& writers) : program_(program), writers_(writers) {}
 
-  /// The kernel that writes a tensor.
+  /// The kernel that writes a tensor, with its module or else its line.
   std::string writer(TensorId tensor) const {
-    const Kernel& kernel = program_.kernels[writers_[tensor]];
-    if (!kernel.site || kernel.site->module.empty()) return text("`{}`", kernel.name);
-    return text("`{}` in {}", kernel.name, kernel.site->module);
+    const Kernel& kernel = program_.kernels[writers_[tensor].back()];
+    const Site site = kernel.site ? *kernel.site : Site{};
+    if (!site.module.empty()) return text("`{}` in {}", kernel.name, site.module);
+    const std::size_t colon = site.source.rfind(':');
+    if (colon == std::string::npos) return text("`{}`", kernel.name);
+    return text("`{}` at line {}", kernel.name, site.source.substr(colon + 1));
   }
 
-  std::string operand(TensorId tensor) const {
+  /// An operand of the statement that makes `result`.
+  std::string operand(TensorId tensor, TensorId result) const {
     if (tensor >= length(program_.tensors)) return "a rescaled operand";
     while (program_.tensors[tensor].updates != none) tensor = program_.tensors[tensor].updates;
     if (!program_.tensors[tensor].name.empty()) return text("`{}`", program_.tensors[tensor].name);
-    return writers_[tensor] == none ? "an input" : text("the output of {}", writer(tensor));
+    if (writers_[tensor].empty()) return "an input";
+    return writers_[tensor].back() == writers_[result].back() ? "its own intermediate"
+                                                              : text("the output of {}", writer(tensor));
   }
 
  private:
   const Program& program_;
-  const std::vector<int>& writers_;
+  const WritingKernels& writers_;
 };
 
 }  // namespace
 
 std::string change_sentence(const std::vector<Detour>& detours, const Workload& workload,
-                            const std::vector<int>& writers) {
+                            const WritingKernels& writers) {
   const Namer namer(workload.program(), writers);
   std::set<TensorId> tensors;
   std::set<TensorId> results;
@@ -73,19 +79,21 @@ std::string change_sentence(const std::vector<Detour>& detours, const Workload& 
   if (main.kind == ShortcutKind::MovedSum) {
     const std::string crossed = in_words(products.empty() ? others : products);
     const bool has_weights = std::ranges::any_of(main.replacement.made, &MadeTensor::is_fixed);
-    return text("Move the sum of {} through {}, so that it is taken of the operands{}.", in_words(sums),
+    return text("Move {} in front of {}, onto the operands{}.", in_words(sums),
                 crossed.empty() ? "its scales and shifts" : crossed,
-                has_weights ? ", and do the weights' share once, ahead of the run" : "");
+                has_weights ? "; the weights' part is done once, ahead of the run" : "");
   }
   if (main.kind == ShortcutKind::ContractionOrder) {
     std::vector<std::string> steps;
     for (const Detour& detour : detours) {
       std::vector<std::string> pair;
-      for (const TensorId tensor : detour.replacement.first_pair) pair.push_back(namer.operand(tensor));
-      if (!pair.empty()) steps.push_back(text("{} (for {})", joined(pair, " with "), namer.writer(detour.result)));
+      for (const TensorId tensor : detour.replacement.first_pair) pair.push_back(namer.operand(tensor, detour.result));
+      if (!pair.empty())
+        steps.push_back(text("For {}, first contract {}.", namer.writer(detour.result), joined(pair, " with ")));
     }
-    return text("Do not form the output of {}: first contract {}.", in_words(skipped_products),
-                steps.empty() ? "the other operands" : joined(steps, ", and "));
+    const std::string what =
+        text("Reorder the contractions, and never form the output of {}.", in_words(skipped_products));
+    return joined(join({what}, steps), " ");
   }
   if (main.replacement.merges_weights)
     return text("Multiply the weights of {} together once, ahead of the run, to make one layer.", in_words(products));

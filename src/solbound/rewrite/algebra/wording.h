@@ -7,8 +7,11 @@
 
 namespace solbound {
 
-/// What to change in order to take detours that go together. `writers` has the kernel that writes each tensor.
+/// By tensor, the kernel of each statement that writes it.
+using WritingKernels = std::vector<std::vector<int>>;
+
+/// What to change in order to take detours that go together.
 std::string change_sentence(const std::vector<Detour>& detours, const Workload& workload,
-                            const std::vector<int>& writers);
+                            const WritingKernels& writers);
 
 }  // namespace solbound
