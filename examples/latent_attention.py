@@ -74,8 +74,8 @@ def step(batch: int, tokens: int, context: int, sizes: Sizes) -> tuple[nn.Module
     return model, tuple(torch.randn(batch, *shape, dtype=torch.bfloat16) for shape in shapes)
 
 
-def decode() -> tuple[nn.Module, tuple[Tensor, ...]]:
-    return step(batch=8, tokens=1, context=4096, sizes=Sizes())
+def decode(batch: int = 8, context: int = 4096) -> tuple[nn.Module, tuple[Tensor, ...]]:
+    return step(batch, tokens=1, context=context, sizes=Sizes())
 
 
 def prefill() -> tuple[nn.Module, tuple[Tensor, ...]]:

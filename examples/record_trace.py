@@ -32,6 +32,11 @@ class SlowData(torch.utils.data.Dataset[torch.Tensor]):
         return torch.ones(256, 512)
 
 
+def block() -> tuple[nn.Module, tuple[torch.Tensor]]:
+    """The same work as a target: examples/record_trace.py:block."""
+    return Block(), (torch.ones(256, 512),)
+
+
 def record(path: str) -> None:
     model = Block()
     with (

@@ -2,18 +2,18 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from solbound import _core
-from solbound.errors import InputError, read_text
+from solbound.errors import InputError
 from solbound.hardware import Device, load_device
 from solbound.measure.samples import read_samples
 from solbound.result import Result
 from solbound.settings import SettingArguments
+from solbound.structured import read_toml
 from solbound.translation.provenance import Provenance, with_provenance
 from solbound.workload import load
 
@@ -46,7 +46,7 @@ class System(Result):
 def _naming(place: object) -> Iterator[None]:
     try:
         yield
-    except (InputError, tomllib.TOMLDecodeError) as error:
+    except InputError as error:
         raise InputError(f"{place}: {error}") from error
 
 
@@ -104,9 +104,9 @@ def system(path: str | os.PathLike[str]) -> System:
         InputError: The file, or something that it names, is at fault. The message names the key.
     """
     file = Path(path)
-    text, source = read_text(file), str(file).encode(errors="replace").decode()
+    written, source = read_toml(file), str(file).encode(errors="replace").decode()
     with _naming(file):
-        tables = {"name": Path(source).stem} | tomllib.loads(text)
+        tables = {"name": Path(source).stem} | written
         report = _core.SystemReport(json.dumps(tables, default=str), _SETTINGS)
         for name, processor in tables.get("processors", {}).items():
             with _naming(f"processors.{name}.device"):

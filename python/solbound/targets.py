@@ -99,8 +99,9 @@ def builder(model: Model, args: Any, settings: Settings) -> Iterator[Callable[[]
         yield _problem_builder(os.fspath(model))
     else:
         target = file_target(model)
+        tree = target.resized(settings.sizes)[0] if settings.sizes else None
         with target.importable():
-            yield target.build
+            yield lambda: target.build(tree)
 
 
 def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "onnx", "jax", "pytorch"]:
@@ -115,10 +116,11 @@ def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "o
     if kind in (Kind.CALLABLE, Kind.PYTHON):
         from solbound.capture.detect import uses_jax
 
+        sized = ("sizes",) if kind is Kind.PYTHON else ()
         if uses_jax(model if callable(model) else file_target(model), args):
-            settings.allow_only("JAX code, which takes its sizes and types from its inputs", "train", "trips")
+            settings.allow_only("JAX code, which takes its sizes and types from its inputs", "train", "trips", *sized)
             return "jax"
-        settings.allow_only("PyTorch code, which takes its sizes from its inputs", "train", "autocast")
+        settings.allow_only("PyTorch code, which takes its sizes from its inputs", "train", "autocast", *sized)
     else:
         own = {Kind.TRANSFORMERS: ("batch", "prompt", "generate", "context", "sizes"), Kind.TIMM: ("batch", "sizes")}
         settings.allow_only(kind.value, "train", "autocast", *own.get(kind, ()))

@@ -229,6 +229,7 @@ def test_a_product_for_a_sum_and_a_copy_for_the_caller_are_needed(advice, statem
 
 def test_short_kernels_wait_for_their_launches(advice):
     assert times(advice(CHAIN, launch="20us"), "graph_capture") == [(3 * 20_000, 3 * 8000)]
+    assert "faster kernels save nothing" in " ".join(advice(CHAIN, launch="20us").to_dict()["notes"])
     assert not items(advice(CHAIN, launch="8us"), "graph_capture")
     assert not items(advice(SMALL_LAYER, launch="1ms"), "graph_capture")
 

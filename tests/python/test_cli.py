@@ -128,7 +128,7 @@ def test_names_are_shown_as_text(run, write):
         ("m.py", MODEL.replace("(4, 64)", "(4, 65)"), "", (), "m.py:7: the model raised RuntimeError"),
         ("m.py", "import torch\ndef f(): return torch.mm, [torch.ones(2**22, 2**22)] * 2", ":f", (), "64 bits"),
         ("m.py", "import torch\ndef f(): return torch.relu, torch.ones(2**40, 2**40)", ":f", (), "overflow"),
-        ("m.py", MODEL, "", ("--size", "M=1"), "--size does not apply to PyTorch code"),
+        ("m.py", MODEL, "", ("--size", "M=1"), "has no size 'M'"),
         ("m.py", MODEL, "", ("--hw", "h100-smx"), "did you mean 'h100-sxm'"),
         ("p.loop", PRODUCT.replace("b[k, j]", "b[k j]"), "", (), "p.loop:5:58: expected ']', found 'j'"),
         ("p.loop", PRODUCT, "", ("--size", "N=4"), "no size named 'N'"),

@@ -278,6 +278,40 @@ def test_a_grid_agrees_with_analyses_from_one_load(monkeypatch, linear):
         assert point["bound_seconds"] == {bound: getattr(report, bound).seconds for bound in BOUNDS}
 
 
+PYTHON_TARGETS = """
+import torch
+
+batch, width = 1, 1000
+shape = (batch, width)
+
+class Model(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(width, width, bias=False, dtype=torch.bfloat16)
+
+def get_inputs():
+    return [torch.empty(shape, dtype=torch.bfloat16)]
+
+def layer(rows=1):
+    return Model(), torch.empty(rows, width, dtype=torch.bfloat16)
+"""
+
+
+@pytest.mark.parametrize(("entry", "size"), [("", "batch"), (":layer", "rows")])
+def test_the_sizes_of_python_code_are_its_named_numbers(write, chip, linear, entry, size):
+    target = write("model.py", PYTHON_TARGETS) + entry
+    found, expected = (
+        sweep(model, hw=chip, vary={name: "1,256"}).to_dict() for model, name in [(target, size), (linear, "B")]
+    )
+    assert [each["seconds"] for each in found["points"]] == [each["seconds"] for each in expected["points"]]
+    assert found["flips"][0]["first"] == expected["flips"][0]["first"]
+    with pytest.raises(InputError, match=r"no size 'depth'.*It has: batch, width"):
+        sweep(target, hw=chip, vary={"depth": "1,2"})
+
+
+def test_a_missing_unit_for_a_type_is_shown(linear):
+    assert "t4 lists no unit for bf16 contractions" in str(compare(linear, hw="t4,l4"))
+
+
 def test_a_figure_that_changes_nothing_is_warned_about(linear):
     assert "does not change with clock.rated" in sweep(linear, hw="h200", vary={"clock.rated": "1GHz,2GHz"}).warnings[0]
 

@@ -12,6 +12,7 @@ from pytest import approx
 
 import solbound
 from solbound import InputError
+from solbound.render.system import answer
 from solbound.systems import system
 
 ROOT = Path(__file__).parents[2]
@@ -265,6 +266,7 @@ def test_a_model_is_placed_where_it_fits(judge):
     assert judge({"m": stage | {"on": ["small", "p"]}}, processors)["stages"][0]["processor"] == "p"
     report = judge({"m": stage | {"on": "small"}}, processors)
     assert (binding(report), report["binding"]["test"]) == (("impossible", "memory", 2 + 1 / 2048), "capacity")
+    assert "holds at least 16.8 MB, and its processor has 8.39 MB" in answer(report)
 
 
 def test_samples(judge, write):

@@ -3,13 +3,14 @@
 import ast
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from solbound.capture.invocation import Invocation
+from solbound.capture.named_sizes import rewrite_sizes
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 
@@ -33,6 +34,26 @@ class FileTarget:
             sys.argv = argv
             sys.path.remove(folder)
             sys.modules.pop(_MODULE_NAME, None)
+
+    def resized(self, sizes: Mapping[str, int]) -> tuple[ast.Module, list[str]]:
+        """The file with other values for some of its sizes, and the names of them all."""
+        try:
+            tree = ast.parse(self.path.read_bytes(), str(self.path))
+        except (SyntaxError, ValueError, OSError) as error:
+            raise InputError(f"{self.path} cannot be read as Python: {error}") from error
+        names: list[str] = []
+
+        def replace(name: str, value: int) -> int:
+            names.append(name)
+            return sizes.get(name, value)
+
+        rewrite_sizes(tree, self.entry, replace)
+        for name in sizes.keys() - names:
+            raise InputError(
+                f"{self.path} has no size '{name}'. Sizes are whole numbers that are named at the top of the file, or "
+                f"are defaults of the function after the colon. It has: {', '.join(dict.fromkeys(names)) or 'none'}"
+            )
+        return tree, names
 
     def build(self, tree: ast.Module | None = None) -> Invocation:
         """Runs the file, or `tree` in its place, and makes its model and inputs."""

@@ -15,7 +15,7 @@ from solbound.planning.common import with_warnings
 from solbound.result import Result
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.sweeps import BoundName, Per
-from solbound.targets import Kind, Model, front_end, kind_of, source_name
+from solbound.targets import Kind, Model, file_target, front_end, kind_of, source_name
 from solbound.translation.provenance import Provenance, with_provenance
 from solbound.workload import Fp32Policy, load
 
@@ -63,9 +63,10 @@ class _Subjects:
         try:
             front_end(self._model, self._args, Settings.of(cast(SettingArguments, self._settings_at(first))))
         except InputError as error:
+            named = ", ".join(_declared_sizes(self._model, self._given)) or "none"
             raise InputError(
-                f"cannot vary {', '.join(axis.name for axis in sized)}: {error}. Vary a size that a .loop file "
-                "declares, or write a target for each size and use `solbound batch`."
+                f"cannot vary {', '.join(axis.name for axis in sized)}: {error}. Vary a size that the file names. "
+                f"It has: {named}"
             ) from None
         if not self._is_resizable and (captures := math.prod(len(axis.values) for axis in sized)) > MOST_CAPTURES:
             raise InputError(
@@ -96,7 +97,10 @@ class _Subjects:
 
 
 def _declared_sizes(model: Model, settings: SettingArguments) -> list[str]:
-    if settings.get("frontend") or kind_of(model) is not Kind.LOOP:
+    kind = None if settings.get("frontend") else kind_of(model)
+    if kind is Kind.PYTHON:
+        return file_target(source_name(model)).resized({})[1]
+    if kind is not Kind.LOOP:
         return []
     path = Path(source_name(model))
     return list(_core.parse_program(read_text(path), str(path)).outline().sizes)

@@ -42,7 +42,14 @@ def fit(row: Fields) -> str:
 def closing(plan: Fields, notes: list[str]) -> Document:
     if any(each["weak"] for each in plan.get("devices", [])):
         notes = [*notes, "* rests on a weakly sourced figure, which --json names."]
-    return [Notes("notes", notes), assumptions(plan, _SHOWN_NOTES)]
+    # A type that a device has no unit for may be all that sets it back.
+    of_devices = [
+        each
+        for device in plan.get("devices", [])
+        for each in device["assumptions"]
+        if "contractions; they run at" in each["text"]
+    ]
+    return [Notes("notes", notes), assumptions({"assumptions": plan["assumptions"] + of_devices}, _SHOWN_NOTES)]
 
 
 def _answer(plan: Fields) -> str:

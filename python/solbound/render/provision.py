@@ -87,7 +87,10 @@ def provision_summary(plan: Fields) -> Document:
     notes = ["A device that is not ruled out may still miss the target: these are floors, not forecasts."]
     notes.append("The first line is of cache_aware, from a cold chip.")
     if any(required[key] > 1.001 * least[key] for key in least):
-        notes[-1] += " It has each figure's least; a row's suffice together."
+        notes[-1] += " Each figure there is the least by itself; those of a row suffice together."
+    if efficiency := plan["target"]["efficiency"]:
+        budget = duration(plan["target"]["seconds"] * efficiency)
+        notes.append(f"At this efficiency the bound must be within {budget}, and the factors are over that.")
     if len(types := plan["work"]["macs_by_type"]) == 1:
         notes.append(f"The matrix figure is a dense peak for {next(iter(types))}.")
     elif types:

@@ -15,6 +15,7 @@ _CLAUSES = {
     "gap": "'{subject}' cannot pre-empt, and must fit {needed} of work within {allowed}",
     "budget": "the mean power is at least {needed}, and the budget is {allowed}",
     "thermal": "the mean power is at least {needed}, and the thermal limit allows {allowed}",
+    "capacity": "stage '{subject}' holds at least {needed}, and its processor has {allowed} of memory",
     "load": "the load on '{subject}' is at least {needed}",
 }
 
@@ -23,12 +24,16 @@ def _watts(value: float | None) -> str:
     return "-" if value is None else f"{value:.4g} W"
 
 
+def _bytes(value: float) -> str:
+    return amount(value, "B")
+
+
 def _time(seconds: float | None) -> str:
     return "-" if seconds is None else duration(seconds)
 
 
 def clause(check: Fields) -> str:
-    show = {"load": percentage, "budget": _watts, "thermal": _watts}.get(check["test"], duration)
+    show = {"load": percentage, "budget": _watts, "thermal": _watts, "capacity": _bytes}.get(check["test"], duration)
     needed, allowed = show(check["needed"]), show(check["allowed"])
     return _CLAUSES[check["test"]].format(subject=check["subject"], needed=needed, allowed=allowed)
 
@@ -88,7 +93,8 @@ def _resources(report: Fields) -> Iterator[list[str]]:
         yield [each["name"], each["kind"], percentage(each["load"]), percentage(each["cache_aware_load"]), note]
     for each in report["checks"]:
         if each["test"] in ("budget", "thermal"):
-            note = f"at least {_watts(each['needed'])} of {_watts(each['allowed'])}, by the power model"
+            idle = _watts(report["power"]["idle_watts"])
+            note = f"at least {_watts(each['needed'])} of {_watts(each['allowed'])} ({idle} idle), by the power model"
             yield [each["test"], "power", percentage(each["ratio"]), "", note]
 
 

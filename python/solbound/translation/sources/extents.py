@@ -2,42 +2,16 @@
 
 import ast
 import itertools
-import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from solbound.capture.named_sizes import constant
 from solbound.errors import InputError
 from solbound.translation.reference import Sizes
 
-_OPERATORS: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.LShift: lambda value, bits: value << min(bits, 64),
-    ast.Pow: lambda base, exponent: int(base ** min(exponent, 64)),
-}
 _DIVISORS = (*range(2, 17), 32, 64, 128, 256, 512, 1024)
-
-
-def constant(node: ast.expr) -> int | None:
-    """The value of arithmetic on whole numbers."""
-    match node:
-        case ast.Constant(value=int(value)) if not isinstance(value, bool):
-            return value
-        case ast.UnaryOp(op=ast.USub()) if (inner := constant(node.operand)) is not None:
-            return -inner
-        case ast.BinOp() if type(node.op) in _OPERATORS:
-            left, right = constant(node.left), constant(node.right)
-            try:
-                return None if left is None or right is None else _OPERATORS[type(node.op)](left, right)
-            except (ZeroDivisionError, ValueError):
-                return None
-    return None
 
 
 def evaluate(expression: str, sizes: Sizes) -> int:

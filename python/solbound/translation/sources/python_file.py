@@ -3,64 +3,21 @@
 import ast
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
 from solbound.capture.file_target import FileTarget
 from solbound.capture.invocation import Invocation
+from solbound.capture.named_sizes import rewrite_sizes
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError, read_text
 from solbound.interrupts import time_limit
 from solbound.translation.reference import Sizes
-from solbound.translation.sources.extents import constant
 from solbound.translation.sources.runnable import BrokenSourceError, ir_name, overridden
 
 SECONDS = 120.0
-
-_Replace = Callable[[str, int], int]
-
-
-def _replaced(target: ast.expr, value: ast.expr, replace: _Replace) -> ast.expr:
-    """The value of an assignment, with each whole number that it gives a name to replaced."""
-    number = constant(value)
-    is_ratio = any(isinstance(node, ast.Div) for node in ast.walk(value))
-    if isinstance(target, ast.Name) and number is not None and not is_ratio:
-        return ast.copy_location(ast.Constant(replace(target.id, number)), value)
-    if isinstance(value, ast.Tuple | ast.List):
-        if isinstance(target, ast.Name) and all(constant(each) is not None for each in value.elts):
-            target = ast.Tuple([ast.Name(f"{target.id}_{position}") for position in range(len(value.elts))])
-        if isinstance(target, ast.Tuple | ast.List) and len(target.elts) == len(value.elts):
-            parts = [_replaced(name, each, replace) for name, each in zip(target.elts, value.elts, strict=True)]
-            return ast.copy_location(type(value)(parts, ast.Load()), value)
-    return value
-
-
-def _rewrite(tree: ast.Module, entry: str | None, replace: _Replace) -> None:
-    """Visits the integers at the top of the file and among the defaults of the entry."""
-    body: list[ast.stmt] = []
-    for node in tree.body:
-        if isinstance(node, ast.Assign) and constant(node.value) is not None:
-            # `height = width = 64` names two sizes.
-            body += [
-                ast.copy_location(ast.Assign([each], _replaced(each, node.value, replace)), node)
-                for each in node.targets
-            ]
-            continue
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-            node.value = _replaced(target, node.value, replace)
-        elif isinstance(node, ast.FunctionDef) and node.name == entry:
-            args = node.args
-            named = (args.posonlyargs + args.args)[-len(args.defaults) :] if args.defaults else []
-            args.defaults = [_replaced(ast.Name(a.arg), v, replace) for a, v in zip(named, args.defaults, strict=True)]
-            args.kw_defaults = [
-                v and _replaced(ast.Name(a.arg), v, replace)
-                for a, v in zip(args.kwonlyargs, args.kw_defaults, strict=True)
-            ]
-        body.append(node)
-    tree.body = body
 
 
 class PythonFile:
@@ -75,7 +32,7 @@ class PythonFile:
                 raise InputError(f"{target.path} gives '{name}' two values, so it cannot be a size; rename one")
             return value
 
-        _rewrite(self._parse(), target.entry, note)
+        rewrite_sizes(self._parse(), target.entry, note)
         self.sizes = overridden(own, sizes, target.path)
 
     def _parse(self) -> ast.Module:
@@ -90,7 +47,7 @@ class PythonFile:
     def build(self, sizes: Sizes) -> Invocation:
         """For use inside `target.importable()`."""
         tree = self._parse()
-        _rewrite(tree, self.target.entry, lambda name, value: sizes.get(ir_name(name), value))
+        rewrite_sizes(tree, self.target.entry, lambda name, value: sizes.get(ir_name(name), value))
         with self.in_time():
             invocation = self.target.build(tree)
         self._passes_constants = not all(

@@ -81,6 +81,11 @@ Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bou
   if (std::ranges::count(advice.opportunities, "batch", &Opportunity::kind) > 0)
     advice.notes.emplace_back(
         "A larger batch takes longer as a whole: its saving is for as many items as there are now.");
+  const auto hides_kernels = [&](const Opportunity& each) {
+    return each.kind == "graph_capture" && each.saving > advice.time / 10;
+  };
+  if (std::ranges::any_of(advice.opportunities, hides_kernels))
+    advice.notes.emplace_back("While the device waits for launches, faster kernels save nothing: mend that first.");
   if (is_fused) {
     advice.notes.emplace_back(
         "The time is below unfused, so the run is fused in part or its data is in cache. Some of the changes to "
