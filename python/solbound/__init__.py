@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from solbound.power_logs.report import PowerReport, power
     from solbound.report import Bound, Curve, Report
     from solbound.result import Result
+    from solbound.schemas import schema
     from solbound.sweeps import Sweep
     from solbound.systems import System, system
     from solbound.traces.report import TraceReport, trace
@@ -35,6 +36,7 @@ else:
         "power_logs.report": ("PowerReport", "power"),
         "report": ("Bound", "Curve", "Report"),
         "result": ("Result",),
+        "schemas": ("schema",),
         "sweeps": ("Sweep",),
         "systems": ("System", "system"),
         "traces.report": ("TraceReport", "trace"),
@@ -93,6 +95,7 @@ __all__ = [
     "load_device",
     "power",
     "provision",
+    "schema",
     "sweep",
     "sweep_hardware",
     "system",

@@ -38,7 +38,7 @@ class Result:
         return list(self._fields.get("warnings", []))
 
     def to_json(self) -> str:
-        """On one line, as `solbound.schema(self.kind)` describes it. It is ASCII, so no name can act on a terminal."""
+        """On one line, as `solbound.schema` describes it. It is ASCII, so no name can act on a terminal."""
         return re.sub(r"[^\x00-~]+", lambda found: json.dumps(found[0])[1:-1], self._json)
 
     def to_dict(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+import oddly_named
 from fleet import Fleet
 from scripted_server import ScriptedServer
 
@@ -57,3 +58,14 @@ def server(monkeypatch):
 def fleet(tmp_path):
     with contextlib.closing(Fleet(tmp_path)) as made:
         yield made
+
+
+@pytest.fixture
+def among_odd_names(tmp_path, monkeypatch):
+    """Enters a folder with the inputs of `oddly_named.COMMANDS`."""
+    import solbound
+
+    monkeypatch.chdir(tmp_path)
+    oddly_named.write_inputs(tmp_path)
+    for saved, trace in (("before.json", f"{oddly_named.NAME}.json"), ("after.json", "slower.json")):
+        (tmp_path / saved).write_text(solbound.trace(trace, "chip.toml").to_json())

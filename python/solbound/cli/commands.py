@@ -15,6 +15,7 @@ from solbound.cli import (
     model,
     power,
     provision,
+    schema,
     sweep,
     system,
     trace,
@@ -55,6 +56,7 @@ _COMMANDS = {
         validate.validate: ["model.py"],
         translate.translate: ["kernel.cu --model local -o kernel.loop"],
         model.export: ["model.py --format dot -o model.dot"],
+        schema.schema: ["analyze", "trace"],
     },
 }
 

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 import solbound
-from solbound.cli.options import Fp32, Fp32Option, Target, with_settings
+from solbound.cli.options import Fp32, Fp32Option, Target, pairs, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
-from solbound.cli.planning import Bound, BoundOption, Devices, PerOption, pairs
+from solbound.cli.planning import Bound, BoundOption, Devices, PerOption
 from solbound.cli.streams import output_to_stderr
 from solbound.settings import SettingArguments
 

@@ -43,6 +43,12 @@ class Command(TyperCommand):
 
 
 class Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # typer imports pydantic to check any value but a bool, and its own flags default to None.
+        for flag in self.get_params(ctx):
+            flag.default = bool(flag.default)
+        return super().parse_args(ctx, args)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         self.format_usage(ctx, formatter)
         self.format_help_text(ctx, formatter)

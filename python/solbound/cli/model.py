@@ -12,7 +12,7 @@ from solbound.cli.completion import among
 from solbound.cli.help import SEVERAL
 from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, device_option, named_inputs, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
-from solbound.cli.streams import output_to_stderr
+from solbound.cli.streams import output_to_stderr, print_program
 from solbound.errors import InputError
 from solbound.files import check_destination, write_whole
 from solbound.render.report import breakdown
@@ -121,7 +121,7 @@ def ir(
     """Print a workload as Loop IR, or its einsum graph."""
     with output_to_stderr():
         workload = solbound.load(target, **settings)
-    print(workload.einsum_graph() if einsum else workload.loop_ir(), end="")
+    print_program(workload.einsum_graph() if einsum else workload.loop_ir())
 
 
 @with_settings
@@ -144,6 +144,6 @@ def export(
     with output_to_stderr():
         written = solbound.load(target, **settings).export(form.value)
     if output is None:
-        print(written, end="")
+        print_program(written)
     else:
         write_whole(output, written)

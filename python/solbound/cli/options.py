@@ -84,14 +84,14 @@ def parse_sizes(written: list[str] | None) -> dict[str, int]:
     return sizes
 
 
-def _parse_definitions(written: list[str] | None) -> dict[str, str]:
-    definitions = {}
+def pairs(written: list[str] | None, option: str, example: str) -> dict[str, str]:
+    found = {}
     for each in written or []:
-        op, _, where = each.partition("=")
-        if not (op and where) or op in definitions:
-            raise InputError(f"--define takes OP=FILE.loop or OP=llm, once for each operator, not '{each}'")
-        definitions[op] = where
-    return definitions
+        name, _, value = (part.strip() for part in each.partition("="))
+        if not (name and value) or name in found:
+            raise InputError(f"{option} takes a name and a value like {example}, once for each name, not '{each}'")
+        found[name] = value
+    return found
 
 
 def _number(meaning: str, panel: str = WORKLOAD) -> Any:
@@ -141,7 +141,7 @@ def _settings(
 ) -> dict[str, Any]:
     given = dict(locals())
     del given["size"], given["optimizer"]
-    given |= {"llm": given.pop("model"), "define": _parse_definitions(define)}
+    given |= {"llm": given.pop("model"), "define": pairs(define, "--define", "OP=FILE.loop or OP=llm")}
     if optimizer and not train:
         raise InputError("--optimizer needs --train")
     return given | {"sizes": parse_sizes(size), "train": optimizer or train}

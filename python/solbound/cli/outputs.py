@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from solbound.cli.help import OUTPUT
-from solbound.cli.options import Command, choice, named_inputs, with_shared
+from solbound.cli.options import Command, Json, choice, named_inputs, with_shared
 from solbound.cli.streams import show, tell
 from solbound.errors import InputError
 from solbound.files import check_destination, write_whole
@@ -85,7 +85,7 @@ def with_outputs(kind: str) -> Callable[[Command], Command]:
 
     def outputs(
         ctx: typer.Context,
-        as_json: Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)] = False,
+        as_json: Json = False,
         html: Annotated[str | None, _file("Write a page that works offline.")] = None,
         markdown: Annotated[str | None, _file("Write the report as Markdown.")] = None,
         csv: Annotated[str | None, _file("Write a table. For these three, - is standard output.")] = None,

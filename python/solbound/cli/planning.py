@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from solbound.cli.completion import device_lists
-from solbound.errors import InputError
 
 
 class Bound(StrEnum):
@@ -34,13 +33,3 @@ Devices = Annotated[
         "--hw", metavar="A,B|all", help="Devices and device files; else the whole catalog.", autocompletion=device_lists
     ),
 ]
-
-
-def pairs(written: list[str] | None, option: str, example: str) -> dict[str, str]:
-    found = {}
-    for each in written or []:
-        name, _, value = (part.strip() for part in each.partition("="))
-        if not (name and value) or name in found:
-            raise InputError(f"{option} takes a name and a value like {example}, once for each name, not '{each}'")
-        found[name] = value
-    return found

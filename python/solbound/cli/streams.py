@@ -35,3 +35,8 @@ def show(document: Document) -> None:
     from solbound.render.terminal import console, renderable
 
     console().print(renderable(document))
+
+
+def print_program(text: str) -> None:
+    """A file or a pipe gets the names in it exactly, so that it can be read back. A terminal must not act on them."""
+    print(printable(text) if sys.stdout.isatty() else text, end="")

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 import solbound
-from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, with_settings
+from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, pairs, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
-from solbound.cli.planning import Bound, BoundOption, PerOption, pairs
+from solbound.cli.planning import Bound, BoundOption, PerOption
 from solbound.cli.streams import output_to_stderr, tell
 from solbound.render.sweep import grid_answer
 from solbound.settings import SettingArguments

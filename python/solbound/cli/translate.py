@@ -8,7 +8,7 @@ import typer
 
 import solbound
 from solbound.cli.options import Attempts, Endpoint, Json, LanguageModel, Reference, Sizes, named_inputs, parse_sizes
-from solbound.cli.streams import output_to_stderr, tell
+from solbound.cli.streams import output_to_stderr, print_program, tell
 from solbound.errors import InputError
 from solbound.files import check_destination, write_whole
 
@@ -59,4 +59,4 @@ def translate(
     if as_json:
         print(json.dumps({"schema": 1, **translation.to_dict(), "text": translation.text}))
     elif output is None:
-        print(translation.text, end="")
+        print_program(translation.text)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from solbound.render.document import Document, Fields, Table, Title
-from solbound.render.formats import duration
+from solbound.render.formats import clipped, duration
 from solbound.render.headroom import percentage, signed_duration
 
 _SHOWN_ROWS, _NAME_WIDTH = 10, 70
@@ -17,7 +17,7 @@ def _points(share: float) -> str:
 def _row(name: str, change: Fields, show: Callable[[float], str] = duration) -> list[str]:
     cells = (show, show, signed_duration if show is duration else _points, "{:+.1%}".format)
     values = (change[key] for key in ("before", "after", "change", "relative"))
-    shown = name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
+    shown = clipped(name, _NAME_WIDTH)
     return [shown, *("-" if value is None else cell(value) for cell, value in zip(cells, values, strict=True))]
 
 

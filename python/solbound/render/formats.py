@@ -42,6 +42,12 @@ def axis_unit(axis: str) -> str:
     return "B" if axis.startswith("on_chip") else next((u for part, u in _AXIS_UNITS.items() if part in axis), "")
 
 
+def clipped(text: str, width: int, *, keep_end: bool = False) -> str:
+    if len(text) <= width:
+        return text
+    return "..." + text[3 - width :] if keep_end else text[: width - 3] + "..."
+
+
 def one_line(text: str) -> str:
     """Control characters in a name would act on a terminal, reorder the text, or forge a line of their own."""
     return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

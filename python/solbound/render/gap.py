@@ -4,8 +4,8 @@ import re
 from pathlib import PurePath
 
 from solbound.render.document import Document, Fact, Fields, Notes, Table, Title, assumptions
-from solbound.render.formats import duration
-from solbound.render.power import power_summary
+from solbound.render.formats import clipped, duration
+from solbound.render.power import power_parts
 
 _TOP_ROWS = 5
 _SHOWN_LINES = 4
@@ -29,12 +29,6 @@ CAUSES = {
 def share(part: float, whole: float) -> str:
     ratio = part / whole if whole > 0 else 0
     return f"{ratio:.0%}" if ratio >= 0.095 or ratio == 0 else f"{ratio:.1%}" if ratio >= 0.001 else "<0.1%"
-
-
-def _clipped(text: str, width: int, *, keep_end: bool = False) -> str:
-    if len(text) <= width:
-        return text
-    return "..." + text[3 - width :] if keep_end else text[: width - 3] + "..."
 
 
 def ranked_causes(gap: Fields) -> list[tuple[str, float]]:
@@ -80,10 +74,10 @@ def causes_table(gap: Fields) -> Table:
 
 def _row_name(row: Fields, is_module: bool) -> list[str]:
     if is_module:
-        return [_clipped(row["name"], _NAME_WIDTH, keep_end=True)]
+        return [clipped(row["name"], _NAME_WIDTH, keep_end=True)]
     place = f" at {row['source']}" if 0 < len(row["source"]) < _NAME_WIDTH // 2 else ""
-    operands = [f"  {_clipped(row['operands'], _NAME_WIDTH - 2)}"] if row.get("operands") else []
-    return [_clipped(row["name"], _NAME_WIDTH - len(place)) + place, *operands]
+    operands = [f"  {clipped(row['operands'], _NAME_WIDTH - 2)}"] if row.get("operands") else []
+    return [clipped(row["name"], _NAME_WIDTH - len(place)) + place, *operands]
 
 
 def _by_class(modules: list[Fields]) -> list[Fields]:
@@ -167,12 +161,17 @@ def gap_parts(report: Fields) -> Document:
     )
     parts += _most_to_win("module", _by_class(report["modules"]))
     if gap["causes"]["launch_and_host"] > 0.1 * gap["measured_seconds"] and report["host"]:
-        rows = ([_clipped(row["name"], _NAME_WIDTH), duration(row["seconds"])] for row in report["host"][:_TOP_ROWS])
+        rows = ([clipped(row["name"], _NAME_WIDTH), duration(row["seconds"])] for row in report["host"][:_TOP_ROWS])
         parts += ["", Table(("on the host, while no kernel ran", ">time"), rows)]
     unattributed = [f"{duration(it['seconds'])}, as {it['reason']}. {it['remedy']}" for it in report["unattributed"]]
     return [*parts, Notes("unattributed", unattributed, _SHOWN_LINES)]
 
 
 def trace_summary(report: Fields) -> Document:
-    power: Document = ["", *power_summary(report["power"])] if "power" in report else []
-    return [Title(trace_headline(report)), "", *gap_parts(report), assumptions(report), *power]
+    return [
+        Title(trace_headline(report)),
+        "",
+        *gap_parts(report),
+        *power_parts(report.get("power")),
+        assumptions(report),
+    ]

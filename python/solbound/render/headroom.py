@@ -3,7 +3,7 @@
 from solbound.render.document import Document, Fact, Fields, Notes, Table, Title
 from solbound.render.formats import duration
 from solbound.render.gap import CAUSES, gap_parts
-from solbound.render.power import power_summary
+from solbound.render.power import power_parts
 
 
 def percentage(share: float) -> str:
@@ -73,6 +73,4 @@ def headroom_summary(report: Fields) -> Document:
         parts += ["", *gap_parts(report)]
     elif not report["impossible"]:
         parts += ["", "To split the gap into causes, give a profiler's trace as --trace FILE."]
-    if report["power"]:
-        parts += ["", *power_summary(report["power"])]
-    return [*parts, Notes("notes", report["notes"])]
+    return [*parts, *power_parts(report["power"]), Notes("notes", report["notes"])]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from solbound.render.document import Document, Table, Title
+from solbound.render.document import Document, Fact, Table, Title
 from solbound.render.formats import amount, duration
 
 
@@ -34,7 +34,7 @@ def _answer(power: Mapping[str, Any]) -> str:
     )
 
 
-def power_summary(power: Mapping[str, Any]) -> Document:
+def _details(power: Mapping[str, Any]) -> Document:
     rows, lines = [], []
     if power["joules_per_inference"] is not None:
         line = f"{energy(power['joules_per_inference'])} for each inference at {power['run_watts']:.2f} W"
@@ -49,8 +49,16 @@ def power_summary(power: Mapping[str, Any]) -> Document:
             rows += [_level_row("", part, device[part]) for part in ("run", "idle") if device["idle"]]
             lines += _findings(device)
     return [
-        Title(_answer(power)),
         Table(["", "", ">samples", ">time", ">mean", ">least", ">peak"], rows),
         *lines,
         *power["notes"],
     ]
+
+
+def power_summary(power: Mapping[str, Any]) -> Document:
+    return [Title(_answer(power)), "", *_details(power)]
+
+
+def power_parts(power: Mapping[str, Any] | None) -> Document:
+    """Within the report on a run."""
+    return [] if power is None else ["", Fact("power", _answer(power)), "", *_details(power)]

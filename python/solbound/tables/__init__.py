@@ -68,7 +68,7 @@ def _power_levels(report: Fields) -> Iterator[Fields]:
 
 
 def _checks(report: Fields) -> Iterator[Fields]:
-    units = {"load": "share", "budget": "watts", "thermal": "watts"}
+    units = {"load": "share", "budget": "watts", "thermal": "watts", "capacity": "bytes"}
     return (each | {"unit": units.get(each["test"], "seconds")} for each in report["checks"])
 
 
