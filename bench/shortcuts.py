@@ -22,14 +22,16 @@ def main() -> None:
     problems = find_targets([options.checkout / "KernelBench" / "level2"])
     counts: Counter[str] = Counter()
     start = time.process_time()
-    print("| Problem | Kind | `cache_aware` falls by | Change |\n|---|---|--:|---|")
+    print("| Problem | Kind | `unfused` falls by | `cache_aware` falls by | Change |\n|---|---|--:|--:|---|")
     for problem in problems:
         advice = advise(problem, hw=options.hw, least=0).to_dict()
         found = [each for each in advice["opportunities"] if each["kind"] in KINDS]
-        limit = advice["bounds"]["cache_aware"]["seconds"]
+        unfused, limit = (advice["bounds"][bound]["seconds"] for bound in ("unfused", "cache_aware"))
         for each in found:
-            factor = limit / (limit - each["cache_aware_saved_seconds"])
-            print(f"| {Path(problem).stem} | {each['kind']} | {factor:,.2f}x | {each['change']} |", flush=True)
+            saved = each["before_seconds"] - each["after_seconds"] if each["bound"] == "unfused" else 0
+            factors = unfused / (unfused - saved), limit / (limit - each["cache_aware_saved_seconds"])
+            cells = [Path(problem).stem, each["kind"], *(f"{factor:,.2f}x" for factor in factors), each["change"]]
+            print(f"| {' | '.join(cells)} |", flush=True)
         counts.update({each["kind"] for each in found} | ({"any"} if found else set()))
     print(f"\nOf {len(problems)} problems: {dict(counts)}, in {time.process_time() - start:.0f} s of CPU")
 
