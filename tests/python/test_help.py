@@ -82,7 +82,6 @@ def test_the_main_options_come_first(run):
 def test_help_imports_nothing_heavy():
     script = f"""
 import contextlib, sys
-from oddly_named import product_on
 from solbound.cli import main
 for command in {COMMANDS}:
     sys.argv = ["solbound", *command, "--help"]
