@@ -86,13 +86,13 @@ Workload::Workload(Program program, std::vector<Assumption> assumptions) {
 }
 
 const Lifted* Workload::kindest() const {
-  std::call_once(state_->kindest_once, [&] {
-    std::optional<Program> changed = at_its_kindest(program());
-    if (!changed) return;
+  const std::scoped_lock locked(state_->kindest_lock);
+  if (std::optional<Program> changed = state_->is_kindest_known ? std::nullopt : at_its_kindest(program())) {
     Context& context = state_->context;
     EinsumGraph graph = lift(context, *changed, infer_precisions(*changed), result_regions(context.pool, *changed));
     state_->kindest = Lifted{*std::move(changed), std::move(graph)};
-  });
+  }
+  state_->is_kindest_known = true;
   return state_->kindest ? &*state_->kindest : nullptr;
 }
 

@@ -64,7 +64,9 @@ class Workload {
     std::vector<Assumption> assumptions;
     std::vector<OpaqueOperator> opaque;
     std::optional<ExpectedExperts> experts;
-    mutable std::once_flag kindest_once;
+    /// Not a once_flag, which some C libraries leave locked after an exception.
+    mutable std::mutex kindest_lock;
+    mutable bool is_kindest_known = false;
     mutable std::optional<Lifted> kindest;
   };
   std::shared_ptr<const State> state_;
