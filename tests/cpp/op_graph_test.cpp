@@ -31,7 +31,9 @@ TEST(OpGraph, AnUnknownOperatorIsOpaque) {
   expect_error([&] { execute(program, {{0, Values(6)}}); }, "'mine::mystery' is opaque");
 }
 
-TEST(OpGraph, CapturedShapesCheckTheInferredOnes) { EXPECT_THROW(gram("[2, 2]", "[2, 5]"), InternalError); }
+TEST(OpGraph, CapturedShapesCheckTheInferredOnes) {
+  expect_error([] { gram("[2, 2]", "[2, 5]"); }, "give the shape [2, 2], but its output has [2, 5]");
+}
 
 TEST(OpGraph, MalformedGraphsAreRefused) {
   expect_error([] { gram("}]", ""); }, "malformed");
@@ -70,6 +72,8 @@ TEST(OpGraph, MalformedLoopsAreRefused) {
   expect_error([] { squarings(R"("storage": 3, "whole": 1)", R"("storage": 3, "whole": 3)"); }, "before the slices");
   expect_error([] { squarings(R"("square", "loop": 0)", R"("square")"); }, "outside the loop");
   expect_error([] { squarings(R"("op": "pow")", R"("op": "mystery")"); }, "cannot be inside a loop");
+  expect_error([] { squarings("[1, 1, 1, 3, 4]", "[1, 1, 0, 3, 4]"); }, "in different loops");
+  expect_error([] { squarings("[[1, 4]]", "[[4, 0]]"); }, "outside the loop");
 }
 
 TEST(Execute, MissingOrMisshapenValuesAreRefused) {

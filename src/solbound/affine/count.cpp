@@ -112,14 +112,14 @@ Slicing choose_slicing(const System& system, VariableMask group) {
   for (VariableMask rest = group; rest != 0; rest &= rest - 1) order.push_back(std::countr_zero(rest));
   std::ranges::sort(order, {}, [&](int variable) { return system.box[variable].size(); });
   const Range shortest = system.box[order[0]];
-  Slicing best{order[0], shortest.size(), {shortest.low, shortest.high + 1}, shortest.size()};
+  Slicing best{order[0], shortest.size(), {shortest.low, checked_add<Int>(shortest.high, 1)}, shortest.size()};
   for (std::size_t k = 0; k < order.size() && best.slices > few_slices * length(order); ++k) {
     std::swap(order[0], order[k]);
     Slicing slicing{order[0], 1, {}, 0};
     if (!EdgeWalk(slicing, system.box[order[0]]).walk(rows_of(system, order), order.size() - 1, 1)) continue;
     std::ranges::sort(slicing.starts);
     for (std::size_t end = 1; end < slicing.starts.size(); ++end) {
-      slicing.slices += std::min<Wide>(slicing.starts[end] - slicing.starts[end - 1], slicing.period * length(order));
+      slicing.slices += std::min(Wide{slicing.starts[end]} - slicing.starts[end - 1], slicing.period * length(order));
     }
     if (slicing.slices < best.slices) best = std::move(slicing);
   }
@@ -169,7 +169,7 @@ class Counter {
     for (const Index& guard : system.guards) {
       Wide rest = guard.constant();
       for (const Index::Term& term : guard.terms()) {
-        if (term.variable != variable) rest += Wide{term.coefficient} * system.box[term.variable].low;
+        if (term.variable != variable) rest = checked_add(rest, Wide{term.coefficient} * system.box[term.variable].low);
       }
       const Wide slope = guard.coefficient(variable);
       if (slope == 0 && rest < 0) return 0;
@@ -186,7 +186,7 @@ class Counter {
       const Int end = slicing.starts[k];
       const Wide residues_end = std::min<Wide>(end, slicing.starts[k - 1] + slicing.period);
       for (Int first = slicing.starts[k - 1]; first < residues_end; ++first) {
-        const Wide terms = ceil_div<Wide>(end - first, slicing.period);
+        const Wide terms = ceil_div(Wide{end} - first, slicing.period);
         std::vector<Wide> samples;
         samples.reserve(std::popcount(group));
         for (int n = 0; n < std::min<Wide>(terms, std::popcount(group)); ++n) {

@@ -75,7 +75,7 @@ bool replace_determined(System& system, int kept) {
         const Index known = upper.filter(is_kept);
         const Int above = range_of(upper - known + Index(term), system.box).high;
         const Int below = range_of(lower + known - Index(term), system.box).high;
-        if (above + below >= term.coefficient) continue;
+        if (Wide{above} + below >= term.coefficient) continue;
         system.replace(term.variable, (known + above) / term.coefficient);
         return true;
       }
@@ -128,9 +128,9 @@ class Projector {
   }
 
   void enumerate(const System& system, int variable) {
-    for (Int value = system.box[variable].low; value <= system.box[variable].high && result.exact; ++value) {
+    for (Wide value = system.box[variable].low; value <= system.box[variable].high && result.exact; ++value) {
       result.exact = --cases_ >= 0;
-      eliminate({with(system.box, variable, Range{value, value}), system.guards});
+      eliminate({with(system.box, variable, Range{narrow(value), narrow(value)}), system.guards});
     }
   }
 

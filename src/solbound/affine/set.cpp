@@ -81,7 +81,7 @@ bool adjacent(const Box& a, const Box& b) {
   int differing = 0;
   for (std::size_t k = 0; k < a.size(); ++k) {
     if (a[k] == b[k]) continue;
-    if (++differing > 1 || (a[k].high + 1 != b[k].low && b[k].high + 1 != a[k].low)) return false;
+    if (++differing > 1 || (Wide{a[k].high} + 1 != b[k].low && Wide{b[k].high} + 1 != a[k].low)) return false;
   }
   return differing == 1;
 }
@@ -200,10 +200,15 @@ void Set::add_difference(const Piece& piece, const System& removed) {
   }
 }
 
-void Set::merge_into_hull() {
-  if (pieces_.size() < 2) return;
+Box Set::bounding_box() const {
   Box box = pieces_[0].system.box;
   for (const Piece& piece : pieces_) box = hull(std::move(box), piece.system.box);
+  return box;
+}
+
+void Set::merge_into_hull() {
+  if (pieces_.size() < 2) return;
+  Box box = bounding_box();
   if (volume(box) == size_) pieces_ = {Piece{{std::move(box), {}}, size_}};
 }
 

@@ -27,6 +27,8 @@ class Set {
   Wide size() const { return size_; }
   bool exact() const { return exact_; }
   bool contains(std::span<const Int> point) const;
+  /// The least box around the pieces, of which there must be one.
+  Box bounding_box() const;
   std::size_t hash() const;
   /// Compares the form: equal sets can be written in different ways.
   bool operator==(const Set&) const = default;

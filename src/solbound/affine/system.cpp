@@ -96,8 +96,8 @@ bool System::normalise() {
   }
   // Guards that differ only in their constant sort together, the strongest first.
   std::ranges::sort(guards);
-  const auto weaker = std::ranges::unique(guards, [](const Index& a, const Index& b) { return same_terms(a, b, 1); });
-  guards.erase(weaker.begin(), weaker.end());
+  const auto are_alike = [](const Index& a, const Index& b) { return same_terms(a, b, 1); };
+  guards.erase(std::unique(guards.begin(), guards.end(), are_alike), guards.end());
   for (std::size_t a = 0; a < guards.size(); ++a) {
     for (std::size_t b = 0; b < a; ++b) {
       if (Wide{guards[a].constant()} + guards[b].constant() < 0 && same_terms(guards[a], guards[b], -1)) return false;

@@ -8,11 +8,9 @@
 namespace solbound {
 
 struct KeptProofs::Entry {
-  Entry(const Program& program, const EinsumGraph& graph, double at)
-      : capacity(at), flow(program, graph), proof(flow, at), forced(proof.forced(at)) {}
+  Entry(Dataflow& flow, double at) : capacity(at), proof(flow, at), forced(proof.forced(at)) {}
 
   double capacity;
-  Dataflow flow;
   TrafficProof proof;
   std::vector<Forced> forced;
 };
@@ -40,11 +38,13 @@ Proven prove(const Program& program, const EinsumGraph& graph, const Roofline& r
   Proven proven = fused_only(graph, roofline);
   // Every argument is about external tensors that do not fit.
   if (capacity == 0 || graph.cost.read.real() <= capacity) return proven;
-  std::shared_ptr<KeptProofs::Entry> own;
-  auto& entry = kept != nullptr ? kept->by_graph[&graph] : own;
-  if (!entry || entry->capacity != capacity) entry = std::make_shared<KeptProofs::Entry>(program, graph, capacity);
+  KeptProofs own;
+  KeptProofs& proofs = kept != nullptr ? *kept : own;
+  Dataflow& flow = proofs.flow(program, graph);
+  auto& entry = proofs.by_graph[&graph];
+  if (!entry || entry->capacity != capacity) entry = std::make_shared<KeptProofs::Entry>(flow, capacity);
   proven.forced = entry->forced;
-  proven.phases = serial_phases(entry->flow, entry->proof.trails, entry->proof.sweeps, roofline, capacity);
+  proven.phases = serial_phases(flow, entry->proof.trails, entry->proof.sweeps, roofline, capacity);
   return proven;
 }
 
@@ -123,6 +123,12 @@ class Pricer {
 };
 
 }  // namespace
+
+Dataflow& KeptProofs::flow(const Program& program, const EinsumGraph& graph) {
+  std::shared_ptr<Dataflow>& known = flows[&graph];
+  if (!known) known = std::make_shared<Dataflow>(program, graph);
+  return *known;
+}
 
 Bounds& Bounds::operator+=(const Bounds& other) {
   for (Bound Bounds::* each : {&Bounds::unfused, &Bounds::fused, &Bounds::cache_aware, &Bounds::hard_floor})

@@ -9,6 +9,8 @@
 
 namespace solbound {
 
+class Dataflow;
+
 /// docs/bounds.md defines each.
 struct Bounds {
   /// One kernel for each operator, tensors passing through memory.
@@ -31,7 +33,11 @@ struct Bounds {
 /// must outlive it, and only one thread may use it.
 struct KeptProofs {
   struct Entry;
+  std::map<const EinsumGraph*, std::shared_ptr<Dataflow>> flows;
   std::map<const EinsumGraph*, std::shared_ptr<Entry>> by_graph;
+
+  /// The one that the graph's proofs use. What it remembers serves a search for schedules too.
+  Dataflow& flow(const Program& program, const EinsumGraph& graph);
 };
 
 Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy = Fp32Policy::Tf32);

@@ -3,6 +3,7 @@
 #include "solbound/ir/builder.h"
 #include "solbound/ir/parse_expression.h"
 #include "solbound/ir/syntax.h"
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -32,6 +33,7 @@ class Parser {
   }
 
   bool declaration() {
+    check_interrupt();
     if (const auto role = syntax::find<Role>(syntax::roles, lexer_.peek().text)) {
       lexer_.next();
       tensors(*role);
@@ -116,6 +118,7 @@ class Parser {
   }
 
   void item() {
+    check_interrupt();
     if (lexer_.accept(";")) return;
     if (lexer_.at("for")) {
       statement();

@@ -77,8 +77,11 @@ Printer::Printer(const Program& program) : program_(program) {
 }
 
 std::string Printer::unused_name(std::string wanted) const {
-  while (taken_.contains(wanted) || syntax::is_reserved(wanted) || std::ranges::count(axis_names_, wanted) > 0)
-    wanted += '_';
+  const auto is_used = [&] {
+    return taken_.contains(wanted) || syntax::is_reserved(wanted) || std::ranges::count(axis_names_, wanted) > 0;
+  };
+  // A number tells many namesakes apart at once.
+  for (int tries = 0; is_used(); ++tries) wanted += tries == 2 ? std::to_string(taken_.size()) : "_";
   return wanted;
 }
 

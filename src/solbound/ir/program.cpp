@@ -64,6 +64,22 @@ std::vector<int> Program::loop_path(int loop) const {
   return path;
 }
 
+int Program::outermost_loop(int loop) const {
+  while (loop != none && loops[loop].parent != none) loop = loops[loop].parent;
+  return loop;
+}
+
+std::vector<StatementRun> Program::statement_runs(int first, int end, int depth) const {
+  std::vector<StatementRun> runs;
+  for (int position = first; position < end; ++position) {
+    const std::vector<int> path = loop_path(statements[position].loop);
+    const int loop = length(path) > depth ? path[depth] : none;
+    if (loop == none || runs.empty() || runs.back().loop != loop) runs.push_back({loop, position, position});
+    ++runs.back().end;
+  }
+  return runs;
+}
+
 std::vector<TensorId> Program::storages() const {
   std::vector<TensorId> first(tensors.size());
   for (TensorId id = 0; id < length(tensors); ++id)

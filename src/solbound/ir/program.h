@@ -141,6 +141,13 @@ struct SourceText {
   [[noreturn]] void fail_at(int offset, const std::string& message) const;
 };
 
+/// Consecutive statements: all those of `loop`, or with `none` a single one.
+struct StatementRun {
+  int loop;
+  int first;
+  int end;
+};
+
 /// A program yields its `Output` tensors, its results, and the last version of every external tensor.
 struct Program {
   std::vector<Size> sizes;
@@ -156,6 +163,10 @@ struct Program {
   std::vector<Shape> shapes(const Statement& statement) const;
   /// A loop and those around it, outermost first.
   std::vector<int> loop_path(int loop) const;
+  /// The first of that path. Of `none`, `none`.
+  int outermost_loop(int loop) const;
+  /// The statements from `first` up to `end`, which are inside `depth` loops, by the next loop inward.
+  std::vector<StatementRun> statement_runs(int first, int end, int depth) const;
   /// For each tensor, the first version of its storage.
   std::vector<TensorId> storages() const;
   /// For each tensor, whether the values of an external tensor or a built-in flow into it.

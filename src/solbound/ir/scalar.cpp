@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "solbound/support/hash.h"
+#include "solbound/support/text.h"
 
 namespace solbound {
 
@@ -17,10 +18,15 @@ struct Scalar::Node {
   VariableMask variables = 0;
   bool has_loads = false;
   int depth = 0;
+  /// As written out, with a shared node counted at each use.
+  Int terms = 1;
   std::size_t hash = 0;
 };
 
 namespace {
+
+/// Substitution shares nodes, so a short text can stand for an expression that no walk would finish.
+constexpr Int max_written_terms = 100'000;
 
 std::uint64_t pattern(double value) { return std::bit_cast<std::uint64_t>(value); }
 
@@ -43,7 +49,9 @@ Scalar::Scalar(Node node) {
     node.has_loads |= operand.has_loads();
     node.depth = std::max(node.depth, operand.depth() + 1);
     node.hash = mix(node.hash, operand.hash());
+    node.terms += operand.node_->terms;
   }
+  if (node.terms > max_written_terms) fail("an expression grows to more than {} terms", max_written_terms);
   node_ = std::make_shared<const Node>(std::move(node));
 }
 

@@ -108,8 +108,10 @@ class Verifier {
     check_writes(statement, domain);
     for (const Scalar& load : nest.loads()) {
       check_range(domain, load, statement.tensors);
-      for (const int writer : writers_[statement.tensors[load.slot()]]) {
-        if (reads_too_early(position, load, writer))
+      const std::vector<int>& writers = writers_[statement.tensors[load.slot()]];
+      const auto has_ended = [&](int writer) { return writer < position && shared_depth(position, writer) == 0; };
+      for (auto writer = std::ranges::partition_point(writers, has_ended); writer != writers.end(); ++writer) {
+        if (reads_too_early(position, load, *writer))
           fail("{} is read before it is written", printer_.scalar(load, statement.tensors));
       }
     }
@@ -172,7 +174,6 @@ class Verifier {
   /// Whether some element is written at or after the moment that `load` reads it.
   bool reads_too_early(int reader, const Scalar& load, int writer) const {
     const int depth = shared_depth(reader, writer);
-    if (depth == 0 && writer < reader) return false;
     if (program_.statements[writer].call) return true;
     const Nest& reading = *program_.statements[reader].nest;
     const Nest& writing = *program_.statements[writer].nest;

@@ -10,6 +10,7 @@ class Scores {
       : out_(out), operands_(operands), wide_(accumulator(operands.query.dtype)) {
     Views leading;
     for (const View& each : {operands.query, operands.key, operands.value}) {
+      if (each.rank() < 2) throw InputError("queries, keys and values need at least two axes");
       leading.push_back({.shape = part(each.shape, 0, each.rank() - 2)});
       if (is_grouped(each)) leading.back().shape.back() = 1;
     }

@@ -96,7 +96,7 @@ class Splicer {
     const TensorId written = statement.tensors[0];
     if (program_.tensors[written].updates != none) {
       const TensorId storage = view(storages_[written]).tensor;
-      const int loop = statement.loop == none ? none : program_.loop_path(statement.loop)[0];
+      const int loop = program_.outermost_loop(statement.loop);
       const auto [last, is_new] = in_loop_.try_emplace({storage, loop}, target.slot());
       if (newest_.at(storage) != target.slot() || (loop != none && last->second != target.slot()))
         fail("operands that share memory are updated by turns; have the definition finish one before the next");

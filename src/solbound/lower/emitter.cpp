@@ -1,13 +1,21 @@
 #include "solbound/lower/emitter.h"
 
 #include <algorithm>
+#include <cstdlib>
+
+#include "solbound/lower/op_graph.h"
 
 namespace solbound {
 
+Int bounded_product(Int a, Int b) {
+  const Int product = checked_mul(a, b);
+  check_extents({std::abs(product)});
+  return product;
+}
+
 View Emitter::declare(const Shape& shape, DType dtype) {
   if (length(shape) > max_rank) throw Unsupported("too many axes");
-  if (std::ranges::any_of(shape, [](Int extent) { return extent < 0; }))
-    throw InputError("an output would have a negative extent");
+  check_extents(shape);
   return {builder_.add_tensor({make_type(dtype, shape)}), dtype, shape, variables_from(0, length(shape))};
 }
 
@@ -80,6 +88,7 @@ View Emitter::reduce(const Shape& shape, const std::vector<int>& reduced, Combin
 }
 
 bool Emitter::is_whole(const View& view) const {
+  view.require_axes(view.shape.size());
   if (builder_.program().type(view.tensor).shape() != view.shape) return false;
   for (int k = 0; k < view.rank(); ++k) {
     if (view.subscripts[k].as_variable() != k && (view.shape[k] != 1 || view.subscripts[k] != 0)) return false;

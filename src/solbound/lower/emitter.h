@@ -21,6 +21,9 @@ using Body = std::function<Scalar(const Indices&)>;
 /// The type for values inside an operator: floats are held at 32 bits or more.
 inline DType accumulator(DType dtype) { return dtype == DType::F64 ? DType::F64 : DType::F32; }
 
+/// A product that a few more extents can be added to. Throws an InputError beyond `OpGraph::max_extent`.
+Int bounded_product(Int a, Int b);
+
 /// Writes the statements of one operator.
 class Emitter {
  public:

@@ -38,6 +38,7 @@ Position position(const Indices& point) { return Position(point.begin(), point.e
 Scalar wrapped(const Scalar& index, Int extent) { return select(less(index, 0), index + real(extent), index); }
 
 Scalar element(const View& source, const Position& at) {
+  source.require_axes(at.size());
   Position subscripts;
   for (const Index& subscript : source.subscripts) subscripts.push_back(evaluated(subscript, at));
   return Scalar::load(source.tensor, subscripts);
@@ -90,12 +91,12 @@ View search_sorted(Emitter& out, const View& sorted, const View& values, bool or
 
 View concatenate(Emitter& out, const Views& parts, int axis, DType dtype) {
   Int total = 0;
-  for (const View& each : parts) total += each.shape[axis];
+  for (const View& each : parts) total = checked_add(total, each.extent(axis));
   View whole = out.declare(with(parts[0].shape, axis, total), dtype);
   Int start = 0;
   for (const View& each : parts) {
-    out.assign(whole.sliced(axis, start, each.shape[axis]), each);
-    start += each.shape[axis];
+    out.assign(whole.sliced(axis, start, each.extent(axis)), each);
+    start += each.extent(axis);
   }
   return whole;
 }

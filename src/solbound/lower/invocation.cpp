@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "solbound/support/text.h"
 
@@ -16,12 +17,17 @@ std::vector<Argument> items(const Argument& argument) {
   return std::holds_alternative<std::monostate>(argument.value) ? std::vector<Argument>{} : std::vector{argument};
 }
 
-template <class Number>
-Number as_number(const Argument& argument, std::string_view name) {
-  if (const auto* whole = std::get_if<Int>(&argument.value)) return static_cast<Number>(*whole);
-  if (const auto* fraction = std::get_if<double>(&argument.value)) return static_cast<Number>(*fraction);
+double as_number(const Argument& argument, std::string_view name) {
+  if (const auto* whole = std::get_if<Int>(&argument.value)) return static_cast<double>(*whole);
+  if (const auto* fraction = std::get_if<double>(&argument.value)) return *fraction;
   if (const auto* truth = std::get_if<bool>(&argument.value)) return *truth ? 1 : 0;
   throw Unsupported(text("'{}' is not a real number", name));
+}
+
+Int as_integer(const Argument& argument, std::string_view name) {
+  const Int near = bounded_integer(as_number(argument, name), name);
+  const auto* exact = std::get_if<Int>(&argument.value);
+  return exact != nullptr ? *exact : near;
 }
 
 int category(DType dtype) { return is_float(dtype) ? 2 : int{dtype != DType::Bool}; }
@@ -92,21 +98,34 @@ Views Invocation::all_tensors() const {
   return views;
 }
 
-double Invocation::number(Name name) const { return as_number<double>(argument(name), name); }
+double Invocation::number(Name name) const { return as_number(argument(name), name); }
 
-Int Invocation::integer(Name name) const { return as_number<Int>(argument(name), name); }
+Int Invocation::integer(Name name) const { return as_integer(argument(name), name); }
 
 Shape Invocation::integers(Name name, int count) const {
   Shape values;
-  for (const Argument& item : items(argument(name))) values.push_back(as_number<Int>(item, name));
+  for (const Argument& item : items(argument(name))) values.push_back(as_integer(item, name));
   if (values.size() == 1 && count > 1) values.resize(count, values[0]);
   if (count > 0 && length(values) != count) fail("'{}' has {} values, not {}", name, values.size(), count);
   return values;
 }
 
+int Invocation::axis_count(Name name) const {
+  const Int count = integer(name, 0);
+  if (count < 0 || count > max_rank) fail("'{}' is {}, which is no number of axes", name, count);
+  return static_cast<int>(count);
+}
+
+Shape Invocation::positives(Name name, int count) const {
+  Shape values = integers(name, count);
+  if (std::ranges::any_of(values, [](Int value) { return value < 1; }))
+    fail("'{}' is {}, but must be positive", name, shape_text(values));
+  return values;
+}
+
 std::vector<double> Invocation::numbers(Name name) const {
   std::vector<double> values;
-  for (const Argument& item : items(argument(name))) values.push_back(as_number<double>(item, name));
+  for (const Argument& item : items(argument(name))) values.push_back(as_number(item, name));
   return values;
 }
 
@@ -116,6 +135,12 @@ std::string Invocation::word(Name name) const {
 }
 
 DType Invocation::dtype(Name name, DType absent) const { return find_dtype(word(name)).value_or(absent); }
+
+Int bounded_integer(double value, std::string_view name) {
+  if (!(std::abs(value) <= static_cast<double>(OpGraph::max_extent)))
+    fail("'{}' is {}, beyond the limit of 2^56", name, value);
+  return static_cast<Int>(value);
+}
 
 DType promote(DType a, DType b) {
   if (a > b) std::swap(a, b);

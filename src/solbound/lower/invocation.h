@@ -43,9 +43,14 @@ class Invocation {
   double number(Name name, double absent) const { return has(name) ? number(name) : absent; }
   Int integer(Name name) const;
   Int integer(Name name, Int absent) const { return has(name) ? integer(name) : absent; }
-  bool flag(Name name) const { return integer(name, 0) != 0; }
+  bool flag(Name name) const { return number(name, 0) != 0; }
   /// A single value is repeated to `count`.
   Shape integers(Name name, int count = 0) const;
+  /// From 0 to `max_rank`; 0 if it is absent.
+  int axis_count(Name name) const;
+  /// For what a lowering divides by, such as strides and groups.
+  Int positive(Name name) const { return positives(name, 1)[0]; }
+  Shape positives(Name name, int count) const;
   std::vector<double> numbers(Name name) const;
   std::string word(Name name) const;
   DType dtype(Name name, DType absent) const;
@@ -68,6 +73,8 @@ class Invocation {
   mutable std::map<std::pair<int, int>, View> views_;
 };
 
+/// Rounds toward zero. Throws an InputError beyond `OpGraph::max_extent`.
+Int bounded_integer(double value, std::string_view name);
 DType promote(DType a, DType b);
 inline DType floating(DType dtype) { return is_float(dtype) ? dtype : DType::F32; }
 

@@ -27,7 +27,7 @@ Statement at_every_step(const Statement& own, const Shape& steps, const std::vec
       if (node.op() != Op::Load) return node;
       const View& place = places[own.tensors[node.slot()]];
       const int depth = place.rank() - length(node.operands());
-      if (depth > length(steps) || part(place.shape, 0, depth) != part(steps, 0, depth))
+      if (depth < 0 || depth > length(steps) || part(place.shape, 0, depth) != part(steps, 0, depth))
         fail("a storage is used outside the loop that it belongs to");
       return element(place, join(position(part(step, 0, depth)), node.operands()));
     });
@@ -86,8 +86,10 @@ View LoopPlacer::place(int storage) {
   const View outer = place(slice.whole);
   const View view = view_of(none, dense, graph_.layouts[slice.layout]);
   const Shape leading = steps(around);
+  const int outer_steps = outer.rank() - length(dense.shape);
+  if (outer_steps < 0 || outer_steps > length(leading)) fail("a storage is sliced outside the loop that it belongs to");
   const Indices inner = substitute(view.subscripts, variables_from(length(leading), view.rank()));
-  return outer.mapped(join(leading, view.shape), join(variables_from(0, outer.rank() - length(dense.shape)), inner));
+  return outer.mapped(join(leading, view.shape), join(variables_from(0, outer_steps), inner));
 }
 
 void LoopPlacer::append(const OpGraph::Node& node, const Program& step, const std::vector<TensorId>& after) {

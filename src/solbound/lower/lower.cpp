@@ -4,6 +4,7 @@
 
 #include "solbound/lower/loops.h"
 #include "solbound/lower/table.h"
+#include "solbound/support/interrupt.h"
 #include "solbound/support/memo.h"
 #include "solbound/support/text.h"
 
@@ -35,7 +36,7 @@ class FragmentMaker {
   }
 
   Fragment make(const Lowering& lowering) {
-    const Views results = lowering.lower(call_);
+    const Views results = this->results(lowering);
     const auto& outputs = call_.signature().outputs;
     for (int k = 0; k < length(outputs); ++k) {
       if (const auto& output = outputs[k]) deliver(*output, k < length(results) ? results[k] : View{});
@@ -44,7 +45,14 @@ class FragmentMaker {
     return {builder_.finish(), std::move(after_), lowering.kind};
   }
 
-  Views results(const Lowering& lowering) { return lowering.lower(call_); }
+  /// A lowering does not state the ranks and lengths that it takes: it looks them up with a check.
+  Views results(const Lowering& lowering) {
+    try {
+      return lowering.lower(call_);
+    } catch (const std::out_of_range&) {
+      fail("its arguments do not have the axes or the lengths that it takes");
+    }
+  }
 
   Fragment make_opaque() {
     const auto opaque = [&](const Invocation& call) {
@@ -77,8 +85,8 @@ class FragmentMaker {
       return;
     }
     if (result.shape != layout.shape) {
-      fail<InternalError>("the lowering of {} gives the shape {}, but the framework gave {}", call_.signature().op,
-                          shape_text(result.shape), shape_text(layout.shape));
+      fail("its operands give the shape {}, but its output has {}; if the framework runs it so, report this as a bug",
+           shape_text(result.shape), shape_text(layout.shape));
     }
     const bool is_new = result.tensor >= length(after_) && std::ranges::count(after_, result.tensor) == 0;
     if (is_new && builder_.program().storages()[result.tensor] == output.slot) {
@@ -116,7 +124,7 @@ class Lowerer {
     for (std::size_t k = 0; k < fragments.size(); ++k) append(*fragments[k], graph_.nodes[k]);
     for (const auto& [storage, layout] : graph_.results) {
       if (current_[storage] == none) fail("a result of the op graph is never written");
-      const View view = view_of(current_[storage], storage_layout(storage), graph_.layouts[layout]);
+      const View view = view_of(holder(storage), storage_layout(storage), graph_.layouts[layout]);
       program_.results.push_back({view.tensor, Indices(view.shape.begin(), view.shape.end()), view.subscripts});
     }
     return std::move(program_);
@@ -124,6 +132,15 @@ class Lowerer {
 
  private:
   const OpGraph::Layout& storage_layout(int storage) const { return graph_.layouts[graph_.storages[storage]]; }
+
+  /// The tensor that a storage is outside the loops.
+  TensorId holder(int storage) const {
+    const TensorId tensor = current_[storage];
+    if (graph_.loops.empty()) return tensor;
+    if (tensor == none || program_.type(tensor).extents.size() != storage_layout(storage).shape.size())
+      fail("a storage is used outside the loop that it belongs to");
+    return tensor;
+  }
 
   /// By node.
   std::vector<const Fragment*> find_fragments() {
@@ -134,6 +151,7 @@ class Lowerer {
     std::vector<const Fragment*> found;
     found.reserve(graph_.nodes.size());
     for (const OpGraph::Node& node : graph_.nodes) {
+      check_interrupt();
       Key key;
       key << node.signature;
       for (const int storage : node.storages) key << (2 * graph_.storages[storage]) + Int{holds_values[storage]};
@@ -170,6 +188,7 @@ class Lowerer {
   }
 
   void append(const Fragment& fragment, const OpGraph::Node& node) {
+    check_interrupt();
     if (node.starts_kernel) program_.kernels.push_back(graph_.kernels[node.kernel]);
     KernelKind& kind = program_.kernels.back().kind;
     kind = std::max(kind, fragment.kind);
@@ -182,7 +201,7 @@ class Lowerer {
     const int first_loop = length(program_.loops);
     const auto tensor = [&](TensorId own) {
       if (own == none) return none;
-      return own < slots ? current_[node.storages[own]] : first_tensor + own;
+      return own < slots ? holder(node.storages[own]) : first_tensor + own;
     };
     for (int k = slots; k < length(fragment.program.tensors); ++k) {
       const Tensor& own = fragment.program.tensors[k];

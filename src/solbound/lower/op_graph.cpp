@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
 #include "solbound/ir/syntax.h"
+#include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -13,9 +15,27 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int max_list_depth = 4;
+constexpr int max_json_depth = 16;
+constexpr std::size_t max_arguments = 1000;
+constexpr int max_slice_depth = 64;
+
+bool is_int(const Json& value) {
+  return value.is_number_unsigned() ? std::in_range<Int>(value.get<std::uint64_t>()) : value.is_number_integer();
+}
+
+Int whole_number(const Json& value) {
+  if (!is_int(value)) fail("the op graph has {:.40} in place of a whole number", value.dump());
+  return narrow(value.get<Int>());
+}
+
+Shape whole_numbers(const Json& list) {
+  Shape values;
+  for (const Json& value : list.get_ref<const Json::array_t&>()) values.push_back(whole_number(value));
+  return values;
+}
 
 int checked_position(const Json& value, std::size_t count, const char* what) {
-  const Int position = value.get<Int>();
+  const Int position = whole_number(value);
   if (position < 0 || position >= static_cast<Int>(count))
     fail("the op graph refers to {} {}, but has {}", what, position, count);
   return static_cast<int>(position);
@@ -27,9 +47,10 @@ class Reader {
   OpGraph read(std::string_view json_text) {
     std::string table;
     const auto take_rows = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-      using enum Json::parse_event_t;
-      if (depth == 1 && event == key) table = parsed;
-      if (depth != 2 || (event != value && event != object_end && event != array_end)) return true;
+      using Event = Json::parse_event_t;
+      if (depth > max_json_depth) fail("the op graph's values nest more than {} deep", max_json_depth);
+      if (depth == 1 && event == Event::key) table = parsed;
+      if (depth != 2 || (event != Event::value && event != Event::object_end && event != Event::array_end)) return true;
       add_row(table, parsed);
       return false;
     };
@@ -41,6 +62,7 @@ class Reader {
 
  private:
   void add_row(std::string_view table, const Json& row) {
+    check_interrupt();
     if (table == "nodes") {
       graph_.nodes.push_back(node(row));
     } else if (table == "storages") {
@@ -60,8 +82,8 @@ class Reader {
       const Site site{row.value("module", ""), row.value("source", ""), *phase};
       graph_.kernels.push_back({row.at("name"), kind, std::make_shared<const Site>(site), loop(row, "loop")});
     } else if (table == "loops") {
-      if (row.at("steps").get<Int>() < 1) fail("a loop has at least one step");
-      graph_.loops.push_back({row.at("steps").get<Int>(), loop(row, "parent")});
+      graph_.loops.push_back({whole_number(row.at("steps")), loop(row, "parent")});
+      check_last_loop();
     } else if (table == "slices") {
       graph_.slices.push_back(slice(row));
     } else if (table == "results") {
@@ -77,6 +99,13 @@ class Reader {
     return row.contains(key) && !row[key].is_null() ? checked_position(row[key], graph_.loops.size(), "loop") : none;
   }
 
+  void check_last_loop() const {
+    if (graph_.loops.back().extent.constant() < 1) fail("a loop has at least one step");
+    int depth = 0;
+    for (int each = length(graph_.loops) - 1; each != none; each = graph_.loops[each].parent) ++depth;
+    if (depth > max_rank) fail("the op graph's loops nest more than {} deep", max_rank);
+  }
+
   OpGraph::Slice slice(const Json& json) {
     const OpGraph::Slice read{storage(json.at("storage")), storage(json.at("whole")),
                               checked_position(json.at("layout"), graph_.layouts.size(), "layout"),
@@ -87,6 +116,8 @@ class Reader {
       fail("a storage of shape {} is no slice of {}", shape_text(own), shape_text(shape));
     sliced_.insert(read.whole);
     if (sliced_.contains(read.storage)) fail("a slice must be stated before the slices of it");
+    const int depth = slice_depths_[read.storage] = slice_depths_[read.whole] + 1;
+    if (depth > max_slice_depth) fail("the op graph's slices nest more than {} deep", max_slice_depth);
     return read;
   }
 
@@ -94,11 +125,13 @@ class Reader {
     const std::string type = json.at("dtype");
     const std::optional<DType> dtype = find_dtype(type);
     if (!dtype) fail("'{}' is not an element type", type);
-    const Shape shape = json.at("shape");
-    OpGraph::Layout read{*dtype, shape, json.value("strides", dense_strides(shape)), json.value("offset", Int{0}),
-                         json.value("complex", false)};
+    const Shape shape = whole_numbers(json.at("shape"));
     if (length(shape) > max_rank) fail("a tensor has {} axes; the limit is {}", shape.size(), max_rank);
-    if (read.strides.size() != shape.size() || std::ranges::any_of(shape, [](Int extent) { return extent < 0; })) {
+    OpGraph::Layout read{*dtype, shape,
+                         json.contains("strides") ? whole_numbers(json["strides"]) : dense_strides(shape),
+                         whole_number(json.value("offset", Json(0))), json.value("complex", false)};
+    check_extents(shape);
+    if (read.strides.size() != shape.size()) {
       fail("the layout with shape {} and strides {} is not valid", shape_text(shape), shape_text(read.strides));
     }
     return read;
@@ -114,7 +147,7 @@ class Reader {
   OpGraph::Argument argument(const Json& json, int& slots, int depth) const {
     if (json.is_null()) return {};
     if (json.is_boolean()) return {json.get<bool>()};
-    if (json.is_number_integer()) return {json.get<Int>()};
+    if (is_int(json)) return {json.get<Int>()};
     if (json.is_number()) return {json.get<double>()};
     if (json.is_string()) return {json.get<std::string>()};
     // JSON has no number for an infinity or a NaN.
@@ -128,6 +161,7 @@ class Reader {
 
   OpGraph::Signature signature(const Json& json) const {
     OpGraph::Signature read{json.at("op")};
+    if (json.at("args").size() > max_arguments) fail("an operator has more than {} arguments", max_arguments);
     for (const auto& [name, value] : json.at("args").items()) read.arguments[name] = argument(value, read.slots, 0);
     for (const Json& output : json.at("outputs"))
       read.outputs.push_back(output.is_null() ? std::nullopt : std::optional(operand(output, read.slots)));
@@ -140,6 +174,8 @@ class Reader {
                        json.at(2) != 0 || graph_.nodes.empty()};
     const OpGraph::Signature& used = graph_.signatures[read.signature];
     if (length(json) != 3 + used.slots) fail("a node of '{}' needs {} storages", used.op, used.slots);
+    if (!read.starts_kernel && graph_.kernels[read.kernel].loop != graph_.kernels[graph_.nodes.back().kernel].loop)
+      fail("the nodes of one kernel are in different loops");
     read.storages.reserve(used.slots);
     for (int slot = 0; slot < used.slots; ++slot) read.storages.push_back(storage(json[3 + slot]));
     return read;
@@ -147,9 +183,18 @@ class Reader {
 
   OpGraph graph_;
   std::set<int> sliced_;
+  /// By storage, how many slices lead to it.
+  std::map<int, int> slice_depths_;
 };
 
 }  // namespace
+
+void check_extents(const Shape& shape) {
+  for (const Int extent : shape) {
+    if (extent < 0) fail("the shape {} has a negative extent", shape_text(shape));
+    if (extent > OpGraph::max_extent) fail("the shape {} has an extent above the limit of 2^56", shape_text(shape));
+  }
+}
 
 OpGraph read_op_graph(std::string_view json_text) {
   try {

@@ -15,6 +15,8 @@ namespace solbound {
 /// docs/architecture.md has the JSON form.
 struct OpGraph {
   static constexpr int format_version = 1;
+  /// For extents and whole arguments. A lowering can add a few dozen of them without overflow.
+  static constexpr Int max_extent = Int{1} << 56;
 
   /// In elements. A complex tensor has a last axis for its two parts.
   struct Layout {
@@ -84,6 +86,9 @@ struct OpGraph {
   /// The slot of a result is a storage.
   std::vector<Operand> results;
 };
+
+/// Throws an InputError unless each is from 0 to `OpGraph::max_extent`.
+void check_extents(const Shape& shape);
 
 OpGraph read_op_graph(std::string_view json_text);
 

@@ -23,6 +23,8 @@ struct Window {
   Shape padding;
   Shape dilation;
 
+  /// From the first tap to the last.
+  Int reach(int axis) const { return bounded_product(size.at(axis) - 1, dilation.at(axis)); }
   Shape positions(const Shape& input, bool ceil_mode = false) const;
   /// The input point under a tap. The taps that fall outside `input` are guarded out.
   Indices tap(Axes& axes, const Indices& position, const Indices& offset, const Shape& input) const;

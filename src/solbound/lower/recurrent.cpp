@@ -16,12 +16,14 @@ class Layer {
   Layer(Emitter& out, const Recurrent& layer)
       : out(out),
         layer(layer),
-        steps(layer.input.shape[0]),
-        gate_width(layer.input_weight.shape[0]),
-        units(gate_width / (layer.cell == Cell::Lstm ? 4 : (layer.cell == Cell::Gru ? 3 : 1))) {}
+        steps(layer.input.extent(0)),
+        gate_width(layer.input_weight.extent(0)),
+        units(gate_width / (layer.cell == Cell::Lstm ? 4 : (layer.cell == Cell::Gru ? 3 : 1))) {
+    layer.input.require_axes(3);
+  }
 
   View declare(Int count, Int width) const {
-    return out.declare({count, layer.input.shape[1], width}, layer.input.dtype);
+    return out.declare({count, layer.input.extent(1), width}, layer.input.dtype);
   }
   View gate(const View& gates, Int number) const { return gates.sliced(2, number * units, units); }
   /// Of a tensor that starts with the initial state, the states that each step makes.
@@ -38,14 +40,14 @@ class Layer {
   void project(const View& target, const Index& step, const View& source, const View& weight) const {
     Axes axes = out.axes();
     const Indices point = join({step}, axes.parallel(part(target.shape, 1)));
-    const Index k = axes.contract(weight.shape[1]);
-    out.write(axes, target(point), Combine::Sum, source(with(point, 2, k)) * weight({point[2], k}));
+    const Index k = axes.contract(weight.extent(1));
+    out.write(axes, target(point), Combine::Sum, source(with(point, 2, k)) * weight({point.at(2), k}));
   }
 
   View weight_gradient(const View& gradient, const View& source) const {
-    const Int rows = steps * source.shape[1];
-    return matmul(out, gradient.reshaped({rows, gradient.shape[2]}).moved(0, 1),
-                  source.sliced(0, 0, steps).reshaped({rows, source.shape[2]}), gradient.dtype);
+    const Int rows = checked_mul(steps, source.extent(1));
+    return matmul(out, gradient.reshaped({rows, gradient.extent(2)}).moved(0, 1),
+                  source.sliced(0, 0, steps).reshaped({rows, source.extent(2)}), gradient.dtype);
   }
 
   Emitter& out;
@@ -71,7 +73,7 @@ void lstm_step(const Layer& at, const Index& t, const RecurrentTrace& trace, con
   const View unprojected = projection ? at.declare(at.steps, at.units) : at.next(trace.hidden);
   at.assign(unprojected, t, [&](const Indices& p) { return gate(3)(p) * tanh(at.next(trace.memory)(p)); });
   if (!projection) return;
-  const View projected = at.declare(at.steps, projection.shape[0]);
+  const View projected = at.declare(at.steps, projection.extent(0));
   at.project(projected, t, unprojected, projection);
   at.assign(at.next(trace.hidden), t, projected);
 }
@@ -152,13 +154,13 @@ RecurrentTrace recur(Emitter& out, const Recurrent& layer) {
   const bool is_gated = layer.cell == Cell::Gru || layer.cell == Cell::Lstm;
   const View from_input = at.in_time_order(matmul(out, layer.input, layer.input_weight.moved(0, 1), layer.input.dtype));
   const View from_hidden = at.declare(at.steps, layer.resets_first ? 2 * at.units : at.gate_width);
-  RecurrentTrace trace{at.declare(at.steps + 1, layer.hidden.shape[1]),
+  RecurrentTrace trace{at.declare(at.steps + 1, layer.hidden.extent(1)),
                        is_gated ? at.declare(at.steps + 1, at.units) : View{},
                        is_gated ? at.declare(at.steps, at.gate_width) : View{}};
   out.assign(trace.hidden.selected(0, 0), layer.hidden);
   if (layer.memory) out.assign(trace.memory.selected(0, 0), layer.memory);
   const GateSums sums = [&](Int number, const Indices& point) {
-    const Indices p = with(point, 2, point[2] + number * at.units);
+    const Indices p = with(point, 2, point.at(2) + number * at.units);
     return std::pair(from_input(p) + layer.input_bias.broadcast_or(p, 0),
                      from_hidden(p) + layer.hidden_bias.broadcast_or(p, 0));
   };
@@ -178,7 +180,7 @@ RecurrentTrace recur(Emitter& out, const Recurrent& layer) {
 Recurrent recurrent_gradients(Emitter& out, const Recurrent& layer, const RecurrentTrace& trace,
                               const RecurrentTrace& gradient) {
   const Layer at(out, layer);
-  const Int width = layer.hidden.shape[1];
+  const Int width = layer.hidden.extent(1);
   const bool is_lstm = layer.cell == Cell::Lstm;
   Flow flow{at.declare(at.steps + 1, width), is_lstm ? at.declare(at.steps + 1, at.units) : View{},
             at.declare(at.steps, at.gate_width)};

@@ -14,7 +14,7 @@ AxisList axis_range(int first, int last) {
 
 Int reduced_count(const Shape& shape, const AxisList& axes) {
   Int count = 1;
-  for (const int axis : axes) count *= shape[axis];
+  for (const int axis : axes) count = checked_mul(count, shape.at(axis));
   return count;
 }
 
@@ -64,7 +64,7 @@ View vector_norm(Emitter& out, const Shape& shape, const AxisList& axes, double 
 View position_of(Emitter& out, const View& input, const View& extreme, int axis) {
   return out.reduce(input.shape, {axis}, Combine::Min, DType::I64, [&](const Indices& p) {
     return select(call(Op::Or, equal(input(p), extreme.broadcast(p)), is_nan(input(p))), Scalar(p[axis]),
-                  real(input.shape[axis] - 1));
+                  real(input.extent(axis) - 1));
   });
 }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "solbound/lower/invocation.h"
 #include "solbound/lower/operators.h"
 
 namespace solbound {
@@ -20,9 +21,9 @@ Fraction as_fraction(double value) {
   Fraction previous{0, 1};
   double rest = value;
   while (true) {
-    const auto whole = static_cast<Int>(rest);
-    previous = std::exchange(current, Fraction{(whole * current.numerator) + previous.numerator,
-                                               (whole * current.denominator) + previous.denominator});
+    const Int whole = bounded_integer(rest, "scale");
+    previous = std::exchange(current, Fraction{bounded_product(whole, current.numerator) + previous.numerator,
+                                               bounded_product(whole, current.denominator) + previous.denominator});
     if (std::abs((static_cast<double>(current.numerator) / static_cast<double>(current.denominator)) - value) <=
         1e-9 * value)
       return current;
@@ -52,7 +53,7 @@ Scalar tap_weight(const Resampling& how, const Scalar& distance) {
 
 View pad_border(Emitter& out, const View& input, int axis, Int before, Int after, Border border, bool transposed) {
   if (before == 0 && after == 0) return input;
-  const Int inner = input.shape[axis] - (transposed ? before + after : 0);
+  const Int inner = input.extent(axis) - (transposed ? before + after : 0);
   const Int outer = inner + before + after;
   View result = out.declare(with(input.shape, axis, transposed ? inner : outer), input.dtype);
   for (const int side : {-1, 0, 1}) {
@@ -63,9 +64,9 @@ View pad_border(Emitter& out, const View& input, int axis, Int before, Int after
     Indices padded;
     for (int k = 0; k < input.rank(); ++k) {
       padded.push_back(k == axis ? axes.add(transposed ? AxisKind::Reduce : AxisKind::Parallel, end - first) + first
-                                 : axes.parallel(input.shape[k]));
+                                 : axes.parallel(input.extent(k)));
     }
-    Index source = padded[axis] - before;
+    Index source = padded.at(axis) - before;
     const Int edge = side < 0 ? 0 : inner - 1;
     if (side != 0) source = border == Border::Reflect ? 2 * edge - source : edge;
     const Indices plain = with(padded, axis, source);
@@ -76,6 +77,7 @@ View pad_border(Emitter& out, const View& input, int axis, Int before, Int after
 }
 
 View resample(Emitter& out, const View& input, int axis, const Resampling& how, bool transposed) {
+  check_extents({how.from, how.to});
   const bool is_nearest = how.filter == Filter::Nearest || how.filter == Filter::NearestExact;
   if (!how.line && how.from == how.to && how.filter != Filter::Cubic && how.filter != Filter::NearestExact)
     return input;
@@ -83,8 +85,8 @@ View resample(Emitter& out, const View& input, int axis, const Resampling& how, 
   Indices point;
   for (int k = 0; k < input.rank(); ++k)
     point.push_back(k == axis ? axes.add(transposed ? AxisKind::Reduce : AxisKind::Parallel, how.to)
-                              : axes.parallel(input.shape[k]));
-  const auto [numerator, denominator] = source_coordinate(point[axis], how);
+                              : axes.parallel(input.extent(k)));
+  const auto [numerator, denominator] = source_coordinate(point.at(axis), how);
   Index source = numerator / denominator;
   Scalar weight = 1;
   if (!is_nearest) {
@@ -97,7 +99,8 @@ View resample(Emitter& out, const View& input, int axis, const Resampling& how, 
   // Taps beyond the ends take the edge's value.
   const Range reached = range_of(source, Nest{axes.list()}.box());
   const Int before = std::max<Int>(-reached.low, 0);
-  const Int after = std::max<Int>(reached.high + 1 - how.from, 0);
+  const Int after = std::max<Int>(checked_add(reached.high, 1 - how.from), 0);
+  check_extents({before, after});
   const Indices tap = with(point, axis, source + before);
   if (transposed) {
     const View padded = out.declare(with(input.shape, axis, how.from + before + after), input.dtype);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "solbound/lower/op_graph.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -26,15 +27,23 @@ int View::axis(Int position) const {
   return static_cast<int>(floor_mod(position, count));
 }
 
+void View::require_axes(std::size_t coordinates) const {
+  if (!*this) fail("a tensor that it needs is left out");
+  if (coordinates != shape.size())
+    fail("a tensor of shape {} is used as one with {} axes", shape_text(shape), coordinates);
+}
+
 Scalar View::operator()(const Indices& point) const {
-  if (point.size() != shape.size())
-    fail("a tensor of shape {} is used as one with {} axes", shape_text(shape), point.size());
+  require_axes(point.size());
   return Scalar::load(tensor, substitute(subscripts, point));
 }
 
 Scalar View::broadcast(const Indices& point) const { return (*this)(broadcast_point(shape, point)); }
 
 View View::mapped(Shape extents, const Indices& map) const {
+  require_axes(map.size());
+  if (length(extents) > max_axes) fail("a view has more than {} axes", max_axes);
+  check_extents(extents);
   View result{tensor, dtype, std::move(extents), substitute(subscripts, map)};
   if (volume(result.shape) == 0) return result;
   const Box box = box_of(result.shape);
@@ -44,6 +53,7 @@ View View::mapped(Shape extents, const Indices& map) const {
 
 View View::reshaped(const Shape& extents) const {
   if (!*this || extents == shape) return *this;
+  check_extents(extents);
   if (volume(extents) != volume(shape))
     fail("a tensor of shape {} cannot be seen as {}", shape_text(shape), shape_text(extents));
   return mapped(extents, unflatten(flatten(variables_from(0, length(extents)), extents), shape));
@@ -66,12 +76,13 @@ View View::moved(int from, int to) const {
 }
 
 View View::sliced(int along, Int start, Int count, Int step) const {
-  return mapped(with(shape, along, count),
-                with(variables_from(0, rank()), along, Index::variable(along) * step + start));
+  const Shape extents = with(shape, along, count);
+  return mapped(extents, with(variables_from(0, rank()), along, Index::variable(along) * step + start));
 }
 
 View View::selected(int along, Int position) const {
-  return mapped(without(shape, along), inserted(variables_from(0, rank() - 1), along, Index(position)));
+  const Shape kept = without(shape, along);
+  return mapped(kept, inserted(variables_from(0, length(kept)), along, Index(position)));
 }
 
 View View::expanded(const Shape& extents) const {

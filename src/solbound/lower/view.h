@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdexcept>
 #include <vector>
 
 #include "solbound/ir/program.h"
@@ -21,6 +22,8 @@ struct View {
   int axis(Int position) const;
   Int extent(Int position) const { return shape.empty() ? 1 : shape[axis(position)]; }
 
+  /// Throws an InputError unless the view is there and a point has as many coordinates.
+  void require_axes(std::size_t coordinates) const;
   Scalar operator()(const Indices& point) const;
   /// The element at the trailing coordinates of `point`; axes of extent 1 repeat.
   Scalar broadcast(const Indices& point) const;
@@ -34,7 +37,7 @@ struct View {
   /// With one axis moved to another position.
   View moved(int from, int to) const;
   View sliced(int along, Int start, Int count, Int step = 1) const;
-  View flipped(int along) const { return sliced(along, shape[along] - 1, shape[along], -1); }
+  View flipped(int along) const { return sliced(along, extent(along) - 1, extent(along), -1); }
   View selected(int along, Int position) const;
   View expanded(const Shape& extents) const;
   /// With leading axes of extent 1 added, up to a rank.
@@ -45,12 +48,14 @@ Shape broadcast_shapes(const std::vector<View>& views);
 
 template <class T>
 std::vector<T> without(std::vector<T> items, int position) {
+  if (position < 0 || position >= length(items)) throw std::out_of_range("without");
   items.erase(items.begin() + position);
   return items;
 }
 
 template <class T, class U>
 std::vector<T> inserted(std::vector<T> items, int position, const U& item) {
+  if (position < 0 || position > length(items)) throw std::out_of_range("inserted");
   items.insert(items.begin() + position, item);
   return items;
 }

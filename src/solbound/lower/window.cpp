@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "solbound/lower/operators.h"
+#include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
@@ -43,8 +44,8 @@ Scalar window_area(const Shape& input, const Pooling& pooling, const Indices& po
   const int leading = length(input) - length(pooling.positions);
   Scalar area = 1;
   for (int k = 0; k < length(pooling.positions); ++k) {
-    const Index& position = pooled[leading + k];
-    const Int extent = input[leading + k];
+    const Index& position = pooled.at(leading + k);
+    const Int extent = input.at(leading + k);
     if (!pooling.window) {
       const Int count = std::max<Int>(pooling.positions[k], 1);
       const Index span = adaptive_end(position, extent, count) - adaptive_start(position, extent, count);
@@ -52,12 +53,12 @@ Scalar window_area(const Shape& input, const Pooling& pooling, const Indices& po
       continue;
     }
     const Window& window = *pooling.window;
-    const Int far_padding = pooling.far_padding.empty() ? window.padding[k] : pooling.far_padding[k];
+    const Int far_padding = pooling.far_padding.empty() ? window.padding[k] : pooling.far_padding.at(k);
     const Int low = pooling.counts_padding ? -window.padding[k] : 0;
     const Int high = extent + (pooling.counts_padding ? far_padding : 0);
     const Index start = position * window.stride[k] - window.padding[k];
-    const Int last_tap = ((pooling.positions[k] - 1) * window.stride[k]) - window.padding[k] +
-                         ((window.size[k] - 1) * window.dilation[k]);
+    const Int last_tap =
+        bounded_product(pooling.positions[k] - 1, window.stride[k]) - window.padding[k] + window.reach(k);
     const auto taps_below = [&](Int edge) { return Scalar((edge - 1 - start) / window.dilation[k] + 1); };
     const bool is_cut = low > -window.padding[k] || last_tap >= high;
     area = area * (is_cut ? call(Op::Min, taps_below(high), real(window.size[k])) - call(Op::Max, taps_below(low), 0)
@@ -75,8 +76,9 @@ View divided_by_area(Emitter& out, const View& pooled, const Shape& input, const
 
 Shape Window::positions(const Shape& input, bool ceil_mode) const {
   Shape counts;
-  for (std::size_t k = 0; k < input.size(); ++k) {
-    const Int room = input[k] + (2 * padding[k]) - (dilation[k] * (size[k] - 1)) - 1;
+  for (int k = 0; k < length(input); ++k) {
+    if (stride.at(k) < 1) throw InputError("a window's stride must be positive");
+    const Int room = input[k] + (2 * padding.at(k)) - reach(k) - 1;
     const Int last = ceil_mode ? ceil_div(room, stride[k]) : floor_div(room, stride[k]);
     // Rounding up never makes a window that starts in the far padding.
     counts.push_back(ceil_mode && last * stride[k] >= input[k] + padding[k] ? last : last + 1);
@@ -85,6 +87,10 @@ Shape Window::positions(const Shape& input, bool ceil_mode) const {
 }
 
 Indices Window::tap(Axes& axes, const Indices& position, const Indices& offset, const Shape& input) const {
+  for (const std::size_t axes_given :
+       {stride.size(), padding.size(), dilation.size(), position.size(), offset.size()}) {
+    if (axes_given != input.size()) fail("its window has {} axes, but its input has {}", axes_given, input.size());
+  }
   Indices point;
   for (std::size_t k = 0; k < input.size(); ++k) {
     point.push_back(position[k] * stride[k] + offset[k] * dilation[k] - padding[k]);
@@ -98,18 +104,18 @@ void convolve(Emitter& out, const Convolution& operands, View Convolution::* tar
   const auto kind = [&](View Convolution::* summed_for) {
     return target == summed_for ? AxisKind::Contract : AxisKind::Parallel;
   };
-  const Int features_per_group = filter.shape[0] / groups;
+  const Int features_per_group = filter.extent(0) / groups;
   Axes axes = out.axes();
-  const Index sample = axes.add(kind(&Convolution::filter), image.shape[0]);
+  const Index sample = axes.add(kind(&Convolution::filter), image.extent(0));
   const Index group = groups == 1 ? 0 : axes.parallel(groups);
   const Index feature = group * features_per_group + axes.add(kind(&Convolution::image), features_per_group);
   const Indices position = axes.add(kind(&Convolution::filter), part(features.shape, 2));
-  const Index channel = axes.add(kind(&Convolution::features), filter.shape[1]);
+  const Index channel = axes.add(kind(&Convolution::features), filter.extent(1));
   const Indices offset =
       axes.add(target == &Convolution::filter ? AxisKind::Parallel : AxisKind::Contract, window.size);
   const Indices pixel = window.tap(axes, position, offset, part(image.shape, 2));
 
-  std::vector<Scalar> elements{image(join({sample, group * filter.shape[1] + channel}, pixel)),
+  std::vector<Scalar> elements{image(join({sample, group * filter.extent(1) + channel}, pixel)),
                                features(join({sample, feature}, position)), filter(join({feature, channel}, offset))};
   const int written = int{target == &Convolution::features} + (2 * int{target == &Convolution::filter});
   const std::vector<Scalar> read = without(elements, written);

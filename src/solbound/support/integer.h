@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <stdexcept>
 #include <vector>
 
 #include "solbound/support/error.h"
@@ -17,17 +18,19 @@ using Shape = std::vector<Int>;
   throw InputError("a count does not fit in 64 bits (the limit is 9223372036854775807); use smaller sizes");
 }
 
+// These also refuse the lowest value, so that whatever they return can be negated.
+
 template <class T>
 T checked_add(T a, T b) {
   T sum;
-  if (__builtin_add_overflow(a, b, &sum)) throw_overflow();
+  if (__builtin_add_overflow(a, b, &sum) || sum == std::numeric_limits<T>::min()) throw_overflow();
   return sum;
 }
 
 template <class T>
 T checked_mul(T a, T b) {
   T product;
-  if (__builtin_mul_overflow(a, b, &product)) throw_overflow();
+  if (__builtin_mul_overflow(a, b, &product) || product == std::numeric_limits<T>::min()) throw_overflow();
   return product;
 }
 
@@ -80,13 +83,15 @@ std::vector<T> join(std::vector<T> head, const std::vector<T>& tail) {
 /// Items `first` up to `last`, or up to the end.
 template <class T>
 std::vector<T> part(const std::vector<T>& items, int first, int last = -1) {
-  return {items.begin() + first, last < 0 ? items.end() : items.begin() + last};
+  if (last < 0) last = length(items);
+  if (first < 0 || first > last || last > length(items)) throw std::out_of_range("part");
+  return {items.begin() + first, items.begin() + last};
 }
 
 /// A copy with one item replaced.
 template <class T, class U>
 std::vector<T> with(std::vector<T> items, int position, const U& item) {
-  items[position] = item;
+  items.at(position) = item;
   return items;
 }
 

@@ -37,11 +37,22 @@ std::string joined(const std::vector<std::string>& items, std::string_view separ
 
 std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
+std::string in_lower_case(std::string_view word) {
+  std::string lower(word);
+  for (char& letter : lower) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return lower;
+}
+
+std::string_view trimmed(std::string_view word, std::string_view margin) {
+  const std::size_t first = word.find_first_not_of(margin);
+  return first == std::string_view::npos ? "" : word.substr(first, word.find_last_not_of(margin) + 1 - first);
+}
+
 std::string suggestion(std::string_view word, const std::vector<std::string>& candidates) {
   std::string hint;
   std::size_t nearest = (word.size() / 3) + 2;
   for (const std::string& candidate : candidates) {
-    const std::size_t distance = edit_distance(word.substr(0, 100), candidate);
+    const std::size_t distance = edit_distance(word.substr(0, 100), std::string_view(candidate).substr(0, 200));
     if (distance >= nearest || distance >= word.size()) continue;
     nearest = distance;
     hint = fmt::format("; did you mean '{}'?", candidate);

@@ -26,6 +26,10 @@ template <class Error = InputError, class... Args>
 
 std::string joined(const std::vector<std::string>& items, std::string_view separator = ", ");
 std::string shape_text(const Shape& shape);
+/// Only the letters of ASCII change.
+std::string in_lower_case(std::string_view word);
+/// Without any of the `margin` characters at either end.
+std::string_view trimmed(std::string_view word, std::string_view margin = " \t");
 /// "; did you mean 'x'?" for the nearest candidate, or nothing when none is near.
 std::string suggestion(std::string_view word, const std::vector<std::string>& candidates);
 

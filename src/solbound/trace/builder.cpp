@@ -21,6 +21,16 @@ constexpr Nanoseconds rounding_overhang = 1000;
 /// A Python call of this length can explain a pause by itself.
 constexpr Nanoseconds long_frame = 100'000;
 
+// Each is far above any real recording, and bounds what a small file can cost here and in the analysis.
+constexpr Int max_events = 200'000'000;
+constexpr std::size_t max_devices = 4096;
+constexpr std::size_t max_nested_events = 10'000;
+constexpr std::size_t max_name_bytes = std::size_t{64} << 10;
+
+void check_device_count(std::size_t devices) {
+  if (devices > max_devices) fail("the trace has more than the limit of {} devices", max_devices);
+}
+
 int dense_id(std::map<Int, int>& ids, Int key) {
   return ids.try_emplace(key, static_cast<int>(ids.size())).first->second;
 }
@@ -58,13 +68,20 @@ bool encloses(const HostEvent& outer, const HostEvent& inner) {
 TraceBuilder::TraceBuilder(std::string format) { trace_.format = std::move(format); }
 
 NameId TraceBuilder::intern(std::string_view name) {
+  name = name.substr(0, max_name_bytes);
   if (const auto found = name_ids_.find(name); found != name_ids_.end()) return found->second;
   trace_.names.push_back(valid_utf8(name));
   return name_ids_.emplace(name, static_cast<NameId>(trace_.names.size() - 1)).first->second;
 }
 
+void TraceBuilder::count_other(Int events) {
+  trace_.events = checked_add(trace_.events, events);
+  if (trace_.events > max_events)
+    fail("the trace has more than the limit of {} events; record fewer steps", max_events);
+}
+
 std::optional<TimeSpan> TraceBuilder::place(RecordedTime time) {
-  ++trace_.events;
+  count_other();
   const auto is_in_range = [](double value) { return std::abs(value) < static_cast<double>(latest_time); };
   if (!is_in_range(static_cast<double>(time.start)) || !is_in_range(time.offset) || !is_in_range(time.duration) ||
       time.duration < 0) {
@@ -107,6 +124,7 @@ void TraceBuilder::add_device(DeviceEvent::Kind kind, std::string_view name, Int
                            .kind = kind,
                            .is_from_graph = is_from_graph});
   device_correlations_.push_back(correlation);
+  check_device_count(devices_.size());
 }
 
 void TraceBuilder::add_step(std::string_view name, RecordedTime time) {
@@ -116,6 +134,7 @@ void TraceBuilder::add_step(std::string_view name, RecordedTime time) {
 void TraceBuilder::describe_device(Int device, TracedDevice description) {
   description.name = valid_utf8(description.name);
   descriptions_[device] = std::move(description);
+  check_device_count(descriptions_.size());
 }
 
 void TraceBuilder::warn(std::string sentence) { trace_.warnings.push_back(std::move(sentence)); }
@@ -137,8 +156,10 @@ void TraceBuilder::nest() {
     return std::tuple(event.thread, event.span.start, -event.span.end, depth_rank(event.kind));
   });
   int open = none;
+  std::size_t depth = 0;
   for (int each = 0; std::cmp_less(each, host.size()); ++each) {
-    while (open != none && !encloses(host[open], host[each])) open = host[open].parent;
+    for (; open != none && !encloses(host[open], host[each]); --depth) open = host[open].parent;
+    if (++depth > max_nested_events) fail("the trace's events nest deeper than the limit of {}", max_nested_events);
     host[each].parent = open;
     if (open != none) host[each].span.end = std::min(host[each].span.end, host[open].span.end);
     open = each;

@@ -32,7 +32,8 @@ struct TextHash {
 using TextIds = std::unordered_map<std::string, int, TextHash, std::equal_to<>>;
 
 /// Takes the events of any profiler, in any order, and makes one timeline of them. Threads, devices and streams go by
-/// the file's own numbers. An event with an impossible time is left out, with a warning.
+/// the file's own numbers. An event with an impossible time is left out, with a warning. Past one of the limits in
+/// docs/limits.md it throws an InputError.
 class TraceBuilder {
  public:
   explicit TraceBuilder(std::string format);
@@ -49,7 +50,7 @@ class TraceBuilder {
   void describe_device(Int device, TracedDevice description);
   void set_format(std::string format) { trace_.format = std::move(format); }
   /// Counts events that are not added, such as counters and metadata.
-  void count_other(Int events = 1) { trace_.events += events; }
+  void count_other(Int events = 1);
   void warn(std::string sentence);
 
   /// Orders, nests and links the events and finds the steps. The builder is empty afterwards.

@@ -42,8 +42,10 @@ std::string valid_utf8(std::string_view bytes) {
 }
 
 bool mentions(std::string_view name, std::string_view word) {
-  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
-  return !std::ranges::search(name, word, {}, lower).empty();
+  const auto matches = [](char letter, char lower) {
+    return (letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter) == lower;
+  };
+  return std::search(name.begin(), name.end(), word.begin(), word.end(), matches) != name.end();
 }
 
 bool is_collective_name(std::string_view kernel) {

@@ -37,9 +37,10 @@ void read_names_by_id(JsonScanner& json, std::string_view id_key, std::string_vi
   });
 }
 
-std::string name_by_id(const std::map<Int, std::string>& names, Int id, std::string_view unknown) {
-  const auto found = names.find(id);
-  return found != names.end() ? found->second : text("{} {}", unknown, id);
+const std::string& name_by_id(std::map<Int, std::string>& names, Int id, std::string_view unknown) {
+  std::string& name = names[id];
+  if (name.empty()) name = text("{} {}", unknown, id);
+  return name;
 }
 
 }  // namespace
@@ -115,7 +116,8 @@ void RocprofReader::read_records(JsonScanner& json, std::string_view table) {
       }
     };
     json.members([&](std::string_view key) { key == "dispatch_info" ? json.members(read_field) : read_field(key); });
-    process_.records.push_back(record);
+    // One with no time is only counted, so it need not wait.
+    record.is_timed() ? process_.records.push_back(record) : add(record);
   });
 }
 
@@ -131,13 +133,12 @@ void RocprofReader::read(JsonScanner& json) {
 }
 
 void RocprofReader::add(const Record& record) {
-  const bool is_timed = record.start >= 0 && record.end >= record.start;
-  const RecordedTime time{record.start, is_timed ? static_cast<double>(record.end - record.start) : -1};
+  const RecordedTime time{record.start, record.is_timed() ? static_cast<double>(record.end - record.start) : -1};
   const Int correlation = processes_ << correlation_bits | record.correlation;
   const auto& names = process_.operation_names;
   const bool is_named = record.kind >= 0 && record.kind < std::ssize(names) && record.operation >= 0 &&
                         record.operation < std::ssize(names[record.kind]);
-  const std::string operation = is_named ? names[record.kind][record.operation] : "unknown";
+  const auto operation = is_named ? std::string_view(names[record.kind][record.operation]) : "unknown";
   switch (record.table) {
     case Table::Dispatch:
       return builder_.add_device(DeviceEvent::Kind::Kernel, name_by_id(process_.kernel_names, record.kernel, "kernel"),

@@ -26,6 +26,8 @@ class RocprofReader {
     Table table = Table::Dispatch;
     Int kind = 0, operation = 0, thread = 0, correlation = 0, start = -1, end = -1;
     Int agent = 0, source_agent = 0, queue = 0, kernel = 0, bytes = 0;
+
+    bool is_timed() const { return start >= 0 && end >= start; }
   };
   struct Process {
     std::vector<Record> records;

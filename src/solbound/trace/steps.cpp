@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <set>
 #include <span>
 #include <tuple>
@@ -158,7 +157,7 @@ struct KernelCycle {
 
 /// The longest end of a sequence that repeats often enough, by the borders of the sequence read backwards.
 KernelCycle trailing_cycle(const std::vector<std::size_t>& symbols) {
-  const auto backwards = std::views::reverse(symbols);
+  const auto backwards = symbols.rbegin();
   std::vector<std::ptrdiff_t> border(symbols.size());
   KernelCycle longest;
   for (std::ptrdiff_t each = 1; each < std::ssize(symbols); ++each) {

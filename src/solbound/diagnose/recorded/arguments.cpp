@@ -144,6 +144,7 @@ class Binder {
   Operand tensor(const RecordedArgument& given, int position, DType dtype, const Parameter& parameter) {
     Layout layout{dtype, given.shapes[position]};
     if (length(layout.shape) > max_rank) fail("'{}' has more than {} axes", parameter.name, max_rank);
+    check_extents(layout.shape);
     const bool is_written = call_.name.is_in_place && parameter.name == "self";
     const bool has_strides = position < length(given.strides) && given.strides[position].size() == layout.shape.size();
     if (!has_strides && !layout.shape.empty() && call_.evidence.file_has_strides)

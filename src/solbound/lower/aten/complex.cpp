@@ -72,7 +72,8 @@ Complex polar(const Scalar& length, const Scalar& angle) {
 
 AxisList transformed_axes(Call call) {
   AxisList axes;
-  for (const Int axis : call.integers("dim")) axes.push_back(static_cast<int>(axis));
+  for (const Int axis : call.integers("dim")) axes.push_back(call.tensor("self").axis(axis));
+  if (axes.empty()) throw Unsupported("no axes");
   return axes;
 }
 
@@ -88,7 +89,7 @@ View from_real(Call call) {
   const View pairs = call.out.declare(join(signal.shape, {2}), signal.dtype);
   call.out.assign(component(pairs, 0), signal);
   const View spectrum = fourier(call.out, pairs, axes, false, scale_of(call, signal.shape));
-  return call.flag("onesided") ? spectrum.sliced(axes.back(), 0, (signal.shape[axes.back()] / 2) + 1) : spectrum;
+  return call.flag("onesided") ? spectrum.sliced(axes.back(), 0, (signal.extent(axes.back()) / 2) + 1) : spectrum;
 }
 
 View to_real(Call call) {

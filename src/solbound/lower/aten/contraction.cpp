@@ -6,7 +6,7 @@ namespace {
 /// A vector on the right is a column, and on the left a row.
 View product(Call call, const View& left, const View& right) {
   const View result =
-      matmul(call.out, left.padded_to(2), right.rank() == 1 ? right.reshaped({right.shape[0], 1}) : right,
+      matmul(call.out, left.padded_to(2), right.rank() == 1 ? right.reshaped({right.extent(0), 1}) : right,
              call.dtype("out_dtype", left.dtype));
   return right.rank() == 1 ? result.reshaped(part(left.shape, 0, left.rank() - 1)) : result;
 }
@@ -22,13 +22,14 @@ View with_addend(Call call, const View& summed) {
 View summed_over_batch(Call call) {
   const View left = call.tensor("batch1");
   const View right = call.tensor("batch2");
-  const Int depth = left.shape[0] * left.shape[2];
-  return with_addend(
-      call, product(call, left.moved(0, 1).reshaped({left.shape[1], depth}), right.reshaped({depth, right.shape[2]})));
+  const Int depth = checked_mul(left.extent(0), left.extent(2));
+  return with_addend(call, product(call, left.moved(0, 1).reshaped({left.extent(1), depth}),
+                                   right.reshaped({depth, right.extent(2)})));
 }
 
 /// Each byte holds two 4-bit floats, the first in its low half. They are looked up, since hardware does no work for it.
 View unpacked(Emitter& out, const View& bytes) {
+  bytes.require_axes(2);
   const View values = out.define({256, 2}, DType::F4, [](const Indices& p) {
     const Scalar code = select(Scalar(p[1]), Scalar(p[0] / 16), Scalar(p[0] % 16));
     const Scalar size = call(Op::Mod, code, 8);
@@ -37,7 +38,7 @@ View unpacked(Emitter& out, const View& bytes) {
   const View pairs = out.define(join(bytes.shape, {2}), DType::F4, [&](const Indices& p) {
     return Scalar::load(values.tensor, {bytes({p[0], p[1]}), Scalar(p[2])});
   });
-  return pairs.reshaped({bytes.shape[0], 2 * bytes.shape[1]});
+  return pairs.reshaped({bytes.extent(0), 2 * bytes.extent(1)});
 }
 
 /// Rows times the scales of their blocks: fp8 for each 16 values, or a biased exponent for each 32. The scales lie as
@@ -45,10 +46,10 @@ View unpacked(Emitter& out, const View& bytes) {
 View scaled_by_block(Emitter& out, const View& stored, const View& tiles) {
   const View values = stored.dtype == DType::U8 ? unpacked(out, stored) : stored;
   const bool are_exponents = tiles.dtype == DType::U8;
-  const Int rows = values.shape[0];
+  const Int rows = values.extent(0);
   const Int block = are_exponents ? 32 : 16;
-  const Int blocks = values.shape[1] / block;
-  if (blocks * block != values.shape[1]) throw Unsupported("a partial block");
+  const Int blocks = values.extent(1) / block;
+  if (blocks * block != values.extent(1)) throw Unsupported("a partial block");
   const View tiled = tiles.reshaped({(rows + 127) / 128, (blocks + 3) / 4, 32, 4, 4});
   const View scales = out.define({rows, blocks}, DType::F32, [&](const Indices& p) {
     const Scalar scale = tiled({p[0] / 128, p[1] / 4, p[0] % 32, p[0] / 32 % 4, p[1] % 4});
@@ -117,11 +118,12 @@ void add_factorisations(Table& table) {
   table.add("linalg_inv_ex", [](Call call) {
     const View matrix = call.tensor("A");
     const View unit = call.out.define(part(matrix.shape, matrix.rank() - 2), matrix.dtype,
-                                      [](const Indices& p) { return equal(Scalar(p[0]), Scalar(p[1])); });
+                                      [](const Indices& p) { return equal(Scalar(p.at(0)), Scalar(p.at(1))); });
     return Views{solved(call, matrix, unit), successes(call, matrix)};
   });
   table.add_single("linalg_solve_triangular", [](Call call) {
     const View given = call.tensor("self");
+    if (given.rank() < 2) throw Unsupported("no matrix");
     const View matrix = call.out.define(given.shape, given.dtype, [&](const Indices& p) {
       const Scalar above((p.back() - p[p.size() - 2]) * (call.flag("upper") ? 1 : -1));
       return select(less(0, above), given(p), select(less(above, 0), 0, call.flag("unitriangular") ? 1 : given(p)));

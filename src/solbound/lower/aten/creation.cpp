@@ -91,7 +91,7 @@ void add_creation(Table& table) {
   table.add_single("arange", [](Call call) {
     const double start = call.number("start", 0);
     const double step = call.number("step", 1);
-    const auto count = static_cast<Int>(std::ceil((call.number("end") - start) / step));
+    const Int count = bounded_integer(std::ceil((call.number("end") - start) / step), "count");
     return call.out.define({count}, call.dtype("dtype", call.promoted({"start", "end", "step"})),
                            [&](const Indices& p) { return Scalar(p[0]) * step + start; });
   });

@@ -6,6 +6,7 @@ namespace {
 
 /// Row [t, s] of `rows` times the transpose of `matrices[ids[t, s]]`. One row may serve every slot s.
 View routed_product(Emitter& out, const View& rows, const View& matrices, const View& ids, DType dtype) {
+  ids.require_axes(2);
   View product = out.declare(join(ids.shape, {matrices.extent(1)}), dtype);
   Axes axes = out.axes();
   const Indices p = axes.parallel(product.shape);

@@ -40,8 +40,8 @@ Selection advanced_selection(const Shape& indexed, Views indices) {
 Selection slice_selection(Call call, const View& indexed) {
   const int axis = indexed.axis(call.integer("dim"));
   const View index = call.tensor("index").padded_to(1);
-  return {with(indexed.shape, axis, index.shape[0]),
-          [=](const Indices& p) { return with(position(p), axis, index({p[axis]})); }};
+  return {with(indexed.shape, axis, index.extent(0)),
+          [=](const Indices& p) { return with(position(p), axis, index({p.at(axis)})); }};
 }
 
 /// As gather: a position along `dim` for each point.
@@ -104,7 +104,7 @@ View index_put(Call call) {
 }
 
 Locator embedding_rows(const View& indices) {
-  return [=](const Indices& p) { return Position{indices(part(p, 0, indices.rank())), Scalar(p.back())}; };
+  return [=](const Indices& p) { return Position{indices(part(p, 0, indices.rank())), Scalar(p.at(p.size() - 1))}; };
 }
 
 View embedding_gradient(Call call) {
@@ -113,7 +113,7 @@ View embedding_gradient(Call call) {
   const Locator locate = embedding_rows(indices);
   const Int rows = call.integer("num_weights");
   const View hits = call.flag("scale_grad_by_freq") ? tally(call.out, indices, rows) : View{};
-  View table = call.out.declare({rows, gradient.shape.back()}, gradient.dtype);
+  View table = call.out.declare({rows, gradient.extent(-1)}, gradient.dtype);
   scatter(call.out, table, gradient.shape, locate, Combine::Sum, [&](const Indices& p) {
     const Scalar row = locate(p)[0];
     const Scalar share = gradient(p) / (hits ? element(hits, {row}) : 1);
@@ -124,27 +124,27 @@ View embedding_gradient(Call call) {
 
 View embedding_bag(Call call) {
   enum Mode : std::uint8_t { Sum, Mean, Max };
-  const auto mode = static_cast<Mode>(call.integer("mode"));
+  const Int mode = call.integer("mode");
   const View weight = call.out.whole(call.tensor("weight"));
   const View indices = call.tensor("indices");
   const View offsets = call.tensor("offsets");
-  const Int items = indices.shape[0];
-  const Int bags = offsets.shape[0] - Int{call.flag("include_last_offset")};
+  const Int items = indices.extent(0);
+  const Int bags = offsets.extent(0) - Int{call.flag("include_last_offset")};
   const View begun = marks_up_to(call.out, offsets.sliced(0, 0, bags), items);
-  const Locator bag = [&](const Indices& p) { return with(position(p), 0, begun({p[0]}) - 1); };
-  const auto is_padding = [&](const Indices& p) { return equal(indices({p[0]}), call.number("padding_idx")); };
+  const Locator bag = [&](const Indices& p) { return with(position(p), 0, begun({p.at(0)}) - 1); };
+  const auto is_padding = [&](const Indices& p) { return equal(indices({p.at(0)}), call.number("padding_idx")); };
 
   const Combine combine = mode == Max ? Combine::Max : Combine::Sum;
-  const View totals = call.out.declare({bags, weight.shape[1]}, weight.dtype);
-  scatter(call.out, totals, {items, weight.shape[1]}, bag, combine, [&](const Indices& p) {
-    const Scalar value = element(weight, {indices({p[0]}), Scalar(p[1])}) *
-                         call.optional_tensor("per_sample_weights").broadcast_or({p[0]}, 1);
+  const View totals = call.out.declare({bags, weight.extent(1)}, weight.dtype);
+  scatter(call.out, totals, {items, weight.extent(1)}, bag, combine, [&](const Indices& p) {
+    const Scalar value = element(weight, {indices({p.at(0)}), Scalar(p.at(1))}) *
+                         call.optional_tensor("per_sample_weights").broadcast_or({p.at(0)}, 1);
     return select(is_padding(p), identity(combine), value);
   });
   const View sizes = call.out.declare({bags}, DType::I64);
   scatter(call.out, sizes, {items}, bag, Combine::Sum, [&](const Indices& p) { return select(is_padding(p), 0, 1); });
   return mode == Sum ? totals : call.out.define(totals.shape, weight.dtype, [&](const Indices& p) {
-    return select(sizes({p[0]}), totals(p) / (mode == Mean ? sizes({p[0]}) : 1), 0);
+    return select(sizes({p.at(0)}), totals(p) / (mode == Mean ? sizes({p.at(0)}) : 1), 0);
   });
 }
 
@@ -178,7 +178,7 @@ void add_indexing(Table& table) {
   table.add_single("embedding", [](Call call) {
     const View weight = call.tensor("weight");
     const View indices = call.tensor("indices");
-    return gather(call.out, weight, join(indices.shape, {weight.shape[1]}), embedding_rows(indices));
+    return gather(call.out, weight, join(indices.shape, {weight.extent(1)}), embedding_rows(indices));
   });
   table.add_single("index_put _index_put_impl _unsafe_index_put", index_put);
   table.add_single("scatter scatter_reduce",

@@ -20,21 +20,22 @@ View constant_pad(Call call) {
   Shape before(shape.size());
   for (int k = 0; 2 * k < length(amounts); ++k) {
     const int axis = input.rank() - 1 - k;
-    const auto [low, high] = std::pair(amounts[std::size_t{2} * k], amounts[(2 * k) + 1]);
-    shape[axis] += low + high;
+    const auto [low, high] = std::pair(amounts.at(std::size_t{2} * k), amounts.at((2 * k) + 1));
+    shape.at(axis) += low + high;
+    check_extents(shape);
     before[axis] = std::clamp<Int>(low, 0, shape[axis]);
     input = input.sliced(axis, std::max<Int>(-low, 0),
-                         std::max<Int>(input.shape[axis] + std::min<Int>(low, 0) + std::min<Int>(high, 0), 0));
+                         std::max<Int>(input.extent(axis) + std::min<Int>(low, 0) + std::min<Int>(high, 0), 0));
   }
   View padded = call.out.declare(shape, input.dtype);
   View inner = padded;
   const double value = call.number("value");
   for (int axis = 0; axis < input.rank(); ++axis) {
-    const Int end = before[axis] + input.shape[axis];
+    const Int end = before[axis] + input.extent(axis);
     for (const View& margin : {inner.sliced(axis, 0, before[axis]), inner.sliced(axis, end, shape[axis] - end)}) {
       if (value != 0 && volume(margin.shape) > 0) call.out.assign(margin, [&](const Indices&) { return value; });
     }
-    inner = inner.sliced(axis, before[axis], input.shape[axis]);
+    inner = inner.sliced(axis, before[axis], input.extent(axis));
   }
   call.out.assign(inner, input);
   return padded;
@@ -45,8 +46,8 @@ View border_pad(Call call, Border border) {
   const Shape amounts = call.integers("padding");
   View current = call.tensor(is_gradient ? "grad_output" : "self");
   for (std::size_t k = 0; k < amounts.size(); k += 2) {
-    current = pad_border(call.out, current, current.rank() - 1 - static_cast<int>(k / 2), amounts[k], amounts[k + 1],
-                         border, is_gradient);
+    current = pad_border(call.out, current, current.rank() - 1 - static_cast<int>(k / 2), amounts.at(k),
+                         amounts.at(k + 1), border, is_gradient);
   }
   return current;
 }
@@ -58,8 +59,8 @@ View roll(Call call) {
   if (volume(input.shape) <= 1) return input;
   View current = axes.empty() ? input.reshaped({volume(input.shape)}) : input;
   for (std::size_t k = 0; k < shifts.size(); ++k) {
-    const int axis = axes.empty() ? 0 : input.axis(axes[k]);
-    const Int extent = current.shape[axis];
+    const int axis = axes.empty() ? 0 : input.axis(axes.at(k));
+    const Int extent = current.extent(axis);
     const Int shift = floor_mod(shifts[k], extent);
     current =
         concatenate(call.out, {current.sliced(axis, extent - shift, shift), current.sliced(axis, 0, extent - shift)},
@@ -74,8 +75,8 @@ View repeat(Call call) {
   Shape shape;
   Indices map;
   for (int k = 0; k < input.rank(); ++k) {
-    shape.push_back(checked_mul(input.shape[k], counts[k]));
-    map.push_back(Index::variable(k) % std::max<Int>(input.shape[k], 1));
+    shape.push_back(checked_mul(input.extent(k), counts.at(k)));
+    map.push_back(Index::variable(k) % std::max<Int>(input.extent(k), 1));
   }
   return input.mapped(shape, map);
 }
@@ -85,7 +86,7 @@ View triangle(Call call, Int side) {
   View result = call.out.declare(input.shape, input.dtype);
   Axes axes = call.out.axes();
   const Indices point = axes.parallel(input.shape);
-  axes.where((point[point.size() - 2] + call.integer("diagonal") - point.back()) * side);
+  axes.where((point.at(point.size() - 2) + call.integer("diagonal") - point.at(point.size() - 1)) * side);
   call.out.write(axes, result(point), Combine::Assign, input(point));
   return result;
 }
@@ -94,11 +95,11 @@ View slice_scatter(Call call) {
   const View target = call.destination("self");
   const View source = call.tensor("src");
   const int axis = target.axis(call.integer("dim"));
-  const Int extent = target.shape[axis];
+  const Int extent = target.extent(axis);
   const Int start = call.integer(call.either({"start", "index"}), 0);
   const Int first = std::clamp<Int>(start < 0 ? start + extent : start, 0, extent);
   call.out.assign(call.has("index") ? target.selected(axis, first)
-                                    : target.sliced(axis, first, source.shape[axis], call.integer("step")),
+                                    : target.sliced(axis, first, source.extent(axis), call.integer("step")),
                   source);
   return target;
 }
@@ -113,8 +114,8 @@ View unfold_gradient(Call call) {
   const int axis = result.axis(call.integer("dim"));
   Axes axes = call.out.axes();
   const Indices window = axes.parallel(part(gradient.shape, 0, gradient.rank() - 1));
-  const Index offset = axes.reduce(gradient.shape.back());
-  call.out.write(axes, result(with(window, axis, window[axis] * call.integer("step") + offset)), Combine::Sum,
+  const Index offset = axes.reduce(gradient.extent(-1));
+  call.out.write(axes, result(with(window, axis, window.at(axis) * call.integer("step") + offset)), Combine::Sum,
                  gradient(join(window, {offset})));
   return result;
 }
@@ -126,8 +127,8 @@ View upsample(Call call, Resampling::Filter filter) {
   const Shape to = call.integers("output_size");
   const std::vector<std::string_view> scale_names{"scales_d", "scales_h", "scales_w"};
   for (int k = 0; k < length(to); ++k) {
-    const double scale = call.number(to.size() == 1 ? "scales" : scale_names[3 - to.size() + k], 0);
-    current = resample(call.out, current, 2 + k, {filter, from[2 + k], to[k], call.flag("align_corners"), scale},
+    const double scale = call.number(to.size() == 1 ? "scales" : scale_names.at(3 - to.size() + k), 0);
+    current = resample(call.out, current, 2 + k, {filter, from.at(2 + k), to.at(k), call.flag("align_corners"), scale},
                        is_gradient);
   }
   return current;
@@ -135,6 +136,7 @@ View upsample(Call call, Resampling::Filter filter) {
 
 /// The filter widens with the ratio of the extents, and its taps within the input are scaled to sum to one.
 View antialiased(Emitter& out, const View& input, int axis, Int from, Int to, bool is_cubic, bool transposed) {
+  check_extents({from, to});
   const Int width = 2 * std::max(from, to);
   const auto tap = [&](Axes& axes, const Index& target, const Index& source) {
     const Index offset = (source * 2 + 1) * to - (target * 2 + 1) * from;
@@ -148,14 +150,14 @@ View antialiased(Emitter& out, const View& input, int axis, Int from, Int to, bo
   const Scalar share = tap(taps, position, taps.reduce(from));
   out.write(taps, totals({position}), Combine::Sum, share);
   const auto normalised = [&](const View& each) {
-    return out.define(each.shape, input.dtype, [&](const Indices& p) { return each(p) / totals({p[axis]}); });
+    return out.define(each.shape, input.dtype, [&](const Indices& p) { return each(p) / totals({p.at(axis)}); });
   };
   const View operand = transposed ? normalised(input) : input;
   const View sums = out.declare(with(input.shape, axis, transposed ? from : to), input.dtype);
   Axes axes = out.axes();
   const Indices point = axes.parallel(sums.shape);
-  const Index other = axes.reduce(input.shape[axis]);
-  const Scalar weight = transposed ? tap(axes, other, point[axis]) : tap(axes, point[axis], other);
+  const Index other = axes.reduce(input.extent(axis));
+  const Scalar weight = transposed ? tap(axes, other, point.at(axis)) : tap(axes, point.at(axis), other);
   out.write(axes, sums(point), Combine::Sum, weight * operand(with(point, axis, other)));
   return transposed ? sums : normalised(sums);
 }
@@ -166,10 +168,10 @@ View upsample_antialiased(Call call, bool is_cubic) {
   const Shape from = is_gradient ? call.integers("input_size") : current.shape;
   const Shape to = call.integers("output_size");
   for (const int k : {0, 1}) {
-    const double ratio = static_cast<double>(to[k]) / static_cast<double>(from[2 + k]);
+    const double ratio = static_cast<double>(to.at(k)) / static_cast<double>(from.at(2 + k));
     if (call.flag("align_corners") || std::abs(call.number(k == 0 ? "scales_h" : "scales_w", ratio) - ratio) > 1e-9)
       throw Unsupported("a grid that does not span the input");
-    current = antialiased(call.out, current, 2 + k, from[2 + k], to[k], is_cubic, is_gradient);
+    current = antialiased(call.out, current, 2 + k, from.at(2 + k), to.at(k), is_cubic, is_gradient);
   }
   return current;
 }

@@ -5,7 +5,7 @@ namespace {
 
 /// A vector with one value for each channel, shaped to broadcast against the input.
 View by_channel(Call call, std::string_view name, const View& input) {
-  return call.optional_tensor(name).reshaped(with(Shape(input.rank() - 1, 1), 0, input.shape[1]));
+  return call.optional_tensor(name).reshaped(with(Shape(without(input.shape, 0).size(), 1), 0, input.extent(1)));
 }
 
 AxisList all_but_channels(const View& input) { return without(axis_range(0, input.rank()), 1); }
@@ -51,7 +51,11 @@ Views batch_norm_gradients(Call call) {
   return {found[0], flat(found[1]), flat(found[2])};
 }
 
-int first_normalised_axis(Call call) { return call.tensor("input").rank() - length(call.integers("normalized_shape")); }
+int first_normalised_axis(Call call) {
+  const int first = call.tensor("input").rank() - length(call.integers("normalized_shape"));
+  if (first < 0) throw InputError("it normalises more axes than there are");
+  return first;
+}
 
 Views layer_norm(Call call, bool centres) {
   const View input = call.tensor("input");
@@ -73,7 +77,9 @@ Views layer_norm_gradients(Call call, const View& gradient, const Statistics& of
 /// Tensors as [sample, group, channel, ...].
 class Grouped {
  public:
-  explicit Grouped(Call call) : call_(call), given_(call.tensor("input").shape), groups_(call.integer("group")) {}
+  explicit Grouped(Call call) : call_(call), given_(call.tensor("input").shape), groups_(call.positive("group")) {
+    if (given_.size() < 2) throw Unsupported("no channels");
+  }
 
   View data(std::string_view name) const {
     return call_.tensor(name).reshaped(join({given_[0], groups_, given_[1] / groups_}, part(given_, 2)));

@@ -94,7 +94,7 @@ Views ranked(Over a, Int rank) {
 void add_sorts(Table& table) {
   table.add("sort topk", [](Call call) {
     const Along a(call);
-    const Int count = std::min(call.integer("k", a.input.shape[a.axis()]), a.input.shape[a.axis()]);
+    const Int count = std::min(call.integer("k", a.input.extent(a.axis())), a.input.extent(a.axis()));
     const Views sorted = sort(call.out, a.input, a.axis(), call.tensor("self").rank() == 0 ? 1 : count,
                               call.flag(call.either({"descending", "largest"})));
     return Views{a.same_rank(sorted[0]), a.same_rank(sorted[1])};
@@ -106,8 +106,8 @@ void add_sorts(Table& table) {
       a.input = a.input.reshaped({volume(a.input.shape)});
       a.axes = {0};
     }
-    if (a.input.shape[a.axis()] == 0) throw Unsupported("no elements");
-    return ranked(a, (a.input.shape[a.axis()] - 1) / 2);
+    if (a.input.extent(a.axis()) == 0) throw Unsupported("no elements");
+    return ranked(a, (a.input.extent(a.axis()) - 1) / 2);
   });
 }
 
@@ -150,11 +150,15 @@ View cross_distances(Call call) {
                    last);
 }
 
+/// Each takes a statement.
+constexpr Int max_paired_points = 10'000;
+
 /// The upper triangle of the distance matrix, row after row.
 View pair_distances(Call call) {
   const View points = call.tensor("self");
-  const Int count = points.shape[0];
-  const View all = vector_norm(call.out, {count, count, points.shape[1]}, {2}, call.number("p"), points.dtype,
+  const Int count = points.extent(0);
+  if (count > max_paired_points) throw Unsupported("too many points");
+  const View all = vector_norm(call.out, {count, count, points.extent(1)}, {2}, call.number("p"), points.dtype,
                                [&](const Indices& p) { return points({p[0], p[2]}) - points({p[1], p[2]}); });
   Views rows;
   for (Int row = 0; row < count; ++row)

@@ -33,8 +33,8 @@ View linear_scan(Call call) {
   const View addends = call.tensor("addends");
   View states = call.out.declare(addends.shape, addends.dtype);
   call.out.assign(states.selected(0, 0), addends.selected(0, 0));
-  if (addends.shape[0] == 1) return states;
-  call.out.loop(addends.shape[0] - 1, [&](const Index& step) {
+  if (addends.extent(0) == 1) return states;
+  call.out.loop(addends.extent(0) - 1, [&](const Index& step) {
     Axes axes = call.out.axes();
     const Indices next = join({step + 1}, axes.parallel(part(addends.shape, 1)));
     call.out.write(axes, states(next), Combine::Assign, factors(next) * states(with(next, 0, step)) + addends(next));

@@ -6,13 +6,13 @@ namespace {
 
 Window window_of(Call call, const Shape& size) {
   const int rank = length(size);
-  return {size, call.integers("stride").empty() ? size : call.integers("stride", rank), call.integers("padding", rank),
-          call.has("dilation") ? call.integers("dilation", rank) : Shape(rank, 1)};
+  return {size, call.integers("stride").empty() ? size : call.positives("stride", rank), call.integers("padding", rank),
+          call.has("dilation") ? call.positives("dilation", rank) : Shape(rank, 1)};
 }
 
 Convolution convolution_of(Call call) {
   const View filter = call.tensor("weight");
-  return {.filter = filter, .window = window_of(call, part(filter.shape, 2)), .groups = call.integer("groups")};
+  return {.filter = filter, .window = window_of(call, part(filter.shape, 2)), .groups = call.positive("groups")};
 }
 
 /// A transposed convolution has its input on the side of the features.
@@ -25,13 +25,13 @@ View convolution(Call call) {
   const View input = call.tensor("input");
   Convolution operands = convolution_of(call);
   const Window& window = operands.window;
-  Shape shape = join({input.shape[0], operands.filter.shape[0]}, window.positions(part(input.shape, 2)));
+  Shape shape = join({input.extent(0), operands.filter.extent(0)}, window.positions(part(input.shape, 2)));
   if (call.flag("transposed")) {
-    shape[1] = operands.filter.shape[1] * operands.groups;
+    shape[1] = checked_mul(operands.filter.extent(1), operands.groups);
     const Shape extra = call.integers("output_padding", length(window.size));
-    for (int k = 0; k < length(extra); ++k) {
-      shape[2 + k] = ((input.shape[2 + k] - 1) * window.stride[k]) - (2 * window.padding[k]) +
-                     (window.dilation[k] * (window.size[k] - 1)) + extra[k] + 1;
+    for (int k = 0; k < length(window.size); ++k) {
+      shape.at(2 + k) = bounded_product(input.extent(2 + k) - 1, window.stride[k]) - (2 * window.padding[k]) +
+                        window.reach(k) + extra[k] + 1;
     }
   }
   const auto [from, to] = input_and_output(call);
@@ -51,14 +51,15 @@ Views convolution_gradients(Call call) {
   operands.*to = gradient;
   Views results(3);
   for (const int k : {0, 1}) {
-    if (wanted[k] == 0) continue;
+    if (wanted.at(k) == 0) continue;
     Convolution backward = operands;
     const auto target = k == 0 ? from : &Convolution::filter;
     results[k] = backward.*target = call.out.declare((operands.*target).shape, gradient.dtype);
     convolve(call.out, backward, target);
   }
   const AxisList summed = without(axis_range(0, gradient.rank()), 1);
-  if (wanted[2] != 0) results[2] = drop_axes(reduce(call.out, gradient, summed, Combine::Sum, gradient.dtype), summed);
+  if (wanted.at(2) != 0)
+    results[2] = drop_axes(reduce(call.out, gradient, summed, Combine::Sum, gradient.dtype), summed);
   return results;
 }
 
@@ -68,7 +69,7 @@ Pooling pooling_of(Call call, int rank) {
     return {.positions = call.has("output_size") ? call.integers("output_size", rank)
                                                  : part(call.tensor("grad_output").shape, length(input) - rank)};
   }
-  const Window window = window_of(call, call.integers("kernel_size", rank));
+  const Window window = window_of(call, call.positives("kernel_size", rank));
   return {window, window.positions(part(input, length(input) - rank), call.flag("ceil_mode")),
           call.flag("count_include_pad"), call.integer("divisor_override", 0)};
 }
@@ -87,14 +88,15 @@ View unpool(Call call, const View& values, const Shape& shape, int rank, Combine
 /// im2col, or with `folds` its transpose col2im.
 View columns(Call call, bool folds) {
   const View given = call.tensor("self");
-  const Window window = window_of(call, call.integers("kernel_size", 2));
+  const Window window = window_of(call, call.positives("kernel_size", 2));
   const Int taps = volume(window.size);
   const Shape batch = part(given.shape, 0, given.rank() - (folds ? 2 : 3));
   const Int channels = folds ? given.extent(-2) / taps : given.extent(-3);
   const Shape plane = folds ? call.integers("output_size", 2) : part(given.shape, given.rank() - 2);
   const Shape positions = window.positions(plane);
   View result = call.out.declare(
-      join(batch, folds ? join({channels}, plane) : Shape{channels * taps, volume(positions)}), given.dtype);
+      join(batch, folds ? join({channels}, plane) : Shape{checked_mul(channels, taps), volume(positions)}),
+      given.dtype);
   Axes axes = call.out.axes();
   const Indices sample = axes.parallel(batch);
   const Index channel = axes.parallel(channels);

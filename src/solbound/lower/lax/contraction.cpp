@@ -10,8 +10,8 @@ namespace {
 View dot_general(Call call) {
   const View left = call.tensor("lhs");
   const View right = call.tensor("rhs");
-  const auto batch = static_cast<int>(call.integer("batch"));
-  const auto summed = static_cast<int>(call.integer("summed"));
+  const int batch = call.axis_count("batch");
+  const int summed = call.axis_count("summed");
   const int left_end = left.rank() - summed;
   View product = call.out.declare(join(part(left.shape, 0, left_end), part(right.shape, batch, right.rank() - summed)),
                                   result_type(call));
@@ -26,30 +26,30 @@ View dot_general(Call call) {
 
 /// [groups * a, b, ...] as [groups * b, a, ...] if the groups stay first, and else as [a, groups * b, ...].
 View regrouped(const View& view, Int groups, bool stays_first) {
-  const Int a = view.shape[0] / groups;
-  const Int b = view.shape[1];
+  const Int a = view.extent(0) / groups;
+  const Int b = view.extent(1);
   const Shape rest = part(view.shape, 2);
   const View split = view.reshaped(join({groups, a, b}, rest));
-  return stays_first ? split.moved(2, 1).reshaped(join({groups * b, a}, rest))
-                     : split.moved(0, 1).reshaped(join({a, groups * b}, rest));
+  return stays_first ? split.moved(2, 1).reshaped(join({checked_mul(groups, b), a}, rest))
+                     : split.moved(0, 1).reshaped(join({a, checked_mul(groups, b)}, rest));
 }
 
 /// Operands are [n, c, ...] and [f, c / groups, ...].
 View convolution(Call call) {
-  const Int batch_groups = call.integer("batch_groups");
-  const Int groups = call.integer("groups") * batch_groups;
+  const Int batch_groups = call.positive("batch_groups");
+  const Int groups = bounded_product(call.positive("groups"), batch_groups);
   const View input = regrouped(call.tensor("lhs"), batch_groups, false);
   View filter = call.tensor("rhs");
   const int rank = input.rank() - 2;
-  const Shape spacing = call.integers("lhs_dilation", rank);
+  const Shape spacing = call.positives("lhs_dilation", rank);
   const Shape after = call.integers("after", rank);
-  Window window{part(filter.shape, 2), call.integers("strides", rank), call.integers("before", rank),
-                call.integers("rhs_dilation", rank)};
-  const auto reach = [&](int k) { return (window.size[k] - 1) * window.dilation[k]; };
-  Shape unstrided{input.shape[0], filter.shape[0]};
+  Window window{part(filter.shape, 2), call.positives("strides", rank), call.integers("before", rank),
+                call.positives("rhs_dilation", rank)};
+  Shape unstrided{input.extent(0), filter.extent(0)};
   Shape shape = unstrided;
   for (int k = 0; k < rank; ++k) {
-    unstrided.push_back(((input.shape[2 + k] - 1) * spacing[k]) + 1 + window.padding[k] + after[k] - reach(k));
+    unstrided.push_back(bounded_product(input.extent(2 + k) - 1, spacing[k]) + 1 + window.padding[k] + after[k] -
+                        window.reach(k));
     shape.push_back(ceil_div(unstrided.back(), window.stride[k]));
   }
   if (std::ranges::count(spacing, 1) == rank) {
@@ -61,7 +61,7 @@ View convolution(Call call) {
   View result = call.out.declare(unstrided, result_type(call));
   const Shape strides = std::exchange(window.stride, spacing);
   for (int k = 0; k < rank; ++k) {
-    window.padding[k] = reach(k) - window.padding[k];
+    window.padding[k] = window.reach(k) - window.padding[k];
     filter = filter.flipped(2 + k);
   }
   convolve(call.out, {result, regrouped(filter, groups, true), input, window, groups}, &Convolution::image);
@@ -76,22 +76,23 @@ View ragged_dot(Call call) {
   const View left = call.tensor("lhs");
   const View right = out.whole(call.tensor("rhs"));
   const View sizes = call.tensor("sizes");
-  const Int rows = left.shape[0];
-  const Int groups = sizes.shape[0];
+  const Int rows = left.extent(0);
+  const Int groups = sizes.extent(0);
   const View totals = scan(out, sizes.shape, 0, Combine::Sum, DType::I64, sizes);
   const View ends =
       out.define(sizes.shape, DType::I64, [&](const Indices& p) { return clamp(totals(p), 0, real(rows)); });
   const View owners = marks_up_to(out, ends, rows);
-  const View kept = out.define(
-      left.shape, left.dtype, [&](const Indices& p) { return select(less(owners({p[0]}), real(groups)), left(p), 0); });
+  const View kept = out.define(left.shape, left.dtype, [&](const Indices& p) {
+    return select(less(owners({p.at(0)}), real(groups)), left(p), 0);
+  });
   const bool sums_rows = right.rank() == 2;
   Axes axes = out.axes();
   const Index m = axes.add(sums_rows ? AxisKind::Contract : AxisKind::Parallel, rows);
-  const Index k = axes.add(sums_rows ? AxisKind::Parallel : AxisKind::Contract, left.shape[1]);
+  const Index k = axes.add(sums_rows ? AxisKind::Parallel : AxisKind::Contract, left.extent(1));
   const Index n = axes.parallel(right.extent(-1));
   const Position grouped{solbound::call(Op::Min, owners({m}), real(groups - 1)), Scalar(k), Scalar(n)};
-  View product = out.declare(sums_rows ? Shape{groups, left.shape[1], right.extent(-1)} : Shape{rows, right.extent(-1)},
-                             result_type(call));
+  View product = out.declare(
+      sums_rows ? Shape{groups, left.extent(1), right.extent(-1)} : Shape{rows, right.extent(-1)}, result_type(call));
   out.write(axes, sums_rows ? element(product, grouped) : product({m, n}), Combine::Sum,
             kept({m, k}) * (sums_rows ? right({m, n}) : element(right, grouped)));
   return product;

@@ -12,17 +12,19 @@ class Slices {
       : starts_(call.tensors("starts")),
         fixed_(call.integers("fixed")),
         along_(call.integers("along")),
-        room_(call.integers("room")) {}
+        room_(call.integers("room")) {
+    if (length(starts_) > max_rank) throw Unsupported("too many axes");
+  }
 
   Position locate(const Indices& point, bool clamps = true) const {
     Position at;
     for (int k = 0; k < length(starts_); ++k) {
-      const Index offset = (along_[k] < 0 ? 0 : point[along_[k]]) + fixed_[k];
-      if (!starts_[k] || room_[k] == 0) {
+      const Index offset = (along_.at(k) < 0 ? 0 : point.at(along_.at(k))) + fixed_.at(k);
+      if (!starts_[k] || room_.at(k) == 0) {
         at.emplace_back(offset);
         continue;
       }
-      const Scalar start = clamps ? clamp(starts_[k](point), 0, real(room_[k])) : starts_[k](point);
+      const Scalar start = clamps ? clamp(starts_[k](point), 0, real(room_.at(k))) : starts_[k](point);
       at.push_back(offset == 0 ? start : start + Scalar(offset));
     }
     return at;
@@ -33,7 +35,7 @@ class Slices {
     for (int k = 0; k < length(starts_); ++k) {
       if (!starts_[k]) continue;
       const Scalar start = starts_[k](point);
-      value = select(equal(start, clamp(start, 0, real(room_[k]))), value, otherwise);
+      value = select(equal(start, clamp(start, 0, real(room_.at(k)))), value, otherwise);
     }
     return value;
   }
@@ -82,15 +84,16 @@ View overlay(Call call) {
     call.out.assign(region, [&](const Indices& p) { return call.value("operand", substitute(region.subscripts, p)); });
   };
   View inner = result;
+  update.require_axes(result.shape.size());
   for (int k = 0; k < update.rank(); ++k) {
-    const Int count = update.shape[k];
-    const Int end = start[k] + ((count - 1) * step[k]) + 1;
-    keep(inner.sliced(k, 0, start[k]));
-    keep(inner.sliced(k, end, inner.shape[k] - end));
-    const Index hole = Index::variable(k) * step[k] + Index::variable(inner.rank()) + start[k] + 1;
-    keep(inner.mapped(join(with(inner.shape, k, count - 1), {step[k] - 1}),
+    const Int count = update.extent(k);
+    const Int end = start.at(k) + bounded_product(count - 1, step.at(k)) + 1;
+    keep(inner.sliced(k, 0, start.at(k)));
+    keep(inner.sliced(k, end, inner.extent(k) - end));
+    const Index hole = Index::variable(k) * step.at(k) + Index::variable(inner.rank()) + start.at(k) + 1;
+    keep(inner.mapped(join(with(inner.shape, k, count - 1), {step.at(k) - 1}),
                       with(variables_from(0, inner.rank()), k, hole)));
-    inner = inner.sliced(k, start[k], count, step[k]);
+    inner = inner.sliced(k, start.at(k), count, step.at(k));
   }
   call.out.assign(inner, update);
   return result;
@@ -99,9 +102,9 @@ View overlay(Call call) {
 /// A stable sort by each key in turn, the least significant first.
 Views sorted(Call call) {
   Views operands = call.tensors("operands");
-  const int axis = operands[0].axis(call.integer("dim"));
+  const int axis = operands.at(0).axis(call.integer("dim"));
   for (auto key = call.integer("keys") - 1; key >= 0; --key) {
-    const View order = sort(call.out, operands[key], axis, operands[key].shape[axis], false)[1];
+    const View order = sort(call.out, operands.at(key), axis, operands.at(key).extent(axis), false)[1];
     for (View& each : operands)
       each = gather(call.out, each, each.shape, [&](const Indices& p) { return with(position(p), axis, order(p)); });
   }

@@ -7,7 +7,7 @@ namespace {
 struct Taps {
   Taps(Call call, AxisKind position_kind) : input(call.tensor("operand")), axes(call.out.axes()) {
     const int rank = input.rank();
-    const Window window{call.integers("size", rank), call.integers("strides", rank), call.integers("before", rank),
+    const Window window{call.positives("size", rank), call.integers("strides", rank), call.integers("before", rank),
                         call.integers("dilation", rank)};
     const Shape after = call.integers("after", rank);
     Shape padded = input.shape;

@@ -6,7 +6,7 @@ namespace {
 /// The operands have one shape, and its last `summed` axes are contracted.
 View contract(Call call) {
   const View left = call.tensor("left");
-  const int kept = left.rank() - static_cast<int>(call.integer("summed"));
+  const int kept = left.rank() - call.axis_count("summed");
   View result = call.out.declare(part(left.shape, 0, kept), left.dtype);
   Axes axes = call.out.axes();
   const Indices outer = axes.parallel(result.shape);

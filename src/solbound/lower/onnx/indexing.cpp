@@ -10,13 +10,13 @@ Locator locator(Call call) {
   const View indices = call.tensor("indices");
   if (call.has("axis")) {
     const int axis = indices.axis(call.integer("axis"));
-    return [=](const Indices& p) { return with(position(p), axis, wrapped(indices(p), data[axis])); };
+    return [=](const Indices& p) { return with(position(p), axis, wrapped(indices(p), data.at(axis))); };
   }
-  const int batch = static_cast<int>(call.integer("batch", 0));
+  const int batch = call.axis_count("batch");
   return [=](const Indices& p) {
     const Indices tuple = part(p, 0, indices.rank() - 1);
     Position at = position(part(p, 0, batch));
-    for (Int k = 0; k < indices.extent(-1); ++k) at.push_back(wrapped(indices(join(tuple, {k})), data[batch + k]));
+    for (Int k = 0; k < indices.extent(-1); ++k) at.push_back(wrapped(indices(join(tuple, {k})), data.at(batch + k)));
     return join(at, position(part(p, length(tuple))));
   };
 }

@@ -16,9 +16,9 @@ View rescaled(Call call, const Formula& formula) {
   Indices coarse;
   Indices point;
   for (int k = 0; k < input.rank(); ++k) {
-    coarse.push_back(axes.parallel(k == axis ? ceil_div(input.shape[k], block) : input.shape[k]));
+    coarse.push_back(axes.parallel(k == axis ? ceil_div(input.extent(k), block) : input.extent(k)));
     point.push_back(k == axis ? coarse[k] * block + axes.parallel(block) : coarse[k]);
-    if (k == axis) axes.within(point[k], input.shape[k]);
+    if (k == axis) axes.within(point[k], input.extent(k));
   }
   call.out.write(axes, result(point), Combine::Assign,
                  formula(input(point), call.value("scale", coarse), call.value("zero", coarse)));

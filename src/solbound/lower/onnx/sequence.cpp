@@ -10,7 +10,7 @@ View reordered(Call call, std::string_view name, Cell cell) {
   View gates = call.optional_tensor(name);
   if (!gates || (cell != Cell::Lstm && cell != Cell::Gru)) return gates;
   const Shape order = cell == Cell::Lstm ? Shape{0, 2, 3, 1} : Shape{1, 0, 2};
-  const Int units = gates.shape[0] / length(order);
+  const Int units = gates.extent(0) / length(order);
   Views parts;
   for (const Int gate : order) parts.push_back(gates.sliced(0, gate * units, units));
   return concatenate(call.out, parts, 0, gates.dtype);
@@ -33,7 +33,7 @@ Views recurrent(Call call) {
                         .hidden_bias = reordered(call, "hidden_bias", cell),
                         .resets_first = call.flag("resets_first")};
   const RecurrentTrace trace = recur(call.out, layer);
-  const Int steps = layer.input.shape[0];
+  const Int steps = layer.input.extent(0);
   return {trace.hidden.sliced(0, 1, steps), cell == Cell::Lstm ? trace.memory.selected(0, steps) : View{}};
 }
 
@@ -52,7 +52,7 @@ View transform(Call call) {
   const View given = call.tensor("signal");
   const int axis = given.axis(call.integer("axis"));
   const Int extent = call.integer("length");
-  const View signal = given.shape[axis] < extent ? complete_spectrum(call.out, given, axis, extent) : given;
+  const View signal = given.extent(axis) < extent ? complete_spectrum(call.out, given, axis, extent) : given;
   return fourier(call.out, signal, {axis}, call.flag("inverse"),
                  call.flag("inverse") ? 1 / static_cast<double>(extent) : 1);
 }

@@ -13,11 +13,11 @@ View convolution(Call call) {
   const bool is_transposed = call.flag("transposed");
   convolve(call.out,
            {is_transposed ? sums : input, call.tensor("weight"), is_transposed ? input : sums, window_of(call),
-            call.integer("groups")},
+            call.positive("groups")},
            is_transposed ? &Convolution::image : &Convolution::features);
   if (!call.has("bias")) return sums;
   return call.out.define(sums.shape, sums.dtype,
-                         [&](const Indices& p) { return sums(p) + call.tensor("bias")({p[1]}); });
+                         [&](const Indices& p) { return sums(p) + call.tensor("bias")({p.at(1)}); });
 }
 
 Pooling pooling_of(Call call) {
@@ -33,7 +33,7 @@ View resize(Call call) {
   const Shape line = call.integers("line", 3);
   return resample(call.out, input, axis,
                   {.filter = mode == "nearest" ? Nearest : (mode == "cubic" ? Cubic : Linear),
-                   .from = input.shape[axis],
+                   .from = input.extent(axis),
                    .to = call.integer("extent"),
                    .line = Resampling::Line{line[0], line[1], line[2]},
                    .cubic_coefficient = call.number("cubic")});
