@@ -7,6 +7,7 @@ from typing import Protocol
 from solbound import _core
 from solbound.errors import InputError, read_text
 from solbound.result import Result
+from solbound.structured import parse_json
 
 
 class _HasJson(Protocol):
@@ -28,6 +29,11 @@ def read_result(saved: Saved) -> _core.SavedResult:
     if not isinstance(saved, str | os.PathLike):
         return _core.SavedResult.read(saved.to_json())
     text = read_text(Path(saved))
+    try:
+        # For its limit on nesting, which the core follows by recursion.
+        parse_json(text)
+    except InputError as error:
+        raise InputError(f"{saved} is cut off or is no result ({error}); save one with --save or --json") from error
     try:
         return _core.SavedResult.read(text)
     except InputError as error:

@@ -101,6 +101,7 @@ def test_a_gate_needs_a_baseline_and_keeps_it(run, saved):
     ("damage", "message"),
     [
         (lambda text: text[:200], "cut off"),
+        (lambda _: '{"bounds": 1, "schema": ' + "[" * 10**6 + "]" * 10**6 + "}", "32 levels"),
         (lambda _: "[1, 2]", "not a solbound result"),
         (lambda text: text.replace('"schema":1', '"schema":2'), "schema 2"),
         (lambda text: text.replace('"measured_seconds"', '"other"'), "not a whole result"),

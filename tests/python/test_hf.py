@@ -238,6 +238,7 @@ def test_a_folder_and_a_file_saved_on_windows(config):
     ("text", "message"),
     [
         ('{"model_type": "lla', "not valid JSON"),
+        ("[" * 33 + "]" * 33, "32 levels"),
         ("[1]", 'no "model_type"'),
         ('{"model_type": "lama"}', "has no model type 'lama'"),
         ('{"model_type": "own", "auto_map": {"AutoConfig": "code.Own"}}', "remote code is never run"),

@@ -187,6 +187,7 @@ def with_k(expression):
     ("line", "changes", "message"),
     [
         ('{"axes": {"M": 4}', {}, "workload.jsonl:2:18: not valid JSON"),
+        ("[" * 33 + "]" * 33, {}, "workload.jsonl:2: it is nested more than 32 levels"),
         ("[4]", {}, "workload.jsonl:2: expected a JSON object"),
         ({}, {}, "workload.jsonl:2: axes.M is missing"),
         ({"axes": {"M": "4"}}, {}, 'axes.M must be a whole number, not "4"'),

@@ -1,6 +1,5 @@
 """The SQLite export of Nsight Systems. It has a table only for what was recorded, and its columns vary by release."""
 
-import json
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import Any
 
 from solbound._core import DeviceKind, HostKind, Trace, TraceBuilder
 from solbound.errors import InputError
+from solbound.structured import parse_json
 
 _ACTIVITY = "CUPTI_ACTIVITY_KIND_"
 _IN, _OUT = (DeviceKind.COPY_IN, "Memcpy HtoD"), (DeviceKind.COPY_OUT, "Memcpy DtoH")
@@ -20,6 +20,7 @@ _COPIES = {1: _IN, 3: _IN, 11: _IN, 2: _OUT, 4: _OUT, 12: _OUT, 10: _BETWEEN, 13
 _SUFFIX = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = ")
 _SIZES = re.compile(r", sizes = (\[[][\d, ]*\])")
 _OPERATOR = re.compile(r"[a-z_]\w*::\w+$")
+_MOST_VALUE_BYTES = 16 << 20
 
 
 def _process(global_id: int | None) -> int:
@@ -30,8 +31,10 @@ def _process(global_id: int | None) -> int:
 class _Export:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self.tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-        self.strings: dict[int, str] = dict(self.rows("StringIds", "id value"))
+        # Not views or virtual tables, whose rows can be computed without end.
+        stored = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+        self.tables = {name for (name,) in connection.execute(stored)}
+        self.strings: dict[int, str] = {key: text or "" for key, text in self.rows("StringIds", "id value")}
         self._first_launches: dict[int, int] = {}
         for thread, correlation in self.rows(_ACTIVITY + "RUNTIME", "globalTid correlationId"):
             if correlation:
@@ -60,17 +63,25 @@ class _Export:
         process = _process(global_id)
         if not own or process not in self._ranks:
             return None
-        return (own - self._first_launches[process]) * len(self._ranks) + self._ranks[process]
+        interleaved = (own - self._first_launches[process]) * len(self._ranks) + self._ranks[process]
+        return interleaved if abs(interleaved) < 2**63 else None
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(extent, int) and extent < 2**63 for extent in value)
+
+
+def _argument(recorded: Any) -> tuple[str, list[list[int]]]:
+    if _is_shape(recorded):
+        return ("Tensor", [recorded]) if recorded else ("", [])
+    return ("TensorList", recorded) if isinstance(recorded, list) and all(map(_is_shape, recorded)) else ("", [])
 
 
 def _arguments(sizes: str) -> list[tuple[str, list[list[int]]]]:
     """No types are recorded, and a scalar cannot be told from None."""
     try:
-        return [
-            ("TensorList", each) if each and isinstance(each[0], list) else ("Tensor", [each]) if each else ("", [])
-            for each in json.loads(sizes)
-        ]
-    except ValueError:
+        return [_argument(each) for each in parse_json(sizes)]
+    except InputError:
         return []
 
 
@@ -129,10 +140,11 @@ def _add_device_work(export: _Export, builder: TraceBuilder) -> None:
             )
     if has_whole_graphs:
         builder.warn("Each CUDA graph counts as one kernel; to see into them, record with --cuda-graph-trace=node.")
-    for device, name, *figures in export.rows(
+    for device, name, *counts, memory in export.rows(
         "TARGET_INFO_GPU", "id name smCount computeMajor computeMinor totalMemory"
     ):
-        builder.describe_device(device, name or "", *(figure or 0 for figure in figures))
+        cores, major, minor = ((count or 0) % 2**31 for count in counts)
+        builder.describe_device(device or 0, name or "", cores, major, minor, memory or 0)
 
 
 def _timeline(export: _Export, path: Path) -> Trace:
@@ -153,9 +165,14 @@ def _timeline(export: _Export, path: Path) -> Trace:
 def read(path: Path) -> Trace:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MOST_VALUE_BYTES)
             connection.text_factory = lambda data: data.decode(errors="replace")
             return _timeline(_Export(connection), path)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is damaged in its list of tables; export or copy it again") from error
     except sqlite3.OperationalError as error:
         raise InputError(f"cannot read {path}: {error}") from error
     except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_TOOBIG:
+            raise InputError(f"{path} has a value longer than the limit of {_MOST_VALUE_BYTES >> 20} MiB") from error
         raise InputError(f"{path} is cut off or damaged ({error}); export or copy it again") from error

@@ -40,7 +40,9 @@ class _Kernel:
 
 def _kernels(lines: list[str]) -> list[_Kernel]:
     separator = ";" if ";" in lines[0] else "\t" if "\t" in lines[0] else ","
-    rows = list(csv.DictReader(lines, delimiter=separator, restval="", restkey="", skipinitialspace=True))
+    # DictReader would fill each short row up to the width of the header.
+    header, *cells = filter(None, csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    rows = [dict(zip(header, row, strict=False)) for row in cells]
     readings = []
     for row in rows:
         if not row.get("ID", "").isdecimal():
@@ -48,7 +50,7 @@ def _kernels(lines: list[str]) -> list[_Kernel]:
         if "Metric Name" in row:
             readings.append((row, row["Metric Name"], row.get("Metric Unit", ""), row.get("Metric Value", "")))
         else:
-            readings += [(row, name, rows[0][name], value) for name, value in row.items() if "__" in name]
+            readings += [(row, name, rows[0].get(name, ""), value) for name, value in row.items() if "__" in name]
     # Numbers follow the locale, with two decimals or none.
     has_decimal_commas = any(re.fullmatch(r"[\d.]+,\d\d?|\d+(\.\d{3}){2,}", each[3]) for each in readings)
     kernels: dict[str, _Kernel] = {}

@@ -10,12 +10,16 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from solbound import _core
 from solbound.errors import InputError
 
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 14
+# Real traces unpack to some tens of times their size, and gzip reaches a thousand.
+_MOST_EXPANSION = 400
+_FREE_BYTES = 16 << 20
 # An xplane file can start with a newline and a bracket too.
 _JSON_START = re.compile(rb'\s*(\{\s*(["}]|\Z)|\[\s*([-\[\]{"\d]|\Z))')
 _REFUSED = {
@@ -30,11 +34,37 @@ _REFUSED = {
 }
 
 
+class _CountedReads(io.RawIOBase):
+    """A pipe cannot tell how far it has been read."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        self.count = 0
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._file.readinto(buffer)
+        self.count += size
+        return size
+
+
 def _chunks(stream: io.BufferedIOBase) -> Iterator[bytes]:
     # A gzip file that is cut off just ends: the reader of its text then says so.
     with suppress(EOFError):
         while chunk := stream.read1(_CHUNK_BYTES):
             yield chunk
+
+
+def _unpacked_chunks(file: io.BufferedReader) -> Iterator[bytes]:
+    packed = _CountedReads(file)
+    unpacked_bytes = 0
+    for chunk in _chunks(gzip.GzipFile(fileobj=packed, mode="rb")):
+        unpacked_bytes += len(chunk)
+        if unpacked_bytes > _FREE_BYTES + _MOST_EXPANSION * packed.count:
+            raise InputError(
+                f"it unpacks to more than {_MOST_EXPANSION} times its size, which is the limit; "
+                "if it is a trace, unpack it first"
+            )
+        yield chunk
 
 
 def _head(chunks: Iterator[bytes]) -> bytes:
@@ -48,6 +78,9 @@ def _other_reader(head: bytes) -> Callable[[Path], _core.Trace]:
     from solbound.power_logs import power_log_format
     from solbound.traces import nsight, nsight_compute, xplane
 
+    # PowerShell redirects a program's output as UTF-16.
+    if head.startswith(codecs.BOM_UTF16_LE) and "Kernel Name".encode("utf-16-le") in head:
+        return nsight_compute.read
     for magic, what in _REFUSED.items():
         if head.startswith(magic):
             raise InputError(f"this is {what}")
@@ -68,7 +101,7 @@ def _other_reader(head: bytes) -> Callable[[Path], _core.Trace]:
 def _read_json(file: io.BufferedReader) -> _core.Trace | Callable[[Path], _core.Trace]:
     """The trace if it is JSON, or else its reader."""
     is_gzip = file.peek(2).startswith(b"\x1f\x8b")
-    chunks = _chunks(gzip.GzipFile(fileobj=file) if is_gzip else file)
+    chunks = _unpacked_chunks(file) if is_gzip else _chunks(file)
     head = _head(chunks).removeprefix(codecs.BOM_UTF8)
     if not head.strip():
         state = "empty, or cut off at its start" if is_gzip else "empty"

@@ -1,5 +1,6 @@
 """XLA's profile, as JAX and TensorFlow save it: a plane for the host and one for each GPU or TPU core."""
 
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,9 +8,9 @@ from typing import Any, NamedTuple
 
 from solbound._core import DeviceKind, HostKind, Trace, TraceBuilder, copy_kind
 from solbound.errors import InputError
-from solbound.traces.xplane_messages import read_planes, statistics
+from solbound.traces.xplane_messages import as_text, read_planes, statistics
 
-_DEVICE = re.compile(r"/device:(?:GPU|TPU):(\d+)$")
+_DEVICE = re.compile(r"/device:(?:GPU|TPU):(\d{1,9})$")
 _COLLECTIVE = re.compile(r"all-(reduce|gather|to-all)|reduce-scatter|collective-")
 # On a TPU these are around the operators of their bodies.
 _CONTROL_FLOW = ("while", "conditional", "call")
@@ -37,23 +38,27 @@ def _waits_for_host_memory(event: _Event) -> bool:
 
 
 def _number(value: Any) -> float:
-    return value if isinstance(value, int | float) else 0
+    return value if isinstance(value, int | float) and math.isfinite(value) else 0
 
 
 class _Plane:
     def __init__(self, message: Any) -> None:
-        names = self._names = {entry.key: entry.value.name for entry in message.stat_names}
-        self._kinds = {entry.key: (entry.value, statistics(entry.value.stats, names)) for entry in message.event_kinds}
+        names = self._names = {entry.key: as_text(entry.value.name) for entry in message.stat_names}
+        self._kinds = {entry.key: self._kind(entry.value) for entry in message.event_kinds}
         self.stats = statistics(message.stats, names)
+
+    def _kind(self, kind: Any) -> tuple[str, dict[str, Any]]:
+        """Its events' name and statistics. A TPU operator's own name is its whole instruction."""
+        instruction = as_text(kind.name)
+        name = (instruction.startswith("%") and as_text(kind.display_name)) or instruction
+        return name, {"instruction": instruction} | statistics(kind.stats, self._names)
 
     def events(self, line: Any) -> Iterator[_Event]:
         for event in line.events:
             if event.kind not in self._kinds:
                 continue
-            kind, shared = self._kinds[event.kind]
-            # A TPU operator's name is its whole instruction.
-            name = (kind.name.startswith("%") and kind.display_name) or kind.name
-            stats = {"instruction": kind.name} | shared | statistics(event.stats, self._names)
+            name, shared = self._kinds[event.kind]
+            stats = shared | statistics(event.stats, self._names)
             yield _Event(name, line.timestamp_ns, event.offset_ps / 1000, event.duration_ps / 1000, stats)
 
 
@@ -137,17 +142,18 @@ def read(path: Path) -> Trace:
     device_steps: list[tuple[str, _Event]] = []
     track, host_waits = 0, 0
     for message in planes:
-        plane, device = _Plane(message), _DEVICE.match(message.name)
+        plane, plane_name = _Plane(message), as_text(message.name)
+        device = _DEVICE.match(plane_name)
         if device:
             _describe(builder, int(device[1]), plane.stats)
         for line in message.lines:
             track += 1
-            if message.name.startswith("/host:CPU"):
+            if plane_name.startswith("/host:CPU"):
                 for event in plane.events(line):
                     _add_host_event(builder, event, track)
                     if "step_num" in event.stats:
                         host_steps.append((f"{event.name} {event.stats['step_num']}", event))
-            elif device and line.name.startswith("Stream #" if "GPU" in message.name else "XLA Ops"):
+            elif device and as_text(line.name).startswith("Stream #" if "GPU" in plane_name else "XLA Ops"):
                 for event in plane.events(line):
                     _add_device_event(builder, event, int(device[1]), track)
                     host_waits += _waits_for_host_memory(event)

@@ -23,6 +23,8 @@ _MESSAGES = {
     "NameEntry": "key:int64 value:Name",
 }
 _PLANE_TAG = 0x0A
+# No protobuf message is larger.
+_MOST_BYTES = 2 << 30
 
 
 @cache
@@ -71,6 +73,8 @@ def read_planes(path: Path) -> tuple[list[Any], bool]:
             "an xplane file needs protobuf; run `pip install protobuf`, or install solbound's [xla] extra"
         ) from error
     try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{path} is larger than {_MOST_BYTES >> 30} GiB, the limit for an xplane file")
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
@@ -84,6 +88,11 @@ def read_planes(path: Path) -> tuple[list[Any], bool]:
         if any(plane.name for plane in planes):
             return planes, end == len(data)
     raise InputError(f"{path} is no xplane file, or is damaged or cut off in its first plane; copy it again, as binary")
+
+
+def as_text(value: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def statistics(stats: Any, names: dict[int, str]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def read_entry(path: Path) -> Entry | None:
         stored = json.loads(path.read_bytes())
         entry = Entry(*(stored[name] for name in Entry._fields))
         return entry if stored["version"] == _VERSION and list(map(type, entry)) == [str, str, int] else None
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from solbound.errors import InputError, read_text
+from solbound.structured import parse_json
 
 DEFINITION, WORKLOADS = "definition.json", "workload.jsonl"
 _KINDS = {dict: "an object", list: "a list", str: "a string", int: "a whole number", float: "a number"}
@@ -37,14 +38,16 @@ class Fields:
 
     @staticmethod
     def parse(text: str, file: Path, line: int | None = None) -> "Fields":
+        place = f"{file}:{line}" if line else str(file)
         try:
-            values = json.loads(text)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{file}:{line or error.lineno}:{error.colno}: not valid JSON: {error.msg}") from error
-        fields = Fields(values, f"{file}:{line}" if line else str(file))
+            values = parse_json(text)
+        except InputError as error:
+            if isinstance(cause := error.__cause__, json.JSONDecodeError):
+                raise InputError(f"{file}:{line or cause.lineno}:{cause.colno}: not valid JSON: {cause.msg}") from error
+            raise InputError(f"{place}: {error}") from error
         if not isinstance(values, dict):
-            raise InputError(f"{fields.place}: expected a JSON object")
-        return fields
+            raise InputError(f"{place}: expected a JSON object")
+        return Fields(values, place)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.values)

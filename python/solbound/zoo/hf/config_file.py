@@ -1,10 +1,10 @@
 """The fields of a configuration, from a file or from the Hugging Face Hub."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from solbound.errors import InputError, read_text
+from solbound.structured import parse_json
 
 _WAY_OUT = "or give the path of a copy of its config.json"
 
@@ -38,10 +38,11 @@ def _downloaded(name: str) -> Path:
 def read_fields(target: str) -> dict[str, Any]:
     path = _downloaded(target.removeprefix("hf:")) if target.startswith("hf:") else Path(target)
     path = path / "config.json" if path.is_dir() else path
+    text = read_text(path)
     try:
-        fields = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}); fetch or save it again") from error
+        fields = parse_json(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}; fetch or save it again") from error
     if not isinstance(fields, dict) or not isinstance(fields.get("model_type"), str):
         raise InputError(f'{target} is not a transformers configuration: it has no "model_type", such as "llama"')
     return fields
