@@ -1,0 +1,105 @@
+"""What a page is made of. All text in these is plain; the templates escape it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from solbound.page.listing import Listing
+from solbound.render.document import Block, Document, Fields, Notes, Table
+
+Tone = Literal["memory", "compute", "bound", "gap", "neutral"]
+COLOURS: dict[Tone, str] = {
+    "memory": "#3f83d4",
+    "compute": "#df8a2b",
+    "bound": "#2a9d84",
+    "gap": "#d65a63",
+    "neutral": "#8b929c",
+}
+"""Middle tones, which read on a light background and on a dark one."""
+LIMITS: dict[Tone, str] = {"memory": "memory-bound", "compute": "compute-bound"}
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A key figure."""
+
+    label: str
+    value: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    length: float
+    value: str
+    tone: Tone
+    note: str = ""
+    start: float = 0
+    is_strong: bool = False
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Bars on one linear scale. They are plain HTML, so they wrap, print and need no script."""
+
+    bars: Sequence[Bar]
+    legend: dict[Tone, str] | None = None
+    mark: float | None = None
+    """Where a line crosses all of them."""
+    is_compact: bool = False
+    """In two columns, for many short labels."""
+
+    def __len__(self) -> int:
+        return len(self.bars)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        ends = [0, self.mark or 0, *(end for bar in self.bars for end in (bar.start, bar.start + bar.length))]
+        return min(ends), (max(ends) - min(ends)) or 1
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A Plotly figure. Unlike the other blocks it holds markup: see `plotting.label`."""
+
+    data: list[Fields]
+    layout: Fields
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    caption: str
+    blocks: Sequence[Bars | Chart | Listing | Block]
+    is_wide: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    """What lies between the answer and the assumptions. A section that is None has nothing to show."""
+
+    tiles: Sequence[Tile]
+    sections: Sequence[Section | None]
+    alerts: Sequence[Notes] = ()
+    """Shown with the warnings."""
+
+
+def section(title: str, caption: str, *blocks: Bars | Chart | Listing | Block, is_wide: bool = False) -> Section | None:
+    """Of those blocks that are not empty."""
+    kept = [each for each in blocks if (each.lines if isinstance(each, Notes) else each)]
+    return Section(title, caption, kept, is_wide) if kept else None
+
+
+def of_type(document: Document, *types: type) -> Document:
+    return [each for each in document if isinstance(each, types)]
+
+
+def headed(document: Document, *headings: str) -> Document:
+    """The terminal's tables and notes whose first heading starts with one of these."""
+    return [
+        each
+        for each in document
+        if isinstance(each, Table | Notes)
+        and (each.headings[0] if isinstance(each, Table) else each.heading).startswith(headings)
+    ]
