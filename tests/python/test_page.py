@@ -41,7 +41,9 @@ expect.set_options(timeout=PATIENCE_MS)
 def browser():
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("the pages' tests need chromium on PATH")
-    with sync_playwright() as driver, driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"]) as made:
+    # A kiosk has no toolbar, whose animations would take more time than the pages.
+    options = ["--disable-gpu", "--kiosk"]
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=chromium, args=options) as made:
         yield made
 
 

@@ -2,7 +2,20 @@
 
 from collections.abc import Callable
 
-from solbound.render import advice, compare, diff, gap, headroom, power, provision, report, sweep, system, traffic
+from solbound.render import (
+    advice,
+    batch,
+    compare,
+    diff,
+    gap,
+    headroom,
+    power,
+    provision,
+    report,
+    sweep,
+    system,
+    traffic,
+)
 from solbound.render.document import Document, Fields
 
 _SUMMARIES: dict[str, Callable[[Fields], Document]] = {
@@ -17,6 +30,7 @@ _SUMMARIES: dict[str, Callable[[Fields], Document]] = {
     "sweep": sweep.grid_summary,
     "provision": provision.provision_summary,
     "system": system.system_summary,
+    "batch": batch.batch_summary,
 }
 
 
