@@ -8,6 +8,7 @@ import os
 import pickle
 import random
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import solbound
 from oddly_named import COMMANDS, NAME, SHOWN, product_on
 from solbound.render.document import Fact, Notes, Table, Title
 from solbound.render.markdown import as_markdown
+from solbound.render.terminal import as_text
 from solbound.tables import TABLES
 from solbound.tables.spreadsheet import as_csv
 
@@ -103,6 +105,20 @@ def test_names_do_not_act_on_a_terminal(run, monkeypatch, command):
     done = run(*command)
     assert "[red]" in done.stdout
     assert done.stdout.replace("\n", "").isprintable()
+
+
+def test_a_long_table_is_laid_out_like_a_short_one():
+    rows = [[NAME, "1"], ["\u4e2d", "1234"]]
+    short, long = (as_text([Table(["name", ">calls"], rows * times)]).splitlines() for times in (1, 300))
+    assert long == short + short[1:] * 299
+    assert as_text([Table(["name"], [["a" * 200]] * 600)]).count("a" * 200) == 600
+
+
+@pytest.mark.parametrize(("options", "shown"), [((), rb"gr\xf6\xdfe"), (("--markdown", "-"), "größe".encode())])
+def test_a_locale_that_lacks_a_letter(write, options, shown):
+    device = write("chip.toml", 'base = "l4"\nname = "größe"')
+    command = [sys.executable, "-m", "solbound", "analyze", "plain.loop", "--hw", device, *options]
+    assert shown in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_any_text_is_shown_as_typed_in_markdown():

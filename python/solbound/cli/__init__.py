@@ -5,6 +5,7 @@ Help and completion import every module of this package, so these import the lib
 
 import atexit
 import gc
+import io
 import sys
 
 from solbound.cli.ending import ending
@@ -16,6 +17,9 @@ def main() -> None:
     # With a framework loaded, looking for cycles takes seconds and finds next to nothing.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with ending():
             from solbound.cli.commands import app

@@ -9,7 +9,7 @@ import typer
 
 from solbound.cli.help import OUTPUT
 from solbound.cli.options import Command, Json, choice, named_inputs, with_shared
-from solbound.cli.streams import show, tell
+from solbound.cli.streams import print_data, show, tell
 from solbound.errors import InputError
 from solbound.files import check_destination, write_whole
 from solbound.render.document import Document
@@ -71,7 +71,7 @@ class Outputs:
             if self.printed is None:
                 show(result._document() if view is None else view)
             else:
-                print(self._text(result, self.printed, view), end="")
+                print_data(self._text(result, self.printed, view))
 
 
 def _file(meaning: str) -> Any:

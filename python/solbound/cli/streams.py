@@ -32,11 +32,18 @@ def tell(kind: str, message: str) -> None:
 
 
 def show(document: Document) -> None:
-    from solbound.render.terminal import console, renderable
+    from solbound.render.terminal import console, write
 
-    console().print(renderable(document))
+    write(document, console())
+
+
+def print_data(text: str) -> None:
+    """In UTF-8, as a file would have it, whatever the locale."""
+    sys.stdout.flush()
+    with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+        stream.write(text.encode(errors="backslashreplace"))
 
 
 def print_program(text: str) -> None:
     """A file or a pipe gets the names in it exactly, so that it can be read back. A terminal must not act on them."""
-    print(printable(text) if sys.stdout.isatty() else text, end="")
+    print_data(printable(text) if sys.stdout.isatty() else text)

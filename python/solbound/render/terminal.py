@@ -3,7 +3,9 @@
 import io
 from collections.abc import Iterator
 
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -11,6 +13,7 @@ from solbound.render.document import Block, Document, Fact, Notes, Table, Title
 from solbound.render.formats import one_line
 
 _WIDTH = 120
+_MOST_WRAPPED_ROWS = 500
 
 
 def console(stderr: bool = False) -> Console:
@@ -34,6 +37,18 @@ def _table(table: Table) -> RichTable:
     return made
 
 
+def _long_table(table: Table) -> Segments:
+    """A line for each row, however wide. rich takes milliseconds to fit one, and a model may have 100,000 kernels."""
+    rows = [list(map(one_line, table.headings)), *([one_line(" ".join(cell)) for cell in row] for row in table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, width: int, is_number: bool) -> str:
+        space = " " * (width - cell_len(cell))
+        return space + cell if is_number else cell + space
+
+    return Segments([Segment("".join("  ".join(map(padded, row, widths, table.are_numbers)) + "\n" for row in rows))])
+
+
 def _parts(block: Block) -> Iterator[RenderableType]:
     match block:
         case str():
@@ -43,7 +58,7 @@ def _parts(block: Block) -> Iterator[RenderableType]:
         case Fact(label, text):
             yield _line(f"{label:7} {text}")
         case Table():
-            yield _table(block)
+            yield _table(block) if len(block.rows) <= _MOST_WRAPPED_ROWS else _long_table(block)
         case Notes(heading, lines, most) if lines:
             if most is not None and len(lines) > most:
                 lines = [*lines[: most - 1], f"--json lists {len(lines) - most + 1:,} more."]
@@ -53,12 +68,12 @@ def _parts(block: Block) -> Iterator[RenderableType]:
             yield from ("", _line(heading, "dim"), bullets)
 
 
-def renderable(document: Document) -> Group:
-    return Group(*(part for block in document for part in _parts(block)))
+def write(document: Document, to: Console) -> None:
+    to.print(Group(*(part for block in document for part in _parts(block))), crop=False)
 
 
 def as_text(document: Document) -> str:
     buffer = io.StringIO()
     # In a notebook rich would display the text, not write it.
-    Console(file=buffer, width=_WIDTH, color_system=None, force_jupyter=False).print(renderable(document))
+    write(document, Console(file=buffer, width=_WIDTH, color_system=None, force_jupyter=False))
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
