@@ -77,7 +77,7 @@ def level4(checkout: Path) -> bool:
     for target, outcome in zip(targets, solbound.batch(targets, "h100-sxm"), strict=True):
         if isinstance(outcome, solbound.Failure):
             print(f"{Path(target).name}: {outcome.error}", flush=True)
-        else:
+        elif isinstance(outcome, solbound.Report):
             clean += not outcome.to_dict()["coverage"]["opaque"]
             print(f"{Path(target).name}: {outcome.fused.seconds * 1e3:.3f} ms", *outcome.warnings, flush=True)
     print(f"{clean} of {len(targets)} analysed with no opaque operator")

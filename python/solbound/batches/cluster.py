@@ -13,9 +13,10 @@ from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from distributed import Client, Future, KilledWorker
+from tornado.platform.asyncio import BaseAsyncIOLoop
 
 from solbound.batches.guard import Limits
 from solbound.batches.inputs import stamp
@@ -70,7 +71,7 @@ def _as_seen_here(target: str, worker: str, result: Finished | Failure) -> Finis
 class _Task:
     target: str
     worker: str
-    future: Future
+    future: "Future[tuple[str, Any]]"
     is_second_try: bool
 
 
@@ -100,7 +101,7 @@ class Cluster:
         async def awaited() -> Any:
             return await start()
 
-        return asyncio.run_coroutine_threadsafe(awaited(), self._client.loop.asyncio_loop)
+        return asyncio.run_coroutine_threadsafe(awaited(), cast(BaseAsyncIOLoop, self._client.loop).asyncio_loop)
 
     def _lost(self) -> InputError:
         return InputError(f"the Dask scheduler at {self._address} no longer answers")

@@ -67,7 +67,7 @@ class Recording:
         if path.endswith(".pyc"):
             with suppress(ValueError):
                 path = source_from_cache(path)
-        if path.startswith(_LIBRARIES) or path in self._read or path in self._own:
+        if path.startswith(_LIBRARIES) or ".dist-info/" in path or path in self._read or path in self._own:
             return
         # A file that is missing now may be there next time. These two raise nothing, which a hook must not.
         if os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from solbound.batches.outcomes import Failure, Outcome, outcome_kind
-from solbound.render.batch import batch_summary
-from solbound.render.document import Document, Fields
+from solbound.render.document import Fields
 from solbound.result import Result
 from solbound.tables import BATCH_COLUMNS
 
@@ -85,6 +84,3 @@ class BatchSummary(Result):
             "workloads": rows,
         }
         super().__init__(json.dumps(fields))
-
-    def _document(self) -> Document:
-        return batch_summary(self._fields)

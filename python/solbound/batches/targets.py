@@ -64,7 +64,7 @@ def _expanded(target: str) -> list[str]:
 def find_targets(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     """The targets given, and those under the folders given but for hidden ones. Each comes once."""
     targets = []
-    for given in map(os.fspath, paths):
+    for given in (os.fspath(path) for path in paths):
         try:
             found = list(map(str, _targets_under(Path(given)))) if Path(given).is_dir() else [given]
             targets += [each for target in found for each in _expanded(target)]

@@ -28,7 +28,9 @@ def _running(meaning: str, *names: str, metavar: str | None = None) -> Any:
 @with_outputs("batch")
 @with_settings
 def batch(
-    paths: Annotated[list[str], typer.Argument(help="Targets, traces, and folders of them.")],
+    paths: Annotated[
+        list[str], typer.Argument(help="Targets, traces, and folders of them. Analysing a Python file runs it.")
+    ],
     hw: Annotated[str | None, device_option("Models need it. For a trace, in place of the one that it names.")] = None,
     fp32: Fp32Option = Fp32.TF32,
     on_chip: OnChip = None,
@@ -65,6 +67,11 @@ def batch(
         cluster_wait=cluster_wait,
         **settings,
     )
+    raise typer.Exit(1 if deliver_batch(run, outputs) else 0)
+
+
+def deliver_batch(run: "Batch", outputs: Outputs) -> int:
+    """Returns the number of failures. A summary takes memory, so it is made only if it is asked for."""
     failures: Counter[str] = Counter()
     outcomes = _reported(run, outputs.printed, failures)
     with _resumable(run):
@@ -75,24 +82,9 @@ def batch(
         elif outputs.files:
             outputs.write_files(solbound.BatchSummary(outcomes))
         else:
-            _drain(outcomes)
-    raise typer.Exit(1 if failures else 0)
-
-
-def print_outcomes(
-    paths: list[str], hw: "solbound.Device", as_json: bool, fp32: Fp32, settings: SettingArguments
-) -> int:
-    """Returns the number of failures."""
-    failures: Counter[str] = Counter()
-    run = solbound.batch(paths, hw, fp32=fp32.value, **settings)
-    with _resumable(run):
-        _drain(_reported(run, "json" if as_json else None, failures))
+            for _ in outcomes:
+                pass
     return failures.total()
-
-
-def _drain(outcomes: Iterator["Outcome"]) -> None:
-    for _ in outcomes:
-        pass
 
 
 def _print(outcome: "Outcome", form: str | None) -> None:

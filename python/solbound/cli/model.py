@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import solbound
-from solbound.cli.batch import print_outcomes
+from solbound.cli.batch import deliver_batch
 from solbound.cli.completion import among
 from solbound.cli.help import SEVERAL
 from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, device_option, named_inputs, with_settings
@@ -67,14 +67,10 @@ def analyze(
 
     device = solbound.load_device(hw).with_on_chip(on_chip)
     if is_problem(Path(target)):
-        if (by, devices, parallel, interconnect, microbatches) != (None,) * 5:
-            option = "--by" if by else "--devices"
+        if (by, outputs.table, devices, parallel, interconnect, microbatches) != (None,) * 6:
+            option = "--by" if by else "--table" if outputs.table else "--devices"
             raise InputError(f"{option} needs one workload of the problem, as in {target}#LABEL")
-        if outputs.files or outputs.printed not in (None, "json"):
-            raise InputError(
-                f"a problem has several workloads; name one, as in {target}#LABEL, or use `solbound batch`"
-            )
-        failures = print_outcomes([target], device, outputs.as_json, fp32, settings)
+        failures = deliver_batch(solbound.batch(target, device, fp32=fp32.value, **settings), outputs)
         raise typer.Exit(2 if failures else 0)
     with output_to_stderr():
         report = solbound.analyze(

@@ -29,9 +29,10 @@ def batch_headline(summary: Fields) -> str:
             f"{count:,} of {_counted(counts['models'], 'model')} {'is' if count == 1 else 'are'} {bottleneck}-bound"
         )
     if gap:
-        traces = f"{_counted(counts['traces'], 'trace')} {'runs' if counts['traces'] == 1 else 'run'}"
         if gap["efficiency"]:
-            parts.append(f"{traces} at {share(gap['efficiency'], 1)} of the speed of light or more")
+            parts.append(
+                f"the bound is {share(gap['efficiency'], 1)} of the time of {_counted(counts['traces'], 'trace')}"
+            )
         if (whole := sum(gap["causes"].values())) > 0:
             name, seconds = next(iter(gap["causes"].items()))
             parts.append(f"{share(seconds, whole)} of the traces' gap is {CAUSES[name][0]}")

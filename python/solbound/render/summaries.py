@@ -20,6 +20,7 @@ from solbound.render.document import Document, Fields
 
 _SUMMARIES: dict[str, Callable[[Fields], Document]] = {
     "analyze": report.summary,
+    "batch": batch.batch_summary,
     "curve": traffic.curve_table,
     "headroom": headroom.headroom_summary,
     "trace": gap.trace_summary,
