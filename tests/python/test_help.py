@@ -67,8 +67,8 @@ def test_each_command_has_examples_that_work(run, command):
 
 
 def test_help_says_that_a_file_is_run(run):
-    with_target = [name for name, each in ROOT.commands.items() if {"target"} & {p.name for p in each.params}]
-    assert {"analyze", "compare"} < set(with_target)
+    with_target = [name for name, each in ROOT.commands.items() if {"target", "paths"} & {p.name for p in each.params}]
+    assert {"analyze", "batch"} < set(with_target)
     for command in ((), *((name,) for name in with_target)):
         assert "Analysing a Python file runs it" in " ".join(run(*command, "--help").stdout.split()), command
 
