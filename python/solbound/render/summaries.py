@@ -31,7 +31,6 @@ _SUMMARIES: dict[str, Callable[[Fields], Document]] = {
     "sweep": sweep.grid_summary,
     "provision": provision.provision_summary,
     "system": system.system_summary,
-    "batch": batch.batch_summary,
 }
 
 
