@@ -74,7 +74,7 @@ def measure(browser: Browser, report: Fields, file: Path) -> dict[str, float]:
 def main() -> None:
     reports = [report_of(count) for count in SIZES]
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu", "--kiosk"])
         runs = [[measure(browser, each, Path(folder) / "report.html") for each in reports] for _ in range(RUNS)]
     print(f"{'kernels':20}{SIZES[0]:>9,}{SIZES[1]:>9,}{'ratio':>9}")
     for name in runs[0][0]:

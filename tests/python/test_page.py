@@ -49,23 +49,25 @@ def browser():
 
 @pytest.fixture(scope="module")
 def opened(browser, tmp_path_factory):
-    """Opens a page from a file. It must log nothing and ask for nothing, also while it is used."""
-    context = browser.new_context(offline=True)
-    context.set_default_timeout(PATIENCE_MS)
+    """Opens a page from a file, in the one tab. It must log nothing and ask for nothing, also while it is used."""
+    tab, requests = browser.new_page(offline=True), []
+    tab.set_default_timeout(PATIENCE_MS)
+    tab.complaints, size = [], tab.viewport_size
+    tab.on("console", lambda message: tab.complaints.append(message.text))
+    tab.on("pageerror", lambda error: tab.complaints.append(error.message))
+    tab.on("request", lambda request: requests.append(request.url))
 
     @contextlib.contextmanager
     def open_page(html):
         file = tmp_path_factory.mktemp("page") / "report.html"
         file.write_text(html, encoding="utf-8")
-        with context.new_page() as tab:
-            tab.complaints, requests = [], []
-            tab.on("console", lambda message: tab.complaints.append(message.text))
-            tab.on("pageerror", lambda error: tab.complaints.append(error.message))
-            tab.on("request", lambda request: requests.append(request.url))
-            tab.goto(file.as_uri())
-            expect(tab.locator("[aria-busy]")).to_have_count(0)
-            yield tab
-            assert (tab.complaints, requests) == ([], [file.as_uri()])
+        tab.set_viewport_size(size)
+        tab.emulate_media(media="screen", color_scheme="light")
+        tab.complaints[:] = requests[:] = []
+        tab.goto(file.as_uri())
+        tab.locator("[aria-busy]").last.wait_for(state="detached")
+        yield tab
+        assert (tab.complaints, requests) == ([], [file.as_uri()])
 
     return open_page
 
@@ -130,9 +132,10 @@ def test_every_command_has_a_page(opened, run, write, tmp_path, monkeypatch, com
     write("watts.csv", "time_s,watts\n" + "".join(f"{k},{5 if k < 10 else 40}\n" for k in range(30)))
     write("broken.loop", "version 1\nnonsense")
     write("system.toml", SYSTEM)
-    done = run(*command, "--html", "report.html")
+    run(*command, "--html", "report.html", "--markdown", "report.md")
+    answer = Path("report.md").read_text().partition("\n")[0].lstrip("# ").replace("\\", "")
     with opened(Path("report.html").read_text(encoding="utf-8")) as tab:
-        assert " ".join(tab.locator("h1").inner_text().split()) in " ".join((done.stdout + done.stderr).split())
+        assert tab.locator("h1").inner_text() == answer
         assert set(sections.split(", ")) <= set(tab.locator("section > .title").all_inner_texts())
         assert tab.locator(".chart:has(.point, .slice)").count() == tab.locator(".chart").count() == charts
 
@@ -282,9 +285,9 @@ def test_a_large_report_draws_a_bounded_number_of_marks_and_lists_every_kernel(o
     html = page.html("analyze", fields)
     [texts] = [each["hovertext"] for each in figure(html, "Roofline")["data"] if each["name"] == "memory-bound"]
     assert sum(1 + int(text.partition("<br>and ")[2].partition(" ")[0] or 0) for text in texts) == count
+    assert MOST_POINTS / 4 < len(texts) <= MOST_POINTS
+    assert len(figure(html, "Modules")["data"][0]["ids"]) == MOST_BOXES + 1
     with opened(html) as tab:
-        assert MOST_POINTS / 4 < tab.locator(".scatterlayer .point").count() <= MOST_POINTS + 2
-        assert tab.locator(".slice").count() == MOST_BOXES + 1
         kernels = part(tab, "Kernels")
         expect(kernels.locator(".count")).to_have_text("1 to 15 of 10,000")
         kernels.get_by_role("searchbox").fill("m9999")

@@ -50,7 +50,7 @@ def _trace_section(rows: list[Fields]) -> Section | None:
         Column("efficiency", (row["efficiency"] for row in rows), percentage),
         *_counts(rows, "violations", "warnings"),
     ]
-    return section("Traces", "Each one's mean step. Click a heading to sort.", Listing(columns), is_wide=True)
+    return section("Traces", "Each one's mean step. Efficiencies may be higher.", Listing(columns), is_wide=True)
 
 
 def _tally(counts: dict[str, int], ending: str = "") -> str:

@@ -1,6 +1,6 @@
 """The sections on a model's bounds, which `analyze` and `headroom` share."""
 
-from functools import cache
+from functools import lru_cache
 from pathlib import PurePath
 
 from solbound.page.blocks import LIMITS, Bar, Bars, Section, section
@@ -19,7 +19,7 @@ _HOLDS_FOR = {
 }
 
 
-@cache
+@lru_cache(maxsize=4096)
 def source_line(source: str) -> str:
     """Without its folders, which are long and say whose machine it was."""
     return PurePath(source).name
