@@ -2,7 +2,7 @@
 
 python bench/fleet.py [--workloads 2000] [--most 20000]
 
-Times are the CPU time of the command and all its processes, less that of a batch of one.
+Times are the CPU time of the command and all its processes, with its start.
 """
 
 import argparse
@@ -72,14 +72,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         folder, results = write_workloads(root / "set", count), root / "results.db"
-        fixed = min(cpu_seconds(folder / "1.loop") for _ in range(3))
         device, began = solbound.load_device(HW), time.process_time()
         for path in folder.iterdir():
             solbound.analyze(path, hw=device).to_json()
         seconds = {"a loop in one process, with no isolation": time.process_time() - began}
-        seconds["batch"] = cpu_seconds(folder) - fixed
-        seconds["batch --results"] = cpu_seconds(folder, "--results", results) - fixed
-        seconds["the same again, with all done"] = cpu_seconds(folder, "--results", results) - fixed
+        seconds["batch"] = cpu_seconds(folder)
+        seconds["batch --results"] = cpu_seconds(folder, "--results", results)
+        seconds["the same again, with all done"] = cpu_seconds(folder, "--results", results)
         for label, each in seconds.items():
             print(f"{label:42}{1e3 * each / count:7.2f} ms a workload, {each / seconds['batch']:.3f} of batch")
         print(f"the results file has {results.stat().st_size / count:,.0f} bytes a workload")
