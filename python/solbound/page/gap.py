@@ -30,14 +30,17 @@ def waterfall(
     return section("Gap", caption, Bars(bars), is_wide=len(causes) > 1)
 
 
+def _tone(operator: Fields) -> Tone:
+    return "compute" if operator["kind"] == "contraction" else "memory"
+
+
 def _roofline(report: Fields) -> Section | None:
     if not report["hardware"]:
         return None
     operators = [
-        point(row["name"], f"{row['operands']} {place(row)}".strip(), tone, row, row["measured_seconds"])
+        point(row["name"], f"{row['operands']} {place(row)}".strip(), _tone(row), row, row["measured_seconds"])
         for row in report["operators"]
         if not row["no_bound"]
-        for tone in ["compute" if row["kind"] == "contraction" else "memory"]
     ]
     caption = (
         "Each operator with its shapes, at its measured rate. Larger points take longer. "

@@ -111,7 +111,7 @@ def _alike(modules: Iterable[Fields]) -> dict[str, str]:
         parent, _, name = row["name"].rpartition(".")
         if name.isdecimal():
             groups[parent, *(row["unfused"][key] for key in ("macs", "vector_ops", "bytes"))].append(row["name"])
-    names = {}
+    names: dict[str, str] = {}
     for paths in groups.values():
         if len(paths) >= _FEWEST_ALIKE:
             first, second, last = (paths[k].rpartition(".")[2] for k in (0, 1, -1))
