@@ -10,6 +10,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import jax
 import pytest
 import torch
 
@@ -88,6 +89,23 @@ class Seeds:
                 self.save("parser", _core.lower(alone).text())
         pytest.skip()
 
+    def save_loops(self):
+        """The rows' own scans are so short that they are unrolled."""
+
+        def steps(start, rows):
+            return jax.lax.scan(lambda state, row: (jax.numpy.tanh(state * row), state), start, rows, reverse=True)
+
+        def gradient(start, rows):
+            return jax.grad(lambda each: steps(each, rows)[0].sum())(start)
+
+        def nested(start, rows):
+            return jax.lax.scan(steps, start, rows)
+
+        for function, counts in [(steps, (500,)), (gradient, (500,)), (nested, (500, 500))]:
+            with pytest.MonkeyPatch.context() as patch, contextlib.suppress(pytest.skip.Exception):
+                patch.setattr(_core, "lift_op_graph", self.save_graph)
+                solbound.analyze(function, (jax.numpy.ones(3), jax.numpy.ones((*counts, 3))), hw="h100-sxm")
+
     def save_operators(self, function, operands):
         with torch.profiler.profile(record_shapes=True) as profile, contextlib.suppress(RuntimeError):
             function(*operands)
@@ -117,8 +135,10 @@ def main(folder):
         (folder / target).mkdir(parents=True, exist_ok=True)
     for path in (ROOT / "examples").rglob("*.loop"):
         shutil.copy(path, folder / "parser")
+    seeds = Seeds(folder)
+    seeds.save_loops()
     paths = [str(ROOT / "tests" / "python" / name) for name in TESTS]
-    return pytest.main(["--quiet", "-k", "agrees or dense or layers or products", *paths], plugins=[Seeds(folder)])
+    return pytest.main(["--quiet", "-k", "agrees or dense or layers or products", *paths], plugins=[seeds])
 
 
 if __name__ == "__main__":
