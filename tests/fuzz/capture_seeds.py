@@ -101,10 +101,11 @@ class Seeds:
         def nested(start, rows):
             return jax.lax.scan(steps, start, rows)
 
-        for function, counts in [(steps, (500,)), (gradient, (500,)), (nested, (500, 500))]:
+        for function, counts in [(steps, (30_000,)), (gradient, (30_000,)), (nested, (30_000, 30_000))]:
+            operands = tuple(jax.ShapeDtypeStruct(shape, "float32") for shape in [(3,), (*counts, 3)])
             with pytest.MonkeyPatch.context() as patch, contextlib.suppress(pytest.skip.Exception):
                 patch.setattr(_core, "lift_op_graph", self.save_graph)
-                solbound.analyze(function, (jax.numpy.ones(3), jax.numpy.ones((*counts, 3))), hw="h100-sxm")
+                solbound.analyze(function, operands, hw="h100-sxm")
 
     def save_operators(self, function, operands):
         with torch.profiler.profile(record_shapes=True) as profile, contextlib.suppress(RuntimeError):

@@ -11,5 +11,6 @@ cmake --build build/fuzz
 [ -d build/fuzz/corpus ] || python tests/fuzz/capture_seeds.py build/fuzz/corpus
 for target; do
   "build/fuzz/fuzz_$target" "build/fuzz/corpus/$target" "tests/fuzz/seeds/$target" -max_total_time="$seconds" \
-    -max_len=8192 -timeout=25 -rss_limit_mb=2048 -malloc_limit_mb=256 -print_final_stats=1 -artifact_prefix=build/fuzz/
+    -max_len=8192 -timeout=60 -entropic_scale_per_exec_time=1 -rss_limit_mb=2048 -malloc_limit_mb=256 \
+    -print_final_stats=1 -artifact_prefix=build/fuzz/
 done
