@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "expect_error.h"
 #include "random_index.h"
+#include "solbound/affine/effort.h"
 #include "solbound/affine/set.h"
 
 namespace solbound::testing {
@@ -109,6 +111,49 @@ TEST(Set, TooManyPiecesShrinkAndSaySo) {
   for (Int k = 0; k < 2100; ++k) scattered = scattered | Set({{2 * k, 2 * k}});
   EXPECT_FALSE(scattered.exact());
   EXPECT_LT(narrow(scattered.size()), 2100);
+}
+
+TEST(Set, RemaindersWrittenAsQuotientsAreRecognised) {
+  const Index remainder = x() - x() / 14 * 14;
+  EXPECT_EQ(Set(box_of({196}), {remainder, 13 - remainder}).pieces()[0].system, (System{box_of({196}), {}}));
+  EXPECT_EQ(Set(box_of({196}), {-remainder}), Set(box_of({196}), {-(x() % 14)}));
+}
+
+// An operation is left with few steps, so that it runs out at every stage in turn.
+TEST(Set, HardOperationsShrinkAndSaySo) {
+  const Set a(box_of({40, 30}), {(x() + 2 * y()) % 5 - 1, x() + y() - 9});
+  const Set b(box_of({50, 20}), {(3 * x() + y()) % 4 - 2});
+  const std::vector<std::function<Set()>> operations{
+      [&] { return a | b; }, [&] { return a & b; }, [&] { return a - b; },
+      [&] { return a.image({3 * x() + 7 * y(), y() / 4}); }, [&] { return a.preimage({y(), x() / 2}, b); }};
+  for (const auto& operation : operations) {
+    const Set whole = operation();
+    ASSERT_TRUE(whole.exact());
+    int cut_short = 0;
+    for (Int left = 1; left < most_operation_steps / 100; left *= 2) {
+      const MeteredOperation metered;
+      spend_steps(most_operation_steps - left);
+      const Set part = operation();
+      cut_short += int{!part.exact()};
+      EXPECT_TRUE(part.exact() ? part.size() == whole.size() : part.size() <= whole.size());
+      for (const Set::Piece& piece : part.pieces()) {
+        for (const Shape& point : enumerate(piece.system.box, piece.system.guards)) ASSERT_TRUE(whole.contains(point));
+      }
+    }
+    EXPECT_GT(cut_short, 3);
+  }
+}
+
+TEST(Effort, AnAnalysisIsRefusedForHardOperationsButNotForMany) {
+  const auto analyse = [](int operations, Int steps) {
+    const MeteredAnalysis analysis;
+    for (int k = 0; k < operations; ++k) {
+      const MeteredOperation operation;
+      spend_steps(steps);
+    }
+  };
+  expect_error([&] { analyse(12, most_operation_steps); }, "too intricate to analyse");
+  EXPECT_NO_THROW(analyse(100'000, 50'000));
 }
 
 }  // namespace

@@ -7,6 +7,9 @@
 #include <numeric>
 #include <utility>
 
+#include "solbound/affine/effort.h"
+#include "solbound/support/interrupt.h"
+
 namespace solbound {
 namespace {
 
@@ -42,7 +45,8 @@ class EdgeWalk {
 
   /// False when the edges are too many or their numbers too large.
   bool walk(const std::vector<Row>& rows, std::size_t column, Wide period) {
-    if (--steps_ < 0 || period > coefficient_limit) return false;
+    spend_steps(std::ssize(rows));
+    if (--steps_ < 0 || is_out_of_steps() || period > coefficient_limit) return false;
     if (column == 0) return record(rows, period);
     for (const Row& pivot : rows) {
       if (pivot[column] == 0) continue;
@@ -115,6 +119,7 @@ Slicing choose_slicing(const System& system, VariableMask group) {
   Slicing best{order[0], shortest.size(), {shortest.low, checked_add<Int>(shortest.high, 1)}, shortest.size()};
   for (std::size_t k = 0; k < order.size() && best.slices > few_slices * length(order); ++k) {
     std::swap(order[0], order[k]);
+    check_interrupt();
     Slicing slicing{order[0], 1, {}, 0};
     if (!EdgeWalk(slicing, system.box[order[0]]).walk(rows_of(system, order), order.size() - 1, 1)) continue;
     std::ranges::sort(slicing.starts);
@@ -139,13 +144,25 @@ Wide extrapolated_sum(std::vector<Wide> samples, Wide terms) {
   return sum;
 }
 
+/// A guard on digits is decided by the highest alone if the others cannot carry into it. That unties their variables.
+Index highest_digit(const Index& guard, const Box& box) {
+  Int base = 1;
+  for (const Index::Term& term : guard.terms()) base = std::max(base, std::abs(term.coefficient));
+  if (base == 1 || guard.terms().size() < 3) return guard;
+  const Index high = guard.filter([&](const Index::Term& term) { return term.coefficient % base == 0; });
+  const Range rest = range_of(guard - high, box);
+  const Int carry = floor_div(rest.low, base);
+  return carry == floor_div(rest.high, base) ? high / base + carry : guard;
+}
+
 class Counter {
  public:
   bool exact() const { return steps_ >= 0; }
 
   Wide count(System system) {
-    if (--steps_ < 0 || !system.normalise()) return 0;
+    if (!take_step() || !system.normalise()) return 0;
     if (system.guards.empty()) return volume(system.box);
+    for (Index& guard : system.guards) guard = highest_digit(guard, system.box);
     system.lift_divisions(0);
     do {
       if (!system.normalise()) return 0;
@@ -160,9 +177,15 @@ class Counter {
   }
 
  private:
+  bool take_step() {
+    steps_ = is_out_of_steps() ? -1 : steps_ - 1;
+    return exact();
+  }
+
   /// The guards are linear, and every variable but one has a single value.
   Wide count_line(const System& system, VariableMask free) {
-    if (--steps_ < 0) return 0;
+    spend_steps(1 + (std::ssize(system.guards) / 4));
+    if (!take_step()) return 0;
     const int variable = std::countr_zero(free);
     Wide first = system.box[variable].low;
     Wide last = system.box[variable].high;

@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "solbound/affine/effort.h"
+
 namespace solbound {
 namespace {
 
@@ -94,6 +96,10 @@ class Projector {
     } while (split_digits(system, kept_));
     system.lift_divisions(kept_);
     while (system.normalise()) {
+      if (is_out_of_steps()) {
+        result.exact = false;
+        return;
+      }
       if (system.solve_equation(kept_) || replace_determined(system, kept_)) continue;
       const std::vector<int> remaining = remaining_variables(system);
       if (remaining.empty()) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "solbound/affine/count.h"
+#include "solbound/affine/effort.h"
 #include "solbound/affine/project.h"
 #include "solbound/support/hash.h"
 
@@ -139,9 +140,16 @@ Projection project_group(const System& group, const Indices& map, const std::vec
 
 }  // namespace
 
-Set::Set(Box box, Indices guards) { add(System{std::move(box), std::move(guards)}); }
+Set::Set(Box box, Indices guards) {
+  const MeteredOperation metered;
+  add(System{std::move(box), std::move(guards)});
+}
 
 void Set::add(System system) {
+  if (is_out_of_steps() && !system.guards.empty()) {
+    exact_ = false;
+    return;
+  }
   if (!system.normalise()) return;
   if (system.guards.empty()) {
     const Wide size = volume(system.box);
@@ -165,6 +173,7 @@ void Set::add(System system) {
 }
 
 void Set::add(Piece piece) {
+  spend_steps(std::ssize(pieces_) / 16);
   for (auto other = pieces_.begin(); other != pieces_.end(); ++other) {
     if (!adjacent(other->system.box, piece.system.box) || other->system.guards != piece.system.guards) continue;
     piece.system.box = hull(piece.system.box, other->system.box);
@@ -231,6 +240,7 @@ std::size_t Set::hash() const {
 }
 
 Set Set::where(const Indices& guards) const {
+  const MeteredOperation metered;
   Set result;
   result.exact_ = exact_;
   for (const Piece& piece : pieces_) result.add(System{piece.system.box, join(piece.system.guards, guards)});
@@ -238,9 +248,11 @@ Set Set::where(const Indices& guards) const {
 }
 
 Set Set::preimage(const Indices& map, const Set& target) const {
+  const MeteredOperation metered;
   Set result;
   result.exact_ = exact_ && target.exact_;
   for (const Piece& goal : target.pieces_) {
+    if (is_out_of_steps()) return result.as_inexact();
     const Indices guards = conditions(goal.system, map);
     for (const Piece& piece : pieces_) {
       System inside{piece.system.box, join(piece.system.guards, guards)};
@@ -285,13 +297,15 @@ Set Set::image_of(const System& domain, const Indices& written_map) {
 }
 
 Set Set::image(const Indices& map) const {
+  const MeteredOperation metered;
   Set result;
   result.exact_ = exact_;
   VariableMask plain = 0;
   for (const Index& index : map) plain |= shifted_variable(index) < 0 ? 0 : index.variables();
+  // Under a map that keeps every variable, the pieces stay disjoint.
+  const bool is_one_to_one = !empty() && plain == bit(length(pieces_[0].system.box)) - 1;
   for (const Piece& piece : pieces_) {
-    // Under a map that keeps every variable, the pieces stay disjoint.
-    const bool is_one_to_one = plain == bit(length(piece.system.box)) - 1;
+    if (is_out_of_steps()) return result.as_inexact();
     Set part;
     if (auto renamed = renamed_piece(piece, map)) {
       (is_one_to_one ? result : part).add(std::move(*renamed));
@@ -306,6 +320,7 @@ Set Set::image(const Indices& map) const {
 }
 
 Set Set::extended(const Box& box) const {
+  const MeteredOperation metered;
   Set result;
   result.exact_ = exact_;
   for (const Piece& piece : pieces_) result.add(System{join(piece.system.box, box), piece.system.guards});
@@ -332,6 +347,7 @@ Set Set::as_inexact() const {
 Set operator|(const Set& a, const Set& b) {
   // Taking the smaller set from the larger is the slow way to learn that it adds nothing.
   if (a.size_ < b.size_) return b | a;
+  const MeteredOperation metered;
   const Set extra = b - a;
   Set result = extra.empty() && a.size_ == b.size_ && b.pieces_.size() < a.pieces_.size() ? b : a;
   for (const Set::Piece& piece : extra.pieces_) result.add(piece);
@@ -341,9 +357,12 @@ Set operator|(const Set& a, const Set& b) {
 }
 
 Set operator&(const Set& a, const Set& b) {
+  const MeteredOperation metered;
   Set result;
   result.exact_ = a.exact_ && b.exact_;
   for (const Set::Piece& left : a.pieces_) {
+    if (is_out_of_steps()) return result.as_inexact();
+    spend_steps(std::ssize(b.pieces_) / 16);
     for (const Set::Piece& right : b.pieces_) {
       if (encloses(left.system, right.system)) {
         result.add(right);
@@ -359,10 +378,13 @@ Set operator&(const Set& a, const Set& b) {
 }
 
 Set operator-(const Set& a, const Set& b) {
+  const MeteredOperation metered;
   Set result = a;
   for (const Set::Piece& removed : b.pieces_) {
     const auto is_hit = [&](const Set::Piece& piece) { return overlap(piece.system.box, removed.system.box); };
+    spend_steps(std::ssize(result.pieces_) / 16);
     if (std::ranges::none_of(result.pieces_, is_hit)) continue;
+    if (is_out_of_steps()) return Set().as_inexact();
     Set rest;
     rest.exact_ = result.exact_;
     for (const Set::Piece& piece : result.pieces_) rest.add_difference(piece, removed.system);

@@ -5,12 +5,19 @@
 #include <numeric>
 #include <optional>
 
+#include "solbound/affine/effort.h"
 #include "solbound/support/interrupt.h"
 
 namespace solbound {
 namespace {
 
 constexpr int tightening_rounds = 6;
+
+Int term_count(const Index& index) {
+  Int count = 0;
+  for (const Index::Term& term : index.terms()) count += term.atom ? 4 + term_count(term.atom->left) : 1;
+  return count;
+}
 
 Index reduce_guard(Index guard) {
   Int factor = 0;
@@ -22,6 +29,15 @@ Index reduce_guard(Index guard) {
     const Index& divisor = term.atom->right;
     const Index scaled = (guard - Index(term)) * divisor;
     return reduce_guard(term.coefficient == 1 ? scaled + term.atom->left : scaled + divisor - 1 - term.atom->left);
+  }
+  // x - c * (x / c) is x % c, whose range is known. Apart, the two terms would seem free to take any values.
+  for (const Index::Term& term : guard.terms()) {
+    if (!term.atom || term.atom->kind != Atom::Kind::Quotient) continue;
+    const Index& dividend = term.atom->left;
+    const Int divisor = term.atom->right.constant();
+    if (term.coefficient % divisor != 0) continue;
+    const Index joined = guard - Index(term) + (dividend - dividend % divisor) * (term.coefficient / divisor);
+    if (term_count(joined) < term_count(guard)) return reduce_guard(joined);
   }
   return guard;
 }
@@ -82,6 +98,7 @@ bool System::normalise() {
     changed = false;
     std::size_t kept = 0;
     for (Index& written : guards) {
+      spend_steps(1 + term_count(written));
       const auto is_settled = [&](const Index::Term& term) { return !term.atom && box[term.variable].size() != 1; };
       Index guard =
           reduce_guard(std::ranges::all_of(written.terms(), is_settled) ? std::move(written) : simplify(written, box));
@@ -94,6 +111,7 @@ bool System::normalise() {
     }
     guards.resize(kept);
   }
+  spend_steps(1 + (std::ssize(guards) * std::ssize(guards) / 32));
   // Guards that differ only in their constant sort together, the strongest first.
   std::ranges::sort(guards);
   const auto are_alike = [](const Index& a, const Index& b) { return same_terms(a, b, 1); };

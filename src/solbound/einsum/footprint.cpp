@@ -32,7 +32,9 @@ Set footprint(const Set& iterations, const Scalar& element, const TensorType& ty
     order.push_back(Index::variable(is_direct ? axis - length(unknown) : length(direct) + length(unknown)));
     if (!is_direct) unknown.push_back(shape[axis]);
   }
-  Wide rows = std::min<Wide>(iterations.image(dependencies(element)).size() / known.size(), volume(unknown));
+  const Set lookups = iterations.image(dependencies(element));
+  if (!lookups.exact()) known = known.as_inexact();
+  Wide rows = std::min<Wide>(lookups.size() / known.size(), volume(unknown));
   if (type.routing) rows = std::min<Wide>(rows, type.routing->picks);
   const Index row = flatten(variables_from(length(direct), length(unknown)), unknown);
   return known.extended(box_of(unknown)).where({narrow(rows) - 1 - row}).image(order);
@@ -46,7 +48,9 @@ Set iterations_writing(const Set& domain, const Scalar& target, const Shape& sha
   }
   const Set avoidable = (Set(box_of(shape)) - demand).image(direct_axes);
   const Set possible = domain.preimage(target.direct_subscripts(), demand.image(direct_axes));
-  const Set certain = possible - possible.preimage(target.direct_subscripts(), avoidable);
+  const Set uncertain = possible.preimage(target.direct_subscripts(), avoidable);
+  if (!uncertain.exact()) return Set().as_inexact();
+  const Set certain = possible - uncertain;
   return certain.size() == possible.size() ? certain : certain.as_inexact();
 }
 

@@ -46,6 +46,7 @@ class Splitter {
 
   /// `settled` are the loads that are data all over this domain.
   void split(const Set& domain, const Store& store, std::vector<Scalar> settled) {
+    is_exact = is_exact && domain.exact();
     if (domain.empty()) return;
     const Store folded{fold(store.target, box_), fold(store.body, box_)};
     if (--budget_ > 0 && (split_on_branch(domain, folded, settled) || split_on_load(domain, folded, settled))) return;
@@ -57,9 +58,11 @@ class Splitter {
     }
   }
 
-  bool complete() const { return budget_ > 0; }
+  bool complete() const { return budget_ > 0 && has_all_known_; }
 
   std::vector<Case> cases;
+  /// False if points of the domain were lost.
+  bool is_exact = true;
 
  private:
   Wide known_size(int slot) const {
@@ -88,6 +91,7 @@ class Splitter {
       for (const Known& known : *facts_[load.slot()]) {
         if (!is_telling(known.value, load.slot())) continue;
         const Set inside = rest.preimage(subscripts, *known.region);
+        has_all_known_ = has_all_known_ && inside.exact();
         rest = rest - inside;
         split(inside, store.with(load, known.value.substitute(subscripts)), settled);
       }
@@ -108,6 +112,7 @@ class Splitter {
   const std::vector<Facts>& facts_;
   bool copies_;
   bool reads_only_known_ = false;
+  bool has_all_known_ = true;
   int budget_ = case_limit;
 };
 
@@ -142,6 +147,7 @@ const Cases& KnownValues::specialise(const Nest* nest, const Form::Types& types,
     Splitter splitter(*nest, types, facts);
     splitter.split(nest->domain(), {nest->target, nest->body}, {});
     complete_ = complete_ && splitter.complete();
+    if (!splitter.is_exact) pool_.note_inexact();
     Cases cases;
     for (const Case& each : splitter.cases) {
       const bool is_idle = nest->combine != Combine::Assign && each.body.is(identity(nest->combine));
@@ -192,6 +198,7 @@ Facts KnownValues::after(Facts before, const Cases& cases) {
   if (before == nullptr && cases.known.empty()) return nullptr;
   return transitions_.get(Key() << before << &cases, [&] {
     std::vector<Known> known = before != nullptr ? *before : std::vector<Known>{};
+    if (!known.empty() && cases.changed != nullptr && !cases.changed->exact()) complete_ = false;
     for (Known& each : known) each.region = pool_.subtract(each.region, cases.changed);
     for (const Known& added : cases.known) {
       const auto same = std::ranges::find(known, added.value, &Known::value);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "solbound/affine/effort.h"
 #include "solbound/einsum/footprint.h"
 #include "solbound/einsum/repeats.h"
 #include "solbound/support/interrupt.h"
@@ -32,7 +33,10 @@ NestTraits find_traits(Pool& pool, const Nest& nest, const TensorType& type) {
                         body[1] == Scalar::load(2, body[0].operands()) && nest.target.is_direct();
   traits.product = contracted_factors(nest);
   if (traits.product) traits.nominal_points = nest.rectangle().size();
-  traits.written = pool.intern(footprint(domain, nest.target, type));
+  Set written = footprint(domain, nest.target, type);
+  // No region can say that, and to take it as none would leave an update's old values needed.
+  if (written.empty() && !written.exact()) refuse_as_too_intricate();
+  traits.written = pool.intern(std::move(written));
   return traits;
 }
 

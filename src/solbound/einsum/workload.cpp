@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "solbound/affine/effort.h"
 #include "solbound/einsum/kernel_cost.h"
 #include "solbound/einsum/kindest.h"
 #include "solbound/einsum/lift.h"
@@ -66,6 +67,7 @@ std::vector<Assumption> find_assumptions(const Context& context, const Program& 
 }  // namespace
 
 Workload::Workload(Program program, std::vector<Assumption> assumptions) {
+  const MeteredAnalysis metered;
   auto state = std::make_shared<State>();
   if (!program.sizes.empty()) state->source = program;
   state->program = bind_sizes(std::move(program));
@@ -88,6 +90,7 @@ Workload::Workload(Program program, std::vector<Assumption> assumptions) {
 const Lifted* Workload::kindest() const {
   const std::scoped_lock locked(state_->kindest_lock);
   if (std::optional<Program> changed = state_->is_kindest_known ? std::nullopt : at_its_kindest(program())) {
+    const MeteredAnalysis metered;
     Context& context = state_->context;
     EinsumGraph graph = lift(context, *changed, infer_precisions(*changed), result_regions(context.pool, *changed));
     state_->kindest = Lifted{*std::move(changed), std::move(graph)};

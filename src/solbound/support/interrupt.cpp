@@ -9,7 +9,7 @@
 namespace solbound {
 namespace {
 
-// The library's only mutable global. A parameter would have to pass through every function, and every operator on sets.
+// Not a parameter, which would have to pass through every function, and every operator on sets.
 thread_local std::function<bool()> is_interrupt_wanted;
 
 }  // namespace
