@@ -199,3 +199,16 @@ def test_command(run, write):
     assert json.loads(run("power", path, "--json").stdout)["power"]["run_watts"] == 11
     assert "11.00 W" in run("power", path).stdout
     assert run("power", path + "x").returncode == 2
+
+
+@pytest.mark.parametrize(
+    "rows", ['0,"1,250.5"\n1,"1,250.5"', "0;1.250,5\n1;1.250,5", "0;1 250,5\n1;1\u202f250,5", '0,"1,250"\n1,1251.0']
+)
+def test_thousands_separators_are_read(section, rows):
+    header = "seconds;watts" if ";" in rows else "seconds,watts"
+    assert section(f"{header}\n{rows}\n")["run_watts"] == approx(1250.5)
+
+
+def test_a_comma_with_two_readings_is_refused(section):
+    with pytest.raises(InputError, match=r"'5,120' under 'power \(mW\)' could mean decimals or thousands"):
+        section('seconds,power (mW)\n0,950\n1,"5,120"\n2,"5,300"\n')

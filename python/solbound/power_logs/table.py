@@ -12,6 +12,8 @@ from solbound._core import PowerLog, PowerSample, PowerSeries
 from solbound.errors import InputError
 
 _QUANTITY = re.compile(r"([-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?)\s*([A-Za-zµ%]*)")
+_SPACED_THOUSANDS = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(?!\d))")
+_MARKED_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?(?![\d.,])")
 _WATTS = {"w": 1.0, "watt": 1.0, "watts": 1.0, "mw": 1e-3, "milliwatts": 1e-3, "uw": 1e-6, "µw": 1e-6, "kw": 1e3}
 _SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9, "min": 60.0}
 _HERTZ = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
@@ -62,7 +64,14 @@ class Table:
         scale = next(
             (units[word] for word in reversed(_words(self.headings[column]).split()) if word in units), default
         )
-        return [_number(row[column], units, scale) for row in self.rows]
+        cells = [_SPACED_THOUSANDS.sub("", row[column]) for row in self.rows]
+        decimal_marks = {mark for cell in cells if (mark := _decimal_mark(cell))}
+        if units is _WATTS and not decimal_marks and (unclear := next(filter(_is_unclear, cells), None)):
+            raise InputError(
+                f"the comma in '{unclear[:40]}' under '{self.headings[column]}' could mean decimals or thousands; "
+                "save the column without thousands separators, or with two decimals"
+            )
+        return [_number(_without_thousands(cell, decimal_marks), units, scale) for cell in cells]
 
     def first_values(self, pattern: re.Pattern[str], units: dict[str, float], default: float) -> list[float | None]:
         found = self.find(pattern)
@@ -74,6 +83,23 @@ class Table:
 
 def _words(heading: str) -> str:
     return " ".join(re.findall(r"[a-zµ]+", heading.lower()))
+
+
+def _decimal_mark(cell: str) -> str | None:
+    """The one that this cell shows beyond doubt. 1,250 shows none."""
+    if grouped := _MARKED_THOUSANDS.match(cell):
+        return {",": ".", ".": ","}[grouped[1]] if grouped[2] or grouped[3] else None
+    return next((mark for mark in ".," if mark in cell and _QUANTITY.fullmatch(cell)), None)
+
+
+def _is_unclear(cell: str) -> bool:
+    return "," in cell and _MARKED_THOUSANDS.match(cell) is not None
+
+
+def _without_thousands(cell: str, decimal_marks: set[str]) -> str:
+    grouped = _MARKED_THOUSANDS.match(cell)
+    is_grouped = grouped and (grouped[2] or grouped[3] or (decimal_marks and grouped[1] not in decimal_marks))
+    return cell.replace(grouped[1], "") if grouped and is_grouped else cell
 
 
 def _number(cell: str, units: dict[str, float], scale: float) -> float | None:
