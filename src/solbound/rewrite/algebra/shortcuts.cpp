@@ -93,16 +93,22 @@ std::vector<int> count_reductions(const Draft& draft) {
   return counts;
 }
 
-/// Gives each sum but the last a kernel of its own, so that the saving does not include that of a fusion.
+/// Gives each contraction a kernel of its own, and so each run of plain sums, as a pool has. The saving then does not
+/// include that of a fusion.
 void separate_sums(std::span<DraftLine> lines, const std::set<TensorId>& fixed, Program& program) {
   int kernel = none;
+  bool later_contracts = false;
   for (DraftLine& line : lines | std::views::reverse) {
     if (fixed.contains(line.target())) continue;
-    if (line.nest.reduction_axes() != 0 && kernel == none) {
-      kernel = line.place.kernel;
-    } else if (line.nest.reduction_axes() != 0) {
-      program.kernels.push_back(program.kernels[kernel]);
-      kernel = length(program.kernels) - 1;
+    if (line.nest.reduction_axes() != 0) {
+      const bool contracts = line.nest.axes_of(AxisKind::Contract) != 0;
+      if (kernel == none) {
+        kernel = line.place.kernel;
+      } else if (contracts || later_contracts) {
+        program.kernels.push_back(program.kernels[kernel]);
+        kernel = length(program.kernels) - 1;
+      }
+      later_contracts = contracts;
     }
     if (kernel != none) line.place.kernel = kernel;
   }
