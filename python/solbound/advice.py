@@ -4,7 +4,7 @@ import json
 from typing import Any, Unpack
 
 from solbound import _core
-from solbound.errors import InputError
+from solbound.errors import InputError, naming
 from solbound.hardware import Capacity, Hardware, load_device
 from solbound.measure.comparison import File, Time, check_request, in_seconds, only_with
 from solbound.measure.running import mismatch
@@ -36,8 +36,14 @@ class Advice(Result):
         return reason
 
 
-def _fraction(share: Share | None) -> float | None:
-    return _core.parse_share(share) if isinstance(share, str) else share
+def _fraction(option: str, share: Share | None) -> float | None:
+    with naming(option):
+        return _core.parse_share(share) if isinstance(share, str) else share
+
+
+def _seconds(option: str, time: Time | None) -> float | None:
+    with naming(option):
+        return None if time is None else in_seconds(time)
 
 
 def advise(
@@ -76,9 +82,11 @@ def advise(
         raise InputError("name a device with --hw; `solbound hw list` gives the catalog")
     options = _core.AdviceOptions(
         fp32,
-        None if measured is None else in_seconds(measured),
-        None if launch is None else in_seconds(0 if launch == "0" else launch),
-        *map(_fraction, (prune, near, least)),
+        _seconds("--measured", measured),
+        _seconds("--launch", 0 if launch == "0" else launch),
+        _fraction("--prune", prune),
+        _fraction("--near", near),
+        _fraction("--least", least),
     )
     timeline = None if trace is None else open_trace(trace)
     device = (recognise_device(timeline) if hw is None and timeline else load_device(hw or "")).with_on_chip(on_chip)

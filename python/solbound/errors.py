@@ -1,5 +1,7 @@
 """The user's mistakes, kept apart from ours."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import webencodings  # type: ignore[import-untyped]
 
 from solbound._core import InputError, InternalError
 
-__all__ = ["InputError", "InternalError", "TranslationFailed", "read_text", "require"]
+__all__ = ["InputError", "InternalError", "TranslationFailed", "naming", "read_text", "require"]
 
 
 class TranslationFailed(Exception):
@@ -36,3 +38,12 @@ def require(package: str, purpose: str, extra: str) -> None:
         raise InputError(
             f"{purpose} needs {package}; run `pip install {package}`, or install solbound's [{extra}] extra"
         )
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Puts the option, key or file at fault in front of an error's message."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error

@@ -2,13 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from solbound import _core
-from solbound.errors import InputError
+from solbound.errors import InputError, naming
 from solbound.hardware import Device, load_device
 from solbound.measure.samples import read_samples
 from solbound.result import Result
@@ -40,14 +38,6 @@ class System(Result):
     def placement(self) -> dict[str, str]:
         """The best processor for each stage that needs one."""
         return {each["name"]: each["processor"] for each in self.to_dict()["stages"] if each["processor"] is not None}
-
-
-@contextmanager
-def _naming(place: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def _text(value: object) -> str:
@@ -105,21 +95,21 @@ def system(path: str | os.PathLike[str]) -> System:
     """
     file = Path(path)
     written, source = read_toml(file), str(file).encode(errors="replace").decode()
-    with _naming(file):
+    with naming(file):
         tables = {"name": Path(source).stem} | written
         report = _core.SystemReport(json.dumps(tables, default=str), _SETTINGS)
         for name, processor in tables.get("processors", {}).items():
-            with _naming(f"processors.{name}.device"):
+            with naming(f"processors.{name}.device"):
                 report.set_device(name, _device(file.parent, name, processor, tables.get("memories", {}))._core)
         for kind in ("stages", "chains"):
             for name, table in tables.get(kind, {}).items():
                 if "samples" in table:
-                    with _naming(f"{kind}.{name}.samples"):
+                    with naming(f"{kind}.{name}.samples"):
                         report.set_samples(name, kind == "chains", _samples(file.parent, table["samples"]))
         translations: list[Provenance] = []
         for name, stage in tables["stages"].items():
             if "model" in stage:
-                with _naming(f"stages.{name}"):
+                with naming(f"stages.{name}"):
                     workload = load(_target(file.parent, stage["model"]), **_settings(file.parent, stage))
                     report.set_model(name, workload._core)
                     translations += workload._translations

@@ -329,6 +329,12 @@ def test_one_product_at_its_limit_gets_no_exact_advice(advice):
     assert advice(large_layer(1000), measured="21ms", near="1%").stop_tuning is None
 
 
+def test_an_opaque_operator_is_no_reason_to_stop(advice):
+    program = 'input x: f32[1000] output y: f32[1000] call opaque "mine"(x) -> (y)'
+    assert advice(program).stop_tuning is None
+    assert advice(program, measured="8.1us").stop_tuning is not None
+
+
 def test_a_measured_time_caps_the_savings(advice):
     found = advice(CHAIN, measured="10us", launch="20us")
     assert exact_kinds(found) == ["pointwise_chain"]
@@ -399,7 +405,8 @@ def test_a_narrower_cache(advice):
     ("options", "message"),
     [
         (["--measured", "1ns"], "impossible on t4"),
-        (["--measured", "3"], "unit"),
+        (["--measured", "3"], "--measured: '3' needs a unit"),
+        (["--prune", "25"], "--prune: '25' is not a percentage"),
         (["--prune", "100%"], "--prune takes"),
         (["--near", "200%"], "--near takes"),
         (["--step", "2"], "--step needs --trace"),

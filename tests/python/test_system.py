@@ -269,6 +269,11 @@ def test_a_model_is_placed_where_it_fits(judge):
     assert "holds at least 16.8 MB, and its processor has 8.39 MB" in answer(report)
 
 
+def test_work_of_a_type_that_a_processor_lacks_is_an_assumption(judge):
+    report = judge({"a": {"rate": "1 Hz", "work": "1 GFLOP", "dtype": "fp64", "on": "p"}})
+    assert any("p lists no unit for f64" in each["text"] for each in report["assumptions"])
+
+
 def test_samples(judge, write):
     def one(times):
         write("t.txt", "\n".join(map(str, times)))

@@ -3,7 +3,7 @@
 from typing import Any, Unpack
 
 from solbound import _core
-from solbound.errors import InputError
+from solbound.errors import naming
 from solbound.hardware import Capacity, written_capacity
 from solbound.planning.common import Devices, as_workload, load_devices
 from solbound.result import Result
@@ -42,14 +42,10 @@ def provision(
         per: What the target is of, for a language model. By default the whole answer.
         on_chip: The capacity of the device to be built. By default the largest of those of `hw`.
     """
-    try:
+    with naming("--target"):
         seconds = _core.parse_duration(target) if isinstance(target, str) else target
-    except InputError as error:
-        raise InputError(f"--target: {error}") from None
-    try:
+    with naming("--efficiency"):
         share = _core.parse_share(efficiency) if isinstance(efficiency, str) else efficiency
-    except InputError as error:
-        raise InputError(f"--efficiency: {error}") from None
     devices = [each._core for each in load_devices(hw)]
     workload = as_workload(model, args, settings)
     capacity = None if on_chip is None else written_capacity(on_chip)

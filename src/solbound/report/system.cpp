@@ -246,7 +246,18 @@ SystemReport::SystemReport(std::string_view json_text, const std::vector<std::st
 }
 
 void SystemReport::set_device(const std::string& processor, const Device& device) {
-  spec_.set_device(position_named(spec_.processors, processor), device);
+  const int position = position_named(spec_.processors, processor);
+  spec_.set_device(position, device);
+  for (const SystemStage& stage : spec_.stages) {
+    if (!stage.dtype || std::ranges::count(stage.options, position, &StageOption::processor) == 0) continue;
+    Work work;
+    work.add({Work::Kind::Product, *stage.dtype, 1});
+    for (const Assumption& each : rate_assumptions(device, work, stage.policy)) assume(each);
+  }
+}
+
+void SystemReport::assume(const Assumption& assumption) {
+  if (std::ranges::count(assumptions_, assumption.text, &Assumption::text) == 0) assumptions_.push_back(assumption);
 }
 
 template <class Subject>
@@ -258,11 +269,7 @@ void SystemReport::set_model(const std::string& stage, const Subject& subject) {
     const auto [report, bounds] = analysis_of(subject, stage, device, own.policy);
     option = price_model(option.processor, device, own.policy, bounds, forms_of(subject));
     own.resident_bytes = report["memory"]["resident_bytes"];
-    for (const Json& each : report["assumptions"]) {
-      const std::string sentence = each["text"];
-      if (std::ranges::count(assumptions_, sentence, &Assumption::text) == 0)
-        assumptions_.push_back({sentence, each["errs"] == "upward"});
-    }
+    for (const Json& each : report["assumptions"]) assume({each["text"], each["errs"] == "upward"});
     for (const Json& each : report["warnings"]) {
       const std::string sentence = text("stage '{}': {}", stage, each.get<std::string>());
       if (std::ranges::count(warnings_, sentence) == 0) warnings_.push_back(sentence);

@@ -22,6 +22,8 @@ class SystemReport {
   std::string json(const std::string& source) const;
 
  private:
+  void assume(const Assumption& assumption);
+
   SystemSpec spec_;
   std::vector<Assumption> assumptions_;
   std::vector<std::string> warnings_;

@@ -69,7 +69,12 @@ Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bou
     each.saving = std::min(each.saving, *measured - floor);
   }
   std::erase_if(advice.opportunities, [&](const Opportunity& each) { return each.saving <= advice.time * 1e-9; });
-  advice.stop = why_stop(advice, limit, options);
+  // Nothing is known of the time that an opaque operator takes, unless it was measured.
+  if (measured || std::ranges::all_of(passes, [](const Stretch& each) { return each.last.opaque().empty(); }))
+    advice.stop = why_stop(advice, limit, options);
+  if (!measured && !advice.stop.empty())
+    advice.notes.emplace_back(
+        "That holds if each kernel runs at its roofline; --measured or --trace shows if they do.");
   // Once the launches are dealt with, what they hid matters.
   const Seconds least = measured.value_or(bounds.unfused.time) * options.least;
   if (const auto small =
