@@ -8,6 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "named_changes.h"
 #include "parts.h"
 #include "solbound/bounds/sweep.h"
 #include "solbound/einsum/describe.h"
@@ -50,18 +51,14 @@ std::pair<std::vector<Array>, std::map<TensorId, Array>> run(const Program& prog
 
 Program lower_json(std::string_view json_text) { return lower(read_op_graph(json_text)); }
 
-using Word = std::optional<std::string>;
-/// As `TypeChanges`, with the types by name.
-using Changes = std::tuple<Word, Word, std::optional<Int>, Word, bool>;
+using bindings::NamedChanges;
 using Assumptions = std::vector<std::pair<std::string, bool>>;
 
-Workload lift_changed(Program program, const Changes& changes, const Assumptions& given) {
-  const auto type = [](const Word& word) { return word ? find_dtype(*word) : std::nullopt; };
-  const auto& [floats, weights, group, cache, sparse] = changes;
+Workload lift_changed(Program program, const NamedChanges& changes, const Assumptions& given) {
   std::vector<Assumption> assumptions;
   assumptions.reserve(given.size());
   for (const auto& [sentence, errs_upward] : given) assumptions.push_back({sentence, errs_upward});
-  return Workload(retype(std::move(program), {type(floats), type(weights), group, type(cache), sparse}), assumptions);
+  return Workload(retype(std::move(program), bindings::type_changes(changes)), assumptions);
 }
 
 Array sweep(const Workload& workload, const std::vector<std::string>& names,
@@ -150,10 +147,12 @@ NB_MODULE(_core, module) {
       .def("sweep", &sweep)
       .def("curve", &curve_json, nb::arg(), nb::arg().none(), nb::arg())
       .def("report", &report<Workload>);
-  module.def("lift", [](const Program& program, const Changes& changes) { return lift_changed(program, changes, {}); });
-  module.def("lift_op_graph", [](std::string_view json_text, const Changes& changes, const Assumptions& assumptions) {
-    return lift_changed(lower_json(json_text), changes, assumptions);
-  });
+  module.def("lift",
+             [](const Program& program, const NamedChanges& changes) { return lift_changed(program, changes, {}); });
+  module.def("lift_op_graph",
+             [](std::string_view json_text, const NamedChanges& changes, const Assumptions& assumptions) {
+               return lift_changed(lower_json(json_text), changes, assumptions);
+             });
 
   nb::class_<Stretch>(module, "Stretch").def(nb::init<Workload, Workload, Int>()).def("predicts", &Stretch::predicts);
   nb::class_<Generation>(module, "Generation")

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 
+#include "named_changes.h"
 #include "parts.h"
 #include "solbound/hardware/units.h"
 #include "solbound/plan/dials.h"
@@ -18,15 +19,11 @@
 namespace solbound::bindings {
 namespace {
 
-using TypeWord = std::optional<std::string>;
 template <class Number>
 using PlanArray = nanobind::ndarray<Number, nanobind::c_contig, nanobind::device::cpu>;
 
-PlanSubject changed_subject(const PlanSubject& subject, const SizeValues& sizes,
-                            const std::tuple<TypeWord, TypeWord, std::optional<Int>, TypeWord, bool>& changes) {
-  const auto type = [](const TypeWord& word) { return word ? find_dtype(*word) : std::nullopt; };
-  const auto& [floats, weights, group, cache, sparse] = changes;
-  return subject.changed(sizes, {type(floats), type(weights), group, type(cache), sparse});
+PlanSubject changed_subject(const PlanSubject& subject, const SizeValues& sizes, const NamedChanges& changes) {
+  return subject.changed(sizes, type_changes(changes));
 }
 
 std::string provision_of(const PlanSubject& subject, const std::string& source, double seconds,

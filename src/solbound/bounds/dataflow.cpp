@@ -131,13 +131,4 @@ bool is_intricate(const Einsum& einsum) {
          std::ranges::any_of(einsum.effect->reads, [](Region region) { return is_intricate(region); });
 }
 
-Box bounding_box(const Set& set) {
-  Box box = set.pieces()[0].system.box;
-  for (const Set::Piece& piece : set.pieces()) {
-    for (std::size_t k = 0; k < box.size(); ++k)
-      box[k] = {std::min(box[k].low, piece.system.box[k].low), std::max(box[k].high, piece.system.box[k].high)};
-  }
-  return box;
-}
-
 }  // namespace solbound

@@ -78,7 +78,4 @@ class Dataflow {
 inline bool is_intricate(Region region) { return region != nullptr && region->pieces().size() > 32; }
 bool is_intricate(const Einsum& einsum);
 
-/// The least box around a set that is not empty.
-Box bounding_box(const Set& set);
-
 }  // namespace solbound

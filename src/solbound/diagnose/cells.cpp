@@ -19,11 +19,6 @@ constexpr std::array<std::string_view, 14> summary_labels{"total", "sum", "mean"
                                                           "max",   "std", "stddev", "count",   "p50", "p95",    "p99"};
 constexpr std::array<std::string_view, 6> failed_values{"nan", "inf", "infinity", "null", "none", "n per a"};
 
-std::string_view without_margins(std::string_view cell, std::string_view margin = " \t") {
-  const std::size_t first = cell.find_first_not_of(margin);
-  return first == std::string_view::npos ? "" : cell.substr(first, cell.find_last_not_of(margin) + 1 - first);
-}
-
 bool is_number_cell(const std::string& cell) { return written_number(cell).has_value(); }
 
 /// Each row has its line as one cell.
@@ -41,9 +36,8 @@ std::vector<CellRow> content_lines(std::string_view content) {
                                        {"\u2019", '\''}}) {
       while (line.find(fancy) != std::string::npos) line.replace(line.find(fancy), fancy.size(), 1, plain);
     }
-    if (line.find_first_not_of("0123456789.,eE+- []") == std::string::npos)
-      line = std::string(without_margins(line, " []"));
-    const std::string_view bare = without_margins(line, " \t,;|\"");
+    if (line.find_first_not_of("0123456789.,eE+- []") == std::string::npos) line = std::string(trimmed(line, " []"));
+    const std::string_view bare = trimmed(line, " \t,;|\"");
     if (!bare.empty() && !bare.starts_with("sep=")) lines.push_back({number, {line}});
   }
   return lines;
@@ -61,12 +55,12 @@ Cells cells_between(std::string_view line, char separator) {
       cells.back() += letter;
     }
   }
-  for (std::string& cell : cells) cell = std::string(without_margins(cell, separator == ' ' ? " \t'," : " \t'"));
+  for (std::string& cell : cells) cell = std::string(trimmed(cell, separator == ' ' ? " \t'," : " \t'"));
   while (cells.size() > 1 && cells.back().empty()) cells.pop_back();
   if (separator != ' ') return cells;
   Cells words;
   for (const std::string& word : cells) {
-    if (!words.empty() && seconds_in(without_margins(word, "()[]"))) {
+    if (!words.empty() && seconds_in(trimmed(word, "()[]"))) {
       words.back() += " " + word;
     } else if (!word.empty()) {
       words.push_back(word);
@@ -78,7 +72,7 @@ Cells cells_between(std::string_view line, char separator) {
 /// `line` is a row of numbers, and `above` the last line without any.
 char separator_of(const std::string& line, const std::string& above) {
   for (const char separator : {'\t', ';', '|'}) {
-    if (cells_between(line, separator).size() > 1 || without_margins(line, " ").ends_with(separator)) return separator;
+    if (cells_between(line, separator).size() > 1 || trimmed(line, " ").ends_with(separator)) return separator;
   }
   const Cells words = cells_between(line, ' ');
   const bool has_commas = cells_between(line, ',').size() > 1;
@@ -86,9 +80,9 @@ char separator_of(const std::string& line, const std::string& above) {
   if (has_commas && is_named_by_commas) return ',';
   if (words.size() > 1 && std::ranges::all_of(words, is_number_cell)) return ' ';
   // "3,21" is one number under a single heading, or with a unit after it.
-  const std::optional<WrittenNumber> whole = written_number(without_margins(line, " \""));
+  const std::optional<WrittenNumber> whole = written_number(trimmed(line, " \""));
   if (whole && (!has_commas || (!above.empty() || whole->unit_seconds))) return '\n';
-  return has_commas || without_margins(line).ends_with(',') ? ',' : ' ';
+  return has_commas || trimmed(line).ends_with(',') ? ',' : ' ';
 }
 
 bool is_summary_row(const Cells& cells) {
@@ -96,7 +90,7 @@ bool is_summary_row(const Cells& cells) {
   return words.size() == 1 && std::ranges::find(summary_labels, words[0]) != summary_labels.end();
 }
 
-bool is_comment_line(const CellRow& line) { return without_margins(line.cells[0]).starts_with('#'); }
+bool is_comment_line(const CellRow& line) { return trimmed(line.cells[0]).starts_with('#'); }
 
 /// The cells by every separator at once.
 Cells loose_cells(const CellRow& line) {
@@ -130,7 +124,7 @@ bool is_like(const Cells& cells, const Cells& pattern) {
 /// Whether the lines start "0,", "1,", "2," or the like, with `separator` for the comma.
 bool are_numbered(const std::vector<const CellRow*>& lines, char separator) {
   const auto number = [&](const CellRow* line) {
-    const std::string written(without_margins(line->cells[0]));
+    const std::string written(trimmed(line->cells[0]));
     Int value = 0;
     return *std::from_chars(written.data(), written.data() + written.size(), value).ptr == separator ? value : -2;
   };
@@ -143,7 +137,7 @@ char common_separator(const std::vector<const CellRow*>& lines, const std::strin
   const std::string& middle = lines[lines.size() / 2]->cells[0];
   char separator = separator_of(middle, above);
   // "1 250 ms" is one time, unless the 1 counts the rows.
-  const bool is_one_time = written_number(without_margins(middle)).value_or(WrittenNumber{}).unit_seconds.has_value();
+  const bool is_one_time = written_number(trimmed(middle)).value_or(WrittenNumber{}).unit_seconds.has_value();
   if (separator == ' ' && is_one_time && !are_numbered(lines, ' ')) return '\n';
   // The last line of a wrapped list may have one value.
   if (separator == '\n' && !is_one_time && is_all_numbers(*lines[0]))
@@ -154,7 +148,7 @@ char common_separator(const std::vector<const CellRow*>& lines, const std::strin
   if (lines.size() < 3 || !above.empty())
     fail(
         "the comma in '{}' could be decimal or follow a row number; write decimal points, or a heading for each column",
-        without_margins(middle));
+        trimmed(middle));
   return ',';
 }
 
@@ -189,7 +183,7 @@ std::optional<WrittenNumber> written_number(std::string_view cell) {
     if (!is_digit(at) && !is_exponent && !is_mark && !is_sign) break;
     if (letter != '+') number.digits += letter;
   }
-  const std::string_view unit = without_margins(cell.substr(at));
+  const std::string_view unit = trimmed(cell.substr(at));
   number.unit_seconds = seconds_in(unit);
   const std::size_t mark = number.digits.find_first_of(".,");
   if (mark != number.digits.find_last_of(".,") && !groups_thousands(number.digits, number.digits[mark]))
@@ -229,7 +223,7 @@ CellTable split_cells(std::string_view content) {
   table.separator = common_separator(numeric, above);
   const Cells pattern = cells_between(typical->cells[0], table.separator);
   for (const CellRow& line : lines) {
-    Cells cells = cells_between(without_margins(line.cells[0], " #"), table.separator);
+    Cells cells = cells_between(trimmed(line.cells[0], " #"), table.separator);
     // NumPy writes its header as a comment.
     if (table.rows.empty() && (is_comment_line(line) || !(is_all_numbers(line) || is_like(cells, pattern)))) {
       if (table.separator == ' ' && pattern.size() > 1 && line.cells[0].find(',') != std::string::npos)

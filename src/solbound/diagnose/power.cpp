@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -41,8 +42,7 @@ std::vector<double> sample_periods(const PowerSamples& samples) {
   std::vector<double> steps = gaps;
   std::erase_if(steps, [](double gap) { return gap <= 0; });
   if (steps.empty()) return {};
-  std::ranges::sort(steps);
-  const double usual = steps[(steps.size() - 1) / 2];
+  const double usual = lower_median(std::move(steps));
   // A long gap, or one backwards, is where the logger was stopped or the clock was set.
   double total = 0;
   for (double& gap : gaps) total += gap = gap < 0 || gap > 10 * usual ? usual : gap;

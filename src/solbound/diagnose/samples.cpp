@@ -1,12 +1,12 @@
 #include "solbound/diagnose/samples.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <initializer_list>
 
 #include "solbound/diagnose/cells.h"
 #include "solbound/hardware/units.h"
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -36,17 +36,11 @@ std::optional<double> heading_unit(const std::string& heading) {
   return std::nullopt;
 }
 
-std::optional<double> whole_value(std::string_view digits) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  return error == std::errc() && end == digits.data() + digits.size() ? std::optional(value) : std::nullopt;
-}
-
 /// Empty unless all are plain numbers.
 std::vector<double> plain_values(const SampleColumn& column) {
   std::vector<double> values;
   for (const SampleCell& cell : column.cells) {
-    const std::optional<double> value = whole_value(cell.written);
+    const std::optional<double> value = whole_text_as<double>(cell.written);
     if (!value) return {};
     values.push_back(*value);
   }
@@ -165,7 +159,7 @@ double sample_seconds(const SampleCell& cell, char decimal, std::optional<double
     fail("line {}: '{}' has no unit; give --unit ns, us, ms or s, or add a heading such as latency_ms", cell.line,
          cell.written);
   }
-  const double seconds = whole_value(digits).value_or(0) * *unit;
+  const double seconds = whole_text_as<double>(digits).value_or(0) * *unit;
   if (!(seconds > 0) || !std::isfinite(seconds))
     fail("line {}: '{}' is not a finite time greater than zero", cell.line, cell.written);
   return seconds;

@@ -103,9 +103,7 @@ class Simplifier {
   };
 
   int outermost_loop(int position) const {
-    int loop = position < length(program_.statements) ? program_.statements[position].loop : none;
-    while (loop != none && program_.loops[loop].parent != none) loop = program_.loops[loop].parent;
-    return loop;
+    return position < length(program_.statements) ? program_.outermost_loop(program_.statements[position].loop) : none;
   }
 
   int block_end(int first) const {

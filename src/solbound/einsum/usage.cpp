@@ -49,10 +49,7 @@ MemoryUse find_memory_use(const Program& program, std::vector<Usage> usage) {
   std::vector<Wide> returned(storages.size());
   for (const Result& result : program.all_results())
     returned[storages[result.tensor]] += volume(constants(result.extents));
-  const auto outermost = [&](int kernel) {
-    const int loop = program.kernels[kernel].loop;
-    return loop == none ? none : program.loop_path(loop)[0];
-  };
+  const auto outermost = [&](int kernel) { return program.outermost_loop(program.kernels[kernel].loop); };
   MemoryUse memory;
   std::vector<Wide> change(program.kernels.size() + 2);
   for (TensorId id = 0; id < length(storages); ++id) {

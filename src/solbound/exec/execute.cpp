@@ -53,15 +53,9 @@ class Machine {
   }
 
  private:
-  /// Runs the statements from `first` up to `last`, which are inside `depth` loops.
-  void run_block(int first, int last, int depth) {
-    const auto loop_at = [&](int position) {
-      const std::vector<int> path = program_.loop_path(program_.statements[position].loop);
-      return length(path) > depth ? path[depth] : none;
-    };
-    for (int end = first; first < last; first = end) {
-      const int loop = loop_at(end++);
-      while (loop != none && end < last && loop_at(end) == loop) ++end;
+  /// Runs the statements in [from, to), which are inside `depth` loops.
+  void run_block(int from, int to, int depth) {
+    for (const auto [loop, first, end] : program_.statement_runs(from, to, depth)) {
       if (loop == none) {
         run_statement(program_.statements[first]);
       } else {

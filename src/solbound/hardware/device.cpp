@@ -195,10 +195,8 @@ std::size_t match_device_name(std::string_view wanted, const std::vector<std::st
     if (is_short_name && letters.size() > 2 && plain(candidates[k]).find(letters) != std::string::npos)
       containing.push_back(candidates[k]);
   }
-  std::string lower(wanted);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  const std::string hint =
-      containing.empty() ? suggestion(lower, candidates) : text("; did you mean '{}'?", joined(containing, "' or '"));
+  const std::string hint = containing.empty() ? suggestion(in_lower_case(wanted), candidates)
+                                              : text("; did you mean '{}'?", joined(containing, "' or '"));
   fail("unknown device '{}'{} `solbound hw list` shows the catalog.", wanted, hint.empty() ? "." : hint);
 }
 

@@ -60,14 +60,8 @@ constexpr std::array<TimeUnit, 6> time_units{{{"", "", 1},
                                               {"\u03bc", "micro", 1e-6},
                                               {"n", "nano", 1e-9}}};
 
-std::string in_small_letters(std::string_view unit) {
-  std::string lower(unit);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return lower;
-}
-
 std::optional<double> unit_factor(const std::string& unit, Dimension dimension) {
-  const std::string lower = in_small_letters(unit);
+  const std::string lower = in_lower_case(unit);
   for (const Unit& known : units) {
     if (known.dimension != dimension || !lower.ends_with(known.spelling)) continue;
     const std::string prefix = lower.substr(0, lower.size() - known.spelling.size());
@@ -84,12 +78,12 @@ std::optional<double> unit_factor(const std::string& unit, Dimension dimension) 
 }
 
 std::pair<double, std::string> number_and_unit(std::string_view written, std::string_view example) {
-  const std::string_view trimmed = written.substr(std::min(written.find_first_not_of(" \t"), written.size()));
+  const std::string_view bare = trimmed(written);
   double number = 0;
-  const auto [end, error] = std::from_chars(trimmed.data(), trimmed.data() + trimmed.size(), number);
+  const auto [end, error] = std::from_chars(bare.data(), bare.data() + bare.size(), number);
   if (error != std::errc()) fail("'{}' is not a figure like \"{}\"", written, example);
   // Any kind of space goes, also the no-break one of text pasted from a datasheet.
-  std::string unit(end, trimmed.data() + trimmed.size());
+  std::string unit(end, bare.data() + bare.size());
   for (const std::string_view space : {" ", "\t", "\u00a0", "\u202f"}) {
     while (unit.find(space) != std::string::npos) unit.erase(unit.find(space), space.size());
   }
@@ -119,7 +113,7 @@ double parse_capacity(std::string_view written) {
 }
 
 std::optional<double> seconds_in(std::string_view unit) {
-  const std::string lower = in_small_letters(unit);
+  const std::string lower = in_lower_case(unit);
   for (const auto& [symbol, prefix, seconds] : time_units) {
     for (const char* stem : {"s", "sec", "secs", "second", "seconds"}) {
       if (lower == std::string(symbol) + stem || lower == std::string(prefix) + stem) return seconds;
@@ -131,7 +125,7 @@ std::optional<double> seconds_in(std::string_view unit) {
 double parse_duration(std::string_view written) {
   const auto [number, unit] = number_and_unit(written, "3.2ms");
   if (unit.empty()) fail("'{}' needs a unit, as in \"3.2ms\"", written);
-  const std::string lower = in_small_letters(unit);
+  const std::string lower = in_lower_case(unit);
   double seconds = 0;
   if (const std::optional<double> factor = lower == "min" ? 60 : seconds_in(unit)) {
     seconds = number * *factor;

@@ -106,18 +106,12 @@ class Splicer {
 
   /// The statements from `first` up to `last`, which are inside `depth` loops.
   void emit(int first, int last, int depth) {
-    const auto loop_at = [&](int position) {
-      const std::vector<int> path = program_.loop_path(program_.statements[position].loop);
-      return length(path) > depth ? path[depth] : none;
-    };
-    for (int end = first; first < last; first = end) {
-      const int loop = loop_at(end++);
-      if (loop == none) {
-        emit(program_.statements[first]);
-        continue;
+    for (const StatementRun& run : program_.statement_runs(first, last, depth)) {
+      if (run.loop == none) {
+        emit(program_.statements[run.first]);
+      } else {
+        out_.loop(program_.loops[run.loop].extent, [&](const Index&) { emit(run.first, run.end, depth + 1); });
       }
-      while (end < last && loop_at(end) == loop) ++end;
-      out_.loop(program_.loops[loop].extent, [&](const Index&) { emit(first, end, depth + 1); });
     }
   }
 

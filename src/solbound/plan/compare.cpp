@@ -3,18 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "solbound/bounds/stretches.h"
+
 namespace solbound {
 namespace {
-
-Work kinds_of_work(const PlanSubject& subject) {
-  Work kinds;
-  for (const Stretch& stretch : subject.timed()) {
-    for (const Cost* cost : join({&stretch.last.graph().cost}, stretch.last.kernel_costs())) {
-      for (const Work::Item& item : cost->work.items()) kinds.add({item.kind, item.dtype, 1});
-    }
-  }
-  return kinds;
-}
 
 std::vector<std::string> weak_keys(const Device& device, const Work& work, Fp32Policy policy) {
   std::vector<std::string> keys;
@@ -41,7 +33,7 @@ Standing find_standing(const PlanSubject& subject, const Device& device, Fp32Pol
     standing.per_second = static_cast<double>(subject.batch()) / standing.chosen.time.count();
     if (const Figure* power = device.find("power")) standing.per_second_per_watt = *standing.per_second / power->value;
   }
-  const Work work = kinds_of_work(subject);
+  const Work work = priced_work(subject.timed());
   standing.weak = weak_keys(device, work, policy);
   standing.assumptions = rate_assumptions(device, work, policy);
   return standing;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "solbound/bounds/stretches.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -18,9 +19,7 @@ PlanSubject::PlanSubject(const Workload& workload, std::string_view per)
 }
 
 PlanSubject::PlanSubject(const Generation& generation, std::string_view per)
-    : stretches_(join({{generation.prefill, generation.prefill}}, generation.decode)),
-      per_(per.empty() ? "answer" : per),
-      batch_(generation.batch) {
+    : stretches_(stretches_of(generation)), per_(per.empty() ? "answer" : per), batch_(generation.batch) {
   if (per_ != "answer" && per_ != "token" && per_ != "first-token")
     fail("--per takes answer, token or first-token, not '{}'", per);
   if (per_ != "token") return;
@@ -50,14 +49,7 @@ std::vector<Stretch> PlanSubject::timed() const {
           per_ == "first-token" ? stretches_.begin() + 1 : stretches_.end()};
 }
 
-MemoryUse PlanSubject::memory() const {
-  MemoryUse most;
-  for (const Stretch& stretch : stretches_) {
-    const MemoryUse& use = stretch.last.memory();
-    most = {std::max(most.weights, use.weights), std::max(most.resident, use.resident), std::max(most.peak, use.peak)};
-  }
-  return most;
-}
+MemoryUse PlanSubject::memory() const { return most_memory(stretches_); }
 
 Bounds PlanSubject::bounds(const Device& device, Fp32Policy policy) const {
   Bounds sum;

@@ -46,12 +46,12 @@ std::string with_advice(const Json& analysis, const Advice& advice, const Json& 
 
 std::string advice_json(const Workload& workload, const std::string& source, const Device& device,
                         const AdviceOptions& options, const Trace* trace, const std::string& step) {
-  auto [report, bounds] = analysis_of(workload, source, device, options.policy);
+  Analysis analysis = analysis_of(workload, source, device, options.policy);
+  auto& [report, bounds] = analysis;
   std::optional<Attribution> run;
   Json traced_device;
   if (trace != nullptr) {
-    const ModelBounds model{bounds.hard_floor.time, bounds.cache_aware.time, bounds.unfused.time,
-                            report["work"]["macs"], report["work"]["nominal_macs"]};
+    const ModelBounds model = model_bounds(analysis);
     run = attribute_gap(*trace, find_traced_operators(*trace), &device, {step, std::nullopt, options.policy, model});
     traced_device = trace->devices.empty() ? "CPU" : trace->devices[run->device].name;
     const Json fields = trace_fields(*trace, *run);
@@ -70,7 +70,7 @@ std::string advice_json(const Generation& generation, const std::string& source,
         "request's latency as --measured, or one pass as FILE.py:NAME");
   }
   const auto [report, bounds] = analysis_of(generation, source, device, options.policy);
-  const Stretches passes = join({{generation.prefill, generation.prefill}}, generation.decode);
+  const Stretches passes = stretches_of(generation);
   return with_advice(report, find_advice(passes, true, bounds, device, options));
 }
 

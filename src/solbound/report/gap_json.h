@@ -6,6 +6,12 @@
 
 namespace solbound {
 
+inline ModelBounds model_bounds(const Analysis& analysis) {
+  const auto& [report, bounds] = analysis;
+  return {bounds.hard_floor.time, bounds.cache_aware.time, bounds.unfused.time, report["work"]["macs"],
+          report["work"]["nominal_macs"]};
+}
+
 Json gap_json(const GapSplit& gap);
 /// The fields of docs/traces.md from `trace` on, which every report on a trace has.
 Json trace_fields(const Trace& trace, const Attribution& attribution);

@@ -30,8 +30,7 @@ Measurement add_trace(Json& report, const ModelBounds& model, const Device& devi
 
 Json with_headroom(Analysis analysis, const Device& device, const HeadroomOptions& options) {
   auto& [report, bounds] = analysis;
-  const ModelBounds model{bounds.hard_floor.time, bounds.cache_aware.time, bounds.unfused.time, report["work"]["macs"],
-                          report["work"]["nominal_macs"]};
+  const ModelBounds model = model_bounds(analysis);
   report["trace"] = nullptr;
   const Measurement measurement =
       options.trace != nullptr ? add_trace(report, model, device, options) : options.measurement;

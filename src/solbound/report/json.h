@@ -6,12 +6,11 @@
 #include <string>
 
 #include "solbound/bounds/bounds.h"
+#include "solbound/bounds/stretches.h"
 
 namespace solbound {
 
 using Json = nlohmann::ordered_json;
-/// Passes that run one after the other.
-using Stretches = std::vector<Stretch>;
 
 inline std::string dumped(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
@@ -35,7 +34,16 @@ Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
 
+inline Json quotient_json(double top, double bottom) { return bottom > 0 ? Json(top / bottom) : Json(); }
+
+inline const char* limit_word(Bottleneck limit) { return limit == Bottleneck::Compute ? "compute" : "memory"; }
+
+Json assumption_json(const Assumption& assumption);
+/// With the device's capacity and whether it is enough.
+Json memory_json(const MemoryUse& memory, const Device& device);
+
 /// The report's `traffic`: the bracket of all the passes, and the reasons and the schedule of the first.
-Json traffic_json(const Stretches& stretches, const Bounds& all, const Bounds& first, double capacity);
+Json traffic_json(const Stretches& stretches, const Bounds& all, const Bounds& first, double capacity,
+                  KeptProofs& proofs);
 
 }  // namespace solbound

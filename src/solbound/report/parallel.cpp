@@ -49,8 +49,6 @@ Json collectives_json(const std::vector<CollectiveRow>& all) {
   return list;
 }
 
-Json quotient_json(double top, double bottom) { return bottom > 0 ? Json(top / bottom) : Json(); }
-
 /// As in the plain report, a device with no stated capacity has no hard floor on memory.
 Json shared_tokens_json(const Json& plain, const std::vector<SharedPasses>& by_stretch, const Device& device) {
   if (plain.is_null()) return {};
@@ -94,8 +92,7 @@ std::string shared_report(Analysis analysis, const Stretches& stretches, Int pro
     const SharedPasses& each = by_stretch.emplace_back(share_passes(stretch, form, device, policy, layout));
     for (const auto field : {&SharedPasses::floor, &SharedPasses::hard_floor, &SharedPasses::expected})
       all.*field += each.*field;
-    for (const auto field : {&MemoryUse::weights, &MemoryUse::resident, &MemoryUse::peak})
-      all.memory.*field = std::max(all.memory.*field, each.memory.*field);
+    all.memory = most_of(all.memory, each.memory);
     all.period += each.period;
     all.link_bytes += each.link_bytes;
     all.expected_link_bytes += each.expected_link_bytes;
@@ -112,12 +109,7 @@ std::string shared_report(Analysis analysis, const Stretches& stretches, Int pro
   json["speedup"] = quotient_json(analysis.bounds.cache_aware.time.count(), all.floor.time.count());
   json["interconnect"] = {{"bytes_per_second", layout.bandwidth}, {"bytes_per_device", all.link_bytes}};
   json["collectives"] = collectives_json(all.collectives);
-  const Figure* capacity = device.find("memory.capacity");
-  json["memory"] = {{"weight_bytes", all.memory.weights.value},
-                    {"resident_bytes", all.memory.resident.value},
-                    {"peak_live_bytes", all.memory.peak.value},
-                    {"capacity_bytes", report["memory"]["capacity_bytes"]},
-                    {"fits", capacity != nullptr ? Json(all.memory.resident.real() <= capacity->value) : Json()}};
+  json["memory"] = memory_json(all.memory, device);
   json["pipeline"] = layout[Scheme::Pipeline] == 1
                          ? Json()
                          : Json{{"microbatches", by_stretch[0].microbatches}, {"period_seconds", all.period.count()}};
@@ -127,7 +119,7 @@ std::string shared_report(Analysis analysis, const Stretches& stretches, Int pro
   json["generation"] = shared_tokens_json(std::as_const(report)["generation"], by_stretch, device);
   const Json of_one_device = std::exchange(report["assumptions"], Json::array());
   for (const Assumption& each : layout_assumptions(layout, device))
-    report["assumptions"].push_back({{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}});
+    report["assumptions"].push_back(assumption_json(each));
   for (const Json& each : of_one_device) report["assumptions"].push_back(each);
   warn_of_shared_memory(report, all.memory, device, layout);
   return dumped(report);
@@ -143,7 +135,7 @@ std::string parallel_report_json(const Workload& workload, const std::string& so
 
 std::string parallel_report_json(const Generation& generation, const std::string& source, const Device& device,
                                  Fp32Policy policy, const ParallelLayout& layout) {
-  const Stretches stretches = join({{generation.prefill, generation.prefill}}, generation.decode);
+  const Stretches stretches = stretches_of(generation);
   return shared_report(analysis_of(generation, source, device, policy), stretches, generation.prompt_tokens, device,
                        policy, layout);
 }

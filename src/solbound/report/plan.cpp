@@ -9,8 +9,6 @@
 namespace solbound {
 namespace {
 
-const char* limit_word(Bottleneck bottleneck) { return bottleneck == Bottleneck::Compute ? "compute" : "memory"; }
-
 void append_unseen(Json& list, const Json& items) {
   for (const Json& item : items) {
     if (std::ranges::find(list, item) == list.end()) list.push_back(item);
@@ -45,8 +43,7 @@ Json standing_json(const Standing& standing) {
 
 Json peak_assumptions_json(const Standing& standing) {
   Json list = Json::array();
-  for (const auto& [sentence, errs_upward] : standing.assumptions)
-    list.push_back({{"text", sentence}, {"errs", errs_upward ? "upward" : "downward"}});
+  for (const Assumption& each : standing.assumptions) list.push_back(assumption_json(each));
   return list;
 }
 

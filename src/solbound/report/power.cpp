@@ -5,14 +5,9 @@
 namespace solbound {
 namespace {
 
-template <class Value>
-Json if_logged(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
 Json power_level_json(const PowerLevel& level) {
   return {{"samples", level.samples},
-          {"seconds", if_logged(level.seconds)},
+          {"seconds", or_null(level.seconds)},
           {"mean_watts", level.mean_watts},
           {"least_watts", level.least_watts},
           {"peak_watts", level.peak_watts}};
@@ -21,11 +16,11 @@ Json power_level_json(const PowerLevel& level) {
 Json throttling_json(const Throttling& found) {
   Json reasons = Json::object();
   for (const auto& [reason, share] : found.reasons) reasons[reason] = share;
-  return {{"throttled", if_logged(found.is_throttled)},
-          {"highest_hertz", if_logged(found.highest_hertz)},
-          {"least_hertz", if_logged(found.least_hertz)},
+  return {{"throttled", or_null(found.is_throttled)},
+          {"highest_hertz", or_null(found.highest_hertz)},
+          {"least_hertz", or_null(found.least_hertz)},
           {"slowed_share", found.highest_hertz ? Json(found.slowed_share) : Json()},
-          {"peak_celsius", if_logged(found.peak_celsius)},
+          {"peak_celsius", or_null(found.peak_celsius)},
           {"reasons", reasons},
           {"evidence", found.evidence}};
 }
@@ -48,10 +43,10 @@ std::string power_json(const PowerLog& log, std::optional<double> seconds, std::
                  {"format", log.format},
                  {"measures", log.measures},
                  {"run_watts", use.run_watts},
-                 {"idle_watts", if_logged(use.idle_watts)},
-                 {"joules_per_inference", if_logged(use.joules_per_inference)},
-                 {"joules_above_idle", if_logged(use.joules_above_idle)},
-                 {"flops_per_joule", if_logged(use.flops_per_joule)},
+                 {"idle_watts", or_null(use.idle_watts)},
+                 {"joules_per_inference", or_null(use.joules_per_inference)},
+                 {"joules_above_idle", or_null(use.joules_above_idle)},
+                 {"flops_per_joule", or_null(use.flops_per_joule)},
                  {"devices", devices},
                  {"notes", use.notes}});
 }

@@ -14,12 +14,12 @@ Json bound_json(const Bound& bound) {
   Json json;
   json["seconds"] = bound.time.count();
   json["bytes"] = bound.bytes().value;
-  json["bottleneck"] = bound.bottleneck() == Bottleneck::Compute ? "compute" : "memory";
+  json["bottleneck"] = limit_word(bound.bottleneck());
   json["macs"] = bound.macs.value;
   json["vector_ops"] = bound.vector_ops.value;
   json["read_bytes"] = bound.read.value;
   json["written_bytes"] = bound.written.value;
-  json["flops_per_byte"] = bound.bytes().value == 0 ? Json() : Json(flops / bound.bytes().real());
+  json["flops_per_byte"] = quotient_json(flops, bound.bytes().real());
   json["compute_seconds"] = bound.compute_time.count();
   json["memory_seconds"] = bound.memory_time.count();
   return json;
@@ -67,17 +67,6 @@ Json opaque_json(const std::vector<OpaqueOperator>& opaque) {
   return list;
 }
 
-/// The kinds and types of work that any bound prices. The counts mean nothing.
-Work priced_work(const Stretches& stretches) {
-  Work priced;
-  for (const Stretch& stretch : stretches) {
-    for (const Cost* cost : join({&stretch.last.graph().cost}, stretch.last.kernel_costs())) {
-      for (const Work::Item& item : cost->work.items()) priced.add({item.kind, item.dtype, 1});
-    }
-  }
-  return priced;
-}
-
 /// `device` may be null.
 Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Policy policy) {
   std::vector<Assumption> all;
@@ -94,7 +83,7 @@ Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Poli
   if (device != nullptr) all = join(std::move(all), rate_assumptions(*device, priced_work(stretches), policy));
   Json list = Json::array();
   for (const Assumption& each : all) {
-    const Json row{{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}};
+    const Json row = assumption_json(each);
     if (std::ranges::find(list, row) == list.end()) list.push_back(row);
   }
   return list;
@@ -121,15 +110,6 @@ std::vector<std::string> warnings(const std::vector<OpaqueOperator>& opaque, con
              device.name, memory.peak.real() / 1e9, capacity->value / 1e9));
   }
   return found;
-}
-
-Json memory_json(const MemoryUse& memory, const Device& device) {
-  const Figure* capacity = device.find("memory.capacity");
-  return {{"weight_bytes", memory.weights.value},
-          {"resident_bytes", memory.resident.value},
-          {"peak_live_bytes", memory.peak.value},
-          {"capacity_bytes", capacity != nullptr ? Json(capacity->value) : Json()},
-          {"fits", capacity != nullptr ? Json(memory.resident.real() <= capacity->value) : Json()}};
 }
 
 Json rows_json(const std::vector<Row>& rows) {
@@ -196,15 +176,15 @@ Json generation_json(const Generation& generation, const std::vector<Bounds>& by
   const double first_token = floor(by_stretch[0]).count();
   const auto batch = static_cast<double>(generation.batch);
   const auto count = static_cast<double>(steps);
-  const auto ratio = [](double top, double bottom) { return bottom > 0 ? Json(top / bottom) : Json(); };
-  return {{"batch", generation.batch},
-          {"prompt_tokens", generation.prompt_tokens},
-          {"decode_steps", steps},
-          {"first_token_seconds", first_token},
-          {"prompt_tokens_per_second", ratio(batch * static_cast<double>(generation.prompt_tokens), first_token)},
-          {"seconds_per_token", ratio(decoding.count(), count)},
-          {"tokens_per_second", ratio(batch * count, decoding.count())},
-          {"expected_tokens_per_second", ratio(batch * count, expected.count())}};
+  return {
+      {"batch", generation.batch},
+      {"prompt_tokens", generation.prompt_tokens},
+      {"decode_steps", steps},
+      {"first_token_seconds", first_token},
+      {"prompt_tokens_per_second", quotient_json(batch * static_cast<double>(generation.prompt_tokens), first_token)},
+      {"seconds_per_token", quotient_json(decoding.count(), count)},
+      {"tokens_per_second", quotient_json(batch * count, decoding.count())},
+      {"expected_tokens_per_second", quotient_json(batch * count, expected.count())}};
 }
 
 /// With a `generation`, the stretches are its prefill and its decoding.
@@ -214,14 +194,13 @@ Analysis report_on(const Stretches& stretches, const Generation* generation, con
   Breakdown breakdown;
   Bounds bounds;
   std::vector<Bounds> by_stretch;
-  MemoryUse memory;
+  KeptProofs proofs;
   for (const Stretch& stretch : stretches) {
     const char* phase = &stretch == stretches.data() ? "prefill" : "decode";
     breakdown.add(stretch, roofline, generation != nullptr ? phase : "");
-    bounds += by_stretch.emplace_back(find_bounds(stretch, device, policy));
-    for (Bytes MemoryUse::* field : {&MemoryUse::weights, &MemoryUse::resident, &MemoryUse::peak})
-      memory.*field = std::max(memory.*field, stretch.last.memory().*field);
+    bounds += by_stretch.emplace_back(find_bounds(stretch, device, policy, {}, &proofs));
   }
+  const MemoryUse memory = most_memory(stretches);
   const std::vector<OpaqueOperator> opaque = opaque_operators(stretches);
 
   Json report;
@@ -233,7 +212,7 @@ Analysis report_on(const Stretches& stretches, const Generation* generation, con
                       {"fused", bound_json(bounds.fused)},
                       {"cache_aware", bound_json(bounds.cache_aware)},
                       {"hard_floor", bound_json(bounds.hard_floor)}};
-  report["traffic"] = traffic_json(stretches, bounds, by_stretch[0], device.on_chip_bytes());
+  report["traffic"] = traffic_json(stretches, bounds, by_stretch[0], device.on_chip_bytes(), proofs);
   report["memory"] = memory_json(memory, device);
   report["generation"] = generation != nullptr ? generation_json(*generation, by_stretch, device, policy) : Json();
   report["training"] = training_json(stretches[0].first);
@@ -251,6 +230,19 @@ Analysis report_on(const Stretches& stretches, const Generation* generation, con
 }
 
 }  // namespace
+
+Json assumption_json(const Assumption& assumption) {
+  return {{"text", assumption.text}, {"errs", assumption.errs_upward ? "upward" : "downward"}};
+}
+
+Json memory_json(const MemoryUse& memory, const Device& device) {
+  const Figure* capacity = device.find("memory.capacity");
+  return {{"weight_bytes", memory.weights.value},
+          {"resident_bytes", memory.resident.value},
+          {"peak_live_bytes", memory.peak.value},
+          {"capacity_bytes", capacity != nullptr ? Json(capacity->value) : Json()},
+          {"fits", capacity != nullptr ? Json(memory.resident.real() <= capacity->value) : Json()}};
+}
 
 Json hardware_json(const Device& device, const Work& priced, Fp32Policy policy) {
   Json peaks = Json::array();
@@ -284,7 +276,7 @@ Analysis analysis_of(const Workload& workload, const std::string& source, const 
 }
 
 Analysis analysis_of(const Generation& generation, const std::string& source, const Device& device, Fp32Policy policy) {
-  const Stretches stretches = join({{generation.prefill, generation.prefill}}, generation.decode);
+  const Stretches stretches = stretches_of(generation);
   return report_on(stretches, &generation, source, device, policy);
 }
 

@@ -6,6 +6,7 @@
 #include "solbound/plan/system/tail.h"
 #include "solbound/plan/system/verdict.h"
 #include "solbound/report/latency_json.h"
+#include "solbound/report/report.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -52,7 +53,7 @@ class SystemWriter {
   }
 
   Json write(const std::string& source) {
-    Json report{{"schema", 1},
+    Json report{{"schema", report_schema},
                 {"system", {{"source", source}, {"name", spec_.name}}},
                 {"verdict", verdict_.is_impossible() ? "impossible" : "not ruled out"},
                 {"rests_on_power_model", verdict_.rests_on_power},
@@ -288,8 +289,7 @@ void SystemReport::set_samples(const std::string& name, bool is_chain, const std
 
 std::string SystemReport::json(const std::string& source) const {
   Json report = SystemWriter(spec_, warnings_).write(source);
-  for (const Assumption& each : assumptions_)
-    report["assumptions"].push_back({{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}});
+  for (const Assumption& each : assumptions_) report["assumptions"].push_back(assumption_json(each));
   return dumped(report);
 }
 

@@ -122,8 +122,7 @@ Json trace_fields(const Trace& trace, const Attribution& attribution) {
   for (const auto& [reason, remedy, time] : attribution.unexplained)
     json["unattributed"].push_back({{"reason", reason}, {"remedy", remedy}, {"seconds", time.count()}});
   json["assumptions"] = Json::array();
-  for (const Assumption& each : attribution.assumptions)
-    json["assumptions"].push_back({{"text", each.text}, {"errs", each.errs_upward ? "upward" : "downward"}});
+  for (const Assumption& each : attribution.assumptions) json["assumptions"].push_back(assumption_json(each));
   json["warnings"] = attribution.warnings;
   json["operators"] = gap_rows_json(attribution.operators, true);
   json["kernels"] = gap_rows_json(attribution.kernels);

@@ -70,24 +70,25 @@ Json stages_json(const Dataflow& flow, const Printer& printer, const Schedule& s
   return list;
 }
 
-std::optional<Bytes> attainable(const Workload& workload, double capacity) {
-  Dataflow flow(workload.program(), workload.graph());
+std::optional<Bytes> attainable(const Workload& workload, double capacity, KeptProofs& proofs) {
+  Dataflow& flow = proofs.flow(workload.program(), workload.graph());
   const std::optional<Schedule> schedule = ScheduleSearch(flow).find(capacity);
   return schedule ? std::optional(schedule->bytes) : std::nullopt;
 }
 
 }  // namespace
 
-Json traffic_json(const Stretches& stretches, const Bounds& all, const Bounds& first, double capacity) {
+Json traffic_json(const Stretches& stretches, const Bounds& all, const Bounds& first, double capacity,
+                  KeptProofs& proofs) {
   if (capacity == 0) return {};
   const Workload& workload = stretches[0].first;
-  Dataflow flow(workload.program(), workload.graph());
+  Dataflow& flow = proofs.flow(workload.program(), workload.graph());
   const std::optional<Schedule> found = ScheduleSearch(flow).find(capacity);
   bool is_attained = found.has_value();
   Bytes sum = found ? found->bytes : Bytes{};
   // The schedule of a stretch's last pass serves the earlier ones, which have less to do.
   for (const Stretch& stretch : part(stretches, 1)) {
-    const std::optional<Bytes> each = attainable(stretch.last, capacity);
+    const std::optional<Bytes> each = attainable(stretch.last, capacity, proofs);
     is_attained &= each.has_value();
     sum += Bytes{checked_mul(each.value_or(Bytes{}).value, stretch.passes)};
   }

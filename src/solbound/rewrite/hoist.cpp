@@ -66,9 +66,7 @@ Factored factored(const Scalar& value, const std::function<bool(const Scalar&)>&
 
 /// The first line of the outermost loop around a line.
 int loop_start(const Draft& draft, int position) {
-  const auto outermost = [&](int k) {
-    return part(join(draft.program.loop_path(draft.lines[k].place.loop), {none}), 0, 1);
-  };
+  const auto outermost = [&](int k) { return draft.program.outermost_loop(draft.lines[k].place.loop); };
   int first = position;
   while (first > 0 && outermost(first - 1) == outermost(position)) --first;
   return first;

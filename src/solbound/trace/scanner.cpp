@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -19,13 +20,6 @@ constexpr auto is_word_letter = [] {
   }
   return table;
 }();
-
-template <class Number>
-std::optional<Number> whole_text_as(std::string_view written) {
-  Number value{};
-  const auto [end, error] = std::from_chars(written.begin(), written.end(), value);
-  return error == std::errc{} && end == written.end() ? std::optional(value) : std::nullopt;
-}
 
 /// The first quote or backslash, or `end`.
 const char* find_text_stop(const char* from, const char* end) {

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "solbound/support/hash.h"
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 #include "solbound/trace/names.h"
 
@@ -23,12 +24,6 @@ constexpr double stub_share = 0.1;
 constexpr double warm_up_factor = 1.3;
 constexpr double warm_up_factor_of_two = 2;
 constexpr std::size_t least_kernel_repeats = 3;
-
-double lower_median(std::vector<double> values) {
-  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
 
 /// For each host event, the outermost event at or around it that `counts`, or `none`.
 template <class Predicate>
@@ -214,7 +209,7 @@ Steps covering(Steps steps, const IssuedWork& work) {
   if (steps.size() > 2) {
     std::vector<Nanoseconds> held;
     for (const TracedStep& step : steps) held.push_back(work.within(step.span));
-    if (held.back() < stub_share * lower_median({held.begin(), held.end() - 1})) steps.pop_back();
+    if (held.back() < stub_share * lower_median<double>({held.begin(), held.end() - 1})) steps.pop_back();
   }
   for (TracedStep& step : steps) step.span.end = work.end_of(step.span);
   return steps;

@@ -81,14 +81,14 @@ void choose_row(Dataflow& flow, const Visit& visit, Region wanted, Event& event)
   event.point.assign(access.box.size(), 0);
   for (const Index& each : variables_in(picking)) {
     const int axis = each.as_variable();
-    for (Range range = bounding_box(left)[axis]; range.size() > 1; range = bounding_box(left)[axis]) {
+    for (Range range = left.bounding_box()[axis]; range.size() > 1; range = left.bounding_box()[axis]) {
       const Int middle = (range.low + range.high + 1) / 2;
       Set part = left.where(fixing(axis, middle));
       if (part.empty()) part = left.where({each - middle});
       left = part.empty() ? left.where({middle - 1 - each}) : part;
       if (left.empty()) return;
     }
-    event.point[axis] = bounding_box(left)[axis].low;
+    event.point[axis] = left.bounding_box()[axis].low;
     row = row.where(fixing(axis, event.point[axis]));
   }
   const Set sums = row.image(variables_in(access.axes & ~access.reduced));
@@ -101,9 +101,7 @@ void choose_row(Dataflow& flow, const Visit& visit, Region wanted, Event& event)
 }  // namespace
 
 int outer_loop(const Dataflow& flow, int einsum) {
-  int loop = flow.program.statements[flow.einsum(einsum).statement].loop;
-  while (loop != none && flow.program.loops[loop].parent != none) loop = flow.program.loops[loop].parent;
-  return loop;
+  return flow.program.outermost_loop(flow.program.statements[flow.einsum(einsum).statement].loop);
 }
 
 std::vector<Visit> steps_of(Dataflow& flow, int first, int end, Range steps) {

@@ -117,7 +117,7 @@ Trail Trails::through(const Einsum& einsum, const Scalar& load, const Trail& par
   const Set& needed = *einsum.effect->iterations;
   const Box elements = box_of(flow_.program.type(einsum.tensors[0]).shape());
   const Indices target = einsum.form->nest()->target.direct_subscripts();
-  const Box box = bounding_box(needed);
+  const Box box = needed.bounding_box();
   const Indices picked = one_iteration_each(flow_.access(einsum), box, load);
   const Indices iteration = substitute(picked, inverse_of(substitute(target, picked), box));
   const Indices source = substitute(load.direct_subscripts(), iteration);

@@ -40,7 +40,7 @@ bool is_plain(const Set& set) {
 }
 
 bool are_apart(const Set& a, const Set& b) {
-  return !std::ranges::equal(bounding_box(a), bounding_box(b),
+  return !std::ranges::equal(a.bounding_box(), b.bounding_box(),
                              [](Range x, Range y) { return x.low <= y.high && y.low <= x.high; });
 }
 
@@ -52,7 +52,7 @@ class Grouper {
     const TensorId last = nodes_[sink_].tensor;
     const Region demand = nodes_[sink_].needed;
     Need& out = needs_[last].emplace_back(Need{{}, demand, true, std::nullopt, true});
-    const Box box = demand != nullptr ? bounding_box(*demand) : Box(flow_.program.type(last).extents.size());
+    const Box box = demand != nullptr ? demand->bounding_box() : Box(flow_.program.type(last).extents.size());
     for (int k = 0; k < length(box); ++k) out.spans.push_back(add_loop(none, k, box[k]));
     group_.problem.outer_loops = length(group_.loops);
     for (int position = sink_; position >= first_; --position) {
@@ -168,10 +168,10 @@ class Grouper {
     const Einsum& einsum = flow_.einsum(flow_.writers(tensor)[0]);
     TileBuffer buffer{need.spans, flow_.program.type(tensor).shape(), flow_.width(tensor)};
     if (einsum.form->nest() == nullptr) {
-      const auto rows = bounding_box(*einsum.effect->iterations).size();
+      const auto rows = einsum.effect->iterations->bounding_box().size();
       std::fill(buffer.spans.begin() + static_cast<std::ptrdiff_t>(rows), buffer.spans.end(), Span{});
     } else if (need.elements != nullptr && einsum.form->nest()->target.is_direct()) {
-      buffer.extents = extents_of(bounding_box(*need.elements));
+      buffer.extents = extents_of(need.elements->bounding_box());
     }
     return buffer;
   }
@@ -180,7 +180,7 @@ class Grouper {
     if (edge.einsum == none) return {target, edge.elements, true, std::nullopt, true};
     const Einsum& einsum = flow_.einsum(edge.einsum);
     Need need{Spans(flow_.program.type(edge.source).extents.size()), edge.elements};
-    const Box box = bounding_box(*einsum.effect->iterations);
+    const Box box = einsum.effect->iterations->bounding_box();
     if (edge.load == nullptr) {
       std::copy_n(target.begin(), box.size(), need.spans.begin());
       return need;
@@ -228,7 +228,7 @@ class Grouper {
       group_.problem.reserved += width;
       return;
     }
-    TileBuffer buffer = need.by_axes.value_or(TileBuffer{need.spans, extents_of(bounding_box(*need.elements))});
+    TileBuffer buffer = need.by_axes.value_or(TileBuffer{need.spans, extents_of(need.elements->bounding_box())});
     buffer.width = width;
     buffer.fetched = bytes;
     group_.problem.buffers.push_back(std::move(buffer));

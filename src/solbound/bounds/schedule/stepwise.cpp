@@ -145,7 +145,7 @@ class Stepper {
     const Nest* nest = einsum.form->nest();
     if (nest == nullptr) return add_call(position, einsum, capacity, stage);
     const Region iterations = einsum.effect->iterations;
-    const Box box = bounding_box(*iterations);
+    const Box box = iterations->bounding_box();
     const VariableMask inner = nest->reduction_axes() | nest->axes_of(AxisKind::Scan);
     const VariableMask outer = flow_.access(einsum).axes & ~inner & ~step_axes(einsum);
     std::vector<int> axes;

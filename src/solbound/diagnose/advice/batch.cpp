@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cctype>
 #include <functional>
 #include <ranges>
 
@@ -51,8 +50,7 @@ struct BatchShares {
 
 const Size* batch_size(const Program& program) {
   for (const Size& size : program.sizes) {
-    std::string name = size.name;
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    const std::string name = in_lower_case(size.name);
     if (size.value.is_constant() && size.value.constant() > 0 && (name == "b" || name.starts_with("batch")))
       return &size;
   }

@@ -95,10 +95,7 @@ std::vector<bool> find_waste(const PricedPass& pass, Findings& findings) {
 Seconds find_launch_waits(const PricedPass& pass, Findings& findings) {
   const Program& program = pass.program();
   const Seconds each = pass.options->launch * static_cast<double>(pass.stretch.passes);
-  const auto outermost = [&](int kernel) {
-    const int loop = program.kernels[kernel].loop;
-    return loop == none ? none : program.loop_path(loop)[0];
-  };
+  const auto outermost = [&](int kernel) { return program.outermost_loop(program.kernels[kernel].loop); };
   // The host runs ahead of the device, so a kernel ends no sooner than its own launch, nor than its time after the one
   // before. The kernels of a loop take turns, so the loop is one step.
   Seconds issued{};

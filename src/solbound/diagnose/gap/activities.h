@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <vector>
 
 #include "solbound/diagnose/gap/window.h"
@@ -30,39 +29,18 @@ struct Activity {
   Nanoseconds overlapped = 0;
 };
 
-/// The time in which nothing ran, by what the host was doing.
-struct IdleTime {
-  Nanoseconds input = 0;
-  Nanoseconds copies = 0;
-  Nanoseconds synchronisation = 0;
-  /// A kernel was queued, and did not start for longer than any launch takes.
-  Nanoseconds stalled = 0;
-  Nanoseconds other = 0;
-  /// The part of `other` before the next kernel was launched, by the thread that launched it.
-  std::map<int, std::vector<TimeSpan>> on_thread;
-};
-
 /// The position among the distinct operators of the work that a host event does itself, or `none`.
 inline int operator_of(const TracedOperators& operators, int event) {
   return operators.of_event[event] != none ? operators.of_event[event] : operators.rest_of_event[event];
 }
+
+/// By host event, whether it is a data loader's fetch or lies inside one.
+std::vector<bool> in_loader(const Trace& trace);
 
 /// Whether the host launched kernels although the file holds none, so that its operators did not do the work.
 bool lacks_its_kernels(const Trace& trace);
 
 /// By start.
 std::vector<Activity> find_activities(const Trace& trace, const TracedOperators& operators, int device);
-
-struct SharedTime {
-  IdleTime idle;
-  /// Beside the window's spans: the time of work that was launched before the capture, and of waiting for it.
-  std::vector<Nanoseconds> set_apart;
-};
-
-/// Gives each instant of the window to the activities, or to idle time, once.
-SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities);
-
-/// The part of `idle.other` that the host spent in each outermost operator or runtime call, by its name.
-std::map<NameId, Nanoseconds> idle_by_call(const Trace& trace, const IdleTime& idle);
 
 }  // namespace solbound

@@ -4,6 +4,7 @@
 
 #include "solbound/diagnose/gap/calls.h"
 #include "solbound/diagnose/gap/rows.h"
+#include "solbound/diagnose/gap/sharing.h"
 #include "solbound/support/text.h"
 
 namespace solbound {

@@ -5,6 +5,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "solbound/support/numbers.h"
 #include "solbound/trace/names.h"
 
 namespace solbound {
@@ -22,12 +23,6 @@ struct UsualTime {
   bool is_tiny = false;
 };
 
-Seconds median_of(std::vector<Seconds>& times) {
-  const auto middle = times.begin() + ((length(times) - 1) / 2);
-  std::ranges::nth_element(times, middle);
-  return *middle;
-}
-
 std::map<int, UsualTime> usual_times(const std::vector<TimedCall>& calls) {
   struct Samples {
     std::vector<Seconds> all;
@@ -44,10 +39,10 @@ std::map<int, UsualTime> usual_times(const std::vector<TimedCall>& calls) {
   }
   std::map<int, UsualTime> usual;
   for (auto& [op, own] : samples) {
-    if (!own.alone.empty()) usual[op].alone = median_of(own.alone);
+    if (!own.alone.empty()) usual[op].alone = lower_median(own.alone);
     usual[op].is_tiny = own.cold->bytes().real() <= tiny_bytes &&
                         own.cold->macs.real() + own.cold->vector_ops.real() <= tiny_operations &&
-                        median_of(own.all) <= longest_dispatch;
+                        lower_median(own.all) <= longest_dispatch;
   }
   return usual;
 }

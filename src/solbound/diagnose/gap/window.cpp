@@ -74,4 +74,13 @@ Nanoseconds time_within(TimeSpan span, const std::vector<TimeSpan>& spans) {
   return within;
 }
 
+void append_outside(TimeSpan span, const std::vector<TimeSpan>& holes, std::vector<TimeSpan>& parts) {
+  for (auto hole = std::ranges::upper_bound(holes, span.start, {}, &TimeSpan::end);
+       hole != holes.end() && hole->start < span.end; ++hole) {
+    if (hole->start > span.start) parts.push_back({span.start, hole->start});
+    span.start = hole->end;
+  }
+  if (span.start < span.end) parts.push_back(span);
+}
+
 }  // namespace solbound

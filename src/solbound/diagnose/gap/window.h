@@ -30,5 +30,7 @@ MeasuredWindow choose_window(const Trace& trace, int device, std::string_view st
 std::vector<TimeSpan> united(std::vector<TimeSpan> spans);
 /// How much of `span` lies in `spans`, which are in order and disjoint.
 Nanoseconds time_within(TimeSpan span, const std::vector<TimeSpan>& spans);
+/// Adds to `parts` what is left of `span` beside `holes`, which are in order and disjoint.
+void append_outside(TimeSpan span, const std::vector<TimeSpan>& holes, std::vector<TimeSpan>& parts);
 
 }  // namespace solbound

@@ -1,12 +1,12 @@
 // From the profiler's words and text to the arguments of an op graph.
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <locale>
 #include <span>
 #include <sstream>
 
 #include "solbound/diagnose/recorded/call.h"
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 #include "solbound/trace/names.h"
 
@@ -52,9 +52,7 @@ bool is_number_or_list(std::string_view word) {
 
 Argument parse_number(std::string_view word) {
   if (word == "True" || word == "False") return {word == "True"};
-  Int whole = 0;
-  const auto [end, error] = std::from_chars(word.begin(), word.end(), whole);
-  if (error == std::errc() && end == word.end()) return {whole};
+  if (const std::optional<Int> whole = whole_text_as<Int>(word)) return {*whole};
   if (word.ends_with("inf")) return {word[0] == '-' ? -HUGE_VAL : HUGE_VAL};
   std::istringstream stream{std::string(word)};
   stream.imbue(std::locale::classic());

@@ -1,20 +1,15 @@
 #include "solbound/plan/parallel/layout.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "solbound/hardware/units.h"
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
 
 constexpr Int most_devices = 1 << 20;
-
-std::string_view without_spaces(std::string_view word) {
-  word.remove_prefix(std::min(word.find_first_not_of(' '), word.size()));
-  return word.substr(0, word.find_last_not_of(' ') + 1);
-}
 
 struct Assignment {
   std::string_view name;
@@ -27,8 +22,8 @@ std::vector<Assignment> assignments_in(std::string_view list) {
   for (std::size_t start = 0; start < list.size();) {
     const std::string_view item = list.substr(start, list.find(',', start) - start);
     const std::size_t sign = item.find('=');
-    found.push_back({without_spaces(item.substr(0, sign))});
-    if (sign != std::string_view::npos) found.back().value = without_spaces(item.substr(sign + 1));
+    found.push_back({trimmed(item.substr(0, sign), " ")});
+    if (sign != std::string_view::npos) found.back().value = trimmed(item.substr(sign + 1), " ");
     start += item.size() + 1;
   }
   return found;
@@ -54,10 +49,8 @@ void read_ways(ParallelLayout& layout, std::optional<Int> devices, std::string_v
       continue;
     }
     Int& ways = layout.ways[scheme];
-    const char* first = std::to_address(value->begin());
-    const auto [end, error] = std::from_chars(first, first + value->size(), ways);
-    if (error != std::errc{} || end != first + value->size() || ways < 1 || ways > most_devices ||
-        layout.devices() > most_devices)
+    ways = whole_text_as<Int>(*value).value_or(0);
+    if (ways < 1 || ways > most_devices || layout.devices() > most_devices)
       fail("{}={} is not a whole number from 1, or makes more than {} devices", name, *value, most_devices);
   }
   if (!devices) return;

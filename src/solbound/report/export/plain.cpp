@@ -77,10 +77,9 @@ void PlainEinsum::fit() {
   Indices values;
   Indices kept;
   extents.clear();
+  const Box box = iterations.bounding_box();
   for (int axis = 0; axis < length(old_letters); ++axis) {
-    Range hull = iterations.pieces()[0].system.box[axis];
-    for (const Set::Piece& piece : iterations.pieces())
-      hull = {std::min(hull.low, piece.system.box[axis].low), std::max(hull.high, piece.system.box[axis].high)};
+    const Range hull = box[axis];
     const bool stays = hull.size() > 1 && (used & bit(axis)) != 0;
     values.push_back(stays ? Index::variable(length(kept)) + hull.low : hull.low);
     if (hull.size() > 1 && !stays) note("Approximate: an axis that no subscript uses is left out.");

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace solbound {
+
+/// Nothing unless all of the text is one number that fits.
+template <class Number>
+std::optional<Number> whole_text_as(std::string_view written) {
+  Number value{};
+  const char* last = written.data() + written.size();
+  const auto [end, error] = std::from_chars(last - written.size(), last, value);
+  return error == std::errc{} && end == last ? std::optional(value) : std::nullopt;
+}
+
+/// Always one of the values, of which there must be some.
+template <class Value>
+Value lower_median(std::vector<Value> values) {
+  const auto middle = values.begin() + ((std::ssize(values) - 1) / 2);
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+}  // namespace solbound
