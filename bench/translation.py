@@ -48,6 +48,7 @@ def measure(name: str, entry: dict[str, Any], arguments: argparse.Namespace) -> 
             model=arguments.model,
             attempts=arguments.attempts,
             max_tokens=arguments.max_tokens,
+            timeout=arguments.timeout,
             candidates=1,
             cache=False,
             progress=attempts.append,
@@ -90,6 +91,7 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--attempts", type=int)
     parser.add_argument("--max-tokens", type=int)
+    parser.add_argument("--timeout", type=float)
     parser.add_argument("--server-pid", type=int, help="count this process's CPU time too (Linux)")
     parser.add_argument("--only", nargs="*", metavar="NAME", help="these sources; with none, just the summary")
     arguments = parser.parse_args()
