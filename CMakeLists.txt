@@ -3,6 +3,7 @@ project(solbound VERSION 0.1.0 LANGUAGES CXX)
 
 option(SOLBOUND_PYTHON "Build the Python extension" OFF)
 option(SOLBOUND_TESTS "Build the C++ tests" OFF)
+option(SOLBOUND_SANITIZE "Build only for the C++ tests, under AddressSanitizer and UBSan" OFF)
 option(SOLBOUND_UNITY "Compile each folder as one file: quicker from nothing, slower after an edit" ON)
 
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -17,6 +18,14 @@ endif()
 include(cmake/Dependencies.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/solbound/*.cpp)
+if(SOLBOUND_SANITIZE)
+  # Checks on every pointer would double the time to compile; tests/fuzz has them.
+  add_compile_options(-Og -fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-sanitize=vptr,null,alignment,pointer-overflow,object-size)
+  add_link_options(-fsanitize=address,undefined)
+  # These are tested from Python.
+  list(FILTER core_sources EXCLUDE REGEX "src/solbound/(plan|report|diagnose/advice|rewrite/algebra)/")
+endif()
 add_library(solbound_core STATIC ${core_sources})
 add_library(solbound::core ALIAS solbound_core)
 set_target_properties(solbound_core PROPERTIES EXPORT_NAME core CXX_VISIBILITY_PRESET hidden)
@@ -26,12 +35,14 @@ target_include_directories(solbound_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOUR
 target_link_libraries(solbound_core PRIVATE $<BUILD_LOCAL_INTERFACE:solbound_header_libraries>)
 # The executor's inner loops are the only code that gains from the vectoriser.
 file(GLOB executor_sources src/solbound/exec/*.cpp)
-set_source_files_properties(${executor_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+if(NOT SOLBOUND_SANITIZE)
+  set_source_files_properties(${executor_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+endif()
 set_target_properties(solbound_core PROPERTIES UNITY_BUILD ${SOLBOUND_UNITY} UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS core_sources)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET folder FILENAME group)
-  if(NOT source IN_LIST executor_sources)
+  if(SOLBOUND_SANITIZE OR NOT source IN_LIST executor_sources)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endif()
 endforeach()
