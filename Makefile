@@ -11,7 +11,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .PHONY: demo build test test-cxx test-python test-install fuzz lint lint-python lint-cxx format
 
 demo: build
-	$(BIN)/solbound analyze examples/resnet18.py --hw h100-sxm
+	$(BIN)/solbound analyze examples/resnet18.py --hw h100-sxm --html build/report.html
 
 .venv/installed: requirements-dev.txt
 	$(PYTHON) -m venv .venv

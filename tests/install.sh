@@ -11,6 +11,7 @@ venv/bin/pip install --quiet "$(grep '^torch==' "$checkout/requirements-dev.txt"
 venv/bin/pip wheel --quiet --no-deps "$checkout"
 for source in ./solbound-*.whl "git+file://$checkout"; do
   venv/bin/pip install --quiet "$source"
-  venv/bin/solbound analyze resnet18.py --hw h100-sxm | grep 'takes at least'
+  venv/bin/solbound analyze resnet18.py --hw h100-sxm --html report.html | grep 'takes at least'
+  grep -q Roofline report.html
   venv/bin/pip uninstall --quiet --yes solbound
 done

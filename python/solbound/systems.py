@@ -96,7 +96,7 @@ def system(path: str | os.PathLike[str]) -> System:
     file = Path(path)
     written, source = read_toml(file), str(file).encode(errors="replace").decode()
     with naming(file):
-        tables = {"name": Path(source).stem} | written
+        tables: dict[str, Any] = {"name": Path(source).stem} | written
         report = _core.SystemReport(json.dumps(tables, default=str), _SETTINGS)
         for name, processor in tables.get("processors", {}).items():
             with naming(f"processors.{name}.device"):

@@ -5,8 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
+import typer
 
 import solbound
+from solbound.cli.commands import app
 
 ROOT = Path(__file__).parents[2]
 MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))])
@@ -34,7 +36,20 @@ def in_the_checkout(monkeypatch):
 def test_commands(run, command, shown):
     done = run(*shlex.split(command))
     assert done.returncode == 0
-    assert done.stdout.split() == shown.split() if shown else done.stdout
+    printed, words = done.stdout.split(), shown.split()
+    if words[-1:] == ["..."]:
+        printed[len(words) - 1 :] = ["..."]
+    assert printed == words if shown else printed
+
+
+@pytest.mark.parametrize(
+    "line", [line for block in blocks("sh") for line in re.findall(r"^solbound (?!--)([^|>#\n]*)", block, re.MULTILINE)]
+)
+def test_commands_on_the_readers_own_files_parse(line):
+    command, words = typer.main.get_command(app), shlex.split(line)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    assert not command.make_context(command.name, words).args
 
 
 @pytest.mark.parametrize("code", blocks("python"))

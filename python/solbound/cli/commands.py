@@ -1,5 +1,6 @@
 """The commands in the order of the help, each with its examples."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -24,7 +25,7 @@ from solbound.cli import (
 )
 from solbound.cli.help import Command, Group
 
-_COMMANDS = {
+_COMMANDS: dict[str, dict[Callable[..., None], list[str]]] = {
     "How fast it could be": {
         model.analyze: [
             "model.py --hw h100-sxm --html report.html",

@@ -1,9 +1,10 @@
 """The gap between a run and its bound: the answer, its causes, and where there is most to win."""
 
 import re
+from collections.abc import Iterable
 from pathlib import PurePath
 
-from solbound.render.document import Document, Fact, Fields, Notes, Table, Title, assumptions
+from solbound.render.document import Cell, Document, Fact, Fields, Notes, Table, Title, assumptions
 from solbound.render.formats import clipped, duration
 from solbound.render.power import power_parts
 
@@ -93,7 +94,7 @@ def _by_class(modules: list[Fields]) -> list[Fields]:
 
 def _most_to_win(heading: str, rows: list[Fields]) -> Document:
     top = sorted((row for row in rows if row["cause"]), key=lambda row: -row["gap_seconds"])[:_TOP_ROWS]
-    cells = (
+    cells: Iterable[list[Cell]] = (
         [
             _row_name(row, heading == "module"),
             f"{row['calls']:,.0f}" if row["calls"] >= 10 else f"{row['calls']:.2g}",

@@ -26,7 +26,7 @@ def _factor(value: float) -> str:
 
 def verdict(device: Fields) -> str:
     if not device["ruled_out"]:
-        return "not ruled out" + ", but only warm or above its rated clock" * device["needs_warm_chip"]
+        return "not ruled out" + (", but only warm or above its rated clock" if device["needs_warm_chip"] else "")
     reasons = " and ".join(
         f"{reason} ({_factor(device['memory_share' if reason == 'capacity' else 'factor'])})"
         for reason in device["ruled_out_by"]
