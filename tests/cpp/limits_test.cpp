@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "expect_error.h"
+#include "solbound/diagnose/recorded/call.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
 #include "solbound/ir/verify.h"
@@ -128,6 +129,13 @@ TEST(Limits, TraceJsonIsReadUpToThem) {
   EXPECT_NE(deep.warnings[0].find("nested more than 256 deep"), std::string::npos);
   EXPECT_NE(read_whole(first + '"' + std::string((16 << 20) + 1, 'x')).warnings[0].find("longer than 16 MiB"),
             std::string::npos);
+}
+
+TEST(Limits, ATracedUpdateOfOverlappingElementsHasNoBound) {
+  const std::vector<RecordedArgument> arguments{{"float", {{3, 4, Int{1} << 56}}, {{20, 5, 7}}}};
+  const recorded::ConvolutionOutputs outputs;
+  recorded::RecordedCall call{"aten::relu_", arguments, {}, outputs};
+  expect_error([&] { recorded::lower_call(call); }, "overlaps itself");
 }
 
 TEST(Limits, Timeline) {

@@ -120,6 +120,8 @@ void CallGraph::update(std::string_view op, Arguments arguments) {
   const auto* self = std::get_if<Operand>(&arguments["self"].value);
   if (self == nullptr) fail("what it changes in place is not a tensor");
   const Operand target = *self;
+  // The verifier would say so too, but can take seconds over it.
+  if (overlapping_span(layout(target))) fail("what it changes in place overlaps itself");
   const std::optional<Layout> inferred = add_node(op, std::move(arguments)).at(0);
   if (!inferred || inferred->shape != layout(target).shape) fail("its result does not fit what it changes in place");
   graph_.signatures.back().outputs = {in_slot(target)};
