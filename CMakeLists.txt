@@ -24,7 +24,7 @@ if(SOLBOUND_SANITIZE)
                       -fno-sanitize=vptr,null,alignment,pointer-overflow,object-size)
   add_link_options(-fsanitize=address,undefined)
   # These are tested from Python.
-  list(FILTER core_sources EXCLUDE REGEX "src/solbound/(plan|report|diagnose/advice|rewrite/algebra)/")
+  list(FILTER core_sources EXCLUDE REGEX "src/solbound/(plan|report|diagnose/advice)/")
 endif()
 add_library(solbound_core STATIC ${core_sources})
 add_library(solbound::core ALIAS solbound_core)

@@ -20,6 +20,7 @@ int agreeing_with_product(const std::string& statements) {
   const auto nests = [&](const std::string& lines) {
     std::vector<Nest> found;
     const Draft draft(bind_sizes(parse_program(tensors + lines)));
+    found.reserve(draft.lines.size());
     for (const DraftLine& line : draft.lines) found.push_back(line.nest);
     return found;
   };

@@ -1,4 +1,5 @@
 import contextlib
+import signal
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,9 @@ import pytest
 import oddly_named
 from fleet import Fleet
 from scripted_server import ScriptedServer
+
+# A shell's background job ignores SIGINT, and would pass that on to the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from solbound.page.bounds import size
 from solbound.page.gap import waterfall
 from solbound.page.listing import Column, Listing
 from solbound.render.document import Document, Fields, Notes
-from solbound.render.formats import amount, duration
+from solbound.render.formats import BOUNDS, amount, duration
 from solbound.render.gap import CAUSES
 from solbound.render.headroom import percentage
 
@@ -29,10 +29,7 @@ def _model_sections(rows: list[Fields]) -> list[Section | None]:
         *_texts(rows, model="source", limit="bottleneck"),
         Column("MACs", (row["macs"] for row in rows), amount),
         Column("traffic", (row["bytes"] for row in rows), size),
-        *(
-            Column(name, (row[f"{name}_seconds"] for row in rows), duration)
-            for name in ("hard_floor", "fused", "cache_aware", "unfused")
-        ),
+        *(Column(name, (row[f"{name}_seconds"] for row in rows), duration) for name in BOUNDS),
         *_counts(rows, "opaque", "warnings"),
     ]
     return [

@@ -1,7 +1,7 @@
 """A batch: a line for each workload, and its summary."""
 
 from solbound.render.document import Document, Fields, Notes, Table, Title
-from solbound.render.formats import duration, one_line, printable
+from solbound.render.formats import BOUNDS, duration, one_line, printable
 from solbound.render.gap import CAUSES, share, trace_headline
 from solbound.render.report import headline
 
@@ -40,12 +40,11 @@ def batch_headline(summary: Fields) -> str:
 
 
 def _models_table(rows: list[Fields]) -> Table:
-    bounds = ("hard_floor", "fused", "cache_aware", "unfused")
     cells = (
-        [row["source"], *(duration(row[f"{bound}_seconds"]) for bound in bounds), row["bottleneck"], str(row["opaque"])]
+        [row["source"], *(duration(row[f"{bound}_seconds"]) for bound in BOUNDS), row["bottleneck"], str(row["opaque"])]
         for row in rows
     )
-    return Table(("model", *(f">{bound}" for bound in bounds), "limited by", ">opaque"), cells)
+    return Table(("model", *(f">{bound}" for bound in BOUNDS), "limited by", ">opaque"), cells)
 
 
 def _traces_table(rows: list[Fields]) -> Table:

@@ -1,6 +1,6 @@
 """Devices side by side, and the cells and notes that the other plans share."""
 
-from solbound.render.document import Document, Fields, Notes, Table, Title, assumptions
+from solbound.render.document import Document, Fields, Notes, Table, Title, assumptions, opaque_caveat
 from solbound.render.formats import amount, duration
 
 _SHOWN_NOTES = 6
@@ -22,9 +22,7 @@ def counted(plan: Fields) -> str:
 
 
 def opening(plan: Fields, sentence: str) -> Title:
-    opaque = len(plan["coverage"]["opaque"])
-    caveat = f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""
-    return Title(sentence + caveat)
+    return Title(sentence + opaque_caveat(plan))
 
 
 def figure(value: float | None) -> str:

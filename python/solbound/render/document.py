@@ -48,3 +48,8 @@ Document = list[Block]
 
 def assumptions(fields: Fields, most: int = 4) -> Notes:
     return Notes("assumptions", [each["text"] for each in fields["assumptions"]], most)
+
+
+def opaque_caveat(fields: Fields) -> str:
+    opaque = len(fields["coverage"]["opaque"])
+    return f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+BOUNDS = ("hard_floor", "fused", "cache_aware", "unfused")
+"""In the order in which they are shown."""
 _AXIS_UNITS = {
     "bandwidth": "B/s",
     "capacity": "B",

@@ -1,7 +1,7 @@
 """A measurement against the bounds, the answer first."""
 
 from solbound.render.document import Document, Fact, Fields, Notes, Table, Title
-from solbound.render.formats import duration
+from solbound.render.formats import BOUNDS, duration
 from solbound.render.gap import CAUSES, gap_parts
 from solbound.render.power import power_parts
 
@@ -62,7 +62,7 @@ def _measurement_lines(report: Fields) -> Document:
 def headroom_summary(report: Fields) -> Document:
     rows = (
         [name, duration(report["bounds"][name]["seconds"]), signed_duration(room["seconds"]), _factor(room)]
-        for name in ("hard_floor", "fused", "cache_aware", "unfused")
+        for name in BOUNDS
         for room in [report["headroom"][name]]
     )
     parts: Document = [Title(answer(report)), Notes("likely reasons", report["reasons"]), ""]

@@ -2,7 +2,7 @@
 
 from solbound.render.compare import closing, figure, fit, marked_name, opening, timed
 from solbound.render.document import Document, Fields, Table
-from solbound.render.formats import amount, binary, duration
+from solbound.render.formats import BOUNDS, amount, binary, duration
 
 
 def _rate(value: float, unit: str) -> str:
@@ -53,7 +53,7 @@ def _required_table(required: Fields) -> Table:
             amount(each["memory_bytes"], "B"),
             binary(round(each["on_chip_bytes"])) if each["on_chip_bytes"] else "",
         ]
-        for name in ("hard_floor", "fused", "cache_aware", "unfused")
+        for name in BOUNDS
         for each in [required[name]]
     )
     return Table(("bound", ">matrix", ">vector", ">bandwidth", ">memory", ">given on chip"), rows)

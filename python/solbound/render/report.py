@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import PurePath
 
-from solbound.render.document import Document, Fact, Fields, Table, Title, assumptions
-from solbound.render.formats import amount, duration, one_line
+from solbound.render.document import Document, Fact, Fields, Table, Title, assumptions, opaque_caveat
+from solbound.render.formats import BOUNDS, amount, duration, one_line
 from solbound.render.parallel import parallel_parts, schemes_text
 from solbound.render.traffic import bracket_lines
 
@@ -28,11 +28,9 @@ def _answer(report: Fields) -> str:
     if parallel := report.get("parallel"):
         bound, hardware = parallel["floor"], f"{parallel['devices']:,} x {hardware}"
         scheme = f"{schemes_text(parallel)}, "
-    opaque = len(report["coverage"]["opaque"])
-    caveat = f", leaving out {opaque} opaque operator{'s' * (opaque > 1)}" if opaque else ""
     return (
         f"{report['workload']['source']} takes at least {duration(bound['seconds'])} "
-        f"on {hardware} ({scheme}{bound['bottleneck']}-bound{caveat})"
+        f"on {hardware} ({scheme}{bound['bottleneck']}-bound{opaque_caveat(report)})"
     )
 
 
@@ -111,10 +109,7 @@ def summary(report: Fields) -> Document:
         *([*parallel_parts(report["parallel"]), ""] if report.get("parallel") else []),
         Table(
             ("one device" if report.get("parallel") else "bound", *_BOUND_HEADINGS),
-            (
-                [name, *_bound_cells(report["bounds"][name])]
-                for name in ("hard_floor", "fused", "cache_aware", "unfused")
-            ),
+            ([name, *_bound_cells(report["bounds"][name])] for name in BOUNDS),
         ),
         "",
         Fact(

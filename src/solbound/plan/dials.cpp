@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "solbound/support/interrupt.h"
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -138,7 +139,7 @@ Dials::Dials(Device device, const std::vector<std::string>& keys) : device_(std:
 
 void Dials::set(std::size_t dial, double value) {
   const auto& [key, least, most, places] = dials_[dial];
-  if (!(value >= least && value <= most)) fail("{} takes values from {:g} to {:g}, not {:g}", key, least, most, value);
+  if (!is_within(value, least, most)) fail("{} takes values from {:g} to {:g}, not {:g}", key, least, most, value);
   for (const auto& [place, scale] : places) *place = value * scale;
 }
 

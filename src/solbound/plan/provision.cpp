@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -102,9 +103,9 @@ ScreenedDevice screen_device(const PlanSubject& subject, const ProvisionTarget& 
 Provision find_provision(const PlanSubject& subject, const ProvisionTarget& target, const std::vector<Device>& devices,
                          Fp32Policy policy) {
   const double efficiency = target.efficiency.value_or(1);
-  if (!(efficiency >= 1e-6 && efficiency <= 1))
+  if (!is_within(efficiency, 1e-6, 1))
     fail("--efficiency is a share of the speed of light, from 0.0001% to 100%, not {:g}%", 100 * efficiency);
-  if (!(target.time.count() >= 1e-12 && target.time.count() <= 1e9))
+  if (!is_within(target.time.count(), 1e-12, 1e9))
     fail("a target of {:g} s is impossible to plan for; give one from 1e-12 s to 1e9 s", target.time.count());
   const Seconds budget = target.time * efficiency;
   double largest = 0;

@@ -17,6 +17,7 @@ thread_local std::function<bool()> is_interrupt_wanted;
 void interrupt_when(std::function<bool()> is_wanted) { is_interrupt_wanted = std::move(is_wanted); }
 
 void check_interrupt() {
+  // NOLINTNEXTLINE(bugprone-std-exception-baseclass): no handler of errors may catch it
   if (is_interrupt_wanted && is_interrupt_wanted()) throw Interrupted{};
 }
 

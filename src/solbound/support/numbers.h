@@ -17,6 +17,9 @@ std::optional<Number> whole_text_as(std::string_view written) {
   return error == std::errc{} && end == last ? std::optional(value) : std::nullopt;
 }
 
+/// With both ends. NaN is within no range.
+inline bool is_within(double value, double least, double most) { return value >= least && value <= most; }
+
 /// Always one of the values, of which there must be some.
 template <class Value>
 Value lower_median(std::vector<Value> values) {

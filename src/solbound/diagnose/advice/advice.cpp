@@ -3,16 +3,17 @@
 #include <algorithm>
 
 #include "solbound/diagnose/advice/pass.h"
+#include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
 
 void check_options(const AdviceOptions& options) {
-  if (!(options.prune >= 0 && options.prune < 1)) fail("--prune takes a share from 0 to below 100%");
-  if (!(options.near >= 0 && options.near <= 1)) fail("--near takes a share from 0 to 100%");
-  if (!(options.least >= 0 && options.least <= 1)) fail("--least takes a share from 0 to 100%");
-  if (!(options.launch >= Seconds{} && options.launch <= Seconds{1})) fail("--launch takes a time from 0 to 1s");
+  if (!is_within(options.prune, 0, 1) || options.prune == 1) fail("--prune takes a share from 0 to below 100%");
+  if (!is_within(options.near, 0, 1)) fail("--near takes a share from 0 to 100%");
+  if (!is_within(options.least, 0, 1)) fail("--least takes a share from 0 to 100%");
+  if (!is_within(options.launch.count(), 0, 1)) fail("--launch takes a time from 0 to 1s");
 }
 
 std::string why_stop(const Advice& advice, Seconds limit, const AdviceOptions& options) {

@@ -129,7 +129,8 @@ void find_batch(const std::vector<PricedPass>& passes, Findings& findings) {
 
   // Short of the ridge, the time for each item falls toward a level, and most of the way is enough.
   const Seconds level = ridge ? Seconds{} : at(most_batch_factor).time * (1 + pass.options->near);
-  Int factor = ridge ? *ridge : *least_factor(most_batch_factor, [&](Int each) { return at(each).time <= level; });
+  const auto is_level = [&](Int each) { return at(each).time <= level; };
+  Int factor = ridge ? *ridge : least_factor(most_batch_factor, is_level).value_or(most_batch_factor);
   std::string outcome = ridge ? "which reaches the ridge" : "past which little is gained";
   if (!ridge) {
     findings.notes.emplace_back(

@@ -121,7 +121,7 @@ class Binder {
     if (given.type == "Tensor") fail("the types of its tensors are not recorded");
     if (!is_number_or_list(given.type)) fail("'{}' has a type that solbound does not know", parameter.name);
     // A list of numbers in a _foreach_ operator has one for each tensor.
-    if (!given.value.empty() && !(item_ != none && given.value[0] == '[')) return parse_value(given.value);
+    if (!given.value.empty() && (item_ == none || given.value[0] != '[')) return parse_value(given.value);
     if (!parameter.stand_in) fail("the value of '{}' is not recorded; PyTorch 2.1 and later record it", parameter.name);
     if (item_ == none) call_.doubts.insert(Doubt::Values);
     return parse_value(*parameter.stand_in);

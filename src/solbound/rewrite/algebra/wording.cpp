@@ -87,6 +87,7 @@ std::string change_sentence(const std::vector<Detour>& detours, const Workload& 
     std::vector<std::string> steps;
     for (const Detour& detour : detours) {
       std::vector<std::string> pair;
+      pair.reserve(detour.replacement.first_pair.size());
       for (const TensorId tensor : detour.replacement.first_pair) pair.push_back(namer.operand(tensor, detour.result));
       if (!pair.empty())
         steps.push_back(text("For {}, first contract {}.", namer.writer(detour.result), joined(pair, " with ")));
