@@ -26,7 +26,8 @@ EXAMPLE = Path(__file__).parent.parent / "examples" / "attention.loop"
 def report_of(count: int) -> Fields:
     report, chance = solbound.analyze(EXAMPLE, hw="h100-sxm").to_dict(), random.Random(0)
     model = report["kernels"][0]
-    report["kernels"], blocks = [], {}
+    report["kernels"] = []
+    blocks: dict[str, Fields] = {}
     for k in range(count):
         macs, traffic = (round(10 ** chance.uniform(4, 10)) for _ in range(2))
         seconds = max(2 * macs / 989e12, traffic / 3.35e12) * chance.uniform(1, 10)

@@ -1,7 +1,6 @@
 """The commands in the order of the help, each with its examples."""
 
-from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,7 +24,7 @@ from solbound.cli import (
 )
 from solbound.cli.help import Command, Group
 
-_COMMANDS: dict[str, dict[Callable[..., None], list[str]]] = {
+_COMMANDS: dict[str, dict[Any, list[str]]] = {
     "How fast it could be": {
         model.analyze: [
             "model.py --hw h100-sxm --html report.html",
