@@ -29,10 +29,10 @@ test: test-cxx test-python
 GOOGLETEST = $$(cmake/googletest-sources.sh $(CURDIR)/.venv/googletest)
 
 test-cxx: build
-	$(BIN)/cmake -B build/checked -G Ninja -DSOLBOUND_TESTS=ON -DSOLBOUND_SANITIZE=$(SANITIZE) \
+	$(BIN)/cmake -B build/checked -G Ninja -Wno-deprecated -DSOLBOUND_TESTS=ON -DSOLBOUND_SANITIZE=$(SANITIZE) \
 	  -DSOLBOUND_UNITY=$(UNITY) -DPython_EXECUTABLE=$(BIN)/python $(GOOGLETEST) > /dev/null
 	$(BIN)/cmake --build build/checked --target core_tests
-	seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I SHARD env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX=SHARD \
+	seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I {} env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX={} \
 	  build/checked/tests/cpp/core_tests --gtest_brief=1
 	$(BIN)/cmake --install build --component core --prefix build/prefix > /dev/null
 	$(BIN)/cmake -S examples/cpp -B build/example -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix > /dev/null
@@ -60,7 +60,7 @@ lint-python: .venv/installed
 
 # Checks the files as they are compiled, a folder at a time, so it needs what `make build` leaves.
 lint-cxx: .venv/installed
-	$(BIN)/cmake -B build -DSOLBOUND_TESTS=ON $(GOOGLETEST) > /dev/null
+	$(BIN)/cmake -B build -Wno-deprecated -DSOLBOUND_TESTS=ON $(GOOGLETEST) > /dev/null
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	sed -n 's/^ *"file": "\(.*\)",*$$/\1/p' build/compile_commands.json | grep -v -e /.venv/ -e /_deps/ > build/own_files
 	ls examples/cpp/*.cpp >> build/own_files
