@@ -40,19 +40,20 @@ def headline(report: Fields) -> str:
 
 
 def largest_kernels(report: Fields) -> Table:
+    """A kernel in a loop, or in the decode steps, counts once and has the time of all its calls."""
     seconds: Counter[tuple[str, str]] = Counter()
-    calls: Counter[tuple[str, str]] = Counter()
+    counts: Counter[tuple[str, str]] = Counter()
     for kernel in report["kernels"]:
         key = (kernel["name"], PurePath(kernel["source"]).name or kernel["module"])
         seconds[key] += kernel["unfused"]["seconds"]
-        calls[key] += 1
+        counts[key] += 1
     total = report["bounds"]["unfused"]["seconds"]
     rows = (
-        [key[0], key[1], str(calls[key]), duration(time), f"{time / total:.0%}"]
+        [key[0], key[1], str(counts[key]), duration(time), f"{time / total:.0%}"]
         for key, time in seconds.most_common(_TOP_KERNELS)
         if time > 0
     )
-    return Table(("largest kernels", "at", ">calls", ">unfused", ">share"), rows)
+    return Table(("largest kernels", "at", ">count", ">unfused", ">share"), rows)
 
 
 def _generation_lines(tokens: Fields) -> Document:
