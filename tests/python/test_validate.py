@@ -8,6 +8,8 @@ from torch import nn
 
 import solbound
 from solbound import _core
+from solbound.capture.invocation import Invocation
+from solbound.validation.pytorch.whole import check_whole
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CONVOLUTION = """
@@ -82,3 +84,8 @@ def test_meta_tensors_are_checked_by_operator():
     layer = nn.GRU(64, 128, device="meta")
     validation = solbound.validate(lambda x: layer(x)[0].sum().backward(), (torch.empty(1000, 8, 64, device="meta"),))
     assert (validation.passed, validation.mode) == (True, "operators")
+
+
+def test_tensors_with_no_elements():
+    arguments = (torch.randn(0, 8), torch.randn(0, 8), torch.randn(8, 8, 8), torch.randn(8))
+    assert [check.passed for check in check_whole(lambda: Invocation(F.bilinear, arguments, {}))] == [True]

@@ -40,8 +40,10 @@ def _is_float(dtype: torch.dtype) -> bool:
 
 
 def _contents(storage: Storage) -> torch.Tensor:
-    assert storage.real is not None
-    return storage.layout.on(storage.real)
+    # A tensor with no elements can stand among the inputs with no real one behind it.
+    real = storage.real if storage.nbytes else torch.UntypedStorage(0)
+    assert real is not None
+    return storage.layout.on(real)
 
 
 class _Draws(TorchDispatchMode):
