@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from solbound.errors import InputError, read_text
+from solbound.errors import InputError, naming, read_text
 
 _MOST_TOML_BYTES = 2**20
 _MOST_LEVELS = 32
@@ -35,12 +35,10 @@ def _parsed(text: str, parse: Callable[[str], Any], language: str) -> Any:
 
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path, _MOST_TOML_BYTES)
-    try:
+    with naming(path):
         if _LONG_KEY.search(text):
             raise InputError(_TOO_DEEP)
         tables: dict[str, Any] = _parsed(text, tomllib.loads, "TOML")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
     return tables
 
 

@@ -17,7 +17,7 @@ from solbound.batches.outcomes import Failure, Outcome
 from solbound.batches.pool import run_here
 from solbound.batches.store import Entry, Store, companions
 from solbound.batches.targets import find_targets, own_files
-from solbound.errors import InputError, require
+from solbound.errors import InputError, naming, require
 from solbound.hardware import Capacity, Hardware, load_device, written_capacity
 from solbound.settings import SettingArguments, Settings
 from solbound.workload import Fp32Policy
@@ -132,10 +132,8 @@ class Batch:
 
 
 def _memory_bytes(memory: Capacity | None) -> int | None:
-    try:
+    with naming("--memory"):
         return None if memory is None else int(_core.parse_size(written_capacity(memory)))
-    except InputError as error:
-        raise InputError(f"--memory: {error}") from error
 
 
 def _run_warm(job: Job, left: list[str], workers: int | None, limits: Limits) -> _Run:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from solbound._core import AxisKind
-from solbound.errors import InputError
+from solbound.errors import InputError, naming
 from solbound.hardware import Device
 
 MOST_POINTS = 10_000
@@ -110,12 +110,10 @@ def parse_axis(name: str, values: Values, device: Device, sizes: Sequence[str]) 
         key = f"size.{name.strip().removeprefix('size.')}"
     read = _figure_reader(key, device) if is_figure else _whole
     numbers: list[float] = []
-    try:
+    with naming(f"--vary {name}"):
         for item in items:
             is_plain = is_figure and not isinstance(item, str)
             numbers += [float(item)] if is_plain else _expand(str(item), read, not is_figure)
             if len(numbers) > MOST_POINTS:
                 raise InputError(f"it has more than {MOST_POINTS:,} points; give fewer")
-    except InputError as error:
-        raise InputError(f"--vary {name}: {error}") from None
     return Axis(key, AxisKind.FIGURE if is_figure else AxisKind.WHOLE, list(dict.fromkeys(numbers)), [])

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from solbound.errors import InputError, read_text
+from solbound.errors import InputError, naming, read_text
 from solbound.hardware import Device, load_device
 
 _PRICE = re.compile(r"(?:us\$|\$|usd)?([\d.,]+(?:e[+-]?\d+)?)(?:\$|usd)?((?:/|per)(?:h|hr|hour))?")
@@ -75,13 +75,11 @@ def _rows_of(text: str) -> Iterator[Price]:
     is_hourly = bool(_HOURLY_HEADING.search(header[columns[1]]))
     for row in rows:
         name, written = (row[k].strip() if k < len(row) else "" for k in columns)
-        try:
+        with naming(f"line {rows.line_num}"):
             if any(cell.strip() for cell in row[len(header) :]):
                 raise InputError("it has more cells than the header; put a price with a comma in quotes")
             if written.lower() not in _UNKNOWN and row != header:
                 yield parse_price(name, written, is_hourly, delimiter)
-        except InputError as error:
-            raise InputError(f"line {rows.line_num}: {error}") from None
 
 
 def read_prices(path: Path) -> list[Price]:
