@@ -378,3 +378,61 @@ def test_a_layer_that_is_used_again_is_folded_once():
     model = Model(repeat, layer=nn.Linear(512, 512, bias=False), gain=floats(512))
     bounds = analyze(model, floats(8, 512), on_chip="64 KiB")["bounds"]
     assert bounds["hard_floor"]["bytes"] > 0.9 * bounds["cache_aware"]["bytes"] > 3 * bounds["fused"]["bytes"]
+
+
+def next_token_loss(m, tokens, labels, **options):
+    return F.cross_entropy(m.head(m.table(tokens).relu()).flatten(0, 1), labels.flatten(), **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "tokens"),
+    [
+        (next_token_loss, [indices(4, 32), indices(4, 32)], 1),
+        (lambda m, *a: next_token_loss(m, *a, ignore_index=0), [indices(4, 32), indices(128)], 1),
+        # Labels that are looked up as tokens cannot be -100.
+        (lambda m, tokens: next_token_loss(m, tokens[:, :-1], tokens[:, 1:]), [indices(4, 33)], 128),
+    ],
+)
+def test_labels_that_a_loss_can_ignore_are_a_mask(function, arguments, tokens):
+    report = analyze(Model(function, table=nn.Embedding(1000, 64), head=nn.Linear(64, 1000)), *arguments)
+    assert report["work"]["macs"] == 128 * 64 * 1000
+    assert floor_macs(report) <= tokens * 64 * 1000
+    assert ("data_masks" in credits(report)) == (tokens == 1)
+
+
+@pytest.mark.parametrize(
+    "weigh",
+    [
+        lambda y, gates, is_picked: y * (is_picked * gates).sum(-1, keepdim=True),
+        lambda y, gates, is_picked: torch.where(is_picked.any(-1, keepdim=True), y, 0),
+    ],
+)
+def test_a_loop_over_all_experts_needs_only_those_picked(weigh):
+    def mixture(m, x):
+        gates, picks = (x @ m.router).topk(2)
+        return sum(weigh((x @ m.experts[each]).relu(), gates, picks == each) for each in range(8))
+
+    report = analyze(Model(mixture, router=floats(64, 8), experts=floats(8, 64, 64)), floats(32, 64))
+    assert 32 * 64 * 64 < floor_macs(report) <= 32 * 64 * (8 + 2 * 64) < report["work"]["macs"]
+
+
+def test_distances_among_one_set_of_points_are_symmetric():
+    report = analyze(lambda x: torch.cdist(x, x), floats(100, 64))
+    assert (report["work"]["macs"], floor_macs(report)) == (100 * 100 * 64, 100 * 101 // 2 * 64)
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "circular"])
+def test_padding_adds_no_products_to_a_fast_convolution(mode):
+    report = analyze(nn.Conv2d(16, 16, 3, padding=1, padding_mode=mode), floats(1, 16, 8, 8))
+    assert floor_macs(report) == 16 * 16 * 8 * 8
+
+
+def test_work_on_weights_that_feeds_state_is_done_beforehand():
+    state = torch.zeros(8, 64)
+
+    def step(m, x):
+        state.copy_((state @ (m.a @ m.b)).tanh())
+        return x + 1
+
+    report = analyze(Model(step, a=floats(64, 256), b=floats(256, 64)), floats(1))
+    assert report["work"]["macs"] == 8 * 64 * 64

@@ -333,6 +333,7 @@ FORWARD_ONLY = {
         M,
     ),
     "distances": (lambda x, y: (torch.cdist(x, y, 3), F.pdist(x)), M, (4, 7)),
+    "distances by a product": (lambda x, y: torch.cdist(x, y), (2, 30, 7), (28, 7)),
     "grid sample": (lambda x, grid: F.grid_sample(x, grid, align_corners=False), IMAGE, (2, 3, 5, 2)),
     "fourier": (
         lambda x: (

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +24,8 @@ class Site(NamedTuple):
     module: str
     source: str
     phase: Phase = "forward"
+    conditional: bool = False
+    """Data has decided the path or a shape before it."""
 
 
 NOWHERE = Site("", "")
@@ -96,10 +98,12 @@ class Tables:
         externals: Iterable[tuple[Any, Role, str]],
         results: Iterable[Any],
         contents: Mapping[Any, Mapping[str, Any] | None] | None = None,
+        certain: Container[int] | None = None,
     ) -> str:
         """An external is a storage with its role and name. External k becomes tensor k of the program.
 
-        `contents` has the values of those that are masks, by storage.
+        `contents` has the values of those that are masks, by storage. With `certain`, the results at other positions
+        are conditional.
         """
         stated = {each: {"contents": found} for each, found in (contents or {}).items() if found}
         # Each of these can add rows to the tables that come before it in the file.
@@ -107,7 +111,10 @@ class Tables:
             {"storage": self._storages[each], "role": role, "name": name, **stated.get(each, {})}
             for each, role, name in externals
         ]
-        result_rows = [[self._storages[each.storage], self._layouts[each.layout]] for each in results]
+        result_rows = [
+            [self._storages[each.storage], self._layouts[each.layout], int(certain is not None and k not in certain)]
+            for k, each in enumerate(results)
+        ]
         storage_rows = [self._layouts[each.layout] for each in self._storages]
         kernel_rows = [
             {"name": name, **site._asdict(), "constant": flag, "loop": loop} for name, site, flag, loop in self._kernels

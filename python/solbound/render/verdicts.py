@@ -8,6 +8,7 @@ _CONDITIONS = {
     "warm_chip": "from a cold chip",
     "highest_clock": "at its rated clock",
     "data_masks": "with nothing masked",
+    "other_paths": "for the inputs given",
 }
 EVERY_CONDITION = f"from a cold chip, at its rated clock and {_USUAL}"
 """Of `cache_aware`, where a result does not say which credits matter."""

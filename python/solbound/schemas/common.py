@@ -67,6 +67,7 @@ CREDIT_KINDS = (
     "append_in_place",
     "symmetric_products",
     "fast_convolution",
+    "other_paths",
 )
 CREDITS = each(
     "Why the hard floor is below cache_aware, largest first",

@@ -11,7 +11,7 @@ struct CreditWords {
   std::string_view name;
   std::string_view phrase;
 };
-constexpr std::array<CreditWords, 13> credit_words{{
+constexpr std::array<CreditWords, 14> credit_words{{
     {"warm_chip", "a warm chip"},
     {"highest_clock", "the highest clock"},
     {"narrower_types", "products in the narrower of their two types"},
@@ -25,8 +25,9 @@ constexpr std::array<CreditWords, 13> credit_words{{
     {"append_in_place", "appending in place"},
     {"symmetric_products", "half of a symmetric product"},
     {"fast_convolution", "fast convolution"},
+    {"other_paths", "inputs that take another path or give smaller shapes"},
 }};
-static_assert(credit_words.size() == static_cast<std::size_t>(CreditKind::FastConvolution) + 1);
+static_assert(credit_words.size() == static_cast<std::size_t>(CreditKind::OtherPaths) + 1);
 
 using CreditSet = std::bitset<credit_words.size()>;
 bool has(CreditSet allowed, CreditKind kind) { return allowed[static_cast<std::size_t>(kind)]; }

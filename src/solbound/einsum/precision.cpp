@@ -76,11 +76,6 @@ Precision stored(const Statement& statement, const std::vector<Precision>& preci
   return found;
 }
 
-bool overwrites(const Statement& statement, const TensorType& type) {
-  return statement.nest && statement.nest->guards.empty() && statement.nest->target.is_direct() &&
-         volume(statement.nest->box()) == volume(type.shape());
-}
-
 }  // namespace
 
 std::vector<Precision> infer_precisions(const Program& program) {
@@ -94,7 +89,7 @@ std::vector<Precision> infer_precisions(const Program& program) {
     const TensorId target = statement.tensors[0];
     Precision found = stored(statement, precisions, program.type(target).dtype);
     const TensorId base = program.tensors[target].updates;
-    const bool keeps_base = base != none && !overwrites(statement, program.type(target));
+    const bool keeps_base = base != none && !program.writes_whole(statement);
     if (has_data[target] || keeps_base) {
       const Precision other = precisions[has_data[target] ? target : base];
       found = {wider(found.dtype, other.dtype), found.origin == other.origin ? found.origin : Origin::Data,

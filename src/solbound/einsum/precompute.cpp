@@ -18,7 +18,10 @@ class Precomputer {
 
   bool run() {
     if (is_training(program_)) return false;
-    for (const Tensor& tensor : program_.tensors) has_input_.push_back(tensor.role == Role::Input);
+    // A call with no input may close over its operands, and then its work on them is the job.
+    if (std::ranges::count(program_.tensors, Role::Input, &Tensor::role) == 0) return false;
+    for (const Tensor& tensor : program_.tensors)
+      has_input_.push_back(tensor.role == Role::Input || tensor.role == Role::State);
     has_input_ = dependents(program_, std::move(has_input_));
     find_fixed();
     find_precomputed();
@@ -68,7 +71,6 @@ class Precomputer {
     }
   }
 
-  /// Only inputs count. A call that has none may close over them, and then its work on them is the job.
   void find_precomputed() {
     for (bool goes_on = true; std::exchange(goes_on, false);) {
       const auto feeds = [&](TensorId operand, TensorId target) {

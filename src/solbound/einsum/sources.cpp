@@ -43,4 +43,10 @@ std::vector<Source> find_sources(const Program& program) {
   return sources;
 }
 
+Source source_of(const Scalar& value, const Statement& statement, const std::vector<Source>& sources) {
+  Source source = Source::Constants;
+  for (const Scalar& load : value.loads()) source = std::max(source, sources[statement.tensors[load.slot()]]);
+  return source;
+}
+
 }  // namespace solbound

@@ -13,6 +13,9 @@ enum class Source : std::uint8_t { Constants, Weights, Data };
 /// By tensor.
 std::vector<Source> find_sources(const Program& program);
 
+/// Of a value in a statement, given those of the tensors.
+Source source_of(const Scalar& value, const Statement& statement, const std::vector<Source>& sources);
+
 /// By tensor, whether it is marked or depends on one that is.
 std::vector<bool> dependents(const Program& program, std::vector<bool> is_marked);
 

@@ -38,6 +38,12 @@ Nest Nest::map_indices(const std::function<Index(const Index&)>& change) const {
   return changed;
 }
 
+VariableMask Nest::long_axes() const {
+  VariableMask found = 0;
+  for (int axis = 0; axis < length(axes); ++axis) found |= axes[axis].extent != 1 ? bit(axis) : 0;
+  return found;
+}
+
 VariableMask Nest::axes_of(AxisKind kind) const {
   VariableMask mask = 0;
   for (int k = 0; k < length(axes); ++k) mask |= axes[k].kind == kind ? bit(k) : 0;

@@ -60,6 +60,8 @@ struct Nest {
 
   // These need the named sizes to be bound.
   Box box() const;
+  /// The axes that have more than one value.
+  VariableMask long_axes() const;
   /// The points within the extents, guards ignored.
   Set rectangle() const;
   Set domain() const { return guards.empty() ? rectangle() : rectangle().where(guards); }

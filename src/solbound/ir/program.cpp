@@ -61,6 +61,12 @@ std::vector<Shape> Program::shapes(const Statement& statement) const {
   return found;
 }
 
+bool Program::writes_whole(const Statement& statement) const {
+  const Nest* nest = statement.nest.get();
+  return nest != nullptr && nest->guards.empty() && nest->target.is_direct() &&
+         volume(nest->box()) == volume(type(statement.tensors[0]).shape());
+}
+
 std::vector<int> Program::loop_path(int loop) const {
   std::vector<int> path;
   for (; loop != none; loop = loops[loop].parent) path.insert(path.begin(), loop);

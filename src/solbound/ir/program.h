@@ -107,6 +107,8 @@ struct Site {
   std::string module;
   std::string source;
   Phase phase = Phase::Forward;
+  /// Data has decided the path or a shape before it, so other data may do without it. Text does not state it.
+  bool is_conditional = false;
 };
 
 /// What the source ran as one operator.
@@ -140,6 +142,8 @@ struct Result {
   Indices extents;
   Indices subscripts;
   int offset = none;
+  /// As `Site::is_conditional`.
+  bool is_conditional = false;
 };
 
 struct Size {
@@ -176,6 +180,8 @@ struct Program {
 
   const TensorType& type(TensorId tensor) const { return *tensors[tensor].type; }
   std::vector<Shape> shapes(const Statement& statement) const;
+  /// Whether it is a nest that writes every element of its target.
+  bool writes_whole(const Statement& statement) const;
   /// A loop and those around it, outermost first.
   std::vector<int> loop_path(int loop) const;
   /// The first of that path. Of `none`, `none`.

@@ -122,10 +122,11 @@ class Lowerer {
       program_.tensors.push_back({type, role, none, name, contents});
     }
     for (std::size_t k = 0; k < fragments.size(); ++k) append(*fragments[k], graph_.nodes[k]);
-    for (const auto& [storage, layout] : graph_.results) {
+    for (const auto& [storage, layout, is_conditional] : graph_.results) {
       if (current_[storage] == none) fail("a result of the op graph is never written");
       const View view = view_of(holder(storage), storage_layout(storage), graph_.layouts[layout]);
-      program_.results.push_back({view.tensor, Indices(view.shape.begin(), view.shape.end()), view.subscripts});
+      program_.results.push_back(
+          {view.tensor, Indices(view.shape.begin(), view.shape.end()), view.subscripts, none, is_conditional});
     }
     return std::move(program_);
   }

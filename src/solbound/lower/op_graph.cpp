@@ -104,7 +104,7 @@ class Reader {
       const KernelKind kind = row.value("constant", false) ? KernelKind::Constant : KernelKind::Plain;
       const auto phase = syntax::find<Phase>(syntax::phases, row.value("phase", "forward"));
       if (!phase) fail("a kernel's phase is forward, backward or optimizer");
-      const Site site{row.value("module", ""), row.value("source", ""), *phase};
+      const Site site{row.value("module", ""), row.value("source", ""), *phase, row.value("conditional", false)};
       graph_.kernels.push_back({row.at("name"), kind, std::make_shared<const Site>(site), loop(row, "loop")});
     } else if (table == "loops") {
       graph_.loops.push_back({whole_number(row.at("steps")), loop(row, "parent")});
@@ -112,7 +112,8 @@ class Reader {
     } else if (table == "slices") {
       graph_.slices.push_back(slice(row));
     } else if (table == "results") {
-      graph_.results.push_back({storage(row.at(0)), checked_position(row.at(1), graph_.layouts.size(), "layout")});
+      graph_.results.push_back({storage(row.at(0)), checked_position(row.at(1), graph_.layouts.size(), "layout"),
+                                row.size() > 2 && row.at(2) != 0});
     } else {
       fail("an op graph has no table '{}'", table);
     }

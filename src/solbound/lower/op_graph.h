@@ -74,6 +74,12 @@ struct OpGraph {
     bool is_written;
   };
 
+  struct Returned {
+    int storage;
+    int layout;
+    bool is_conditional = false;
+  };
+
   std::vector<Layout> layouts;
   /// The layout of each storage, which must be dense.
   std::vector<int> storages;
@@ -84,8 +90,7 @@ struct OpGraph {
   std::vector<Slice> slices;
   std::vector<Kernel> kernels;
   std::vector<Node> nodes;
-  /// The slot of a result is a storage.
-  std::vector<Operand> results;
+  std::vector<Returned> results;
 };
 
 /// Throws an InputError unless each is from 0 to `OpGraph::max_extent`.

@@ -117,10 +117,10 @@ def write_op_graph(
     writer.define_constants([*(each for entry in body for each in entry.operands()), *results])
     writer.write(body)
     changed |= donated
-    rows = [
-        (value.storage, "state" if role == "input" and value.storage in changed else role, name)
-        for value, role, name, *_ in externals
-    ]
+    inputs = {each.value.storage for each in externals if each.role == "input"}
+    # With no input left, the call would be taken for one that closes over its operands.
+    state = inputs & changed if inputs - changed else set()
+    rows = [(value.storage, "state" if value.storage in state else role, name) for value, role, name, *_ in externals]
     contents = {each.value.storage: each.contents for each in externals if each.value.storage not in changed}
     json = writer.graph.to_json(rows, map(place, results), contents)
     return Written(json, [each.name for each in externals if each.value.storage in donated])

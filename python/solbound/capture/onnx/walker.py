@@ -98,6 +98,8 @@ class Walker:
         self.visits: list[Visit] = []
         self.codes: dict[Storage, int] = {}
         """ONNX's element types, where several share a Loop IR type."""
+        self._follows_declared_shape = False
+        """An earlier node's shape depends on data, and is only the file's example."""
         self._weights: dict[tuple[int, str], tuple[onnx.TensorProto, Value]] = {}
         self._model, self._path, self._sizes, self._trips = model, path, sizes, trips
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
@@ -146,7 +148,8 @@ class Walker:
                 )
             inputs = [scope.items[name] if name else None for name in proto.input]
             if not scope.is_one_kernel:
-                site = Site(_module(proto) or scope.module, f"{self._path.name}:{label}")
+                source = f"{self._path.name}:{label}"
+                site = Site(_module(proto) or scope.module, source, conditional=self._follows_declared_shape)
                 self.tape.kernel = Kernel(proto.op_type, site)
             try:
                 outputs = self._node(proto, inputs, scope)
@@ -300,4 +303,7 @@ class Walker:
             )
         if any(isinstance(each, str) for each in shapes[0]):
             self.tape.assume("Shapes that depend on data are as the file declares them, or as --size gives them.", True)
+        if not proto.domain and len(shapes[0]) == len(shape):
+            pairs = zip(shapes[0], shape, strict=True)
+            self._follows_declared_shape |= any(isinstance(a, str) and isinstance(b, int) for a, b in pairs)
         return element_type(found[0].tensor_type.elem_type), extents

@@ -1,7 +1,7 @@
 """The tape as the op graph that the core reads."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -51,8 +51,21 @@ class OpGraph:
     """External k is tensor k of the lowered program."""
 
 
+class Certain(NamedTuple):
+    """What a run does before data first decides its path."""
+
+    steps: int
+    results: list[int]
+    """Their positions."""
+
+
 def write_op_graph(
-    earlier: list[Step], steps: list[Step], results: list[Ref], declared: list[Storage], is_part: bool = False
+    earlier: list[Step],
+    steps: list[Step],
+    results: list[Ref],
+    declared: list[Storage],
+    is_part: bool = False,
+    certain: Certain | None = None,
 ) -> OpGraph:
     """`earlier` built the model and `steps` are its run. `declared` storages exist even if it leaves them alone.
 
@@ -78,8 +91,10 @@ def write_op_graph(
     externals = [storage for storage in existing if writers.get(storage) not in constant_steps]
 
     tables = graph.Tables(Ref, _as_layout, _as_word)
+    conditional = set(steps[certain.steps :] if certain else ())
     for step in [*filter(constant_steps.__contains__, earlier), *steps]:
-        tables.begin_kernel(step.name, step.site, step in constant_steps)
+        site = step.site._replace(conditional=True) if step in conditional else step.site
+        tables.begin_kernel(step.name, site, step in constant_steps)
         for node in step.nodes:
             tables.add_node(*node)
 
@@ -90,4 +105,5 @@ def write_op_graph(
 
     with outside_capture():
         contents = {each: stored_contents(each) for each in {*used}.intersection(externals) - written if not is_part}
-    return OpGraph(tables.to_json([(each, role(each), each.name) for each in externals], results, contents), externals)
+    rows = [(each, role(each), each.name) for each in externals]
+    return OpGraph(tables.to_json(rows, results, contents, certain.results if certain else None), externals)

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from solbound import _core
 from solbound.capture.pytorch.blame import calls_pytorch, is_our_fault
 from solbound.capture.pytorch.collectives import local_part, sent
+from solbound.capture.pytorch.decisions import HostRead, caller_may_steer
 from solbound.capture.pytorch.decompose import find_decomposition, without_masks
 from solbound.capture.pytorch.draws import Draws
 from solbound.capture.pytorch.outputs import FakeOutputs
@@ -62,8 +63,7 @@ class Recorder(TorchDispatchMode):
         self.is_paused = False
         self.whole: dict[OpOverload, Callable[..., Any]] = {}
         """Composite operators that are kept as one kernel."""
-        self.read_by_host: list[tuple[Ref, Step | None, str]] = []
-        """Tensors whose data steered the run, with their writer then and the source line."""
+        self.read_by_host: list[HostRead] = []
         self.deciders: list[Ref] = []
         """What any run must compute, though it is not returned: predicates, and what it sends to other ranks."""
         self.sparse: dict[Storage, Lookups] = {}
@@ -76,10 +76,8 @@ class Recorder(TorchDispatchMode):
         self.began_with_gradients: bool | None = None
         """Whether they were on at the first kernel since this was set to None."""
         self.draws = Draws()
-        self.notes: dict[str, None] = {}
-        """Ways in which the bound may be too high, for the report."""
         self.omissions: dict[str, None] = {}
-        """Likewise, too low."""
+        """Ways in which the bound may be too low, for the report."""
         self.leaves: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
         """The tensors that a backward pass leaves gradients on, for as long as anything else holds them."""
         self._sites = sites
@@ -164,9 +162,8 @@ class Recorder(TorchDispatchMode):
             (args, kwargs), is_from_data = self._replay.values(refs)
             result = function(*mapped(args, torch.Tensor, torch.clone), **kwargs)
         if is_from_data and is_read:
-            self.read_by_host += [
-                (ref, ref.storage.writer, self._sites.current().source) for ref in instances(refs, Ref)
-            ]
+            place = self._sites.current().source, len(self.tape.steps), caller_may_steer()
+            self.read_by_host += [HostRead(ref, ref.storage.writer, *place) for ref in instances(refs, Ref)]
         return result
 
     @calls_pytorch

@@ -32,10 +32,13 @@ def history(last_steps: Iterable[Step | None], skip: Callable[[Step], bool] = la
     return ordered
 
 
+def is_random(step: Step) -> bool:
+    return isinstance(step.function, OpOverload) and describe(step.function).is_random
+
+
 def reads_data(step: Step) -> bool:
     """Whether a step brings in values that are not constants of the program."""
-    is_random = isinstance(step.function, OpOverload) and describe(step.function).is_random
-    return is_random or any(is_data(storage, writer) for storage, writer in step.inputs.items())
+    return is_random(step) or any(is_data(storage, writer) for storage, writer in step.inputs.items())
 
 
 def depends_on_data(storage: Storage) -> bool:

@@ -14,10 +14,11 @@ from torch import nn
 from solbound.capture.graph import Assumption, Traced
 from solbound.capture.invocation import Invocation
 from solbound.capture.pytorch.control_flow import running_bodies
+from solbound.capture.pytorch.decisions import HostRead, first_decision
 from solbound.capture.pytorch.gradients import NeedsGradients, names_gradients, without_gradients
 from solbound.capture.pytorch.launches import without_launches
 from solbound.capture.pytorch.on_cpu import on_cpu
-from solbound.capture.pytorch.op_graph import OpGraph, write_op_graph
+from solbound.capture.pytorch.op_graph import Certain, OpGraph, write_op_graph
 from solbound.capture.pytorch.padding import skipping_padding
 from solbound.capture.pytorch.pretrained import adapting_transformers
 from solbound.capture.pytorch.recorder import Recorder
@@ -145,14 +146,19 @@ class Session:
         if outcome is None:
             self._undo(first)
         results, left_behind = outcome or self._record(invocation)
-        host_reads = self._recorder.read_by_host
-        results += [ref for ref, writer, _ in host_reads if writer is ref.storage.writer]
-        results += self._recorder.deciders
         earlier, steps = self._tape.steps[:first], self._tape.steps[first:]
+        reads = self._recorder.read_by_host
+        decision = first_decision(reads, steps)
+        certain = None
+        kept = [each for each in reads if each.writer is each.ref.storage.writer]
+        if decision is not None:
+            places = [len(results) + k for k, each in enumerate(kept) if each.position <= decision.position]
+            certain = Certain(decision.position - first, places)
+        results += [each.ref for each in kept] + self._recorder.deciders
         if not steps and not results:
             raise InputError("the model ran no PyTorch operator and returned no tensor, so there is nothing to bound")
-        graph = write_op_graph(earlier, steps, results, self._declared)
-        return Capture(graph, self._assumptions(), steps, invocation, left_behind, has_gradients)
+        graph = write_op_graph(earlier, steps, results, self._declared, certain=certain)
+        return Capture(graph, self._assumptions(decision), steps, invocation, left_behind, has_gradients)
 
     def _record_inference(self, invocation: Invocation) -> tuple[list[Ref], LeftBehind] | None:
         """None if the call turns out to need gradients."""
@@ -167,13 +173,18 @@ class Session:
                 return None
             raise
 
-    def _assumptions(self) -> list[Assumption]:
-        recorder = self._recorder
-        upward, downward = [*recorder.notes], [*recorder.omissions]
-        if lines := ", ".join(dict.fromkeys(line or "an unknown line" for _, _, line in recorder.read_by_host)):
-            upward.insert(0, f"Control flow or a shape depends on data at {lines}: the bound is for the inputs given.")
-            downward.append("Work that those inputs make unnecessary, as for boxes that none keeps, is not counted.")
-        return [*(Assumption(each, True) for each in upward), *(Assumption(each, False) for each in downward)]
+    def _assumptions(self, decision: HostRead | None) -> list[Assumption]:
+        found = [Assumption(each, False) for each in self._recorder.omissions]
+        lines = ", ".join(dict.fromkeys(each.source or "an unknown line" for each in self._recorder.read_by_host))
+        if decision is not None:
+            text = (
+                f"Control flow or a shape depends on data at {lines}: the bound is for the inputs given. "
+                f"The hard floor counts only the work that leads to {decision.source or 'the first decision'}."
+            )
+            unneeded = "Work that those inputs make unnecessary, as for boxes that none keeps, is not counted."
+            return [Assumption(text, True), *found, Assumption(unneeded, False)]
+        text = f"What Python reads at {lines} depends on data, but cannot change the path for these weights."
+        return [Assumption(text, False), *found] if lines else found
 
     def _record(self, invocation: Invocation) -> tuple[list[Ref], LeftBehind]:
         recorder = self._recorder

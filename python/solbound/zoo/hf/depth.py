@@ -139,7 +139,7 @@ class Repeats:
             return False
         earlier, last = _storages(nodes[start:middle]), _storages(unit)
         externals = {row["storage"]: row for row in tables["externals"]}
-        read_later = {*_storages(after), *(storage for storage, _ in tables["results"])}
+        read_later = {*_storages(after), *(storage for storage, *_ in tables["results"])}
         own = set(last) - set(earlier)
         is_one_to_one = len(set(zip(earlier, last, strict=True))) == len(set(earlier)) == len(set(last))
         if (
@@ -167,5 +167,5 @@ class Repeats:
             nodes += [[op, sites[site], starts, *(next(slots) for _ in rest)] for op, site, starts, *rest in unit]
         final = dict(zip(last, current, strict=True))
         nodes += [[*node[:_FIRST_SLOT], *(final.get(each, each) for each in node[_FIRST_SLOT:])] for node in after]
-        tables["results"] = [[final.get(storage, storage), layout] for storage, layout in tables["results"]]
+        tables["results"] = [[final.get(storage, storage), *rest] for storage, *rest in tables["results"]]
         return True

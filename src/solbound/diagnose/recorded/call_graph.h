@@ -37,7 +37,7 @@ class CallGraph {
   Operand value(std::string_view op, Arguments arguments);
   /// The first output replaces the argument `self`.
   void update(std::string_view op, Arguments arguments);
-  void keep(const Operand& result) { graph_.results.push_back(result); }
+  void keep(const Operand& result) { graph_.results.push_back({result.slot, result.layout}); }
 
   bool shares_operands() const { return shares_operands_; }
   Program finish(std::string name);

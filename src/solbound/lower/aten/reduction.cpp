@@ -150,6 +150,24 @@ View cross_distances(Call call) {
                    last);
 }
 
+/// By a matrix product. PyTorch's own decomposition appends the norms to the factors, which hides that they can be one.
+View euclidean_distances(Call call) {
+  const View left = call.tensor("x1");
+  const View right = call.tensor("x2");
+  const DType wide = accumulator(left.dtype);
+  const auto squared_norms = [&](const View& points) {
+    return call.out.reduce(points.shape, {points.rank() - 1}, Combine::Sum, wide,
+                           [&](const Indices& p) { return points(p) * points(p); });
+  };
+  const View rows = squared_norms(left);
+  const View columns = squared_norms(right).moved(right.rank() - 2, right.rank() - 1);
+  const View products = matmul(call.out, left, right.moved(right.rank() - 2, right.rank() - 1), wide);
+  return call.out.define(products.shape, left.dtype, [&](const Indices& p) {
+    const Scalar square = rows.broadcast(p) + columns.broadcast(p) - 2 * products(p);
+    return solbound::call(Op::Sqrt, solbound::call(Op::Max, square, 0));
+  });
+}
+
 /// Each takes a statement.
 constexpr Int max_paired_points = 10'000;
 
@@ -204,6 +222,7 @@ void add_reductions(Table& table) {
     }));
   });
   table.add_single("_cdist_forward", cross_distances);
+  table.add_single("_euclidean_dist", euclidean_distances);
   table.add_single("_pdist_forward", pair_distances);
   add_sorts(table);
   add_softmaxes(table);

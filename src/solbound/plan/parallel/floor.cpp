@@ -194,11 +194,13 @@ std::pair<Int, Int> microbatch_range(Int samples, PassForm form, const ParallelL
 }
 
 /// Whether the best case must send what the workload as written does. An opaque operator may not need what is sent for
-/// it, nothing need be sent for what a mask hides, and layers that are merged exchange nothing between them.
+/// it, nothing need be sent for what a mask hides or another path skips, and layers that are merged exchange nothing
+/// between them.
 bool keeps_exchanges(const Workload& workload) {
   Macs before = workload.graph().cost.work.macs();
   for (const BestCase::Step& step : best_case(workload).steps) {
-    if (step.credit == CreditKind::DataMasks || (step.credit == CreditKind::LinearRewrites && step.macs < before))
+    if (step.credit == CreditKind::DataMasks || step.credit == CreditKind::OtherPaths ||
+        (step.credit == CreditKind::LinearRewrites && step.macs < before))
       return false;
     before = step.macs;
   }

@@ -1,6 +1,7 @@
 #include "solbound/rewrite/best_case/best_case.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "solbound/affine/effort.h"
@@ -10,6 +11,7 @@
 #include "solbound/rewrite/algebra/shortcuts.h"
 #include "solbound/rewrite/best_case/branches.h"
 #include "solbound/rewrite/best_case/data_masks.h"
+#include "solbound/rewrite/best_case/decisions.h"
 #include "solbound/rewrite/best_case/fewer_products.h"
 #include "solbound/rewrite/best_case/one_hot.h"
 
@@ -27,9 +29,7 @@ std::optional<Program> without_overwrites(const Program& program) {
     if (!statement.nest || statement.loop != none) continue;
     const TensorId target = statement.tensors[0];
     if (target == storages[target] || program.tensors[storages[target]].role != Role::Temp) continue;
-    const Nest& nest = *statement.nest;
-    if (nest.combine == Combine::Assign && nest.guards.empty() && nest.target.is_direct() &&
-        volume(nest.box()) == volume(program.type(target).shape()))
+    if (statement.nest->combine == Combine::Assign && program.writes_whole(statement))
       (changed ? *changed : changed.emplace(program)).tensors[target].updates = none;
   }
   return changed;
@@ -54,12 +54,17 @@ Bytes least_resident(const Lifted& lifted) {
 
 class BestCaseFinder {
  public:
-  BestCaseFinder(const Workload& workload, Context& context)
+  /// `lifted` is the graph of `program`.
+  BestCaseFinder(Context& context, const Program& program, const Lifted& lifted)
       : context_(context),
-        program_(std::make_shared<const Program>(workload.program())),
-        found_{{}, workload.lifted(), std::min(workload.memory().resident, least_resident(workload.lifted()))},
-        least_{{}, workload.graph().cost.work.macs(), workload.graph().cost.read, workload.graph().cost.written},
-        has_unfollowed_mask_(workload.graph().has_unfollowed_mask) {
+        program_(std::make_shared<const Program>(program)),
+        found_{{}, lifted, least_resident(lifted)},
+        least_{{}, lifted.graph.cost.work.macs(), lifted.graph.cost.read, lifted.graph.cost.written},
+        has_unfollowed_mask_(lifted.graph.has_unfollowed_mask) {}
+
+  BestCaseFinder(Context& context, const Workload& workload)
+      : BestCaseFinder(context, workload.program(), workload.lifted()) {
+    found_.resident = std::min(found_.resident, workload.memory().resident);
     if (&workload.fewest_rows() != &workload.lifted()) consider(CreditKind::RepeatedIndices, workload.fewest_rows());
   }
 
@@ -69,6 +74,7 @@ class BestCaseFinder {
     attempt(CreditKind::DataMasks, with_data_masks_closed(*program_));
     attempt(CreditKind::OneHotProducts, with_sparse_scatters(*program_));
     attempt(CreditKind::OneHotProducts, with_one_hot_first(*program_));
+    attempt(CreditKind::OneHotProducts, with_first_case_only(*program_));
     rewrite();
     if (appends()) consider(CreditKind::AppendInPlace, lift_program(context_, program_, Freedom::AppendInPlace));
     close_unfollowed_masks(as_written);
@@ -76,7 +82,7 @@ class BestCaseFinder {
     recount(found_.has(CreditKind::DataMasks) ? CreditKind::DataMasks : CreditKind::OneHotProducts, drop_lone_products);
     recount(CreditKind::LinearRewrites, multiply_before_gathers);
     recount(CreditKind::SymmetricProducts, share_symmetric_products);
-    recount(CreditKind::FastConvolution, convolve_fast);
+    recount(CreditKind::FastConvolution, [&](EinsumGraph& graph) { convolve_fast(*found_.lifted.program, graph); });
     return std::move(found_);
   }
 
@@ -144,7 +150,7 @@ class BestCaseFinder {
     return std::ranges::any_of(graph.kept, is_unchanged) || std::ranges::any_of(graph.kept, is_updated_copy);
   }
 
-  void recount(CreditKind credit, void (*lower)(EinsumGraph&)) {
+  void recount(CreditKind credit, const std::function<void(EinsumGraph&)>& lower) {
     EinsumGraph& graph = found_.lifted.graph;
     lower(graph);
     graph.cost.work = {};
@@ -160,6 +166,22 @@ class BestCaseFinder {
   bool has_unfollowed_mask_;
 };
 
+/// Leaves `resident` alone, since the path that was captured must fit too.
+void allow_other_paths(Context& context, const Program& unconditional, const Workload& workload, BestCase& found) {
+  const auto program = std::make_shared<const Program>(with_fewest_rows(unconditional).value_or(unconditional));
+  const Lifted lifted = lift_program(context, program);
+  BestCase part = BestCaseFinder(context, *program, lifted).run();
+  const auto least = [](const BestCase& best, const Cost& usual) {
+    return best.steps.empty() ? BestCase::Step{{}, usual.work.macs(), usual.read, usual.written} : best.steps.back();
+  };
+  const BestCase::Step before = least(found, workload.graph().cost);
+  const BestCase::Step own = least(part, lifted.graph.cost);
+  if (own.macs >= before.macs && own.read >= before.read && own.written >= before.written) return;
+  found.steps.push_back({CreditKind::OtherPaths, std::min(own.macs, before.macs), std::min(own.read, before.read),
+                         std::min(own.written, before.written)});
+  if (own.macs <= before.macs) found.lifted = std::move(part.lifted);
+}
+
 }  // namespace
 
 bool BestCase::has(CreditKind credit) const { return std::ranges::count(steps, credit, &Step::credit) > 0; }
@@ -167,7 +189,9 @@ bool BestCase::has(CreditKind credit) const { return std::ranges::count(steps, c
 const BestCase& best_case(const Workload& workload) {
   return workload.best_case([](const Workload& own, Context& context) {
     const MeteredAnalysis metered;
-    return std::make_shared<const BestCase>(BestCaseFinder(own, context).run());
+    BestCase found = BestCaseFinder(context, own).run();
+    if (std::optional<Program> part = unconditional_part(own.program())) allow_other_paths(context, *part, own, found);
+    return std::make_shared<const BestCase>(std::move(found));
   });
 }
 

@@ -22,6 +22,7 @@ enum class CreditKind : std::uint8_t {
   AppendInPlace,
   SymmetricProducts,
   FastConvolution,
+  OtherPaths,
 };
 
 /// The least that any implementation does, on the most favourable data. Each step builds on the one before.

@@ -6,7 +6,6 @@
 #include "solbound/einsum/product.h"
 #include "solbound/einsum/sources.h"
 #include "solbound/rewrite/algebra/monomial.h"
-#include "solbound/rewrite/best_case/one_hot.h"
 
 namespace solbound {
 namespace {
@@ -129,7 +128,7 @@ class BranchMerger {
     std::erase_if(loads, [&](const Scalar& load) { return sources_[statement.tensors[load.slot()]] != Source::Data; });
     // The terms of an outer sum are not one layer.
     const auto is_aligned = [&](const Scalar& load) {
-      return ((load.variables() ^ loads[0].variables()) & long_axes(nest)) == 0;
+      return ((load.variables() ^ loads[0].variables()) & nest.long_axes()) == 0;
     };
     if (!std::ranges::all_of(loads, is_aligned)) return;
     std::vector<LinearBranch> found;

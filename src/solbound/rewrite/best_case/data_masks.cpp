@@ -32,7 +32,8 @@ class MaskCloser {
         has_values_(one_hot_tensors(program)),
         values_(sources_.size()),
         effort_(sources_.size()),
-        is_indexing_(program.kernels.size()) {
+        is_indexing_(indexing_kernels(program)),
+        has_padding_(ignores_labels(program, is_indexing_)) {
     for (TensorId id = 0; id < length(values_); ++id) {
       const Tensor& tensor = program.tensors[id];
       has_mask_[id] = inputs[id] != MaskInput::No;
@@ -44,17 +45,9 @@ class MaskCloser {
                      inputs[id] == MaskInput::Penalties};
       if (is_boolean) values_[id].flags = MaskValue::Flags::Yes;
     }
-    Memo<bool> indexes;
     for (const Statement& statement : program.statements) {
-      const Nest* nest = statement.nest.get();
-      if (nest == nullptr) {
-        for (int slot = 0; slot < statement.outputs() && statement.call->builtin <= Builtin::Random; ++slot)
-          has_values_[statement.tensors[slot]] = true;
-      } else if (indexes.get(Key() << nest, [&] {
-                   return !nest->target.is_direct() || !std::ranges::all_of(nest->loads(), &Scalar::is_direct);
-                 })) {
-        is_indexing_[statement.kernel] = true;
-      }
+      if (!statement.call || statement.call->builtin > Builtin::Random) continue;
+      for (int slot = 0; slot < statement.outputs(); ++slot) has_values_[statement.tensors[slot]] = true;
     }
     has_mask_ = dependents(program, std::move(has_mask_));
     has_values_ = dependents(program, std::move(has_values_));
@@ -82,7 +75,7 @@ class MaskCloser {
     return std::ranges::any_of(value.loads(), [&](const Scalar& load) { return tensors[tensor(load)]; });
   }
   bool is_mask(const Scalar& value) const { return reads(value, has_mask_) && !reads(value, has_values_); }
-  VariableMask axes(const Scalar& value) const { return value.variables() & long_axes(*statement_->nest); }
+  VariableMask axes(const Scalar& value) const { return value.variables() & statement_->nest->long_axes(); }
   double effort(const Scalar& value) const {
     double most = 0;
     for (const Scalar& load : value.loads()) most = std::max(most, effort_[tensor(load)]);
@@ -229,10 +222,9 @@ class MaskCloser {
   std::vector<MaskValue> values_;
   /// By tensor: the iterations along the longest path that leads to it.
   std::vector<double> effort_;
-  /// By kernel: it gathers or scatters.
   std::vector<bool> is_indexing_;
-  /// An input is boolean, or a mask has been applied already.
-  bool has_padding_ = false;
+  /// An input is boolean, a loss ignores labels, or a mask has been applied already.
+  bool has_padding_;
   const Statement* statement_ = nullptr;
 };
 

@@ -10,7 +10,6 @@
 
 #include "solbound/einsum/fold.h"
 #include "solbound/einsum/product.h"
-#include "solbound/rewrite/best_case/one_hot.h"
 
 namespace solbound {
 namespace {
@@ -24,18 +23,10 @@ void scale_products(EinsumGraph& graph, const std::function<Wide(const Einsum&)>
   }
 }
 
-/// The same, for a count that follows from the nest and its iterations alone.
-void scale_by_effect(EinsumGraph& graph, Wide (*needed)(const Nest&, const Set&)) {
-  Memo<Wide> counts;
-  scale_products(graph, [&](const Einsum& einsum) {
-    return counts.get(Key() << einsum.effect, [&] { return needed(*einsum.form->nest(), *einsum.effect->iterations); });
-  });
-}
-
 Wide products_in_sums(const Nest& nest, const Set& iterations) {
-  const VariableMask summed = nest.reduction_axes() & long_axes(nest);
+  const VariableMask summed = nest.reduction_axes() & nest.long_axes();
   if (summed == 0 || 2 * iterations.size() > volume(nest.box())) return iterations.size();
-  return iterations.image(variables_in(long_axes(nest) & ~summed)).size() == iterations.size() ? 0 : iterations.size();
+  return iterations.image(variables_in(nest.long_axes() & ~summed)).size() == iterations.size() ? 0 : iterations.size();
 }
 
 /// In a convolution and its gradients, one of the three tensors has a subscript such as `position + tap`, and the other
@@ -49,12 +40,12 @@ Wide fast_products(const Nest& nest, const Set& iterations) {
     const VariableMask one = tensors[(k + 1) % 3].variables();
     const VariableMask other = tensors[(k + 2) % 3].variables();
     const auto is_window = [&](const Index& subscript) {
-      const VariableMask axes = subscript.variables() & long_axes(nest);
+      const VariableMask axes = subscript.variables() & nest.long_axes();
       return (axes & one) != 0 && (axes & other) != 0 && (axes & one & other) == 0;
     };
     for (const Scalar& load : tensors[k].loads()) {
       if (!load.is_direct() || std::ranges::none_of(load.direct_subscripts(), is_window)) continue;
-      const Indices channels = variables_in(long_axes(nest) & ~load.variables());
+      const Indices channels = variables_in(nest.long_axes() & ~load.variables());
       least = std::min(least, iterations.image(join(load.direct_subscripts(), channels)).size());
     }
   }
@@ -68,14 +59,18 @@ struct Repeats {
   bool has_windows = false;
 };
 
-/// By tensor.
-std::vector<Repeats> find_repeats(const EinsumGraph& graph) {
+/// By tensor. The versions of a temporary count as one, since circular padding fills one in several steps.
+std::vector<Repeats> find_repeats(const Program& program, const EinsumGraph& graph) {
+  std::vector<TensorId> storages = program.storages();
+  for (TensorId id = 0; id < length(storages); ++id) {
+    if (program.tensors[storages[id]].is_external()) storages[id] = id;
+  }
   const auto is_copy = [](const Nest* nest) {
     return nest->combine == Combine::Assign && nest->body.is_direct() && nest->target.is_direct();
   };
   std::map<TensorId, std::vector<const Einsum*>> writers;
   for (const Einsum& einsum : graph.einsums) {
-    if (einsum.form->nest() != nullptr) writers[einsum.tensors[0]].push_back(&einsum);
+    if (einsum.form->nest() != nullptr) writers[storages[einsum.tensors[0]]].push_back(&einsum);
   }
   std::vector<Repeats> repeats(graph.demand.size());
   for (const auto& [target, copies] : writers) {
@@ -87,17 +82,19 @@ std::vector<Repeats> find_repeats(const EinsumGraph& graph) {
       const TensorId source = copy->tensors[nest.body.slot()];
       const double elements = static_cast<double>(size(copy->effect->reads[nest.body.slot()]));
       const double points = static_cast<double>(size(copy->effect->iterations));
-      const auto is_window = [&](const Index& each) { return std::popcount(each.variables() & long_axes(nest)) > 1; };
+      const auto is_window = [&](const Index& each) { return std::popcount(each.variables() & nest.long_axes()) > 1; };
       written += points;
+      if (storages[source] == target) continue;
       read[source] = std::min(read[source] + elements, static_cast<double>(size(graph.demand[source])));
-      repeats[target].has_windows |=
-          repeats[source].has_windows || (elements < points && (long_axes(nest) & ~nest.body.variables()) == 0 &&
-                                          std::ranges::any_of(nest.body.direct_subscripts(), is_window));
+      repeats[target].has_windows |= repeats[storages[source]].has_windows ||
+                                     (elements < points && (nest.long_axes() & ~nest.body.variables()) == 0 &&
+                                      std::ranges::any_of(nest.body.direct_subscripts(), is_window));
     }
     double distinct = 0;
-    for (const auto& [source, elements] : read) distinct += elements * repeats[source].distinct_share;
+    for (const auto& [source, elements] : read) distinct += elements * repeats[storages[source]].distinct_share;
     repeats[target].distinct_share = std::min(distinct / written, 1.0);
   }
+  for (TensorId id = 0; id < length(storages); ++id) repeats[id] = repeats[storages[id]];
   return repeats;
 }
 
@@ -133,7 +130,7 @@ class FactorOrigins {
   static const Scalar* scaled_load(const Nest& nest) {
     const Scalar whole = Scalar::load(0, variables_from(0, length(nest.axes)));
     if (nest.combine != Combine::Assign || nest.target != fold(whole, nest.box())) return nullptr;
-    const auto is_broadcast = [&](const Scalar& value) { return (long_axes(nest) & ~value.variables()) != 0; };
+    const auto is_broadcast = [&](const Scalar& value) { return (nest.long_axes() & ~value.variables()) != 0; };
     const Scalar* value = &nest.body;
     while (value->op() == Op::Mul || value->op() == Op::Div) {
       const bool is_left = is_broadcast((*value)[1]);
@@ -183,7 +180,11 @@ void drop_lone_products(EinsumGraph& graph) {
   for (Einsum& einsum : graph.einsums) {
     if (einsum.narrower_type == DType::Bool) einsum.macs = {};
   }
-  scale_by_effect(graph, products_in_sums);
+  Memo<Wide> counts;
+  scale_products(graph, [&](const Einsum& einsum) {
+    return counts.get(Key() << einsum.effect,
+                      [&] { return products_in_sums(*einsum.form->nest(), *einsum.effect->iterations); });
+  });
 }
 
 void multiply_before_gathers(EinsumGraph& graph) {
@@ -200,7 +201,7 @@ void multiply_before_gathers(EinsumGraph& graph) {
     const Wide all = size(einsum.effect->iterations);
     const std::optional<Factors> product = contracted_factors(nest);
     if (!product ||
-        (product->left.variables() & product->right.variables() & long_axes(nest) & ~nest.reduction_axes()) != 0)
+        (product->left.variables() & product->right.variables() & nest.long_axes() & ~nest.reduction_axes()) != 0)
       return all;
     for (const Scalar& factor : {product->left, product->right}) {
       const auto table = factor.is_direct() ? tables.find(einsum.tensors[factor.slot()]) : tables.end();
@@ -211,8 +212,8 @@ void multiply_before_gathers(EinsumGraph& graph) {
   });
 }
 
-void convolve_fast(EinsumGraph& graph) {
-  const std::vector<Repeats> repeats = find_repeats(graph);
+void convolve_fast(const Program& program, EinsumGraph& graph) {
+  const std::vector<Repeats> repeats = find_repeats(program, graph);
   Memo<Wide> counts;
   scale_products(graph, [&](const Einsum& einsum) {
     const Set& iterations = *einsum.effect->iterations;

@@ -17,6 +17,6 @@ void share_symmetric_products(EinsumGraph& graph);
 void multiply_before_gathers(EinsumGraph& graph);
 
 /// Winograd's and Fourier's algorithms need one product for each position that is used and each pair of channels.
-void convolve_fast(EinsumGraph& graph);
+void convolve_fast(const Program& program, EinsumGraph& graph);
 
 }  // namespace solbound

@@ -5,10 +5,13 @@
 
 #include "solbound/einsum/product.h"
 #include "solbound/einsum/sources.h"
+#include "solbound/support/memo.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
+
+constexpr double default_ignored_label = -100;
 
 /// Booleans, and the integers that lengths and positions have.
 bool holds_flags(DType dtype) { return dtype == DType::Bool || (!is_float(dtype) && bits(dtype) >= 32); }
@@ -83,12 +86,6 @@ class InputUses {
     return found;
   }
 
-  Source source_of(const Statement& statement, const Scalar& value) const {
-    Source source = Source::Constants;
-    for (const Scalar& load : value.loads()) source = std::max(source, sources_[statement.tensors[load.slot()]]);
-    return source;
-  }
-
   void note(TensorId input, MaskInput kind) { masks_[input] = std::max(masks_[input], kind); }
 
   void visit(const Statement& statement) {
@@ -106,7 +103,7 @@ class InputUses {
       for (const int side : {0, 1}) {
         const TensorId input = input_of(statement, node[side]);
         if (input == none) continue;
-        const Source other = source_of(statement, node[1 - side]);
+        const Source other = source_of(node[1 - side], statement, sources_);
         // A vector that is added to scores is a layer's bias.
         const bool adds = other == Source::Data && input_of(statement, node[1 - side]) == none &&
                           program_.type(input).extents.size() >= 2;
@@ -152,6 +149,48 @@ std::vector<MaskInput> find_mask_inputs(const Program& program) {
     kinds[id] = is_flags ? MaskInput::Flags : uses.kind(id);
   }
   return kinds;
+}
+
+std::vector<bool> indexing_kernels(const Program& program) {
+  std::vector<bool> is_indexing(program.kernels.size());
+  Memo<bool> indexes;
+  for (const Statement& statement : program.statements) {
+    const Nest* nest = statement.nest.get();
+    const auto has_indirection = [&] {
+      return !nest->target.is_direct() || !std::ranges::all_of(nest->loads(), &Scalar::is_direct);
+    };
+    if (nest != nullptr && indexes.get(Key() << nest, has_indirection)) is_indexing[statement.kernel] = true;
+  }
+  return is_indexing;
+}
+
+bool ignores_labels(const Program& program, const std::vector<bool>& is_indexing) {
+  const auto is_forward_indexing = [&](const Statement& statement) {
+    return statement.nest && is_indexing[statement.kernel] &&
+           program.kernels[statement.kernel].phase() == Phase::Forward;
+  };
+  std::vector<const Statement*> tests;
+  std::vector<bool> has_test(program.kernels.size());
+  for (const Statement& statement : program.statements | std::views::filter(is_forward_indexing)) {
+    const Scalar& body = statement.nest->body;
+    if (body.op() != Op::Ne || !body[0].is_direct() || body[1].op() != Op::Constant) continue;
+    if (body[1].constant() != default_ignored_label) return true;
+    tests.push_back(&statement);
+    has_test[statement.kernel] = true;
+  }
+  if (tests.empty()) return false;
+  std::vector<bool> is_sequence;
+  for (const Tensor& tensor : program.tensors) {
+    const Shape shape = tensor.type->shape();
+    is_sequence.push_back(tensor.role == Role::Input && !is_float(tensor.type->dtype) && shape.size() > 1 &&
+                          volume(shape) > shape[0]);
+  }
+  for (const Statement& statement : program.statements | std::views::filter(is_forward_indexing)) {
+    if (has_test[statement.kernel]) continue;
+    for (const TensorId operand : statement.tensors) is_sequence[operand] = false;
+  }
+  is_sequence = dependents(program, std::move(is_sequence));
+  return std::ranges::any_of(tests, [&](const Statement* test) { return is_sequence[test->tensors[0]]; });
 }
 
 }  // namespace solbound

@@ -22,4 +22,11 @@ enum class MaskInput : std::uint8_t {
 /// By tensor.
 std::vector<MaskInput> find_mask_inputs(const Program& program);
 
+/// By kernel, whether it gathers or scatters.
+std::vector<bool> indexing_kernels(const Program& program);
+
+/// Whether a loss's test for ignored labels is a mask. Nearly every loss has one, so it counts only if the label to
+/// ignore is not PyTorch's default, or if a sample has several labels that are not also the tokens it looks up.
+bool ignores_labels(const Program& program, const std::vector<bool>& is_indexing);
+
 }  // namespace solbound

@@ -1,6 +1,7 @@
 #include "solbound/rewrite/best_case/one_hot.h"
 
 #include <algorithm>
+#include <map>
 
 #include "solbound/einsum/sources.h"
 
@@ -16,16 +17,11 @@ void for_each_one_hot(const Program& program, const std::function<void(int, cons
     const Nest* nest = statement.nest.get();
     const auto has_test = [&] { return std::ranges::count(nest->body.nodes(), Op::Eq, &Scalar::op) > 0; };
     if (nest == nullptr || !compares.get(Key() << nest, has_test)) continue;
-    const auto source_of = [&](const Scalar& value) {
-      Source source = Source::Constants;
-      for (const Scalar& load : value.loads()) source = std::max(source, sources[statement.tensors[load.slot()]]);
-      return source;
-    };
+    const auto is_data = [&](const Scalar& value) { return source_of(value, statement, sources) == Source::Data; };
     const Scalar body = nest->body.rewrite([&](const Scalar& node) {
-      if (node.op() != Op::Eq || (source_of(node[0]) == Source::Data) == (source_of(node[1]) == Source::Data))
-        return node;
-      const int data = source_of(node[0]) == Source::Data ? 0 : 1;
-      const VariableMask range = node[1 - data].variables() & ~node[data].variables() & long_axes(*nest);
+      if (node.op() != Op::Eq || is_data(node[0]) == is_data(node[1])) return node;
+      const int data = is_data(node[0]) ? 0 : 1;
+      const VariableMask range = node[1 - data].variables() & ~node[data].variables() & nest->long_axes();
       return range == 0 ? node : select(at_origin(range), node, 0);
     });
     if (body != nest->body) visit(k, body);
@@ -38,12 +34,6 @@ Scalar at_origin(VariableMask axes) {
   Index sum;
   for (const Index& axis : variables_in(axes)) sum = sum + axis;
   return at_most(Scalar(sum), 0);
-}
-
-VariableMask long_axes(const Nest& nest) {
-  VariableMask axes = 0;
-  for (int axis = 0; axis < length(nest.axes); ++axis) axes |= nest.axes[axis].extent != 1 ? bit(axis) : 0;
-  return axes;
 }
 
 std::vector<bool> one_hot_tensors(const Program& program) {
@@ -59,6 +49,26 @@ std::optional<Program> with_one_hot_first(const Program& program) {
     nest.body = body;
     (changed ? *changed : changed.emplace(program)).statements[k].nest = std::make_shared<const Nest>(std::move(nest));
   });
+  return changed;
+}
+
+std::optional<Program> with_first_case_only(const Program& program) {
+  const std::vector<Source> sources = find_sources(program);
+  std::map<TensorId, double> first_cases;
+  std::optional<Program> changed;
+  for (int k = 0; k < length(program.statements); ++k) {
+    const Statement& statement = program.statements[k];
+    if (!statement.nest || statement.nest->body.op() != Op::Eq) continue;
+    const Scalar& test = statement.nest->body;
+    const int data = test[0].op() == Op::Constant ? 1 : 0;
+    if (!test[data].is_direct() || test[1 - data].op() != Op::Constant) continue;
+    const TensorId tested = statement.tensors[test[data].slot()];
+    if (sources[tested] != Source::Data || is_float(program.type(tested).dtype)) continue;
+    if (first_cases.try_emplace(tested, test[1 - data].constant()).first->second == test[1 - data].constant()) continue;
+    Nest nest = *statement.nest;
+    nest.body = select(Scalar(0), test, 0);
+    (changed ? *changed : changed.emplace(program)).statements[k].nest = std::make_shared<const Nest>(std::move(nest));
+  }
   return changed;
 }
 

@@ -14,9 +14,11 @@ std::vector<bool> one_hot_tensors(const Program& program);
 /// Nothing if there is no such test.
 std::optional<Program> with_one_hot_first(const Program& program);
 
+/// The same for such a test that is unrolled, as in a loop over experts: where integers that are data are compared with
+/// several constants, only the first can match.
+std::optional<Program> with_first_case_only(const Program& program);
+
 /// Holds at the one point where all of `axes` are zero.
 Scalar at_origin(VariableMask axes);
-/// The axes of a nest that have more than one value.
-VariableMask long_axes(const Nest& nest);
 
 }  // namespace solbound
