@@ -142,3 +142,9 @@ def test_a_bad_file_gets_one_message(run, write, old, new, message):
 )
 def test_the_report_says_what_is_doubtful_about_a_peak(hw, said):
     assert any(said in each["text"] for each in product(hw).to_dict()["assumptions"])
+
+
+@pytest.mark.parametrize(("hw", "key"), [("m4-max", "on_chip.l3"), ("h20", "memory.capacity")])
+def test_the_report_names_a_weakly_sourced_capacity(hw, key):
+    found = product(hw).to_dict()["assumptions"]
+    assert [each["errs"] for each in found if each["text"].startswith(key)] == ["upward"]

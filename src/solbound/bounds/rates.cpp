@@ -169,6 +169,10 @@ std::vector<Assumption> rate_assumptions(const Device& device, const Work& work,
          true);
   }
   note_weakness(device.bandwidth);
+  // The hard floor's traffic and "cannot fit" rest on the capacities.
+  for (const Figure& figure : device.figures) {
+    if (figure.key.starts_with("on_chip.") || figure.key == "memory.capacity") note_weakness(figure);
+  }
   for (const Work::Item& item : work.items()) {
     const auto [peak, fit] = find_rate(device, item.kind, item.dtype, policy);
     if (peak == nullptr) {

@@ -37,7 +37,7 @@ double emulated_rate(const Device& device, DType dtype);
 /// The operations a second that auxiliary units add to a contraction. Zero if none holds its values.
 double auxiliary_rate(const Device& device, Work::Kind kind, DType dtype, Fp32Policy policy);
 
-/// What a reader should know about the peaks that price `work`: missing units, weak figures, peaks seen to be beaten.
+/// What a reader should know of the figures that price `work`: missing units, weak figures, peaks seen to be beaten.
 std::vector<Assumption> rate_assumptions(const Device& device, const Work& work, Fp32Policy policy);
 
 }  // namespace solbound
