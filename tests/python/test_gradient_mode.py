@@ -62,6 +62,15 @@ def retains(loss, x):
     return grad(loss, x)
 
 
+def hooks_several(loss, x):
+    torch.autograd.graph.register_multi_grad_hook([loss], lambda _: None)
+    return grad(loss, x)
+
+
+def starts_at_an_edge(loss, x):
+    return grad(torch.autograd.graph.get_gradient_edge(loss), x, torch.ones(()))
+
+
 class Trainer:
     def finish(self, loss, _x):
         if torch.is_grad_enabled():
@@ -72,6 +81,7 @@ class Trainer:
 
 
 FINISHERS = [asks_the_mode, asks_and_delegates, delegates_both, asks_the_node, insists, retains, Trainer().finish]
+FINISHERS += [hooks_several, starts_at_an_edge]
 
 
 @pytest.mark.parametrize("finish", [*FINISHERS, asks_by_another_name])

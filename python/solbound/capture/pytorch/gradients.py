@@ -73,7 +73,11 @@ def names_gradients(target: Callable[..., Any]) -> bool:
 
 def note_gradient_test(recorder: Recorder, caller: FrameType) -> None:
     """Code that asks whether there are gradients, and can start a backward pass, would leave that out without them."""
-    if not recorder.tries_inference or torch._C.is_grad_enabled() or not shown(caller.f_code.co_filename):
+    if not recorder.tries_inference or torch._C.is_grad_enabled():
+        return
+    if not shown(caller.f_code.co_filename):
+        # Most of PyTorch asks only to choose a path, but its tools for hooks and edges fail without a graph.
+        recorder.saw_gradients_off |= caller.f_globals.get("__name__") == torch.autograd.graph.__name__
         return
     recorder.saw_gradients_off = True
     seen: set[CodeType] = set()
