@@ -264,6 +264,23 @@ def test_from_pretrained_has_the_stated_types(checkpoint, pretrained):
         assert pretrained(call)["work"]["macs_by_type"]["f8e4m3"] == 5 * MLP
 
 
+@pytest.mark.parametrize(
+    ("given", "saved"),
+    [
+        ("BitsAndBytesConfig(load_in_4bit=True)", {"quant_method": "bitsandbytes", "load_in_4bit": True}),
+        ("FineGrainedFP8Config()", {"quant_method": "fp8", "weight_block_size": [128, 128]}),
+        ("GPTQConfig(bits=4)", {"quant_method": "gptq", "bits": 4}),
+        ("AwqConfig()", {"quant_method": "awq"}),
+        ("EetqConfig()", {"quant_method": "eetq"}),
+        ("FbgemmFp8Config()", {"quant_method": "fbgemm_fp8"}),
+    ],
+)
+def test_from_pretrained_takes_the_callers_own_scheme(checkpoint, pretrained, given, saved):
+    found = pretrained(f"load({checkpoint()!r}, quantization_config=transformers.{given})")
+    assert found["bounds"] == pretrained(f"load({checkpoint(saved)!r})")["bounds"]
+    assert matrix_bits(found) < (BLOCK + 2 * TABLE) * 16
+
+
 @pytest.mark.parametrize("copied", ["{}.half()", "copy.deepcopy({}.to(torch.bfloat16)).to('cuda', torch.float16)"])
 def test_a_cast_or_a_copy_leaves_a_pretrained_model_quantised(checkpoint, pretrained, copied):
     path = checkpoint({"quant_method": "gptq", "bits": 4}, {"dtype": "float32"})

@@ -1,5 +1,6 @@
 """The types that a checkpoint states, for the weights of a model that `from_pretrained` gives."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,14 +26,19 @@ def pretrained_location(name: Any, options: dict[str, Any]) -> Location:
     return Location(f"hf:{name}{revision}", {key: options[key] for key in _HUB_OPTIONS if options.get(key) is not None})
 
 
+def _as_saved(stated: Any) -> Any:
+    """The fields as a file would have them. transformers' classes hold enums, tuples and dtypes."""
+    return json.loads(json.dumps(stated.to_dict() if hasattr(stated, "to_dict") else stated, default=str))
+
+
 class PretrainedScheme:
     def __init__(self, location: Location, config: Any, given: Any) -> None:
         """`given` is the caller's own `quantization_config`."""
         self._name = location.target.removeprefix("hf:")
         self._found: Scheme | InputError | None
         fields = config.to_dict()
-        if given is not None:
-            fields["quantization_config"] = given if isinstance(given, dict) else given.to_dict()
+        if stated := fields.get("quantization_config") if given is None else given:
+            fields["quantization_config"] = _as_saved(stated)
         try:
             self._found = find_scheme(location, fields)
         except InputError as error:
