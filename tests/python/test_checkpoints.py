@@ -281,6 +281,22 @@ def test_from_pretrained_takes_the_callers_own_scheme(checkpoint, pretrained, gi
     assert matrix_bits(found) < (BLOCK + 2 * TABLE) * 16
 
 
+def test_a_model_without_its_head_has_the_checkpoints_names(write, pretrained):
+    def weight_bytes(*excluded):
+        gpt2 = {"model_type": "gpt2", "n_embd": D, "n_layer": 1, "n_head": 2, "vocab_size": WORDS, "dtype": "float16"}
+        scheme = {"quant_method": "fp8", "modules_to_not_convert": excluded}
+        folder = Path(write("gpt2/config.json", json.dumps(gpt2 | {"quantization_config": scheme}))).parent
+        return pretrained(f"AutoModel.from_pretrained({str(folder)!r})")["memory"]["weight_bytes"]
+
+    assert weight_bytes("transformer.h.0.mlp") == weight_bytes("h.0.mlp") > weight_bytes()
+
+
+@pytest.mark.parametrize("entry", [r".*mtp\.fc.*", ".*visual.*", r".*model\.layers\.1\.eh_proj$"])
+def test_a_pattern_may_stand_for_layers_that_are_not_built(checkpoint, entry):
+    found = analyze(checkpoint({"quant_method": "auto-round", "bits": 4, "extra_config": {entry: {"bits": 16}}}))
+    assert matrix_bits(found) == BLOCK * (4 + 16 / 128) + 2 * TABLE * 16
+
+
 @pytest.mark.parametrize("copied", ["{}.half()", "copy.deepcopy({}.to(torch.bfloat16)).to('cuda', torch.float16)"])
 def test_a_cast_or_a_copy_leaves_a_pretrained_model_quantised(checkpoint, pretrained, copied):
     path = checkpoint({"quant_method": "gptq", "bits": 4}, {"dtype": "float32"})

@@ -53,16 +53,15 @@ def _checkpoint_paths(model: Any) -> Callable[[str], list[str]]:
     return paths
 
 
-def _other_names(names: tuple[str, ...]) -> tuple[str, ...]:
+def _other_names(names: tuple[str, ...], prefix: str) -> tuple[str, ...]:
+    """`prefix` is what the checkpoint may have before them, if the model was loaded without its head."""
     found = []
-    for name in names:
+    for name in dict.fromkeys(start + each for start in ("", prefix) for each in names):
         text = re.sub(r"^(model\.language_model|language_model\.model)\.", "model.", name)
-        found += [text, name.removeprefix("model."), f"language_model.{text}", name.removeprefix("language_model.")]
+        found += [name, text, name.removeprefix("model."), f"language_model.{text}"]
+        found.append(name.removeprefix("language_model."))
         if text != name:
             found.append(text.replace("model.", "model.language_model.", 1))
-        # A model without its head has no prefix.
-        if name.startswith(("layers.", "embed_tokens")):
-            found.append(f"model.{name}")
     return tuple(each for each in dict.fromkeys(found) if each not in names)
 
 
@@ -82,6 +81,8 @@ def _names(key: str, stored: list[str], kind: Kind, experts: range) -> Iterator[
 def _is_left_out(model: Any, entry: str) -> bool:
     """Whether a module of the checkpoint is rightly no matrix of this model."""
     config = model.config.get_text_config(decoder=True)
+    # AutoRound writes `mtp.fc` as the regular expression `.*mtp\.fc.*`.
+    entry = entry.replace("\\.", ".").replace(".*", ".").strip(".^$")
     # Layers for speculative decoding are named so, or numbered on from the last.
     number = re.search(r"layers\.(\d+)", entry)
     is_later = number is not None and int(number[1]) >= getattr(config, "num_hidden_layers", math.inf)
@@ -100,6 +101,7 @@ def stated_weights(model: Any, scheme: Scheme) -> dict[str, Callable[[torch.dtyp
     checkpoint_paths, head = _checkpoint_paths(model), model.get_output_embeddings()
     is_kept = listed(model._keep_in_fp32_modules or ())
     is_composite = model.config.get_text_config(decoder=True) is not model.config
+    prefix = f"{model.base_model_prefix}." if model.base_model_prefix and model.base_model is model else ""
     stated: dict[str, Callable[[torch.dtype], Stated]] = {}
     matched: set[str] = set()
     for key, parameter in model.named_parameters():
@@ -115,7 +117,7 @@ def stated_weights(model: Any, scheme: Scheme) -> dict[str, Callable[[torch.dtyp
         experts = range(len(parameter) if scheme.names_experts and parameter.dim() == 3 else 1)
         formats = set()
         for names in _names(key, checkpoint_paths(key), kind, experts):
-            layer = Layer(kind, names, _other_names(names), classes, row, in_block, in_tower, is_kept=False)
+            layer = Layer(kind, names, _other_names(names, prefix), classes, row, in_block, in_tower, is_kept=False)
             formats.add(scheme.format_of(layer._replace(is_kept=is_kept(layer))))
             matched.update(scheme.entries_of(layer))
         if len(formats) > 1:
