@@ -95,6 +95,14 @@ def test_a_backward_pass_in_a_callback(finish):
     assert macs(lambda x: callbacks[0](LAYER(x).square().sum(), x), leaf(4, 8)) == 2 * FORWARD
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_code_that_asks_the_mode_can_be_scripted_during_the_call():
+    def scaled(x):
+        return 2 * x if torch.is_grad_enabled() else x
+
+    assert macs(lambda x: torch.jit.script(scaled)(LAYER(x)), torch.empty(4, 8)) == FORWARD
+
+
 def test_a_model_that_fails_is_run_once():
     calls = []
 

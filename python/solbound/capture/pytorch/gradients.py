@@ -12,6 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch.jit._builtins import _get_builtin_table
 
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.stand_ins import is_plain
@@ -114,6 +115,10 @@ def without_gradients(recorder: Recorder) -> Iterator[None]:
         for name in ("backward", "grad"):
             stack.enter_context(patch.object(torch.autograd, name, guarded(getattr(torch.autograd, name))))
         stack.enter_context(patch.object(torch, "is_grad_enabled", is_grad_enabled))
+        # TorchScript knows built-in functions by identity, and would try to compile this one.
+        builtins: dict[int, str] = _get_builtin_table()
+        builtins[id(is_grad_enabled)] = "aten::is_grad_enabled"
+        stack.callback(builtins.pop, id(is_grad_enabled))
         stack.enter_context(torch.no_grad())
         yield
 
