@@ -158,6 +158,12 @@ def test_donated_buffers_hold_the_results():
     assert solbound.validate(jax.jit(step, donate_argnums=(0, 1)), (square, square, x)).passed
 
 
+def test_work_on_weights_that_feeds_a_donated_argument_is_done_beforehand():
+    a, b = jax.numpy.ones((64, 256)) * 0.5, jax.numpy.ones((256, 64)) * 0.5
+    step = jax.jit(lambda h: jax.numpy.tanh(h @ (a @ b)), donate_argnums=0)
+    assert macs(step, jax.ShapeDtypeStruct((8, 64), "float32")) == 8 * 64 * 64
+
+
 def test_products_on_upsampled_elements_count_once(tmp_path):
     layer, x, once = nn.Conv2d(8, 4, 1), torch.empty(1, 8, 5, 5), 25 * 32
     assert macs(lambda x: layer(F.interpolate(x, scale_factor=2).relu()), x) == once

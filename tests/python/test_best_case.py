@@ -436,3 +436,20 @@ def test_work_on_weights_that_feeds_state_is_done_beforehand():
 
     report = analyze(Model(step, a=floats(64, 256), b=floats(256, 64)), floats(1))
     assert report["work"]["macs"] == 8 * 64 * 64
+
+
+def test_the_floor_of_a_backward_pass_does_work_on_frozen_weights_beforehand():
+    a, b = floats(64, 256), floats(256, 64)
+    report = analyze(lambda x: torch.autograd.grad((x @ (a @ b)).tanh().sum(), x), floats(4, 64).requires_grad_())
+    assert floor_macs(report) == 2 * 4 * 64 * 64 < report["work"]["macs"]
+
+
+def test_a_mask_may_be_gathered_or_rectangular():
+    def attend(q, k, v, bias):
+        return (q @ k.T + bias).softmax(-1) @ v
+
+    q, k, v = floats(32, 16), floats(64, 16), floats(64, 16)
+    order, unread = torch.randperm(64), torch.empty(32, 64, device="meta")
+    gathered = analyze(lambda q, k, v, bias: attend(q, k, v, bias[:, order]), q, k, v, floats(32, 64))
+    stored = analyze(lambda q, k, v: attend(q, k, v, unread), *(each.to("meta") for each in (q, k, v)))
+    assert max(floor_macs(gathered), floor_macs(stored)) <= 2 * 32 * 16

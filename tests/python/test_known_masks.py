@@ -326,3 +326,42 @@ def test_flex_attention_with_a_mask_from_data():
 
     operands = [torch.empty(1, 1, 256, 16) for _ in range(3)]
     assert pairs(attend, *operands, torch.zeros(256, dtype=torch.int64), width=16) == 256 * 257 // 2
+
+
+def padded_graphs():
+    is_node = np.arange(N) < np.array([N, 16, 16, 16])[:, None]
+    return (RANDOM.random((4, N, N)) < 0.4) & is_node[:, None] & is_node[:, :, None]
+
+
+@pytest.mark.parametrize(
+    ("edges", "layer"),
+    [
+        (padded_graphs(), lambda edges, h: edges @ h),
+        (SCATTERED & (ROW >= 40) & (COLUMN >= 40), lambda edges, h: (h @ h.relu().T) * edges),
+        (SCATTERED & (COLUMN >= 40), lambda edges, h: (edges @ h, h[40:] + 1)),
+    ],
+)
+def test_the_floor_holds_where_a_stand_in_reaches_other_nodes(edges, layer):
+    weights, mask = torch.empty(512, D), torch.tensor(edges).float()
+    found = report(lambda x: layer(mask, (x @ weights).tanh()), torch.empty(*edges.shape[:-1], 512))
+    assert found["bounds"]["hard_floor"]["macs"] <= edges.any(-2).sum() * 512 * D + edges.sum() * D
+    assert errs(found, "upward")
+
+
+def test_a_constant_gather_may_be_out_of_range_where_it_is_discarded(tmp_path):
+    (tmp_path / "guarded.loop").write_text("""
+        input q, k: f32[64, 8]
+        temp t: f32[64]
+        temp p: i32[64]
+        temp m: bool[64, 64]
+        temp s: f32[64, 64]
+        output y: f32[64, 64]
+        for i < 64: t[i] = sqrt(i)
+        for i < 64: p[i] = floor(sqrt(i * 100))
+        for i < 64, j < 64: m[i, j] = select(p[i] < 64, t[p[i]] < t[j], 0)
+        for i < 64, j < 64, reduce d < 8: s[i, j] += q[i, d] * k[j, d]
+        for i < 64, j < 64: y[i, j] = select(m[i, j], s[i, j], 0)
+    """)
+    visible = sum(63 - int(math.sqrt(i * 100)) for i in range(41))
+    found = report(tmp_path / "guarded.loop")
+    assert found["bounds"]["hard_floor"]["macs"] <= visible * 8 <= found["work"]["macs"]

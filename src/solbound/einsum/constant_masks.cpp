@@ -13,10 +13,6 @@ constexpr int most_followed_pieces = 400;
 /// One stand-in that is given up can make the next one unusable, and each such round follows the whole program.
 constexpr int most_revisions = 4;
 
-bool is_indirect(const Nest& nest) {
-  return !nest.target.is_direct() || !std::ranges::all_of(nest.loads(), &Scalar::is_direct);
-}
-
 /// A mask that a loop fills row by row has a piece for each, where its values show a few bands.
 bool is_unwieldy(const Known& known) {
   return known.is_lost || !known.region->exact() || length(known.region->pieces()) > most_followed_pieces;
@@ -105,7 +101,7 @@ void ConstantMasks::find_uses() {
         operand.feeds_mask |= target.is_constant && target.feeds_mask;
         operand.feeds_subscript |=
             (target.is_constant && target.feeds_subscript) ||
-            (!is_float(program_.type(tensor).dtype) && statement->nest && is_indirect(*statement->nest));
+            (!is_float(program_.type(tensor).dtype) && statement->nest && statement->nest->has_indirection());
       }
     }
   }
@@ -214,10 +210,10 @@ Facts ConstantMasks::of_pattern(const Mask& mask, bool prunes) {
   const Int zeros = std::ranges::count(mask.kinds, false);
   const bool is_close = size(coarse.back().region) <= std::min(zeros, std::ssize(mask.kinds) - zeros);
   std::vector<Known> rearranged = rearranged_pattern(pool_, mask, prunes);
-  const Wide zeros_left = size(rearranged.front().region);
+  const bool is_overstated = size(rearranged.front().region) < zeros || reaches_further(rearranged, mask);
   const Facts stand_in = known_.intern_rearranged(std::move(rearranged));
   if (stand_in == nullptr) return known_.intern(coarse);
-  irregular_.emplace(stand_in->front().arrangement, Irregular{known_.intern(coarse), is_close, zeros_left < zeros});
+  irregular_.emplace(stand_in->front().arrangement, Irregular{known_.intern(coarse), is_close, is_overstated});
   return stand_in;
 }
 

@@ -21,7 +21,7 @@ class ConstantMasks {
   /// What is known of the operand in a slot of `nest`, on `tensors`. `followed` is what symbolic means have found.
   Facts facts(const Nest& nest, const std::vector<TensorId>& tensors, int slot, Facts followed);
 
-  /// Whether a stand-in has more ones than its mask.
+  /// Whether a stand-in has more ones than its mask, or reaches rows or columns that the mask leaves out.
   bool is_overstated(int arrangement) const { return irregular_.at(arrangement).is_overstated; }
   /// Gives up a stand-in, for those parts of its mask that can be followed where they are.
   void leave_in_place(int arrangement);

@@ -218,7 +218,12 @@ bool ConstantValues::evaluate(const Box& box, Probe probe, const std::function<v
       if (program_.tensors[id].contents) feeds[number] = stored(id, held, probe);
       ++number;
     }
-    take(execute(made.program, std::move(feeds)).results[0]);
+    try {
+      take(execute(made.program, std::move(feeds)).results[0]);
+    } catch (const InputError&) {
+      // A gather may be out of range where a select discards it.
+      return false;
+    }
   }
   return true;
 }

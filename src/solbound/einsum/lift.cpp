@@ -106,7 +106,8 @@ EinsumGraph lift(Context& context, const Program& program, const std::vector<Pre
   } while (masks.revise());
   const auto is_idle = [](const Einsum& einsum) { return einsum.effect->iterations == nullptr; };
   remove_einsums(graph, is_idle);
-  if (is_whole && precompute_weights(context.pool, program, graph)) {
+  const Freedom precomputes = is_training(program) ? Freedom::FrozenWeights : Freedom::WholeProgram;
+  if (freedom >= precomputes && precompute_weights(context.pool, program, graph)) {
     propagate_demand(context.pool, program, results, unchanged, graph);
     remove_einsums(graph, is_idle);
   }

@@ -12,6 +12,7 @@ namespace solbound {
 enum class Freedom : std::uint8_t {
   AsWritten,      ///< One kernel of a framework
   WholeProgram,   ///< Precomputes weights, keeps running sums, and leaves alone what an update does not change
+  FrozenWeights,  ///< Precomputes in training too, from the weights that the program does not update
   AppendInPlace,  ///< Grows or shifts an input where it lies
 };
 

@@ -393,6 +393,28 @@ std::vector<Known> rearranged_pattern(Pool& pool, const Mask& mask, bool prunes)
   return known_kinds(pool, mask, Rearranger(mask, prunes).regions);
 }
 
+bool reaches_further(const std::vector<Known>& stand_in, const Mask& mask) {
+  const Matrix matrix(mask);
+  const MaskGrid& grid = matrix.grid;
+  for (const auto& [kept, across] : {std::pair{matrix.rows, matrix.columns}, {matrix.columns, matrix.rows}}) {
+    if (across == none) continue;
+    const std::vector<int> axes = kept == none ? matrix.others : join(matrix.others, {kept});
+    Indices variables;
+    for (const int axis : axes) variables.push_back(Index::variable(axis));
+    for (int kind = 0; kind < length(stand_in); ++kind) {
+      Wide reached = 0;
+      grid.all_of(axes, 0, [&](Int start) {
+        Int position = 0;
+        while (position < grid.extent(across) && grid.at(start, across, position) != (kind == 1)) ++position;
+        reached += Wide{position < grid.extent(across)};
+        return true;
+      });
+      if (stand_in[kind].region != nullptr && stand_in[kind].region->image(variables).size() > reached) return true;
+    }
+  }
+  return false;
+}
+
 std::vector<Known> position_pattern(Pool& pool, const std::vector<double>& values, const Shape& shape, int most_runs) {
   if (values.empty() || !std::ranges::all_of(values, [](double value) { return std::abs(value) < 0x1p24; })) return {};
   const Int count = std::ssize(values);

@@ -57,6 +57,9 @@ std::vector<Known> coarse_pattern(Pool& pool, const Mask& mask);
 /// some tap uses is cut off.
 std::vector<Known> rearranged_pattern(Pool& pool, const Mask& mask, bool prunes);
 
+/// Whether a kind is in more rows or columns of a stand-in than of its mask, counted for each sample and head.
+bool reaches_further(const std::vector<Known>& stand_in, const Mask& mask);
+
 /// Whole numbers as one staircase, or as at most `most_runs` runs that each have a constant step. Else empty.
 std::vector<Known> position_pattern(Pool& pool, const std::vector<double>& values, const Shape& shape, int most_runs);
 

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "solbound/einsum/sources.h"
-#include "solbound/einsum/workload.h"
 #include "solbound/support/minimum_cut.h"
 
 namespace solbound {
@@ -17,7 +16,6 @@ class Precomputer {
       : pool_(pool), program_(program), graph_(graph), count_(length(program.tensors)) {}
 
   bool run() {
-    if (is_training(program_)) return false;
     // A call with no input may close over its operands, and then its work on them is the job.
     if (std::ranges::count(program_.tensors, Role::Input, &Tensor::role) == 0) return false;
     for (const Tensor& tensor : program_.tensors)

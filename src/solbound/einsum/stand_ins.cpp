@@ -1,6 +1,7 @@
 #include "solbound/einsum/stand_ins.h"
 
 #include <algorithm>
+#include <optional>
 #include <ranges>
 
 namespace solbound {
@@ -50,11 +51,41 @@ VariableMask cut_axes(const Nest& nest, const Set& demand, const TensorType& typ
   return axes;
 }
 
+/// By tensor, the most elements that one load or one result needs.
+std::vector<Wide> largest_uses(const EinsumGraph& graph) {
+  std::vector<Wide> largest(graph.demand.size());
+  for (const auto& [tensor, region] : graph.kept)
+    largest[graph.original[tensor]] = std::max(largest[graph.original[tensor]], size(region));
+  for (const Einsum& einsum : graph.einsums) {
+    if (einsum.effect->iterations == nullptr) continue;
+    const std::vector<Scalar> loads =
+        einsum.form->nest() != nullptr ? einsum.form->nest()->loads() : std::vector<Scalar>{};
+    for (const int slot : einsum.form->operands()) {
+      Wide& most = largest[einsum.tensors[slot]];
+      if (std::ranges::count(loads, slot, &Scalar::slot) < 2) most = std::max(most, size(einsum.effect->reads[slot]));
+    }
+  }
+  return largest;
+}
+
+/// Whether a load and other uses each need a part of a tensor. How far those overlap depends on where they truly are.
+bool shares_operand(const Einsum& einsum, const Scalar& load, const EinsumGraph& graph, Wide largest_use) {
+  const Wide needed = size(graph.demand[einsum.tensors[load.slot()]]);
+  return largest_use < needed && load.is_direct() &&
+         einsum.effect->iterations->image(load.direct_subscripts()).size() < needed;
+}
+
 }  // namespace
 
 void review_stand_ins(const Program& program, ConstantMasks& masks, EinsumGraph& graph) {
   // By tensor: the stand-in that shapes the demand on it.
   std::vector<int> shaped_by(program.tensors.size());
+  std::optional<std::vector<Wide>> largest;
+  const auto doubt = [&](int arrangement) {
+    graph.has_unfollowed_mask = true;
+    masks.prefer_in_place(arrangement);
+    if (masks.unfollowed() == Unfollowed::Hides) masks.leave_in_place(arrangement);
+  };
   for (const Einsum& einsum : graph.einsums | std::views::reverse) {
     const Nest* nest = einsum.form->nest();
     if (nest == nullptr || masks.is_constant(einsum.tensors[0])) continue;
@@ -66,11 +97,8 @@ void review_stand_ins(const Program& program, ConstantMasks& masks, EinsumGraph&
     if (einsum.applies_stand_in && !einsum.form->operands().empty()) {
       const Share share = share_needed(einsum);
       // A row has the mean of its group, which may be more than it truly has.
-      if (share != Share::All || masks.is_overstated(own)) {
-        graph.has_unfollowed_mask = true;
-        masks.prefer_in_place(own);
-        if (share == Share::Small || masks.unfollowed() == Unfollowed::Hides) masks.leave_in_place(own);
-      }
+      if (share != Share::All || masks.is_overstated(own)) doubt(own);
+      if (share == Share::Small) masks.leave_in_place(own);
     }
     const int arrangement = own != 0 ? own : shaped_by[target];
     if (arrangement == 0 || einsum.effect->iterations == nullptr) continue;
@@ -84,6 +112,8 @@ void review_stand_ins(const Program& program, ConstantMasks& masks, EinsumGraph&
           masks.leave_in_place(shaped_by[target]);
         }
       }
+      if (!largest) largest = largest_uses(graph);
+      if (!masks.is_constant(operand) && shares_operand(einsum, load, graph, (*largest)[operand])) doubt(arrangement);
       if (size(graph.demand[operand]) < volume(program.type(operand).shape())) shaped_by[operand] = arrangement;
     }
   }

@@ -117,8 +117,4 @@ const BestCase& Workload::best_case(std::shared_ptr<const BestCase> (*make)(cons
   return *state_->best_case;
 }
 
-bool is_training(const Program& program) {
-  return std::ranges::any_of(program.kernels, [](const Kernel& kernel) { return kernel.phase() != Phase::Forward; });
-}
-
 }  // namespace solbound

@@ -27,9 +27,6 @@ struct OpaqueOperator {
 
 struct BestCase;
 
-/// Whether any kernel belongs to a backward pass or an optimiser.
-bool is_training(const Program& program);
-
 /// All that is known of a program without a device. Copies share the analysis.
 class Workload {
  public:

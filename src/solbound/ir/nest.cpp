@@ -38,6 +38,8 @@ Nest Nest::map_indices(const std::function<Index(const Index&)>& change) const {
   return changed;
 }
 
+bool Nest::has_indirection() const { return !target.is_direct() || !std::ranges::all_of(loads(), &Scalar::is_direct); }
+
 VariableMask Nest::long_axes() const {
   VariableMask found = 0;
   for (int axis = 0; axis < length(axes); ++axis) found |= axes[axis].extent != 1 ? bit(axis) : 0;

@@ -51,6 +51,8 @@ struct Nest {
 
   /// Every load, also those in the target's subscripts.
   std::vector<Scalar> loads() const;
+  /// Whether it gathers or scatters.
+  bool has_indirection() const;
   /// Applies `change` to every extent, guard and subscript.
   Nest map_indices(const std::function<Index(const Index&)>& change) const;
   VariableMask axes_of(AxisKind kind) const;

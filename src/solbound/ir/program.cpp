@@ -124,6 +124,10 @@ std::vector<Result> Program::all_results() const {
   return join(std::move(outputs), results);
 }
 
+bool is_training(const Program& program) {
+  return std::ranges::any_of(program.kernels, [](const Kernel& kernel) { return kernel.phase() != Phase::Forward; });
+}
+
 Result whole(const Program& program, TensorId tensor) {
   const Indices& extents = program.type(tensor).extents;
   return {tensor, extents, variables_from(0, length(extents))};

@@ -196,6 +196,9 @@ struct Program {
   std::vector<Result> all_results() const;
 };
 
+/// Whether any kernel belongs to a backward pass or an optimiser.
+bool is_training(const Program& program);
+
 Result whole(const Program& program, TensorId tensor);
 Shape constants(const Indices& extents);
 

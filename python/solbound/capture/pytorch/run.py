@@ -141,11 +141,7 @@ class Session:
             invocation = build()
         first = len(self._tape.steps)
         self._recorder.follows_data = builds_real_tensors
-        outcome = None if names_gradients(invocation.function) else self._record_inference(invocation)
-        has_gradients = outcome is None
-        if outcome is None:
-            self._undo(first)
-        results, left_behind = outcome or self._record(invocation)
+        (results, left_behind), has_gradients = self._record_as_it_runs(invocation)
         earlier, steps = self._tape.steps[:first], self._tape.steps[first:]
         reads = self._recorder.read_by_host
         decision = first_decision(reads, steps)
@@ -159,6 +155,19 @@ class Session:
             raise InputError("the model ran no PyTorch operator and returned no tensor, so there is nothing to bound")
         graph = write_op_graph(earlier, steps, results, self._declared, certain=certain)
         return Capture(graph, self._assumptions(decision), steps, invocation, left_behind, has_gradients)
+
+    def _record_as_it_runs(self, invocation: Invocation) -> tuple[tuple[list[Ref], LeftBehind], bool]:
+        """With gradients off unless the call needs them, and whether it does."""
+        first = len(self._tape.steps)
+        if names_gradients(invocation.function):
+            outcome = self._record(invocation)
+            if any(step.site.phase != "forward" for step in self._tape.steps[first:]):
+                return outcome, True
+            self._undo(first)
+        if inference := self._record_inference(invocation):
+            return inference, False
+        self._undo(first)
+        return self._record(invocation), True
 
     def _record_inference(self, invocation: Invocation) -> tuple[list[Ref], LeftBehind] | None:
         """None if the call turns out to need gradients."""

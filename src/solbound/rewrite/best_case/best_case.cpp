@@ -35,6 +35,17 @@ std::optional<Program> without_overwrites(const Program& program) {
   return changed;
 }
 
+/// Whether a training step leaves a matrix of weights as it is. Only the best case does work on those beforehand.
+bool has_frozen_weights(const Program& program) {
+  if (!is_training(program)) return false;
+  std::vector<bool> is_frozen;
+  for (const Tensor& tensor : program.tensors) {
+    is_frozen.push_back(tensor.role == Role::Weight && tensor.type->extents.size() > 1);
+    if (tensor.updates != none) is_frozen[tensor.updates] = false;
+  }
+  return std::ranges::count(is_frozen, true) > 0;
+}
+
 Bytes least_resident(const Lifted& lifted) {
   const Program& program = *lifted.program;
   const std::vector<TensorId> storages = program.storages();
@@ -75,6 +86,7 @@ class BestCaseFinder {
     attempt(CreditKind::OneHotProducts, with_sparse_scatters(*program_));
     attempt(CreditKind::OneHotProducts, with_one_hot_first(*program_));
     attempt(CreditKind::OneHotProducts, with_first_case_only(*program_));
+    if (has_frozen_weights(*program_)) attempt(CreditKind::LinearRewrites, *program_);
     rewrite();
     if (appends()) consider(CreditKind::AppendInPlace, lift_program(context_, program_, Freedom::AppendInPlace));
     close_unfollowed_masks(as_written);
@@ -112,7 +124,7 @@ class BestCaseFinder {
   void attempt(CreditKind credit, std::optional<Program> changed) {
     if (!changed) return;
     auto program = std::make_shared<const Program>(*std::move(changed));
-    if (consider(credit, lift_program(context_, program))) program_ = std::move(program);
+    if (consider(credit, lift_program(context_, program, Freedom::FrozenWeights))) program_ = std::move(program);
   }
 
   void rewrite() {
@@ -129,7 +141,7 @@ class BestCaseFinder {
   /// Comes last and leaves `resident` alone: it drops all work that such a mask may hide, and the weights with it.
   void close_unfollowed_masks(const std::shared_ptr<const Program>& as_written) {
     if (!has_unfollowed_mask_) return;
-    const Freedom freedom = found_.has(CreditKind::AppendInPlace) ? Freedom::AppendInPlace : Freedom::WholeProgram;
+    const Freedom freedom = found_.has(CreditKind::AppendInPlace) ? Freedom::AppendInPlace : Freedom::FrozenWeights;
     const Bytes resident = found_.resident;
     consider(CreditKind::DataMasks, lift_program(context_, as_written, freedom, Unfollowed::Hides));
     if (program_ != as_written)

@@ -16,12 +16,12 @@ constexpr double default_ignored_label = -100;
 /// Booleans, and the integers that lengths and positions have.
 bool holds_flags(DType dtype) { return dtype == DType::Bool || (!is_float(dtype) && bits(dtype) >= 32); }
 
-/// A stored mask whose values could not be read is one square matrix. A learned bias has an axis for the heads.
+/// A stored mask whose values could not be read is one matrix. A learned bias has an axis for the heads.
 bool may_be_mask(const Tensor& tensor) {
   if (tensor.role != Role::Weight) return tensor.role == Role::Input;
   Shape shape = tensor.type->shape();
   std::erase(shape, 1);
-  return !tensor.contents && shape.size() == 2 && shape[0] == shape[1];
+  return !tensor.contents && shape.size() == 2;
 }
 
 /// Whether a nest makes or sums the exponentials of a softmax. Those inside an activation are not.
@@ -76,6 +76,8 @@ class InputUses {
  private:
   /// The one input that a value is made from, or `none`.
   TensorId input_of(const Statement& statement, const Scalar& value) const {
+    if (value.op() == Op::Load && program_.tensors[statement.tensors[value.slot()]].role == Role::Input)
+      return inputs_[statement.tensors[value.slot()]];
     TensorId found = none;
     for (const Scalar& load : value.loads()) {
       const TensorId tensor = statement.tensors[load.slot()];
@@ -156,10 +158,8 @@ std::vector<bool> indexing_kernels(const Program& program) {
   Memo<bool> indexes;
   for (const Statement& statement : program.statements) {
     const Nest* nest = statement.nest.get();
-    const auto has_indirection = [&] {
-      return !nest->target.is_direct() || !std::ranges::all_of(nest->loads(), &Scalar::is_direct);
-    };
-    if (nest != nullptr && indexes.get(Key() << nest, has_indirection)) is_indexing[statement.kernel] = true;
+    if (nest != nullptr && indexes.get(Key() << nest, [&] { return nest->has_indirection(); }))
+      is_indexing[statement.kernel] = true;
   }
   return is_indexing;
 }
