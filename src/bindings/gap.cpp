@@ -16,7 +16,7 @@ using ModelFields =
     std::tuple<double, double, double, double, double, std::vector<std::tuple<std::string, double, double>>>;
 
 CreditKind credit_named(const std::string& word) {
-  for (int k = 0; k <= static_cast<int>(CreditKind::FastConvolution); ++k) {
+  for (int k = 0; k <= static_cast<int>(CreditKind::OtherPaths); ++k) {
     if (name(static_cast<CreditKind>(k)) == word) return static_cast<CreditKind>(k);
   }
   throw InputError("the report of the model has an unknown credit: " + word);

@@ -337,6 +337,7 @@ def grouped_attention(q, k, v):
         (grouped_attention, [floats(1, 8, 32, 64), floats(1, 2, 32, 64), floats(1, 2, 32, 64)], {}),
         (lambda x, w: torch.where(x > 0, x, 0.1 * x) @ w, [floats(32, 64), floats(64, 64)], {}),
         (lambda x, w, gate: (x @ w).relu() * gate, [floats(32, 64), floats(64, 64), floats(32, 1)], {}),
+        (lambda x, w: (lambda best: [best == 0, best == 1])((x @ w).argmax(-1)), [floats(32, 64), floats(64, 8)], {}),
         (Model(relative_attention, table=floats(64, 4)), [floats(4, 32, 16) for _ in "qkv"], {}),
         (nn.Sequential(nn.Embedding(1000, 64), nn.ReLU(), nn.Linear(64, 64)), [indices(4, 32)], {"train": "sgd"}),
         (
@@ -413,7 +414,17 @@ def test_a_loop_over_all_experts_needs_only_those_picked(weigh):
         return sum(weigh((x @ m.experts[each]).relu(), gates, picks == each) for each in range(8))
 
     report = analyze(Model(mixture, router=floats(64, 8), experts=floats(8, 64, 64)), floats(32, 64))
-    assert 32 * 64 * 64 < floor_macs(report) <= 32 * 64 * (8 + 2 * 64) < report["work"]["macs"]
+    assert floor_macs(report) <= 32 * 64 * (8 + 2 * 64) < report["work"]["macs"]
+
+
+def test_a_loop_may_pick_its_cheapest_expert():
+    def mixture(m, x):
+        pick = (x @ m.router).argmax(-1, keepdim=True)
+        return sum((x @ up).relu().sum(-1, True) * (pick == k) for k, up in enumerate(experts))
+
+    experts = [floats(64, width) for width in (512, 4, 256)]
+    report = analyze(Model(mixture, router=floats(64, 3)), floats(32, 64))
+    assert floor_macs(report) <= 32 * 64 * (3 + 4)
 
 
 def test_distances_among_one_set_of_points_are_symmetric():

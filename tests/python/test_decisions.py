@@ -1,5 +1,8 @@
 """The hard floor holds for other inputs, where Python control flow or a shape depends on data."""
 
+import contextlib
+import math
+
 import numpy as np
 import onnx
 import pytest
@@ -60,7 +63,53 @@ def update_in_place(m, h):
         m.c.bias.data += m.b(h).relu().sum(0)
 
 
-@pytest.mark.parametrize("function", [branch, branch_on_a_number, loop, selection, length, update_in_place])
+def caught_error(m, h):
+    try:
+        if h.sum() < 0:
+            raise ValueError
+        return m.b(h)
+    except ValueError:
+        return h
+
+
+def early_return(m, h):
+    if h.sum() < 0:
+        if m.training:
+            return h
+        raise ValueError
+    return m.b(h)
+
+
+def work_in_a_message(m, h):
+    if h.sum() > 0:
+        print(m.b(h).relu().sum().item())
+
+
+class Exit(Exception):
+    pass
+
+
+def exits_by_exception(m, h):
+    def block():
+        if h.sum() < 0:
+            raise Exit
+        return m.b(h)
+
+    with contextlib.suppress(Exit):
+        return block()
+
+
+def branch_on_a_total(m, h):
+    total = 0
+    total += h.sum().item()
+    mean = total / 2
+    return m.b(h) if mean > 0 else h
+
+
+DECIDING = [branch, branch_on_a_number, loop, selection, length, update_in_place, caught_error, early_return]
+
+
+@pytest.mark.parametrize("function", [*DECIDING, work_in_a_message, exits_by_exception, branch_on_a_total])
 def test_the_floor_ends_at_the_first_decision(function):
     report = analyze(function)
     assert report["work"]["macs"] == 2 * LAYER
@@ -77,6 +126,15 @@ def test_the_floor_keeps_its_what_ifs_and_holds_on_several_devices():
     assert report["parallel"]["hard_floor"]["seconds"] <= alone["bounds"]["hard_floor"]["seconds"]
 
 
+def test_a_lambda_is_not_part_of_the_assertion_around_it():
+    assert analyze(lambda m, h: m.b(h) if h.sum() > 0 else h)["bounds"]["hard_floor"]["macs"] == LAYER
+
+
+def by_rebound_counter(m, h):
+    m.calls = m.calls + 1
+    return m.b(h) if m.calls % 2 else h
+
+
 def by_counter(m, h):
     m.calls += 1
     return m.b(h) if m.calls % 2 else h
@@ -89,6 +147,8 @@ def by_counter(m, h):
         (lambda m, h, mask: m.b(h[mask]), [torch.ones(32, dtype=torch.bool)]),
         (lambda m, h: m.b(h) if torch.rand([]) < 1.5 else h, []),
         (by_counter, []),
+        (by_rebound_counter, []),
+        (lambda m, h, mask: h if (mask == -torch.inf).all() else m.b(h), [torch.zeros(32)]),
     ],
 )
 def test_work_before_a_decision_may_go_unused(function, others):
@@ -113,6 +173,18 @@ def logs(m, h):
     return m.b(h)
 
 
+def keeps_totals(m, h):
+    total, history = 0.0, []
+    total += h.sum().item() / 2
+    history.append(h.max().item())
+    latest = h.mean().item()
+    if not math.isfinite(latest):
+        return h
+    torch._check_tensor_all(h >= 0)
+    print(total, history, latest)
+    return m.b(h)
+
+
 def clamps_overflows(m, h):
     if not torch.isfinite(h).all() or h.isnan().any():
         h = h.clamp(-1e4, 1e4)
@@ -127,7 +199,7 @@ def by_weight(m, h):
     return m.b(h) if m.gain > 0 else h
 
 
-@pytest.mark.parametrize("function", [asserts, logs, clamps_overflows, drops_no_layers, by_weight])
+@pytest.mark.parametrize("function", [asserts, logs, keeps_totals, clamps_overflows, drops_no_layers, by_weight])
 def test_reads_that_cannot_steer_leave_the_floor_whole(function):
     report = analyze(function)
     assert report["bounds"]["hard_floor"]["macs"] == report["work"]["macs"] == 2 * LAYER
@@ -146,6 +218,29 @@ def test_an_optimiser_reads_its_step_count_freely():
     step(torch.ones(32, 64))
     report = solbound.analyze(step, (torch.ones(32, 64),), hw="h100-sxm").to_dict()
     assert report["bounds"]["hard_floor"]["macs"] == report["work"]["macs"] == 2 * LAYER
+
+
+def test_a_gradient_scaler_takes_its_step():
+    model, scaler = nn.Linear(64, 64), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.SGD(model.parameters())
+
+    def step(x):
+        scaler.scale(model(x).relu().sum()).backward()
+        scaler.step(optimizer)
+
+    report = solbound.analyze(step, (torch.ones(32, 64),), hw="h100-sxm").to_dict()
+    assert report["bounds"]["hard_floor"]["macs"] == 2 * LAYER
+
+
+def test_a_result_whose_shape_data_decides_need_not_fit():
+    report = solbound.analyze(lambda x: x[x > 0][:, None] - x, (torch.ones(200_000),), hw="l4").to_dict()
+    assert report["memory"]["resident_bytes"] > report["memory"]["capacity_bytes"]
+    assert report["memory"]["fits"]
+
+
+def test_a_whole_number_can_name_a_module():
+    report = analyze(lambda m, h, pick: {"expert_1": m.b}[f"expert_{pick}"](h), torch.tensor(1))
+    assert report["work"]["macs"] == 2 * LAYER
 
 
 def test_an_extent_that_an_onnx_file_declares_is_only_an_example(tmp_path):

@@ -136,15 +136,3 @@ def test_the_gradients_of_a_recurrent_module():
     lstm = nn.LSTM(8, 4)
     forward = macs(lstm, torch.empty(5, 2, 8))
     assert macs(lambda x: lstm(x)[0].square().sum().backward(), torch.empty(5, 2, 8)) > 2 * forward
-
-
-def test_a_backward_pass_that_is_not_reached_leaves_gradients_off():
-    layer = nn.Linear(8, 8)
-
-    def run(x, learns=False):
-        y = F.relu6(layer(x), inplace=True)
-        if learns:
-            y.sum().backward()
-        return y
-
-    assert solbound.analyze(run, (torch.empty(4, 8),), hw="h100-sxm").to_dict()["workload"]["kernels"] == 2

@@ -25,7 +25,7 @@ constexpr std::array<CreditWords, 14> credit_words{{
     {"append_in_place", "appending in place"},
     {"symmetric_products", "half of a symmetric product"},
     {"fast_convolution", "fast convolution"},
-    {"other_paths", "inputs that take another path or give smaller shapes"},
+    {"other_paths", "inputs with another path or smaller shapes"},
 }};
 static_assert(credit_words.size() == static_cast<std::size_t>(CreditKind::OtherPaths) + 1);
 

@@ -73,7 +73,8 @@ Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Poli
   for (const Stretch& stretch : stretches) all = join(std::move(all), stretch.last.assumptions());
   if (std::ranges::any_of(stretches,
                           [](const Stretch& each) { return best_case(each.last).has(CreditKind::DataMasks); }))
-    all.push_back({"A mask, length or position that is data is taken to hide nothing, but in the hard floor.", true});
+    all.push_back(
+        {"A mask, length, position or label that is data is taken to hide nothing, but in the hard floor.", true});
   if (stretches.size() > 1)
     all.push_back(
         {"The bounds add up the passes, each from a cold chip; the hard floor and the floors on tokens do not.", true});

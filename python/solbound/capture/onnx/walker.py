@@ -99,7 +99,7 @@ class Walker:
         self.codes: dict[Storage, int] = {}
         """ONNX's element types, where several share a Loop IR type."""
         self._follows_declared_shape = False
-        """An earlier node's shape depends on data, and is only the file's example."""
+        """A node's shape depends on data, and is only the file's example."""
         self._weights: dict[tuple[int, str], tuple[onnx.TensorProto, Value]] = {}
         self._model, self._path, self._sizes, self._trips = model, path, sizes, trips
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
@@ -306,4 +306,6 @@ class Walker:
         if not proto.domain and len(shapes[0]) == len(shape):
             pairs = zip(shapes[0], shape, strict=True)
             self._follows_declared_shape |= any(isinstance(a, str) and isinstance(b, int) for a, b in pairs)
+            if self._follows_declared_shape:
+                self.tape.kernel = replace(self.tape.kernel, site=self.tape.kernel.site._replace(conditional=True))
         return element_type(found[0].tensor_type.elem_type), extents

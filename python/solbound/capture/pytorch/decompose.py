@@ -76,7 +76,14 @@ def _as_strided_scatter(base: torch.Tensor, source: torch.Tensor, *layout: Any) 
     return result
 
 
+def _unscale(gradients: list[torch.Tensor], found_infinity: torch.Tensor, inverse_scale: torch.Tensor) -> None:
+    for gradient in gradients:
+        found_infinity.masked_fill_(~gradient.isfinite().all(), 1)
+        gradient.mul_(inverse_scale.reshape(()))
+
+
 _OWN: dict[OpOverload, Callable[..., Any]] = {
+    aten._amp_foreach_non_finite_check_and_unscale_.default: _unscale,
     aten._trilinear.default: _trilinear,
     aten.as_strided_scatter.default: _as_strided_scatter,
 }

@@ -162,7 +162,9 @@ class Recorder(TorchDispatchMode):
             (args, kwargs), is_from_data = self._replay.values(refs)
             result = function(*mapped(args, torch.Tensor, torch.clone), **kwargs)
         if is_from_data and is_read:
-            place = self._sites.current().source, len(self.tape.steps), caller_may_steer()
+            # Inside a kernel it is a shape that is read, and that decides work wherever it is used.
+            may_steer = self.is_in_kernel or caller_may_steer()
+            place = self._sites.current().source, len(self.tape.steps), may_steer
             self.read_by_host += [HostRead(ref, ref.storage.writer, *place) for ref in instances(refs, Ref)]
         return result
 

@@ -141,10 +141,14 @@ class Session:
             invocation = build()
         first = len(self._tape.steps)
         self._recorder.follows_data = builds_real_tensors
-        (results, left_behind), has_gradients = self._record_as_it_runs(invocation)
+        outcome = None if names_gradients(invocation.function) else self._record_inference(invocation)
+        has_gradients = outcome is None
+        if outcome is None:
+            self._undo(first)
+        results, left_behind = outcome or self._record(invocation)
         earlier, steps = self._tape.steps[:first], self._tape.steps[first:]
         reads = self._recorder.read_by_host
-        decision = first_decision(reads, steps)
+        decision = first_decision(reads, steps, self._rebound()) if reads else None
         certain = None
         kept = [each for each in reads if each.writer is each.ref.storage.writer]
         if decision is not None:
@@ -155,19 +159,6 @@ class Session:
             raise InputError("the model ran no PyTorch operator and returned no tensor, so there is nothing to bound")
         graph = write_op_graph(earlier, steps, results, self._declared, certain=certain)
         return Capture(graph, self._assumptions(decision), steps, invocation, left_behind, has_gradients)
-
-    def _record_as_it_runs(self, invocation: Invocation) -> tuple[tuple[list[Ref], LeftBehind], bool]:
-        """With gradients off unless the call needs them, and whether it does."""
-        first = len(self._tape.steps)
-        if names_gradients(invocation.function):
-            outcome = self._record(invocation)
-            if any(step.site.phase != "forward" for step in self._tape.steps[first:]):
-                return outcome, True
-            self._undo(first)
-        if inference := self._record_inference(invocation):
-            return inference, False
-        self._undo(first)
-        return self._record(invocation), True
 
     def _record_inference(self, invocation: Invocation) -> tuple[list[Ref], LeftBehind] | None:
         """None if the call turns out to need gradients."""
@@ -192,7 +183,7 @@ class Session:
             )
             unneeded = "Work that those inputs make unnecessary, as for boxes that none keeps, is not counted."
             return [Assumption(text, True), *found, Assumption(unneeded, False)]
-        text = f"What Python reads at {lines} depends on data, but cannot change the path for these weights."
+        text = f"What Python reads at {lines} depends on data, but is taken to decide nothing."
         return [Assumption(text, False), *found] if lines else found
 
     def _record(self, invocation: Invocation) -> tuple[list[Ref], LeftBehind]:
@@ -258,6 +249,15 @@ class Session:
                 read = read or {ref.storage for step in self._tape.steps for ref in instances(step.args, Ref)}
                 if self._tape.find(old[name]) in read:
                     yield f"{path}.{name}".lstrip("."), value, partial(getattr, module, name)
+
+    def _rebound(self) -> set[Storage | None]:
+        """The storages of the module attributes that the run has replaced."""
+        return {
+            self._tape.find(old)
+            for _, module, before in self._saved
+            for name, old in _merged(before).items()
+            if isinstance(old, torch.Tensor) and old is not _merged(_tables(module)).get(name)
+        }
 
     def _name_arguments(self, invocation: Invocation) -> None:
         function = getattr(invocation.function, "forward", invocation.function)

@@ -40,7 +40,9 @@ class _Weightless(TorchFunctionMode):
         if func is torch.Tensor.__deepcopy__:
             return _copied(*args)
         if func is torch.Tensor.__format__:
-            return repr(args[0])
+            # A whole number may name a module. A floating one is only shown, which is not worth computing it.
+            is_whole = args[0].dim() == 0 and not args[0].is_floating_point()
+            return self._recorder.with_values(func, args, kwargs) if is_whole else repr(args[0])
         if func in _TESTS_GRADIENTS:
             note_gradient_test(self._recorder, sys._getframe(1))
         if func in _NEEDS_GRADIENTS and self._recorder.tries_inference and not args[0].requires_grad:

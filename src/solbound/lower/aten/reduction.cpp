@@ -54,16 +54,14 @@ Views extremes(Call call, Combine combine) {
   return {a.reduced(values.padded_to(a.input.rank())), a.reduced(positions.padded_to(a.input.rank()))};
 }
 
-/// Counts the elements that would settle it, since the lift follows known zeros through a sum.
-View truth(Call call, bool is_any) {
+/// `any` is a sum, since the lift follows known zeros through those.
+View truth(Call call, Combine combine) {
   Along a(call);
   if (call.has("dim") && call.integers("dim").empty()) return call.out.copy(call.tensor("self"), DType::Bool);
-  const View count = call.out.reduce(a.input.shape, a.axes, Combine::Sum, DType::F32, [&](const Indices& p) {
-    if (a.input.dtype == DType::Bool) return is_any ? a.input(p) : solbound::call(Op::Not, a.input(p));
-    return solbound::call(is_any ? Op::Ne : Op::Eq, a.input(p), 0);
+  const View found = call.out.reduce(a.input.shape, a.axes, combine, DType::F32, [&](const Indices& p) {
+    return a.input.dtype == DType::Bool ? a.input(p) : solbound::call(Op::Ne, a.input(p), 0);
   });
-  return a.reduced(call.out.define(
-      count.shape, DType::Bool, [&](const Indices& p) { return is_any ? less(0, count(p)) : at_most(count(p), 0); }));
+  return a.reduced(call.out.define(found.shape, DType::Bool, [&](const Indices& p) { return less(0, found(p)); }));
 }
 
 Views spread(Call call, bool takes_root) {
@@ -205,8 +203,8 @@ void add_reductions(Table& table) {
     table.add_single(std::string("arg") + name, [how = combine](Call call) { return extremes(call, how)[1]; });
     table.add(std::string("cum") + name, [how = combine](Call call) { return running_extremes(call, how); });
   }
-  table.add_single("any _is_any_true", [](Call call) { return truth(call, true); });
-  table.add_single("all _is_all_true", [](Call call) { return truth(call, false); });
+  table.add_single("any _is_any_true", [](Call call) { return truth(call, Combine::Sum); });
+  table.add_single("all _is_all_true", [](Call call) { return truth(call, Combine::Min); });
   table.add("var var_mean", [](Call call) { return spread(call, false); });
   table.add("std std_mean", [](Call call) { return spread(call, true); });
   table.add_single("cumsum cumprod", [](Call call) {

@@ -82,11 +82,11 @@ class BestCaseFinder {
   BestCase run() {
     const std::shared_ptr<const Program> as_written = program_;
     adopt(with_fewest_rows(*program_));
+    if (has_frozen_weights(*program_)) attempt(CreditKind::LinearRewrites, *program_);
     attempt(CreditKind::DataMasks, with_data_masks_closed(*program_));
     attempt(CreditKind::OneHotProducts, with_sparse_scatters(*program_));
     attempt(CreditKind::OneHotProducts, with_one_hot_first(*program_));
-    attempt(CreditKind::OneHotProducts, with_first_case_only(*program_));
-    if (has_frozen_weights(*program_)) attempt(CreditKind::LinearRewrites, *program_);
+    skip_cases();
     rewrite();
     if (appends()) consider(CreditKind::AppendInPlace, lift_program(context_, program_, Freedom::AppendInPlace));
     close_unfollowed_masks(as_written);
@@ -125,6 +125,14 @@ class BestCaseFinder {
     if (!changed) return;
     auto program = std::make_shared<const Program>(*std::move(changed));
     if (consider(credit, lift_program(context_, program, Freedom::FrozenWeights))) program_ = std::move(program);
+  }
+
+  /// If the later cases have products to skip, so may the first, which need not be the cheapest.
+  void skip_cases() {
+    const std::shared_ptr<const Program> all = program_;
+    const Macs before = least_.macs;
+    attempt(CreditKind::OneHotProducts, with_cases_unmatched(*all, 1));
+    if (least_.macs < before) attempt(CreditKind::OneHotProducts, with_cases_unmatched(*all, 0));
   }
 
   void rewrite() {
@@ -178,8 +186,11 @@ class BestCaseFinder {
   bool has_unfollowed_mask_;
 };
 
-/// Leaves `resident` alone, since the path that was captured must fit too.
 void allow_other_paths(Context& context, const Program& unconditional, const Workload& workload, BestCase& found) {
+  // The weights of every path must be held, but the results may be smaller.
+  Lifted held = found.lifted;
+  held.graph.kept.clear();
+  found.resident = std::min(found.resident, least_resident(held));
   const auto program = std::make_shared<const Program>(with_fewest_rows(unconditional).value_or(unconditional));
   const Lifted lifted = lift_program(context, program);
   BestCase part = BestCaseFinder(context, *program, lifted).run();

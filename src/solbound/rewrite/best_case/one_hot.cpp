@@ -52,10 +52,10 @@ std::optional<Program> with_one_hot_first(const Program& program) {
   return changed;
 }
 
-std::optional<Program> with_first_case_only(const Program& program) {
+std::optional<Program> with_cases_unmatched(const Program& program, int kept) {
   const std::vector<Source> sources = find_sources(program);
-  std::map<TensorId, double> first_cases;
-  std::optional<Program> changed;
+  // By tensor, the statements that compare it with each constant.
+  std::map<TensorId, std::map<double, std::vector<int>>> cases;
   for (int k = 0; k < length(program.statements); ++k) {
     const Statement& statement = program.statements[k];
     if (!statement.nest || statement.nest->body.op() != Op::Eq) continue;
@@ -63,11 +63,20 @@ std::optional<Program> with_first_case_only(const Program& program) {
     const int data = test[0].op() == Op::Constant ? 1 : 0;
     if (!test[data].is_direct() || test[1 - data].op() != Op::Constant) continue;
     const TensorId tested = statement.tensors[test[data].slot()];
-    if (sources[tested] != Source::Data || is_float(program.type(tested).dtype)) continue;
-    if (first_cases.try_emplace(tested, test[1 - data].constant()).first->second == test[1 - data].constant()) continue;
-    Nest nest = *statement.nest;
-    nest.body = select(Scalar(0), test, 0);
-    (changed ? *changed : changed.emplace(program)).statements[k].nest = std::make_shared<const Nest>(std::move(nest));
+    if (sources[tested] == Source::Data && !is_float(program.type(tested).dtype))
+      cases[tested][test[1 - data].constant()].push_back(k);
+  }
+  std::optional<Program> changed;
+  for (const auto& [tested, tests] : cases) {
+    if (tests.size() < 2) continue;
+    for (auto each = std::next(tests.begin(), kept); each != tests.end(); ++each) {
+      for (const int k : each->second) {
+        Nest nest = *program.statements[k].nest;
+        nest.body = select(Scalar(0), nest.body, 0);
+        (changed ? *changed : changed.emplace(program)).statements[k].nest =
+            std::make_shared<const Nest>(std::move(nest));
+      }
+    }
   }
   return changed;
 }

@@ -15,8 +15,8 @@ std::vector<bool> one_hot_tensors(const Program& program);
 std::optional<Program> with_one_hot_first(const Program& program);
 
 /// The same for such a test that is unrolled, as in a loop over experts: where integers that are data are compared with
-/// several constants, only the first can match.
-std::optional<Program> with_first_case_only(const Program& program);
+/// several constants, none but the first `kept` of those match.
+std::optional<Program> with_cases_unmatched(const Program& program, int kept);
 
 /// Holds at the one point where all of `axes` are zero.
 Scalar at_origin(VariableMask axes);
