@@ -6,9 +6,9 @@ python bench/calibration.py
 import sys
 from unittest import mock
 
-from solbound.measure import calibration_libraries as libraries
-from solbound.measure.calibration_cpu import measure_processor
-from solbound.measure.calibration_roofs import Findings
+from solbound.runs.measure import calibration_libraries as libraries
+from solbound.runs.measure.calibration_cpu import measure_processor
+from solbound.runs.measure.calibration_roofs import Findings
 
 
 def main() -> int:

@@ -13,7 +13,7 @@ from typing import Any
 
 from solbound.errors import InputError
 from solbound.render.formats import duration
-from solbound.traces.report import trace
+from solbound.runs.traces.report import trace
 
 HEADINGS = ("Trace", "Device", "Steps", "Measured", "Bound", "Tied", "Unattributed", "Largest cause", "Violations")
 

@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from solbound.traces.report import trace
+from solbound.runs.traces.report import trace
 
 Row = dict[str, Any]
 # These files name no device in the catalogue. Each gets the nearest one, by the start of the file's name.

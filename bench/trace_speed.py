@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 READERS = {
-    "solbound": "from solbound.traces import open_trace; open_trace(path)",
+    "solbound": "from solbound.runs.traces import open_trace; open_trace(path)",
     "hta": "from hta.trace_analysis import TraceAnalysis; TraceAnalysis(trace_dir=str(path.parent))",
     "json": "import json; json.load(path.open())",
 }

@@ -10,20 +10,20 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from solbound.advice import Advice, advise
-    from solbound.baselines import Difference, diff
     from solbound.batches import Batch, BatchSummary, Failure, batch
     from solbound.errors import InputError, InternalError, TranslationFailed
     from solbound.hardware import Device, list_devices, load_device
-    from solbound.measure.calibration import calibrate
-    from solbound.measure.comparison import Headroom, headroom
     from solbound.planning import Comparison, Grid, Provision, compare, provision, sweep, sweep_hardware
-    from solbound.power_logs.report import PowerReport, power
     from solbound.report import Bound, Curve, Report
     from solbound.result import Result
+    from solbound.runs.baselines import Difference, diff
+    from solbound.runs.measure.calibration import calibrate
+    from solbound.runs.measure.comparison import Headroom, headroom
+    from solbound.runs.power_logs.report import PowerReport, power
+    from solbound.runs.traces.report import TraceReport, trace
     from solbound.schemas import schema
     from solbound.sweeps import Sweep
     from solbound.systems import System, system
-    from solbound.traces.report import TraceReport, trace
     from solbound.translation.translate import Translation, translate
     from solbound.validation.result import Check, Validation
     from solbound.validator import validate
@@ -31,20 +31,20 @@ if TYPE_CHECKING:
 else:
     _LAZY = {
         "advice": ("Advice", "advise"),
-        "baselines": ("Difference", "diff"),
+        "runs.baselines": ("Difference", "diff"),
         "batches": ("Batch", "BatchSummary", "Failure", "batch"),
         "errors": ("InputError", "InternalError", "TranslationFailed"),
         "hardware": ("Device", "list_devices", "load_device"),
-        "measure.calibration": ("calibrate",),
-        "measure.comparison": ("Headroom", "headroom"),
+        "runs.measure.calibration": ("calibrate",),
+        "runs.measure.comparison": ("Headroom", "headroom"),
         "planning": ("Comparison", "Grid", "Provision", "compare", "provision", "sweep", "sweep_hardware"),
-        "power_logs.report": ("PowerReport", "power"),
+        "runs.power_logs.report": ("PowerReport", "power"),
         "report": ("Bound", "Curve", "Report"),
         "result": ("Result",),
         "schemas": ("schema",),
         "sweeps": ("Sweep",),
         "systems": ("System", "system"),
-        "traces.report": ("TraceReport", "trace"),
+        "runs.traces.report": ("TraceReport", "trace"),
         "translation.translate": ("Translation", "translate"),
         "validation.result": ("Check", "Validation"),
         "validator": ("validate",),

@@ -6,13 +6,13 @@ from typing import Any, Unpack
 from solbound import _core
 from solbound.errors import InputError, naming
 from solbound.hardware import Capacity, Hardware, load_device
-from solbound.measure.comparison import File, Time, check_request, in_seconds, only_with
-from solbound.measure.running import mismatch
 from solbound.result import Result
+from solbound.runs.measure.comparison import File, Time, check_request, in_seconds, only_with
+from solbound.runs.measure.running import mismatch
+from solbound.runs.traces import open_trace, recognise_device
+from solbound.runs.traces.devices import seen_in
 from solbound.settings import SettingArguments, Settings
-from solbound.targets import Model
-from solbound.traces import open_trace, recognise_device
-from solbound.traces.devices import seen_in
+from solbound.targets.kinds import Model
 from solbound.translation.provenance import with_provenance
 from solbound.workload import Fp32Policy, load
 

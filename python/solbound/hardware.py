@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from solbound import _core, machine
+from solbound import _core
 from solbound.errors import InputError, read_text
-from solbound.structured import read_toml
+from solbound.support import machine
+from solbound.support.structured import read_toml
 
 _CATALOG = Path(__file__).with_name("catalog")
 

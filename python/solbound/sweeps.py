@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Device, Hardware, load_device
-from solbound.machine import processors
+from solbound.support.machine import processors
 
 if TYPE_CHECKING:
     import numpy as np

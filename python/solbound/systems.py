@@ -8,10 +8,10 @@ from typing import Any
 from solbound import _core
 from solbound.errors import InputError, naming
 from solbound.hardware import Device, load_device
-from solbound.measure.samples import read_samples
 from solbound.result import Result
+from solbound.runs.measure.samples import read_samples
 from solbound.settings import SettingArguments
-from solbound.structured import read_toml
+from solbound.support.structured import read_toml
 from solbound.translation.provenance import Provenance, with_provenance
 from solbound.workload import load
 

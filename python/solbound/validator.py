@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from solbound.errors import InputError, read_text
 from solbound.settings import SettingArguments, Settings, flag
-from solbound.targets import Model, builder, front_end, source_name
+from solbound.targets.kinds import Model, builder, front_end, source_name
 from solbound.validation.result import Check, Mode, Validation
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Capacity, Device, Hardware, list_devices, load_device, written_capacity
-from solbound.lifting import Lifted, lift_target
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
 from solbound.sweeps import Sweep, sweep_sizes
-from solbound.targets import Model, front_end, source_name
+from solbound.targets.kinds import Model, front_end, source_name
+from solbound.targets.lifting import Lifted, lift_target
 from solbound.translation.provenance import Provenance, with_provenance
 
 if TYPE_CHECKING:

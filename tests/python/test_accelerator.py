@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import solbound
-from solbound import InputError, headroom, machine
-from solbound.measure import calibration_libraries, pytorch, timing, torch_devices
-from solbound.measure.running import mismatch
-from solbound.recognition import Seen, agrees, named
+from solbound import InputError, headroom
+from solbound.runs.measure import calibration_libraries, pytorch, timing, torch_devices
+from solbound.runs.measure.running import mismatch
+from solbound.runs.recognition import Seen, agrees, named
+from solbound.support import machine
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 META, CUDA = torch.device("meta"), torch.device("cuda:0")

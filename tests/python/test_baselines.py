@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import solbound
-from solbound.baselines import diff
+from solbound.runs.baselines import diff
 
 TARGET = Path(__file__).parents[2] / "examples" / "attention.loop"
 

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 import solbound
-from solbound import _core, machine
-from solbound.measure.calibration import calibrate
-from solbound.measure.calibration_libraries import measure_with_torch
-from solbound.measure.calibration_roofs import Findings
+from solbound import _core
+from solbound.runs.measure.calibration import calibrate
+from solbound.runs.measure.calibration_libraries import measure_with_torch
+from solbound.runs.measure.calibration_roofs import Findings
+from solbound.support import machine
 
 
 @pytest.fixture(autouse=True)

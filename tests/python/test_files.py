@@ -11,10 +11,10 @@ import pytest
 
 import solbound
 from solbound import InputError
-from solbound.files import check_destination, write_whole
-from solbound.measure.samples import read_samples
 from solbound.planning.prices import read_prices
-from solbound.power_logs import power_section, read_power_log
+from solbound.runs.measure.samples import read_samples
+from solbound.runs.power_logs import power_section, read_power_log
+from solbound.support.files import check_destination, write_whole
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PIPELINE = """

@@ -10,7 +10,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile, schedule
 
 import solbound
-from solbound.traces.report import trace
+from solbound.runs.traces.report import trace
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "mlp_trace.json.gz"

@@ -6,8 +6,8 @@ import pytest
 
 import solbound
 from solbound import _core
-from solbound.generation import decode_stretches
 from solbound.settings import Settings
+from solbound.targets.generation import decode_stretches
 
 STEP = """
 size L = 1, H = 2048

@@ -8,10 +8,10 @@ import torch
 
 import solbound
 from solbound import InputError, _core
-from solbound.measure import pytorch, timing
-from solbound.measure.comparison import headroom
-from solbound.measure.running import mismatch
-from solbound.measure.samples import read_samples
+from solbound.runs.measure import pytorch, timing
+from solbound.runs.measure.comparison import headroom
+from solbound.runs.measure.running import mismatch
+from solbound.runs.measure.samples import read_samples
 
 ROOT = Path(__file__).parents[2]
 LAYER = """

@@ -12,10 +12,10 @@ from huggingface_hub import errors
 from transformers.models.mamba import modeling_mamba
 
 import solbound
-from solbound.lifting import lift_pytorch, lift_traced
 from solbound.settings import Settings
-from solbound.zoo.hf import attention, depth, open_model
-from solbound.zoo.hf.scan import selective_scan
+from solbound.targets.lifting import lift_pytorch, lift_traced
+from solbound.targets.zoo.hf import attention, depth, open_model
+from solbound.targets.zoo.hf.scan import selective_scan
 
 D, INNER, HEADS, GROUPS, HEAD, WORDS = 32, 48, 4, 2, 8, 100
 LLAMA = {

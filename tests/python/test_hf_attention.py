@@ -11,8 +11,8 @@ from transformers.models.qwen3_next import modeling_qwen3_next
 
 import solbound
 from solbound.settings import Settings
-from solbound.zoo.hf import attention, open_model, recurrent
-from solbound.zoo.hf.selection import Selection
+from solbound.targets.zoo.hf import attention, open_model, recurrent
+from solbound.targets.zoo.hf.selection import Selection
 from test_hf import HEAD, HEADS, INNER, LATENT, LLAMA, PAIR, WORDS, analyze, cost
 
 BUDGET, INDEX_HEADS, INDEX_WIDTH = 8, 16, 16

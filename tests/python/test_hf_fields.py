@@ -9,7 +9,7 @@ import transformers
 
 import solbound
 from solbound.capture.pytorch import pretrained
-from solbound.zoo.hf.fields import Reading
+from solbound.targets.zoo.hf.fields import Reading
 from test_hf import LATENT, LLAMA, analyze
 
 

@@ -15,7 +15,7 @@ import pytest
 import onnx_models
 from fleet import product
 from solbound import InputError
-from solbound.files import Destination
+from solbound.support.files import Destination
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MODEL = """

@@ -19,7 +19,7 @@ PATIENCE = 120
 SESSION = """
 import sys, numpy as np, solbound
 from solbound import _core
-from solbound.machine import processors
+from solbound.support.machine import processors
 
 workload = solbound.load(sys.argv[1])
 before = workload.sweep("l4", {"S": [64]})

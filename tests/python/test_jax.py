@@ -19,7 +19,7 @@ from solbound.capture.invocation import Invocation
 from solbound.capture.jax import repetition
 from solbound.capture.jax.tracing import trace_call
 from solbound.capture.jax.train import with_training
-from solbound.targets import file_target
+from solbound.targets.kinds import file_target
 from solbound.validation.jax.whole import check_whole
 
 jax.config.update("jax_disable_most_optimizations", True)  # Compiling is most of the time taken.

@@ -4,9 +4,9 @@ import pytest
 from pytest import approx
 
 from solbound import InputError
-from solbound.power_logs import power_log_format, power_section, read_power_log
 from solbound.render.power import power_summary
 from solbound.render.terminal import as_text
+from solbound.runs.power_logs import power_log_format, power_section, read_power_log
 
 ORIN = "VDD_IN {0}mW/1mW VDD_CPU_GPU_CV 1669mW/1669mW VDD_SOC 2308mW/2308mW"
 

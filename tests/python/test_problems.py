@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 import solbound
-from solbound.zoo.problems import workloads
+from solbound.targets.zoo.problems import workloads
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "problem"
 RANDOM, CUSTOM = {"type": "random"}, {"type": "custom"}

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import solbound
-from solbound.zoo import timm_import
+from solbound.targets.zoo import timm_import
 
 
 def analyze(name, **settings):

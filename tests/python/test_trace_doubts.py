@@ -5,7 +5,7 @@ import json
 import pytest
 
 import solbound
-from solbound.traces.report import trace
+from solbound.runs.traces.report import trace
 
 # A MAC a nanosecond, or a byte.
 CHIP = 'memory.bandwidth = "1 GB/s"\npeak.matrix.tf32 = "2 GFLOP/s"\non_chip.l2 = "1 kB"'

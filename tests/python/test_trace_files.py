@@ -12,7 +12,7 @@ import pytest
 
 from solbound import _core
 from solbound.errors import InputError
-from solbound.traces import open_trace, recognise_device
+from solbound.runs.traces import open_trace, recognise_device
 
 PUBLIC = Path(os.environ.get("SOLBOUND_TRACES", Path(__file__).parents[3] / "shared" / "traces"))
 Event = dict[str, Any]

@@ -8,9 +8,9 @@ from pytest import approx
 
 from solbound import InputError
 from solbound._core import DeviceKind, HostKind
-from solbound.power_logs import power_section, read_power_log
-from solbound.traces import nsight, nsight_compute, xplane
-from solbound.traces.xplane_messages import space_class
+from solbound.runs.power_logs import power_section, read_power_log
+from solbound.runs.traces import nsight, nsight_compute, xplane
+from solbound.runs.traces.xplane_messages import space_class
 
 PUBLIC = Path(os.environ.get("SOLBOUND_TRACES", Path(__file__).parents[3] / "shared" / "traces"))
 needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public traces are not here")

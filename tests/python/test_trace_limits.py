@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 import pytest
 
 from solbound import InputError
-from solbound.traces import open_trace
-from solbound.traces.xplane_messages import space_class
+from solbound.runs.traces import open_trace
+from solbound.runs.traces.xplane_messages import space_class
 from test_trace_formats import DETAILS, GPU_PLANES, KERNEL, RAW, STRINGS, write_export, write_xplane
 
 EVENT = b'[{"ph": "X", "cat": "kernel", "name": "gemm", "ts": 0, "dur": 1}'

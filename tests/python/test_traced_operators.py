@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import solbound
-from solbound.traces.report import trace
+from solbound.runs.traces.report import trace
 
 SCHEMAS = Path(__file__).parents[2] / "src/solbound/diagnose/recorded/schemas.cpp"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from solbound.batches.environment import FRAMEWORK_SETTINGS, digest, watch_environment
 from solbound.batches.installation import PACKAGE, package_versions
-from solbound.reads import Listener, declare_read
+from solbound.support.reads import Listener, declare_read
 
 _MOST_HASHED_BYTES = 64 << 20
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), PACKAGE)

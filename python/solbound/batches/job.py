@@ -18,9 +18,9 @@ from solbound.batches.outcomes import Failure, Outcome
 from solbound.batches.targets import is_trace, own_files
 from solbound.errors import InputError
 from solbound.hardware import Device
+from solbound.runs.traces.finding import is_trace_file
+from solbound.runs.traces.report import TraceReport, trace
 from solbound.settings import SettingArguments, Settings, flag
-from solbound.traces.finding import is_trace_file
-from solbound.traces.report import TraceReport, trace
 from solbound.workload import Fp32Policy, load
 
 NEEDS_DEVICE = "a model needs a device; name one with --hw (`solbound hw list` shows the catalog)"
@@ -88,9 +88,9 @@ def _load(framework: str) -> None:
         if framework == "torch":
             import_module("solbound.capture.pytorch.run").warm_up()
         elif framework == "timm":
-            import_module("solbound.zoo.timm_import").import_timm()
+            import_module("solbound.targets.zoo.timm_import").import_timm()
         else:
-            import_module({"onnx": "solbound.capture.onnx.run", "hf": "solbound.zoo.hf.model"}[framework])
+            import_module({"onnx": "solbound.capture.onnx.run", "hf": "solbound.targets.zoo.hf.model"}[framework])
 
 
 def _frameworks(target: str) -> list[str]:

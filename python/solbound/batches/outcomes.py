@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from solbound.errors import InputError, TranslationFailed, ran_out_of_memory
 from solbound.report import Report
-from solbound.traces.report import TraceReport
+from solbound.runs.traces.report import TraceReport
 
 Cause = Literal["input", "translation", "timeout", "memory", "crash", "cluster", "fault"]
 Kind = Literal["model", "trace", "failure"]

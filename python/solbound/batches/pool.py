@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from solbound.batches.guard import Guard, Limits, Work
 from solbound.batches.job import warm_up
 from solbound.batches.outcomes import Failure
-from solbound.machine import processors
+from solbound.support.machine import processors
 
 _Result = TypeVar("_Result")
 _MOST_BY_DEFAULT = 8

@@ -20,8 +20,8 @@ from solbound.batches.store import Entry, Store, companions
 from solbound.batches.targets import find_targets, own_files
 from solbound.errors import InputError, naming, require
 from solbound.hardware import Capacity, Hardware, load_device, written_capacity
-from solbound.reads import declare_read, unheard
 from solbound.settings import SettingArguments, Settings
+from solbound.support.reads import declare_read, unheard
 from solbound.workload import Fp32Policy
 
 _Run = Callable[[Iterable[str]], Generator[tuple[str, Any], None, None]]

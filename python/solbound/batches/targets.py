@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from solbound.errors import InputError, read_text
-from solbound.structured import parse_json
-from solbound.targets import is_problem, split_problem
-from solbound.traces.finding import is_trace_file, repeats_an_xplane_file
-from solbound.zoo.problem_files import DEFINITION, WORKLOADS, labelled_lines, read_definition
+from solbound.runs.traces.finding import is_trace_file, repeats_an_xplane_file
+from solbound.support.structured import parse_json
+from solbound.targets.kinds import is_problem, split_problem
+from solbound.targets.zoo.problem_files import DEFINITION, WORKLOADS, labelled_lines, read_definition
 
 _MODEL_SUFFIXES = (".py", ".loop", ".onnx")
 _NAMED_MODEL = re.compile(r"(hf|timm):|.*\.(py|PY):\w+\Z")

@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any
 
 from solbound.errors import InputError, InternalError
-from solbound.interrupts import unswallowed
+from solbound.support.interrupts import unswallowed
 
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
 

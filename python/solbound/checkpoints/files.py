@@ -11,7 +11,7 @@ from solbound.checkpoints.hub_cache import CachedRepository
 from solbound.checkpoints.scheme import Scheme
 from solbound.errors import InputError, read_text
 from solbound.settings import Settings
-from solbound.structured import parse_json
+from solbound.support.structured import parse_json
 
 _CONFIG = "config.json"
 _OLDER_SIDECARS = {"quantize_config.json": "gptq", "quant_config.json": "awq"}

@@ -21,7 +21,7 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Measure this machine's roofs, for --hw local."""
-    from solbound.machine import calibration_path
+    from solbound.support.machine import calibration_path
 
     fields = solbound.calibrate(output, device=device, seconds=seconds).to_dict()
     if as_json:

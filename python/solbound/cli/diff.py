@@ -20,7 +20,7 @@ def diff(
     outputs: Outputs,
 ) -> None:
     """What changed between two saved results, by cause and by kernel."""
-    from solbound.baselines import read_result
+    from solbound.runs.baselines import read_result
 
     gates = Gates(None, before, fail_under, max_regression)
     later = read_result(after)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from solbound.errors import InputError
-from solbound.interrupts import unswallowed
+from solbound.support.interrupts import unswallowed
 
 _GRACE_SECONDS = 3
 

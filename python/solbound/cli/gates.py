@@ -13,8 +13,8 @@ from solbound.cli.options import Command, named_inputs, with_shared
 from solbound.cli.outputs import Outputs
 from solbound.cli.streams import show, tell
 from solbound.errors import InputError
-from solbound.files import Destination
 from solbound.render.diff import difference_summary
+from solbound.support.files import Destination
 
 
 def _gate(form: str, meaning: str) -> Any:
@@ -38,7 +38,7 @@ class Gates:
         max_regression: str | None,
         inputs: Iterable[str] = (),
     ) -> None:
-        from solbound.baselines import read_result
+        from solbound.runs.baselines import read_result
 
         if max_regression is not None and baseline is None:
             raise InputError("--max-regression needs --baseline FILE, a result that --save has written")

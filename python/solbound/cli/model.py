@@ -14,9 +14,9 @@ from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, device_op
 from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.streams import output_to_stderr, print_program
 from solbound.errors import InputError
-from solbound.files import Destination
 from solbound.render.report import breakdown
 from solbound.settings import SettingArguments
+from solbound.support.files import Destination
 
 _SCHEMES = ("data", "tensor", "pipeline", "expert")
 
@@ -63,7 +63,7 @@ def analyze(
     settings: SettingArguments,
 ) -> None:
     """The least time that a workload could take on a device."""
-    from solbound.targets import is_problem
+    from solbound.targets.kinds import is_problem
 
     device = solbound.load_device(hw).with_on_chip(on_chip)
     if is_problem(Path(target)):

@@ -11,9 +11,9 @@ from solbound.cli.help import OUTPUT
 from solbound.cli.options import Command, Json, choice, named_inputs, with_shared
 from solbound.cli.streams import print_data, show, tell
 from solbound.errors import InputError
-from solbound.files import Destination
 from solbound.render.document import Document
 from solbound.render.markdown import as_markdown
+from solbound.support.files import Destination
 from solbound.tables import TABLES, sheet
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import solbound
 from solbound.cli.options import Attempts, Endpoint, Json, LanguageModel, Reference, Sizes, named_inputs, parse_sizes
 from solbound.cli.streams import output_to_stderr, print_program, tell
 from solbound.errors import InputError
-from solbound.files import Destination
+from solbound.support.files import Destination
 
 
 def translate(

@@ -7,7 +7,7 @@ from typing import Any
 from solbound.errors import InputError
 from solbound.hardware import Device, Hardware, list_devices, load_device
 from solbound.settings import SettingArguments, Settings, flag
-from solbound.targets import Model
+from solbound.targets.kinds import Model
 from solbound.workload import Workload, load
 
 Devices = Hardware | Sequence[Hardware]

@@ -11,7 +11,7 @@ from solbound.planning.prices import match_prices, parse_price, read_prices
 from solbound.result import Result
 from solbound.settings import SettingArguments
 from solbound.sweeps import BoundName, Per
-from solbound.targets import Model
+from solbound.targets.kinds import Model
 from solbound.translation.provenance import with_provenance
 from solbound.workload import Fp32Policy, Workload
 

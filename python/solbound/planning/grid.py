@@ -15,7 +15,7 @@ from solbound.planning.common import with_warnings
 from solbound.result import Result
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.sweeps import BoundName, Per
-from solbound.targets import Kind, Model, file_target, front_end, kind_of, source_name
+from solbound.targets.kinds import Kind, Model, file_target, front_end, kind_of, source_name
 from solbound.translation.provenance import Provenance, with_provenance
 from solbound.workload import Fp32Policy, load
 

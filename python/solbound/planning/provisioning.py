@@ -9,7 +9,7 @@ from solbound.planning.common import Devices, as_workload, load_devices
 from solbound.result import Result
 from solbound.settings import SettingArguments
 from solbound.sweeps import Per
-from solbound.targets import Model
+from solbound.targets.kinds import Model
 from solbound.translation.provenance import with_provenance
 from solbound.workload import Fp32Policy, Workload
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from solbound.files import write_whole
+from solbound.support.files import write_whole
 
 _VERSION = 1
 

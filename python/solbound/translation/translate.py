@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from solbound import _core
 from solbound.errors import InputError, TranslationFailed
 from solbound.hardware import load_device
-from solbound.lifting import Lifted, lift_target
 from solbound.render.formats import printable
 from solbound.report import Report
 from solbound.settings import Settings
-from solbound.targets import front_end
+from solbound.targets.kinds import front_end
+from solbound.targets.lifting import Lifted, lift_target
 from solbound.translation import prompt
 from solbound.translation.cache import Entry, entry_path, read_entry, write_entry
 from solbound.translation.chat import Message, Writer, open_writer

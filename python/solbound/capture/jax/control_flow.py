@@ -83,7 +83,7 @@ def _while(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[
 
 def _tried(run: Interpreter, branch: ClosedJaxpr, operands: list[Value]) -> _core.Program:
     """A branch as a program of its own."""
-    trial = type(run)(run.outlook, run.trips)
+    trial = type(run)(run.hints, run.trips)
     inputs = [
         trial.external(External(Value.new(each.dtype, each.shape), "input", "", is_argument=True), aval)
         if (known := run.tape.known(each)) is None or aval.shape or each.shape

@@ -15,7 +15,7 @@ from solbound.capture.jax.elementwise import as_one_operator
 from solbound.capture.jax.jaxprs import COLLECTIVES, Path, called, has_control_flow, is_draw, passed
 from solbound.capture.jax.loop_tape import Key, LoopTape, NotInLoopError, new_key
 from solbound.capture.jax.op_graph import External
-from solbound.capture.jax.repetition import Outlook
+from solbound.capture.jax.repetition import UnrollHints
 from solbound.capture.jax.rules import RULES
 from solbound.capture.jax.sites import is_constant, is_recomputed, library_file, site_of
 from solbound.capture.jax.stored_masks import array_contents
@@ -32,10 +32,10 @@ class Draw(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, outlook: Outlook, trips: int | None, observed: Mapping[Path, Any] | None = None) -> None:
+    def __init__(self, hints: UnrollHints, trips: int | None, observed: Mapping[Path, Any] | None = None) -> None:
         """`observed` has the branches and trip counts of a real run, which are then followed."""
         self.tape = LoopTape()
-        self.outlook = outlook
+        self.hints = hints
         self.trips = trips
         self.observed = observed
         self.externals: list[External] = []
@@ -152,7 +152,7 @@ class Interpreter:
 
     def _is_recomputed_in_loop(self, equation: JaxprEqn) -> bool:
         """The core finds no repeats between two loops, so this one must not be charged."""
-        is_in_loop = self.tape.depth > 0 and self.observed is None and self.outlook.recomputes
+        is_in_loop = self.tape.depth > 0 and self.observed is None and self.hints.recomputes
         return is_in_loop and any(map(is_recomputed, (equation, *(each for each, _ in self.path))))
 
     def _call(self, equation: JaxprEqn, function: ClosedJaxpr | Jaxpr, operands: list[Value]) -> list[Value]:

@@ -45,7 +45,7 @@ def _size(function: ClosedJaxpr | Jaxpr, unrolled_up_to: float) -> int:
     return total
 
 
-class Outlook(NamedTuple):
+class UnrollHints(NamedTuple):
     """What the choice between unrolling and a loop needs to know of the whole program."""
 
     recomputes: bool = False
@@ -53,9 +53,9 @@ class Outlook(NamedTuple):
     """There is room to unroll every scan."""
 
     @staticmethod
-    def of(program: ClosedJaxpr) -> Outlook:
+    def of(program: ClosedJaxpr) -> UnrollHints:
         recomputes = any(each.params.get("differentiated") for each in equations_in(program))
-        return Outlook(recomputes, _size(program, math.inf) <= MOST_EQUATIONS)
+        return UnrollHints(recomputes, _size(program, math.inf) <= MOST_EQUATIONS)
 
 
 def _increment(body: Jaxpr, carried: Any, following: Any) -> int | None:
@@ -116,8 +116,8 @@ class Repetition:
         if steps < 2 or self.tape.depth == _MOST_DEPTH or (decides and run.observed is not None):
             return True
         is_outermost = not any(each.primitive.name in ("scan", "while") for each, _ in run.path)
-        is_worth_it = (decides or run.outlook.recomputes) and (
-            run.outlook.is_small or (is_outermost and steps <= _MOST_LAYERS)
+        is_worth_it = (decides or run.hints.recomputes) and (
+            run.hints.is_small or (is_outermost and steps <= _MOST_LAYERS)
         )
         return run.equations + size <= MOST_EQUATIONS and (size <= UNROLL_EQUATIONS or is_worth_it)
 

@@ -10,7 +10,7 @@ from solbound.capture.jax.interpreter import Interpreter
 from solbound.capture.jax.jaxprs import Path
 from solbound.capture.jax.loop_tape import Key
 from solbound.capture.jax.op_graph import External, write_op_graph
-from solbound.capture.jax.repetition import Outlook
+from solbound.capture.jax.repetition import UnrollHints
 from solbound.capture.jax.tracing import Call, trace_call
 from solbound.capture.jax.train import with_training
 from solbound.capture.values import Value
@@ -25,7 +25,7 @@ class Captured(NamedTuple):
 
 
 def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] | None = None) -> Captured:
-    run = Interpreter(Outlook.of(call.jaxpr), trips, observed)
+    run = Interpreter(UnrollHints.of(call.jaxpr), trips, observed)
     inputs = [
         run.external(External(Value.new(*type_of(aval)), port.role, port.name, port.is_argument, port.contents), aval)
         for port, aval in zip(call.ports, call.jaxpr.in_avals, strict=True)

@@ -30,7 +30,7 @@ from jax.extend.core import (
 from solbound.capture.graph import Role
 from solbound.capture.invocation import Invocation
 from solbound.capture.jax.avals import is_key
-from solbound.capture.jax.holdings import Name, borrowed, holdings, is_array, is_nnx
+from solbound.capture.jax.closed_over import Name, borrowed, closed_over, is_array, is_nnx
 from solbound.capture.jax.jaxprs import equations_in, is_draw
 from solbound.capture.jax.sites import CONSTANT
 from solbound.capture.jax.stored_masks import array_contents, possible_masks
@@ -140,8 +140,8 @@ class _Recording:
         self.is_built = True
         named = dict(zip(_argument_names(function, len(args)), args, strict=True)) | kwargs
         seen: dict[int, Any] = {}
-        passed = list(holdings(named, (), seen))
-        held = passed + list(holdings(function, (), seen))
+        passed = list(closed_over(named, (), seen))
+        held = passed + list(closed_over(function, (), seen))
         self.closed_over = [
             (_port(name, each, False, True), each) for name, each in held[len(passed) :] if is_array(each)
         ]

@@ -16,7 +16,7 @@ from solbound.capture.onnx.lazy_tape import External
 from solbound.capture.tape import Kernel
 from solbound.capture.values import LITERAL_LIMIT, Array, Value, as_band, type_name
 from solbound.errors import InputError
-from solbound.reads import declare_read
+from solbound.support.reads import declare_read
 
 OLDEST_OPSET = 7
 LEAST_MASK_SIDE = 16

@@ -16,7 +16,7 @@ import numpy as np
 
 from solbound.capture.values import is_float
 from solbound.errors import InputError, read_text
-from solbound.reads import declare_read
+from solbound.support.reads import declare_read
 from solbound.translation.reference import Signature, Sizes
 from solbound.translation.sources.c_text import CText, Parameter
 from solbound.translation.sources.extents import evaluate

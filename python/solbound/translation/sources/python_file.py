@@ -13,7 +13,7 @@ from solbound.capture.invocation import Invocation
 from solbound.capture.named_sizes import rewrite_sizes
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError, read_text
-from solbound.interrupts import time_limit
+from solbound.support.interrupts import time_limit
 from solbound.translation.reference import Sizes
 from solbound.translation.sources.runnable import BrokenSourceError, ir_name, overridden
 

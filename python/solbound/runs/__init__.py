@@ -1,0 +1,1 @@
+"""Real runs: timings, traces, power logs and saved results."""

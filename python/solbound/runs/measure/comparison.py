@@ -1,0 +1,181 @@
+"""A measured time against the bounds."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any, SupportsFloat, Unpack
+
+from solbound import _core
+from solbound.errors import InputError
+from solbound.hardware import Capacity, Hardware, load_device
+from solbound.report import Report
+from solbound.runs.measure.running import check_runnable, mismatch, time_model
+from solbound.runs.measure.samples import read_samples
+from solbound.runs.measure.timing import Plan
+from solbound.runs.power_logs import power_section, read_power_log
+from solbound.runs.traces import open_trace, recognise_device
+from solbound.runs.traces.devices import seen_in
+from solbound.runs.traces.report import check_position
+from solbound.settings import SettingArguments, Settings, flag
+from solbound.targets.kinds import Model
+from solbound.workload import Fp32Policy, load
+
+Time = str | float
+"""Seconds, or like "3.2ms"."""
+File = str | os.PathLike[str]
+
+
+class Headroom(Report):
+    """A report with a measurement held against it. docs/headroom.md describes the fields."""
+
+    kind = "headroom"
+
+    @property
+    def efficiency(self) -> float | None:
+        """`cache_aware` over `seconds`. None if that time is impossible."""
+        efficiency: float | None = self._fields["efficiency"]
+        return efficiency
+
+    @property
+    def seconds(self) -> float:
+        """The median of the samples, or the mean of a trace's steps."""
+        return float(self._fields["gap"]["measured_seconds"])
+
+    @property
+    def impossible(self) -> bool:
+        """The time is below the hard floor."""
+        return bool(self._fields["impossible"])
+
+
+def in_seconds(time: Time) -> float:
+    if isinstance(time, str):
+        return _core.parse_duration(time)
+    if not isinstance(time, SupportsFloat):
+        raise InputError(f'a time is a number of seconds, or like "3.2ms", not {type(time).__name__}')
+    return float(time)
+
+
+def _is_file(measured: object) -> bool:
+    """Text that does not start as a number is no time, so a missing file is reported as one."""
+    if not isinstance(measured, str):
+        return isinstance(measured, os.PathLike)
+    return not re.match(r"\s*(?:[-+]?\.?\d|$)", measured) or Path(measured).exists()
+
+
+def _one_source(**sources: object) -> str:
+    given = [name for name, value in sources.items() if value is not None]
+    if len(given) != 1:
+        several = f", not {' and '.join(map(flag, given))}" if given else ""
+        raise InputError(f"give the time as one of --measured 3.2ms, --samples FILE, --trace FILE and --run{several}")
+    return given[0]
+
+
+def only_with(needed: str, is_given: bool, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None and not is_given:
+            raise InputError(f"{flag(name)} needs {needed}")
+
+
+def check_request(report: dict[str, Any], settings: Settings, source: str) -> None:
+    """The bounds of a language model are for a whole request, so the time must be too."""
+    if (tokens := report["generation"]) is None:
+        return
+    if source in ("run", "trace"):
+        raise InputError(
+            f"the bounds are for a whole request, a prefill and {tokens['decode_steps']:,} decode steps with a cache, "
+            f"which is not what --{source} would time. Give the request's latency as --measured, with --prompt and "
+            "--generate as they were, or give one pass as FILE.py:NAME"
+        )
+    if settings.prompt is None and (tokens["prompt_tokens"] > 1 or settings.generate is None):
+        raise InputError("a language model's time depends on the request; give --prompt and --generate as they were")
+
+
+def headroom(
+    model: Model,
+    args: Any = (),
+    hw: Hardware | None = None,
+    *,
+    measured: Time | File | None = None,
+    samples: File | Iterable[Time] | None = None,
+    column: str | None = None,
+    unit: str | None = None,
+    trace: File | None = None,
+    step: int | str | None = None,
+    device: int | None = None,
+    run: bool = False,
+    compile: bool = False,
+    runs: int | None = None,
+    on: str | None = None,
+    baseline_time: Time | None = None,
+    power: File | None = None,
+    fp32: Fp32Policy = "tf32",
+    on_chip: Capacity | None = None,
+    **settings: Unpack[SettingArguments],
+) -> Headroom:
+    """How far a real run of `model(*args)` is from its bounds. The other arguments are those of `analyze`.
+
+    Args:
+        measured: The time of one call, in seconds or like "3.2ms". Give this, `samples`, `trace` or `run`.
+        samples: Several times, or a file of them. `column` and `unit` say what the file leaves open.
+        trace: A profiler's file, each of whose steps is one call; `step` picks one. It may name `hw` itself.
+        device: A position among the trace's devices, from 0. By default the busiest.
+        run: Time the model here, `runs` times. A callable runs where its tensors are, and a file's model `on` a device.
+        compile: Run it under `torch.compile`. JAX code is always compiled.
+        baseline_time: The time of another implementation, which gives the report a `score`.
+        power: A log of tegrastats or nvidia-smi from the same run.
+
+    Raises:
+        InputError: The time cannot be read or taken, or is not of what the bounds are for.
+    """
+    source = _one_source(measured=measured, samples=samples, trace=trace, run=run or None)
+    given: Any = samples if measured is None else measured if _is_file(measured) else [measured]
+    file = given if isinstance(given, str | os.PathLike) else trace
+    only_with("a file of samples", file is not None and trace is None, column=column, unit=unit)
+    only_with("--run", run, compile=compile or None, runs=runs, on=on)
+    only_with("--trace", trace is not None, step=step, device=device)
+    check_position(device)
+    if runs is not None and runs < 1:
+        raise InputError(f"--runs takes a whole number from 1, not {runs}")
+    if hw is None and trace is None:
+        raise InputError("name the device that the time is from with --hw; `solbound calibrate` makes --hw local")
+
+    # All that is quick to check comes before the capture.
+    times = [] if given is None else read_samples(Path(file), column, unit) if file else list(map(in_seconds, given))
+    baseline = None if baseline_time is None else in_seconds(baseline_time)
+    log = None if power is None else read_power_log(power)
+    timeline = None if trace is None else open_trace(trace)
+    named = recognise_device(timeline, device) if hw is None and timeline else load_device(hw or "")
+    hardware = named.with_on_chip(on_chip)
+    chosen, timed = Settings.of(settings), None
+    if run:
+        check_runnable(model, chosen)
+
+    workload = load(model, args, **settings)
+    if source in ("run", "trace"):
+        report = workload.analyze(hardware, fp32=fp32).to_dict()
+        check_request(report, chosen, source)
+        if run:
+            timed = time_model(model, args, chosen, Plan.of(report, hardware, callable(model), compile, runs, on))
+    measurement = _core.Measurement(timed.samples if timed else times, baseline, run)
+    chosen_step = "" if step is None else str(step)
+    fields = json.loads(workload._headroom(hardware, fp32, measurement, timeline, chosen_step, device))
+    check_request(fields, chosen, source)
+
+    fields["measurement"] = {
+        "kind": "samples" if file and not trace else source,
+        "file": file and os.fsencode(file).decode(errors="replace"),
+        "run": timed and timed.described(),
+    }
+    if timed:
+        fields["notes"] += timed.notes
+        fields["warnings"] += mismatch(hardware, timed.device)
+    elif timeline and (traced := fields["trace"]):
+        ran_on = seen_in(timeline)[traced["device"]] if traced["devices"] else "CPU"
+        fields["warnings"] += mismatch(hardware, ran_on)
+    is_usable = log is not None and not fields["impossible"]
+    per_call = (fields["gap"]["measured_seconds"], 2 * fields["work"]["macs"] or None) if is_usable else ()
+    fields["power"] = None if log is None else power_section(log, *per_call)
+    return Headroom(json.dumps(fields, separators=(",", ":")), partial(workload._surroundings, hardware, fp32))

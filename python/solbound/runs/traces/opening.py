@@ -1,0 +1,131 @@
+"""Tells a profiler's file by its content, and hands it to its reader."""
+
+import codecs
+import gzip
+import io
+import itertools
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from solbound import _core
+from solbound.errors import InputError
+
+_CHUNK_BYTES = 1 << 20
+_HEAD_BYTES = 1 << 14
+# Real traces unpack to some tens of times their size, and gzip reaches a thousand.
+_MOST_EXPANSION = 400
+_FREE_BYTES = 16 << 20
+# An xplane file can start with a newline and a bracket too.
+_JSON_START = re.compile(rb'\s*(\{\s*(["}]|\Z)|\[\s*([-\[\]{"\d]|\Z))')
+_REFUSED = {
+    b"NVIDIA Tegra Profiler Report": "an Nsight Systems report; convert it with `nsys export --type sqlite FILE`",
+    b"NVR\0": "an Nsight Compute report; convert it with `ncu --import FILE --csv > kernels.csv`",
+    b"PK\3\4": "a zip archive, or a model saved as one; give a profiler's file, unpacked",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"\xfd7zXZ": "compressed with xz; unpack it first",
+    codecs.BOM_UTF16_LE: "UTF-16 text; save it as UTF-8",
+    b"BZh": "compressed with bzip2; unpack it first",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
+}
+
+
+class _CountedReads(io.RawIOBase):
+    """A pipe cannot tell how far it has been read."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        self.count = 0
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._file.readinto(buffer)
+        self.count += size
+        return size
+
+
+def _chunks(stream: io.BufferedIOBase) -> Iterator[bytes]:
+    # A gzip file that is cut off just ends: the reader of its text then says so.
+    with suppress(EOFError):
+        while chunk := stream.read1(_CHUNK_BYTES):
+            yield chunk
+
+
+def _unpacked_chunks(file: io.BufferedReader) -> Iterator[bytes]:
+    packed = _CountedReads(file)
+    unpacked_bytes = 0
+    for chunk in _chunks(gzip.GzipFile(fileobj=packed, mode="rb")):
+        unpacked_bytes += len(chunk)
+        if unpacked_bytes > _FREE_BYTES + _MOST_EXPANSION * packed.count:
+            raise InputError(
+                f"it unpacks to more than {_MOST_EXPANSION} times its size, which is the limit; "
+                "if it is a trace, unpack it first"
+            )
+        yield chunk
+
+
+def _head(chunks: Iterator[bytes]) -> bytes:
+    head = b""
+    while len(head) < _HEAD_BYTES and (chunk := next(chunks, b"")):
+        head += chunk
+    return head
+
+
+def _other_reader(head: bytes) -> Callable[[Path], _core.Trace]:
+    from solbound.runs.power_logs import power_log_format
+    from solbound.runs.traces import nsight, nsight_compute, xplane
+
+    # PowerShell redirects a program's output as UTF-16.
+    if head.startswith(codecs.BOM_UTF16_LE) and "Kernel Name".encode("utf-16-le") in head:
+        return nsight_compute.read
+    for magic, what in _REFUSED.items():
+        if head.startswith(magic):
+            raise InputError(f"this is {what}")
+    if head.startswith(b"SQLite format 3\0"):
+        return nsight.read
+    if b"Kernel Name" in head:
+        return nsight_compute.read
+    if power_log_format(head):
+        raise InputError("this is a power log, not a trace; see `solbound power`, or pass it as --power")
+    if head.startswith(b"\n"):
+        return xplane.read
+    raise InputError(
+        "this is not a trace; give the JSON of torch.profiler, jax.profiler or rocprofv3, an xplane file, "
+        "Nsight Systems' SQLite export or Nsight Compute's CSV"
+    )
+
+
+def _read_json(file: io.BufferedReader) -> _core.Trace | Callable[[Path], _core.Trace]:
+    """The trace if it is JSON, or else its reader."""
+    is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+    chunks = _unpacked_chunks(file) if is_gzip else _chunks(file)
+    head = _head(chunks).removeprefix(codecs.BOM_UTF8)
+    if not head.strip():
+        state = "empty, or cut off at its start" if is_gzip else "empty"
+        raise InputError(f"the file is {state}; check that the profiler finished writing it")
+    if _JSON_START.match(head):
+        whole = itertools.chain([head], chunks)
+        return _core.read_json_trace(lambda: next(whole, b""))
+    if is_gzip:
+        raise InputError("this gzip file holds no JSON; unpack it first")
+    return _other_reader(head[:_HEAD_BYTES])
+
+
+def open_trace(path: str | os.PathLike[str]) -> _core.Trace:
+    """The timeline in a profiler's file, whatever its name. docs/trace-formats.md lists the formats."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name one file in it, such as a *.json.gz or *.xplane.pb")
+    try:
+        with path.open("rb") as file:
+            found = _read_json(file)
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path}: the gzip data is damaged ({error}); copy the file again") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return found if isinstance(found, _core.Trace) else found(path)

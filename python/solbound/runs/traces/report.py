@@ -1,0 +1,106 @@
+"""A trace held against its bound, with the gap split into causes."""
+
+import json
+import os
+from typing import Any
+
+from solbound import _core
+from solbound.errors import InputError
+from solbound.hardware import Device, Hardware, load_device
+from solbound.report import Report
+from solbound.result import Result
+from solbound.runs.power_logs import power_section, read_power_log
+from solbound.runs.traces.devices import recognise_device
+from solbound.runs.traces.opening import open_trace
+
+
+class TraceReport(Result):
+    """Where the time of a trace went. docs/traces.md describes its fields, and"""
+
+    kind = "trace"
+
+    @property
+    def measured_seconds(self) -> float:
+        """The mean of the steps that are measured, or the whole file."""
+        return float(self._fields["gap"]["measured_seconds"])
+
+    @property
+    def bound_seconds(self) -> float:
+        """The sum of the operators' hard floors, or the model's bound."""
+        return float(self._fields["gap"]["bound_seconds"])
+
+    @property
+    def causes(self) -> dict[str, float]:
+        """Seconds by cause, the largest first. They add up to the gap."""
+        return dict(sorted(self._fields["gap"]["causes"].items(), key=lambda each: -each[1]))
+
+    @property
+    def violations(self) -> list[dict[str, Any]]:
+        """Calls and steps below their hard floor."""
+        return list(self._fields["gap"]["violations"])
+
+
+def _model_bounds(
+    model: Report, hardware: Device | None
+) -> tuple[float, float, float, float, float, list[tuple[str, float, float]]]:
+    fields = model.to_dict()
+    name = fields["hardware"]["name"]
+    if hardware is None or hardware.name != name:
+        raise InputError(f"the model was analysed on {name}, so the trace needs the same device as `hw`")
+    times = (model.hard_floor.seconds, model.cache_aware.seconds, model.unfused.seconds)
+    allowed = [(each["kind"], each["saves_alone_seconds"], each["saves_last_seconds"]) for each in fields["credits"]]
+    return (*times, fields["work"]["macs"], fields["work"]["nominal_macs"], allowed)
+
+
+def check_position(device: int | None) -> None:
+    if device is not None and not 0 <= device < 2**31:
+        raise InputError(f"--device takes a position from 0, not {device}")
+
+
+def trace(
+    path: str | os.PathLike[str],
+    hw: Hardware | None = None,
+    *,
+    step: int | str | None = None,
+    device: int | None = None,
+    fp32: str = "tf32",
+    model: Report | None = None,
+    power: str | os.PathLike[str] | None = None,
+) -> TraceReport:
+    """Explains the gap between a profiler's trace and its bound.
+
+    Without `hw` the device is recognised from the trace; if it cannot be, nothing has a bound and the report warns.
+    `step` is a step's position from 1, its name, or "all" for the whole file. `device` is a position among the trace's
+    devices, by default the busiest. `model` is the analysis of one step, whose bound replaces the operators'.
+    `power` is a log of tegrastats or nvidia-smi from the same run.
+    """
+    check_position(device)
+    log = None if power is None else read_power_log(power)
+    hardware = None if hw is None else load_device(hw)
+    timeline = open_trace(path)
+    doubt = None
+    try:
+        named = recognise_device(timeline, device)
+        hardware = hardware or named
+        if hardware.name != named.name:
+            doubt = f"The trace ran on {named.name}, but is held against {hardware.name}."
+    except InputError as error:
+        doubt = None if hardware else str(error)
+    text = _core.trace_report(
+        timeline,
+        os.fsencode(path).decode(errors="replace"),
+        hardware._core if hardware else None,
+        "" if step is None else str(step),
+        device,
+        fp32,
+        _model_bounds(model, hardware) if model else None,
+    )
+    if doubt is None and log is None:
+        return TraceReport(text)
+    fields = json.loads(text)
+    if doubt:
+        fields["warnings"].insert(0, doubt)
+    if log is not None:
+        flops = 2 * fields["window"]["macs"]
+        fields["power"] = power_section(log, fields["gap"]["measured_seconds"] or None, flops or None)
+    return TraceReport(json.dumps(fields))

@@ -1,0 +1,135 @@
+"""What to analyse: a callable, a file, a model by name, or a benchmark problem."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum
+from pathlib import Path
+from typing import Any, Literal
+
+from solbound.capture.file_target import FileTarget
+from solbound.capture.invocation import Invocation
+from solbound.errors import InputError
+from solbound.settings import Settings
+
+Model = Callable[..., Any] | str | os.PathLike[str]
+
+
+class Kind(Enum):
+    """Each value is how a message names the kind."""
+
+    CALLABLE = "a callable"
+    PYTHON = "a Python file"
+    LOOP = "a .loop file"
+    ONNX = "an ONNX file"
+    TRANSFORMERS = "a transformers model"
+    TIMM = "a timm model"
+    PROBLEM = "a benchmark problem"
+
+
+_SUFFIXES = {".py": Kind.PYTHON, ".loop": Kind.LOOP, ".onnx": Kind.ONNX, ".json": Kind.TRANSFORMERS}
+_PREFIXES = {"hf:": Kind.TRANSFORMERS, "timm:": Kind.TIMM}
+
+
+def is_problem(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("definition.json", "workload.jsonl"))
+
+
+def split_problem(target: str) -> tuple[Path, str | None]:
+    """FOLDER#LABEL is one workload of a problem."""
+    folder, mark, label = target.rpartition("#")
+    return (Path(folder), label) if mark and not is_problem(Path(target)) else (Path(target), None)
+
+
+def file_target(target: str | os.PathLike[str]) -> FileTarget:
+    written = os.fspath(target)
+    file, colon, entry = written.rpartition(":")
+    found = FileTarget(Path(file), entry) if colon and file.lower().endswith(".py") else FileTarget(Path(written))
+    if found.path.is_dir():
+        raise InputError(f"{found.path} is a folder; `solbound batch` analyses the files in one")
+    if not found.path.exists():
+        raise InputError(f"{found.path}: no such file")
+    if found.path.suffix.lower() not in _SUFFIXES:
+        raise InputError(
+            f"{found.path}: a target is a .py file, FILE.py:NAME, a .loop or .onnx file, a config.json, "
+            "hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl"
+        )
+    return found
+
+
+def kind_of(model: Model) -> Kind:
+    if callable(model):
+        return Kind.CALLABLE
+    written = source_name(model)
+    for prefix, kind in _PREFIXES.items():
+        if written.startswith(prefix):
+            return kind
+    if is_problem(split_problem(written)[0]):
+        return Kind.PROBLEM
+    if Path(written, "config.json").is_file():
+        return Kind.TRANSFORMERS
+    return _SUFFIXES[file_target(written).path.suffix.lower()]
+
+
+def _problem_builder(target: str) -> Callable[[], Invocation]:
+    from solbound.targets.zoo import problems
+
+    folder, label = split_problem(target)
+    labels = problems.workloads(folder) if label is None else [label]
+    if len(labels) > 1:
+        raise InputError(f"{folder} has {len(labels)} workloads; name one, as in {folder}#{labels[0]}, or use batch")
+    return lambda: problems.build(folder, labels[0])
+
+
+@contextmanager
+def builder(model: Model, args: Any, settings: Settings) -> Iterator[Callable[[], Invocation]]:
+    """How to get the call that a target stands for, if it is PyTorch or JAX code."""
+    kind = kind_of(model)
+    if callable(model):
+        yield lambda: Invocation.of(model, args)
+    elif kind is Kind.TRANSFORMERS:
+        from solbound.targets.zoo.hf import open_model
+
+        yield open_model(os.fspath(model), settings).build
+    elif kind is Kind.TIMM:
+        from solbound.targets.zoo import timm_models
+
+        yield lambda: timm_models.build(os.fspath(model).removeprefix("timm:"), settings)
+    elif kind is Kind.PROBLEM:
+        yield _problem_builder(os.fspath(model))
+    else:
+        target = file_target(model)
+        tree = target.resized(settings.sizes)[0] if settings.sizes else None
+        with target.importable():
+            yield lambda: target.build(tree)
+
+
+def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "onnx", "jax", "pytorch"]:
+    """What reads a target. Also checks that the settings apply to it."""
+    kind = kind_of(model)
+    if kind is Kind.LOOP:
+        settings.allow_only(kind.value, "sizes")
+        return "loop"
+    if kind is Kind.ONNX:
+        settings.allow_only(kind.value, "sizes", "batch", "trips")
+        return "onnx"
+    if kind in (Kind.CALLABLE, Kind.PYTHON):
+        from solbound.capture.detect import uses_jax
+
+        sized = ("sizes",) if kind is Kind.PYTHON else ()
+        if uses_jax(model if callable(model) else file_target(model), args):
+            settings.allow_only("JAX code, which takes its sizes and types from its inputs", "train", "trips", *sized)
+            return "jax"
+        settings.allow_only("PyTorch code, which takes its sizes from its inputs", "train", "autocast", *sized)
+    else:
+        own = {Kind.TRANSFORMERS: ("batch", "prompt", "generate", "context", "sizes"), Kind.TIMM: ("batch", "sizes")}
+        settings.allow_only(kind.value, "train", "autocast", *own.get(kind, ()))
+    return "pytorch"
+
+
+def source_name(model: Model) -> str:
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
+    if not callable(model):
+        raise InputError(f"a model is a callable or the path of a target, not {type(model).__name__}")
+    return str(getattr(model, "__qualname__", type(model).__name__))

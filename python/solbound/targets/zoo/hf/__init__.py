@@ -1,0 +1,23 @@
+"""Models of the transformers library, from their configuration alone."""
+
+from typing import TYPE_CHECKING
+
+from solbound.errors import require
+from solbound.settings import Settings
+from solbound.targets.zoo.hf.gc_pause import without_collection
+
+if TYPE_CHECKING:
+    from solbound.targets.zoo.hf.model import Model
+
+
+def open_model(target: str, settings: Settings) -> "Model":
+    """`target` is `hf:ORG/NAME`, a configuration file, or a folder with a `config.json`."""
+    for package in ("torch", "transformers"):
+        require(package, "a model from a transformers configuration", extra="hf")
+    from solbound.checkpoints.files import read_fields
+
+    fields = read_fields(target)
+    with without_collection():
+        from solbound.targets.zoo.hf.model import Model
+
+        return Model(target, fields, settings)

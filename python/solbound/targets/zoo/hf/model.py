@@ -1,0 +1,245 @@
+"""A configuration as workloads: one forward pass, or prefill and decode steps with a cache."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from types import MethodType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode
+from transformers.modeling_outputs import BaseModelOutput
+from transformers.utils import logging
+
+from solbound.capture.graph import Assumption, Traced
+from solbound.capture.invocation import Invocation
+from solbound.capture.pytorch.dtypes import FLOAT_TYPES
+from solbound.capture.pytorch.pretrained import from_config, without_hub
+from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.run import Session
+from solbound.capture.user_code import call_user
+from solbound.errors import InputError
+from solbound.settings import Settings
+from solbound.targets.zoo.hf import attention, cache, inputs
+from solbound.targets.zoo.hf.architecture import as_known, find_class, make_config
+from solbound.targets.zoo.hf.depth import Repeats
+from solbound.targets.zoo.hf.fields import Reading
+from solbound.targets.zoo.hf.gc_pause import without_collection
+from solbound.targets.zoo.hf.recurrent import scanning_whole
+from solbound.targets.zoo.hf.selection import Selection
+from solbound.targets.zoo.hf.stated import StatedTypes
+
+_DEFAULT_PROMPT, _DEFAULT_STEPS = 512, 128
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """transformers recommends packages of fast kernels, which would change nothing here."""
+    before = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(before)
+
+
+class Model:
+    def __init__(self, target: str, fields: dict[str, Any], settings: Settings) -> None:
+        self._surroundings = nullcontext if target.startswith("hf:") else without_hub
+        fields = as_known(fields)
+        with self._surroundings():
+            config: Any = make_config(target, fields)
+        self._class = find_class(target, fields, config)
+        is_text_only = self._class.can_generate() and self._class.main_input_name == "input_ids"
+        self._reading = Reading(target, fields, config, is_text_only)
+        self._is_tied = fields.get("tie_word_embeddings")
+        self._stated = StatedTypes(target, fields, config.model_type, settings)
+        self.is_quantised = self._stated.is_quantised and not settings.train
+        self._dtype = (
+            FLOAT_TYPES.get(settings.dtype or "") or config.dtype or config.get_text_config(decoder=True).dtype
+        )
+        parts: Any = (getattr(config, name, None) for name in config.sub_configs)
+        self._config = config = next((each for each in parts if type(each) is self._class.config_class), config)
+        self._accepted = inputs.parameters_of(self._class)
+        self._has_encoder = config.is_encoder_decoder and "decoder_input_ids" in self._accepted
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), "")
+        self.generates = bool(self._class.can_generate() and self._cache_name)
+        self._input_names = inputs.input_names(self._class, self.generates)
+        inputs.check_sizes(self._input_names, settings.sizes)
+
+        self.settings = settings
+        self.what_ifs = (
+            replace(settings, kv_dtype=None) if self.generates and self._stated.applies_kv_dtype else settings
+        )
+        """The settings whose types the core has still to apply."""
+        self._assumptions = self._stated.assumptions
+        if self._dtype is None and self._stated.is_quantised:
+            self._dtype = torch.bfloat16
+            self._assumptions.append(
+                Assumption("The configuration is quantised and has no dtype, so it is bf16.", False)
+            )
+        elif self._dtype is None and not settings.dtype:
+            self._stated.warnings.append("The configuration has no dtype, so it is fp32; see --dtype.")
+
+        self.batch = settings.batch or 1
+        self._context = settings.context or 0
+        if self._context and self._has_encoder:
+            raise InputError("--context does not apply to an encoder-decoder model, whose prompt is not cached")
+        steps = settings.generate if settings.generate is not None else 0 if settings.prompt else _DEFAULT_STEPS
+        self._positions = inputs.position_limit(config)
+        decodes = self.generates and not settings.train and not self._has_encoder
+        room = (self._positions or 0) - (self._context + steps if decodes else 0)
+        self.prompt = settings.prompt or (min(_DEFAULT_PROMPT, room) if room > 0 else _DEFAULT_PROMPT)
+        if "input_ids" not in self._input_names and not (self._has_encoder and settings.train):
+            if settings.prompt:
+                raise InputError(f"--prompt does not apply to {self._class.__name__}, whose input is not text")
+            self.prompt = 1
+        # The decoder of an encoder-decoder model has only its start token cached after the prompt.
+        self._uncached = self.prompt - 1 if self._has_encoder else 0
+        self.decoded = range(self._context + self.prompt, self._context + self.prompt + steps)
+        """For each decode step, the tokens before it."""
+        self.limits = [self._uncached + each for each in cache.window_limits(config, self.decoded.stop)]
+        """The cache lengths at which a step's cost starts to follow another line."""
+        self._session = Session()
+        self._built: Any = None
+        self._encoded: tuple[torch.Size, torch.dtype]
+        self._examples: dict[int, Any] = {}
+        """A filled cache, by the number of layers that ran."""
+
+    def build(self) -> Invocation:
+        """One forward pass with no cache. Its weights are real, and random, outside a capture."""
+        model = self._make()
+        self._check_length(model, self.prompt)
+        self._built = model
+        if self.settings.train and _get_current_dispatch_mode() is not None:
+            stack = ExitStack()
+            model.register_forward_pre_hook(lambda *_: stack.enter_context(self._with_kernels(model)))
+            model.register_forward_hook(lambda *_: stack.close(), always_call=True)
+        # Hidden states beside the logits are not what the model is run for.
+        model.register_forward_hook(lambda _module, _args, output: output.get("logits", output))
+        arguments: dict[str, Any] = self._prompt_inputs(model)
+        if self._has_encoder:
+            arguments["decoder_input_ids"] = inputs.tokens(self._config, self.batch, self.prompt)
+        return Invocation(model, (), arguments | ({"use_cache": False} if self.generates else {}))
+
+    def as_stated(self, traced: Traced) -> Traced:
+        """A captured pass, with the checkpoint's types and all that there is to say of them."""
+        assumptions = self._assumptions + traced.assumptions
+        return Traced(traced.op_graph, assumptions, self._stated.formats(self._built, traced.op_graph))
+
+    def warnings(self) -> list[str]:
+        """Once a pass has been captured."""
+        return self._stated.warnings + self._reading.warnings()
+
+    def prefill(self) -> Traced:
+        return self._trace(self._context, None)
+
+    def decode(self, cached: int) -> Traced:
+        """One step, with `cached` tokens of context, prompt and output before it."""
+        return self._trace(cached - self._uncached, 1)
+
+    def _make(self) -> Any:
+        with self._surroundings(), self._reading.watching():
+            build = partial(from_config, self._class, self._config, self._dtype, self._is_tied)
+            return call_user(f"{self._class.__name__}()", build)
+
+    @contextmanager
+    def _with_kernels(self, model: Any, queries: int | None = None) -> Iterator[None]:
+        """Stands in for the parts that transformers computes with more work than their kernels do."""
+        with (
+            scanning_whole(model),
+            Selection(model).applied(),
+            _without_advice(),
+            attention.absorbing(model, queries) if queries else nullcontext(),
+            attention.as_one_kernel() if queries else nullcontext(),
+        ):
+            yield
+
+    @cached_property
+    def _model(self) -> Any:
+        self._built = self._session.make(self._make)
+        return self._built
+
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self._model)
+
+    def _check_length(self, model: Any, length: int) -> None:
+        """Rotary and relative positions go on for ever, but a learned table ends."""
+        limit = self._positions
+        if limit is None or length <= limit or not {"input_ids", "decoder_input_ids"} & {*self._accepted}:
+            return
+        for name, module in model.named_modules():
+            is_table = isinstance(module, torch.nn.Embedding) and 0 <= module.num_embeddings - limit <= 2
+            if is_table and ("position" in name or "wpe" in name):
+                raise InputError(
+                    f"the model has {limit:,} positions, and this needs at least {length:,}; "
+                    "lower --prompt, --context or --generate"
+                )
+
+    def _prompt_inputs(self, model: Any) -> dict[str, Any]:
+        sizes = self.settings.sizes
+        return {name: inputs.make_input(name, model, self.batch, self.prompt, sizes) for name in self._input_names}
+
+    def _step_inputs(self, count: int | None) -> dict[str, Any]:
+        """Those of `count` new tokens, or of the prompt."""
+        if not self._has_encoder:
+            return {"input_ids": inputs.tokens(self._config, self.batch, count or self.prompt)}
+        arguments = {"decoder_input_ids": inputs.tokens(self._config, self.batch, 1)}
+        return arguments | (self._prompt_inputs(self._model) if count is None else {})
+
+    def _step(self, past: Any, arguments: dict[str, Any]) -> tuple[torch.Tensor, Any]:
+        """The last position's logits, and the cache."""
+        model = self._model
+        if self._has_encoder and past is not None:
+            # Only the shape is used, since the keys and values that come from it are cached.
+            encoded = Recorder.current().new_state("encoded", *self._encoded)
+            arguments = arguments | {"encoder_outputs": BaseModelOutput(encoded)}
+        options = {self._cache_name: past, "use_cache": True}
+        options |= {"logits_to_keep": 1} if "logits_to_keep" in self._accepted else {}
+        queries = arguments["decoder_input_ids" if self._has_encoder else "input_ids"].shape[-1]
+        with torch.no_grad(), cache.updating_in_place(), self._with_kernels(model, queries):
+            outputs = model(**arguments, **options)
+        if (encoded := outputs.get("encoder_last_hidden_state")) is not None:
+            self._encoded = (encoded.shape, encoded.dtype)
+        filled = next((outputs[name] for name in _CACHE_NAMES if name in outputs), past)
+        if filled is None:
+            raise InputError(
+                f"{self._class.__name__} returns no cache, so its decoding cannot be captured. A BERT-like model "
+                'needs "is_decoder": true; for another, give one pass of it as FILE.py:NAME'
+            )
+        self._examples.setdefault(self._repeats.depth, filled)
+        return outputs.logits[..., -1, :], filled
+
+    def _filled(self, count: int | None) -> Any:
+        return call_user("the model", self._step, None, self._step_inputs(count))[1]
+
+    def _past(self, length: int) -> Any:
+        if length == 0:
+            return None
+        if self._repeats.depth not in self._examples:
+            self._filled(None if self._has_encoder else 2)
+        if cache.can_resume_anywhere(example := self._examples[self._repeats.depth], self._filled):
+            return cache.resumed(example, length)
+        return cache.resumed(self._filled(length), None)
+
+    def _trace(self, length: int, count: int | None) -> Traced:
+        with without_collection():
+            self._check_length(self._model, length + (count or self.prompt))
+            capture = partial(self._capture, length, count)
+            return self.as_stated(self._repeats.trace(capture) or capture())
+
+    def _capture(self, length: int, count: int | None) -> Traced:
+        def build() -> Invocation:
+            past = self._past(length)
+
+            def run(_model: Any, **arguments: Any) -> Any:
+                cache.set_counters(past, length)
+                logits, filled = self._step(past, arguments)
+                return logits, cache.made_by_run(filled)
+
+            return Invocation(MethodType(run, self._model), (), self._step_inputs(count))
+
+        return self._session.capture(build).traced

@@ -1,6 +1,0 @@
-"""Profilers' files, each read into one timeline."""
-
-from solbound.traces.devices import recognise_device
-from solbound.traces.opening import open_trace
-
-__all__ = ["open_trace", "recognise_device"]
