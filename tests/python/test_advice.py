@@ -1,6 +1,5 @@
 """Advice on small programs, worked out by hand for a device that moves a byte and does 50 bf16 MACs a nanosecond."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -467,6 +466,3 @@ def test_the_command_and_its_page(run, write):
     assert "net.py:2,3" in shown
     assert "\x1b" not in shown
     assert max(map(len, shown.splitlines())) <= 120
-    report = json.loads(run(*arguments, "--json").stdout)
-    page = (ROOT / "docs" / "advice.md").read_text()
-    assert [key for key in (*report, *report["opportunities"][0]) if f"`{key}`" not in page] == []

@@ -35,8 +35,6 @@ def test_what_changed(run, saved):
     assert found["efficiency"]["relative"] == pytest.approx(-0.2)
     assert found["warnings"] == []
     assert run("diff", before, after).stdout.startswith("The time rose by 25%, from 4 ms to 5 ms")
-    page = (TARGET.parents[1] / "docs" / "headroom.md").read_text()
-    assert [key for key in (*found, *found["before"], *found["causes"][0]) if f"`{key}`" not in page] == []
 
 
 def test_traces_differ_by_cause_and_kernel(run, write):

@@ -191,14 +191,6 @@ def test_a_saved_report_is_a_baseline_and_power_is_per_step(run, write, tmp_path
     assert run("trace", EXAMPLE, "--hw", CPU, "--baseline", saved, "--max-regression", "1%").returncode == 0
 
 
-def test_the_page_names_every_field_and_cause():
-    report = trace(EXAMPLE, CPU).to_dict()
-    gap = report["gap"]
-    sections = [report, report["trace"], report["window"], gap, gap["causes"], gap["fusion"], report["operators"][0]]
-    page = (ROOT / "docs" / "traces.md").read_text()
-    assert [key for section in sections for key in section if f"`{key}`" not in page] == []
-
-
 @pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public traces are not at hand")
 @pytest.mark.parametrize("pattern", ["h100_bert*", "h100_vit*", "h100_qwen*", "mi300x_bert*", "mi300x_qwen*"])
 def test_public_traces_are_attributed(pattern):

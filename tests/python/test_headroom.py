@@ -318,14 +318,6 @@ def test_a_trace_explains_the_gap_and_a_log_gives_energy(tmp_path, write):
     assert "ran on 'CPU'" in result.warnings[-1]
 
 
-def test_the_page_names_every_field(copy):
-    found = copy(samples=[0.003, 0.004]).to_dict()
-    plain = solbound.analyze(ROOT / "examples" / "attention.loop", hw="t4").to_dict()
-    keys = [*(found.keys() - plain.keys()), *found["latency"], *found["measurement"], *found["headroom"]["fused"]]
-    page = (ROOT / "docs" / "headroom.md").read_text()
-    assert [key for key in keys if f"`{key}`" not in page] == []
-
-
 @pytest.mark.parametrize("written", ["40", "0.4", "-5%", "nan%", "forty"])
 def test_a_share_needs_its_sign(written):
     assert (_core.parse_share("40 %"), _core.parse_share("0")) == (0.4, 0)

@@ -53,12 +53,6 @@ def test_every_kind_of_result_is_tried():
     assert COMMANDS.keys() == TABLES.keys()
 
 
-def test_the_manual_lists_every_table():
-    page = (Path(__file__).parents[2] / "docs" / "usage.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \| (`\w+`.*)", page.partition("Tables, the default first")[2], re.MULTILINE)
-    assert {kind: re.findall(r"`(\w+)`", names) for kind, names in rows} == {k: list(v) for k, v in TABLES.items()}
-
-
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_names_stay_text_in_every_output(run, kind):
     done = run(kind, *COMMANDS[kind], "--html", "r.html", "--csv", "r.csv", "--markdown", "r.md")

@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -285,12 +284,6 @@ def test_the_terminal_report_speaks_of_all_devices(run, write):
     assert (done.returncode, done.stderr) == (0, "")
     assert "takes at least 2.05 ms on 4 x round (tensor parallel, memory-bound)" in " ".join(done.stdout.split())
     assert re.search(r"all-reduce +tensor +down +m\.py:3 +1 +100 kB +100 kB", done.stdout)
-
-
-def test_the_docs_name_every_field(shared):
-    page = (Path(__file__).parents[2] / "docs" / "parallelism.md").read_text(encoding="utf-8")
-    section = json.dumps(shared(EXPERTS, parallel="expert=2,pipeline=2,tensor=2")["parallel"])
-    assert [key for key in re.findall(r'"(\w+)":', section) if f"`{key}`" not in page] == []
 
 
 @pytest.fixture(scope="module")

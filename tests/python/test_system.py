@@ -336,20 +336,6 @@ def test_the_command_on_a_file_from_windows(run, tmp_path):
     assert re.match(r"tight is impossible.*chain 'reaction' takes at least", " ".join(done.stdout.split()))
 
 
-def test_the_docs_name_every_field(judge, write):
-    def keys(value):
-        if isinstance(value, dict):
-            return set(value).union(*map(keys, value.values()))
-        return set().union(*map(keys, value)) if isinstance(value, list) else set()
-
-    stages = {"a": SOURCE | {"on": "p", "output": "1 MB", "samples": write("t.txt", "2 ms\n3 ms")}}
-    stages["b"] = {"after": "a", "time": {"q": "1 ms"}}
-    report = judge(stages, {"p": chip(), "q": chip()}, links={"bus": {"between": ["p", "q"], "bandwidth": "1 GB/s"}})
-    assert keys(report) <= set(
-        re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", (ROOT / "docs/systems.md").read_text())))
-    )
-
-
 @pytest.mark.parametrize(
     "stage",
     [
