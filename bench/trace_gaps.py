@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from solbound.errors import InputError
-from solbound.render.formats import duration
 from solbound.runs.traces.report import trace
+from solbound.support.formats import duration
 
 HEADINGS = ("Trace", "Device", "Steps", "Measured", "Bound", "Tied", "Unattributed", "Largest cause", "Violations")
 

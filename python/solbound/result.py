@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from solbound.render.document import Document, Fields, Title
-from solbound.render.formats import one_line
 from solbound.render.markdown import as_markdown
 from solbound.render.summaries import document
+from solbound.support.formats import one_line
 
 
 class Result:

@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 
 from solbound.batches.outcomes import Failure
 from solbound.errors import InputError
-from solbound.render.formats import binary
+from solbound.support.formats import binary
 
 Work = Callable[[str], object]
 _TICK_SECONDS = 0.25

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
 from solbound.render.document import Document
-from solbound.render.formats import one_line, printable
+from solbound.support.formats import one_line, printable
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from solbound.page.blocks import Bar, Bars, Page, Tile, Tone, headed, section
 from solbound.render.advice import advice_summary
 from solbound.render.document import Document, Fields, Table
-from solbound.render.formats import duration
+from solbound.support.formats import duration
 
 _SAVINGS = 8
 _LEGEND: dict[Tone, str] = {"bound": "exact", "compute": "alters the results"}

@@ -5,9 +5,9 @@ from solbound.page.bounds import size
 from solbound.page.gap import waterfall
 from solbound.page.listing import Column, Listing
 from solbound.render.document import Document, Fields, Notes
-from solbound.render.formats import BOUNDS, amount, duration
 from solbound.render.gap import CAUSES
 from solbound.render.headroom import percentage
+from solbound.support.formats import BOUNDS, amount, duration
 
 _LONGEST = 10
 

@@ -9,7 +9,7 @@ from solbound.page.devices import device_bars
 from solbound.page.listing import Column, Listing
 from solbound.page.roofline import point, roofline
 from solbound.render.document import Fields
-from solbound.render.formats import amount, duration
+from solbound.support.formats import amount, duration
 
 _HOLDS_FOR = {
     "hard_floor": "any measurement",

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from solbound.page.blocks import COLOURS, Section, Tone
 from solbound.page.plotting import chart, hover, label, log_axis, padded, scatter
 from solbound.render.document import Fields
-from solbound.render.formats import amount, binary
 from solbound.render.provision import verdict
+from solbound.support.formats import amount, binary
 
 _Span = tuple[float, float]
 _LETTER_WIDTH, _LINE_HEIGHT = 0.0065, 0.035

@@ -3,7 +3,7 @@
 from solbound.page.blocks import LIMITS, Bar, Bars, Section, Tone, section
 from solbound.render.compare import marked_name, timed
 from solbound.render.document import Fields
-from solbound.render.formats import duration
+from solbound.support.formats import duration
 
 _LEGEND: dict[Tone, str] = LIMITS | {"neutral": "does not fit its memory"}
 

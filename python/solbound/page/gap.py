@@ -6,8 +6,8 @@ from solbound.page.listing import Column, Listing
 from solbound.page.roofline import point, roofline
 from solbound.page.treemap import trace_treemap
 from solbound.render.document import Document, Fact, Fields
-from solbound.render.formats import amount, duration
 from solbound.render.gap import CAUSES, ranked_causes, share
+from solbound.support.formats import amount, duration
 
 _KINDS: dict[Tone, str] = {"compute": "contractions", "memory": "other operators"}
 

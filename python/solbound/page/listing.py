@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from solbound.render.formats import printable
+from solbound.support.formats import printable
 
 _PAGE_ROWS = 15
 _SHORT = 32

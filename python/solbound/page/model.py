@@ -8,8 +8,8 @@ from solbound.page.listing import Column, Listing
 from solbound.page.treemap import model_treemap
 from solbound.render.compare import least_resident
 from solbound.render.document import Document, Fact, Fields
-from solbound.render.formats import amount, binary, duration
 from solbound.render.parallel import parallel_parts, schemes_text
+from solbound.support.formats import amount, binary, duration
 
 
 def _tiles(report: Fields) -> list[Tile]:

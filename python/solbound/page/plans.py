@@ -7,9 +7,9 @@ from solbound.page.listing import Column, Listing
 from solbound.page.sweep import sweep_section
 from solbound.render.compare import counted, figure, fit, least_resident, marked_name
 from solbound.render.document import Document, Fields
-from solbound.render.formats import amount, duration
 from solbound.render.provision import screening, verdict
 from solbound.render.sweep import axis_value
+from solbound.support.formats import amount, duration
 
 
 def _standing(plan: Fields, rows: list[Fields]) -> list[Column]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from solbound.page.blocks import COLOURS, Chart
 from solbound.render.document import Fields
-from solbound.render.formats import one_line
+from solbound.support.formats import one_line
 
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "%": "&#37;"})
 _HOVER_WIDTH, _HOVER_LINES = 52, 3

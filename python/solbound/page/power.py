@@ -2,8 +2,8 @@
 
 from solbound.page.blocks import Bar, Bars, Page, Section, Tile, Tone, of_type, section
 from solbound.render.document import Document, Fields, Notes, Table
-from solbound.render.formats import amount
 from solbound.render.power import energy, power_summary
+from solbound.support.formats import amount
 
 _LEVELS: list[tuple[str, str, str, Tone]] = [
     ("idle", "idle", "mean_watts", "neutral"),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from solbound.page.blocks import COLOURS, Section, Tone
 from solbound.page.plotting import chart, hover, label, log_axis, padded, scatter
 from solbound.render.document import Fields
-from solbound.render.formats import amount, duration
+from solbound.support.formats import amount, duration
 
 MOST_POINTS = 1500
 _FINEST_CELL = 0.001

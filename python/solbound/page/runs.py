@@ -7,9 +7,9 @@ from solbound.page.listing import Column, Listing
 from solbound.page.power import power_sections
 from solbound.page.treemap import model_treemap
 from solbound.render.document import Document, Fact, Fields, Notes
-from solbound.render.formats import duration
 from solbound.render.gap import CAUSES
 from solbound.render.headroom import percentage, signed_duration
+from solbound.support.formats import duration
 
 _CHANGED_BARS = 10
 _DIRECTIONS: dict[Tone, str] = {"bound": "faster", "gap": "slower"}

@@ -8,8 +8,8 @@ from solbound.page.blocks import COLOURS, LIMITS, Bar, Bars, Section, section
 from solbound.page.plotting import axis, chart, hover, label, log_axis, padded, scatter
 from solbound.render.compare import timed
 from solbound.render.document import Fields
-from solbound.render.formats import duration
 from solbound.render.sweep import axis_value
+from solbound.support.formats import duration
 
 _MOST_LINES, _MOST_BARS, _MOST_TICKS, _MOST_MARKERS = 6, 30, 8, 2000
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")

@@ -2,9 +2,9 @@
 
 from solbound.page.blocks import Bar, Bars, Page, Tile, Tone, headed, section
 from solbound.render.document import Document, Fields, Notes
-from solbound.render.formats import listed
 from solbound.render.headroom import percentage
 from solbound.render.system import clause
+from solbound.support.formats import listed
 
 _SHOWN_CHECKS = 10
 _LEGEND: dict[Tone, str] = {"bound": "not ruled out", "gap": "impossible"}

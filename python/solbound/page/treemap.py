@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from solbound.page.blocks import COLOURS, Section
 from solbound.page.plotting import chart, hover, label
 from solbound.render.document import Fields
-from solbound.render.formats import duration
 from solbound.render.gap import share
+from solbound.support.formats import duration
 
 MOST_BOXES = 600
 _FEWEST_ALIKE = 4

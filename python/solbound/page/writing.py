@@ -12,7 +12,7 @@ from markupsafe import Markup
 from solbound.page.blocks import COLOURS, Chart, Page, Section, section
 from solbound.page.listing import Column, Listing
 from solbound.render.document import Fields, Notes
-from solbound.render.formats import printable
+from solbound.support.formats import printable
 
 _NOTEBOOK_SECTIONS = 2
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from solbound.render.document import Cell, Document, Fields, Notes, Table, Title, assumptions
-from solbound.render.formats import duration
 from solbound.render.gap import share
 from solbound.render.verdicts import beside, condition, takes
+from solbound.support.formats import duration
 
 DEFAULT_TOP = 8
 _SHOWN_ASSUMPTIONS = 3

@@ -1,9 +1,9 @@
 """A batch: a line for each workload, and its summary."""
 
 from solbound.render.document import Document, Fields, Notes, Table, Title
-from solbound.render.formats import BOUNDS, duration, one_line, printable
 from solbound.render.gap import CAUSES, share, trace_headline
 from solbound.render.report import headline
+from solbound.support.formats import BOUNDS, duration, one_line, printable
 
 
 def outcome_line(fields: Fields) -> str:

@@ -1,8 +1,8 @@
 """Devices side by side, and the cells and notes that the other plans share."""
 
 from solbound.render.document import Document, Fields, Notes, Table, Title, assumptions, opaque_caveat
-from solbound.render.formats import amount, duration
 from solbound.render.verdicts import beside, bound_condition
+from solbound.support.formats import amount, duration
 
 _SHOWN_NOTES = 6
 _TIMED = {

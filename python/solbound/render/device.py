@@ -1,7 +1,7 @@
 """The catalog, and one device with its sources."""
 
 from solbound.render.document import Document, Fields, Table, Title
-from solbound.render.formats import amount, binary
+from solbound.support.formats import amount, binary
 
 
 def _figure(device: Fields, unit: str, *keys: str) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from solbound.render.document import Document, Fields, Table, Title
-from solbound.render.formats import clipped, duration
 from solbound.render.headroom import percentage, signed_duration
+from solbound.support.formats import clipped, duration
 
 _SHOWN_ROWS, _NAME_WIDTH = 10, 70
 _HEADINGS = (">before", ">after", ">change", ">")

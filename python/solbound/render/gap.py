@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from solbound.render.document import Cell, Document, Fact, Fields, Notes, Table, Title, assumptions
-from solbound.render.formats import clipped, duration
 from solbound.render.power import power_parts
 from solbound.render.verdicts import beside, takes
+from solbound.support.formats import clipped, duration
 
 _TOP_ROWS = 5
 _SHOWN_LINES = 4

@@ -1,10 +1,10 @@
 """A measurement against the bounds, the answer first."""
 
 from solbound.render.document import Document, Fact, Fields, Notes, Table, Title
-from solbound.render.formats import BOUNDS, duration
 from solbound.render.gap import CAUSES, gap_parts
 from solbound.render.power import power_parts
 from solbound.render.verdicts import beside, condition, takes
+from solbound.support.formats import BOUNDS, duration
 
 
 def percentage(share: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from solbound.render.document import Block, Document, Fact, Notes, Table, Title
-from solbound.render.formats import one_line
+from solbound.support.formats import one_line
 
 _WORD_OR_MARKUP = re.compile(r"(?P<word>[\w.+/%:@-]+)|[\\`*\[\]<>|&~#$]")
 # Links, mentions and emoji are found after escapes have been resolved, so only a code span stops them.

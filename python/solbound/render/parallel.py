@@ -5,7 +5,7 @@ from typing import Any
 
 from solbound.render.compare import least_resident
 from solbound.render.document import Document, Fact, Table
-from solbound.render.formats import amount, duration
+from solbound.support.formats import amount, duration
 
 _TOP_COLLECTIVES = 5
 _RESOURCES = ("compute", "memory", "interconnect")

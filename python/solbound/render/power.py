@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from solbound.render.document import Document, Fact, Table, Title
-from solbound.render.formats import amount, duration
+from solbound.support.formats import amount, duration
 
 
 def energy(joules: float) -> str:

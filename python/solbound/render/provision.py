@@ -2,8 +2,8 @@
 
 from solbound.render.compare import closing, figure, fit, marked_name, opening, timed
 from solbound.render.document import Document, Fields, Table
-from solbound.render.formats import BOUNDS, amount, binary, duration
 from solbound.render.verdicts import takes
+from solbound.support.formats import BOUNDS, amount, binary, duration
 
 
 def _rate(value: float, unit: str) -> str:

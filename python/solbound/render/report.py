@@ -4,10 +4,10 @@ from collections import Counter
 from pathlib import PurePath
 
 from solbound.render.document import Document, Fact, Fields, Table, Title, assumptions, opaque_caveat
-from solbound.render.formats import BOUNDS, amount, duration, listed, one_line
 from solbound.render.parallel import parallel_parts, schemes_text
 from solbound.render.traffic import bracket_lines
 from solbound.render.verdicts import beside, condition
+from solbound.support.formats import BOUNDS, amount, duration, listed, one_line
 
 _TOP_KERNELS = 5
 _BOUND_HEADINGS = (">time", ">limit", ">MACs", ">traffic", ">FLOP/B")

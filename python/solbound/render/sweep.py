@@ -2,8 +2,8 @@
 
 from solbound.render.compare import closing, counted, figure, fit, opening, timed
 from solbound.render.document import Document, Fields, Table
-from solbound.render.formats import amount, axis_unit, binary, duration
 from solbound.render.verdicts import bound_condition
+from solbound.support.formats import amount, axis_unit, binary, duration
 
 
 def axis_value(axis: str, value: str | float) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from solbound.render.document import Document, Fields, Notes, Table, Title
-from solbound.render.formats import amount, duration, listed
 from solbound.render.headroom import percentage
 from solbound.render.verdicts import takes
+from solbound.support.formats import amount, duration, listed
 
 _CLAUSES = {
     "rate": "stage '{subject}' takes at least {needed} an item, and runs every {allowed}",

@@ -10,7 +10,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from solbound.render.document import Block, Document, Fact, Notes, Table, Title
-from solbound.render.formats import one_line
+from solbound.support.formats import one_line
 
 _WIDTH = 120
 _MOST_WRAPPED_ROWS = 500

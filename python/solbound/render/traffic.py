@@ -4,7 +4,7 @@ import math
 from pathlib import PurePath
 
 from solbound.render.document import Document, Fact, Fields, Table, Title
-from solbound.render.formats import amount, binary
+from solbound.support.formats import amount, binary
 
 _BAR_WIDTH = 24
 

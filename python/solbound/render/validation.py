@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from solbound.render.document import Document, Title
-from solbound.render.formats import one_line
+from solbound.support.formats import one_line
 
 if TYPE_CHECKING:
     from solbound.validation.result import Validation

@@ -1,7 +1,7 @@
 """The words for what a bound holds under, and for what it takes to beat it."""
 
 from solbound.render.document import Fields
-from solbound.render.formats import duration, listed
+from solbound.support.formats import duration, listed
 
 _USUAL = "with the usual algorithms"
 _CONDITIONS = {

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from solbound.hardware import Device, list_devices
-from solbound.render.formats import printable
+from solbound.support.formats import printable
 
 _FILLERS = {
     "nvidia",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from solbound.errors import InputError
 from solbound.render.document import Fields
-from solbound.render.formats import axis_unit
+from solbound.support.formats import axis_unit
 from solbound.tables.sheet import Sheet
 
 _BOUND = (

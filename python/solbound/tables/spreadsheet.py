@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-from solbound.render.formats import one_line
+from solbound.support.formats import one_line
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after each.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')

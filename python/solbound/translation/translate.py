@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from solbound import _core
 from solbound.errors import InputError, TranslationFailed
 from solbound.hardware import load_device
-from solbound.render.formats import printable
 from solbound.report import Report
 from solbound.settings import Settings
+from solbound.support.formats import printable
 from solbound.targets.kinds import front_end
 from solbound.targets.lifting import Lifted, lift_target
 from solbound.translation import prompt

@@ -5,10 +5,10 @@ from importlib.util import find_spec
 from statistics import fmean
 
 from solbound import _core
-from solbound.render.formats import binary
 from solbound.runs.measure import calibration_libraries as libraries
 from solbound.runs.measure.calibration_roofs import Findings
 from solbound.support import machine
+from solbound.support.formats import binary
 
 # Each kernel runs in several passes, so that a disturbance does not cover all of its trials.
 _PASSES = 3

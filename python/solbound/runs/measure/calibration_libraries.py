@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from solbound.errors import InputError, require
-from solbound.render.formats import binary
 from solbound.runs.measure.calibration_roofs import Findings
 from solbound.support import machine
+from solbound.support.formats import binary
 
 if TYPE_CHECKING:
     import torch

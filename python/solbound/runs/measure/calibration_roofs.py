@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from solbound.render.formats import amount
+from solbound.support.formats import amount
 
 # A type can always be computed as the one that it maps to. Wider types come first.
 _WIDER = {"fp32": "fp64", "tf32": "fp32", "bf16": "fp32", "fp16": "fp32", "fp8": "fp16", "int8": "fp16"}

@@ -7,8 +7,8 @@ from typing import Any
 
 from solbound.errors import InputError
 from solbound.hardware import Device
-from solbound.render.formats import amount
 from solbound.runs.recognition import Seen, could_be
+from solbound.support.formats import amount
 
 _WARM_UP_SECONDS, _WARM_UP_CALLS = 0.2, 3
 _TIMED_SECONDS, _FEWEST_CALLS, _MOST_CALLS = 1.0, 5, 1000
