@@ -1,0 +1,29 @@
+# The public names. Type checkers read this file, and so does `__init__.py` when the package is imported.
+
+from .advice import Advice as Advice, advise as advise
+from .batches import Batch as Batch, BatchSummary as BatchSummary, Failure as Failure, batch as batch
+from .errors import InputError as InputError, InternalError as InternalError, TranslationFailed as TranslationFailed
+from .hardware import Device as Device, list_devices as list_devices, load_device as load_device
+from .planning import (
+    Comparison as Comparison,
+    Grid as Grid,
+    Provision as Provision,
+    compare as compare,
+    provision as provision,
+    sweep as sweep,
+    sweep_hardware as sweep_hardware,
+)
+from .report import Bound as Bound, Curve as Curve, Report as Report
+from .result import Result as Result
+from .runs.baselines import Difference as Difference, diff as diff
+from .runs.measure.calibration import calibrate as calibrate
+from .runs.measure.comparison import Headroom as Headroom, headroom as headroom
+from .runs.power_logs.report import PowerReport as PowerReport, power as power
+from .runs.traces.report import TraceReport as TraceReport, trace as trace
+from .schemas import schema as schema
+from .sweeps import Sweep as Sweep
+from .systems import System as System, system as system
+from .translation.translate import Translation as Translation, translate as translate
+from .validation.result import Check as Check, Validation as Validation
+from .validator import validate as validate
+from .workload import Workload as Workload, analyze as analyze, load as load
