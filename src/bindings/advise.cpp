@@ -33,7 +33,7 @@ void bind_advise(nanobind::module_& module) {
   const auto optional = nanobind::arg().none();
   nanobind::class_<AdviceOptions>(module, "AdviceOptions")
       .def("__init__", &make_advice_options, nanobind::arg(), optional, optional, optional, optional, optional);
-  bind_advice_on<Workload>(module);
+  bind_advice_on<Pass>(module);
   bind_advice_on<Generation>(module);
 }
 

@@ -7,8 +7,8 @@
 
 #include "parts.h"
 #include "solbound/diagnose/samples.h"
-#include "solbound/hardware/units.h"
 #include "solbound/report/baseline.h"
+#include "solbound/support/units.h"
 
 namespace solbound::bindings {
 namespace {
@@ -34,8 +34,7 @@ void bind_headroom(nanobind::module_& module) {
   module.def("parse_duration", &parse_duration);
   module.def("parse_share", &parse_share);
   nanobind::class_<Measurement>(module, "Measurement").def("__init__", &make_measurement, arg(), arg().none(), arg());
-  module.def("headroom_json", &headroom_of<Workload>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg(),
-             arg().none());
+  module.def("headroom_json", &headroom_of<Pass>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg(), arg().none());
   module.def("headroom_json", &headroom_of<Generation>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg(),
              arg().none());
   module.def("read_samples", [](std::string_view content, const std::string& column, const std::string& unit) {

@@ -15,10 +15,10 @@
 #include "solbound/einsum/mask_pattern.h"
 #include "solbound/einsum/retype.h"
 #include "solbound/exec/execute.h"
+#include "solbound/ir/index_predicates.h"
 #include "solbound/ir/outline.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
-#include "solbound/ir/switches.h"
 #include "solbound/ir/verify.h"
 #include "solbound/lower/lower.h"
 #include "solbound/report/export/export.h"
@@ -72,17 +72,17 @@ StatedTypes stated_types(const NamedTypes& named) {
   return stated;
 }
 
-Workload lift_changed(Program program, const NamedChanges& changes, const Assumptions& given,
-                      const NamedTypes& stated = {}, const std::vector<std::string>& warnings = {}) {
+Pass lift_changed(Program program, const NamedChanges& changes, const Assumptions& given, const NamedTypes& stated = {},
+                  const std::vector<std::string>& warnings = {}) {
   std::vector<Assumption> assumptions;
   assumptions.reserve(given.size());
   for (const auto& [sentence, errs_upward] : given) assumptions.push_back({sentence, errs_upward});
   for (const std::string& sentence : warnings)
     assumptions.push_back({.text = sentence, .errs_upward = false, .is_warning = true});
-  return Workload(retype(std::move(program), bindings::type_changes(changes), stated_types(stated)), assumptions);
+  return Pass(retype(std::move(program), bindings::type_changes(changes), stated_types(stated)), assumptions);
 }
 
-Array sweep(const Workload& workload, const std::vector<std::string>& names,
+Array sweep(const Pass& workload, const std::vector<std::string>& names,
             const nb::ndarray<const Int, nb::c_contig, nb::device::cpu>& rows, const std::vector<Device>& devices,
             std::string_view fp32, int threads) {
   Values flat;
@@ -125,15 +125,15 @@ NB_MODULE(_core, module) {
       .def_ro("sizes", &Outline::sizes)
       .def_ro("tensors", &Outline::tensors)
       .def_ro("features", &Outline::features);
-  nb::class_<Switch>(module, "Switch")
-      .def_ro("offset", &Switch::offset)
-      .def_ro("text", &Switch::text)
-      .def_ro("low", &Switch::low)
-      .def_ro("high", &Switch::high)
-      .def_ro("threshold", &Switch::threshold);
+  nb::class_<IndexPredicate>(module, "IndexPredicate")
+      .def_ro("offset", &IndexPredicate::offset)
+      .def_ro("text", &IndexPredicate::text)
+      .def_ro("low", &IndexPredicate::low)
+      .def_ro("high", &IndexPredicate::high)
+      .def_ro("threshold", &IndexPredicate::threshold);
   nb::class_<Program>(module, "Program")
       .def("outline", &outline)
-      .def("switches", &find_switches)
+      .def("index_predicates", &find_index_predicates)
       .def("verify", [](const Program& program) { verify(bind_sizes(program)); })
       .def("with_types", &with_types)
       .def("without_contract_marks", &without_contract_marks)
@@ -145,7 +145,7 @@ NB_MODULE(_core, module) {
       .def("execute", &run)
       .def("fused_cost",
            [](const Program& program) {
-             const Cost cost = Workload(program).graph().cost;
+             const Cost cost = Pass(program).graph().cost;
              return std::tuple(cost.work.macs().value, cost.bytes().value, cost.work.vector_ops().value);
            })
       .def("execution_cost", [](const Program& program) {
@@ -161,11 +161,11 @@ NB_MODULE(_core, module) {
   module.def("read_device", &read_device);
   module.def("match_device_name", &match_device_name);
 
-  nb::class_<Workload>(module, "Workload")
-      .def("program", &Workload::source, nb::rv_policy::reference_internal)
+  nb::class_<Pass>(module, "Workload")
+      .def("program", &Pass::source, nb::rv_policy::reference_internal)
       .def("einsums", &describe_graph)
       .def("seconds",
-           [](const Workload& workload, const Device& device, std::string_view fp32) {
+           [](const Pass& workload, const Device& device, std::string_view fp32) {
              const Bounds bounds = find_bounds(workload, device, parse_fp32_policy(fp32));
              return std::tuple(bounds.unfused.time.count(), bounds.fused.time.count(), bounds.cache_aware.time.count(),
                                bounds.hard_floor.time.count());
@@ -173,7 +173,7 @@ NB_MODULE(_core, module) {
       .def("export", &export_graph)
       .def("sweep", &sweep)
       .def("curve", &curve_json, nb::arg(), nb::arg().none(), nb::arg())
-      .def("report", &report<Workload>);
+      .def("report", &report<Pass>);
   module.def("lift",
              [](const Program& program, const NamedChanges& changes) { return lift_changed(program, changes, {}); });
   module.def(
@@ -185,9 +185,9 @@ NB_MODULE(_core, module) {
       nb::arg(), nb::arg(), nb::arg(), nb::arg("stated") = NamedTypes(),
       nb::arg("warnings") = std::vector<std::string>());
 
-  nb::class_<Stretch>(module, "Stretch").def(nb::init<Workload, Workload, Int>()).def("predicts", &Stretch::predicts);
+  nb::class_<Phase>(module, "Stretch").def(nb::init<Pass, Pass, Int>()).def("predicts", &Phase::predicts);
   nb::class_<Generation>(module, "Generation")
-      .def(nb::init<Int, Int, Workload, std::vector<Stretch>>())
+      .def(nb::init<Int, Int, Pass, std::vector<Phase>>())
       .def_ro("prefill", &Generation::prefill)
       .def("report", &report<Generation>);
 

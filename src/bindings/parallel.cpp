@@ -21,7 +21,7 @@ void bind_parallel(nanobind::module_& module) {
   using nanobind::arg;
   nanobind::class_<ParallelLayout>(module, "ParallelLayout")
       .def_static("read", &read_parallel_layout, arg().none(), arg(), arg(), arg().none(), arg());
-  module.def("parallel_report", &parallel_report_of<Workload>);
+  module.def("parallel_report", &parallel_report_of<Pass>);
   module.def("parallel_report", &parallel_report_of<Generation>);
 }
 

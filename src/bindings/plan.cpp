@@ -13,8 +13,8 @@
 
 #include "named_changes.h"
 #include "parts.h"
-#include "solbound/hardware/units.h"
-#include "solbound/plan/dials.h"
+#include "solbound/plan/device_parameters.h"
+#include "solbound/support/units.h"
 
 namespace solbound::bindings {
 namespace {
@@ -39,7 +39,7 @@ void bind_plan(nanobind::module_& module) {
   using nanobind::arg;
   module.def("parse_size", [](std::string_view written) { return parse_figure(written, Dimension::Size); });
   nanobind::class_<PlanSubject>(module, "PlanSubject")
-      .def(nanobind::init<const Workload&, std::string_view>())
+      .def(nanobind::init<const Pass&, std::string_view>())
       .def(nanobind::init<const Generation&, std::string_view>())
       .def("changed", &changed_subject)
       .def("provision", &provision_of, arg(), arg(), arg().none(), arg().none(), arg(), arg())

@@ -12,7 +12,7 @@ void bind_system(nanobind::module_& module) {
   nanobind::class_<SystemReport>(module, "SystemReport")
       .def(nanobind::init<std::string_view, const std::vector<std::string>&>())
       .def("set_device", &SystemReport::set_device)
-      .def("set_model", &SystemReport::set_model<Workload>)
+      .def("set_model", &SystemReport::set_model<Pass>)
       .def("set_model", &SystemReport::set_model<Generation>)
       .def("set_samples", &SystemReport::set_samples)
       .def("json", &SystemReport::json);

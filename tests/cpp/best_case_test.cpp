@@ -36,7 +36,7 @@ TEST(MinimumCut, EqualsTheLeastOfAllCuts) {
   }
 }
 
-void expect_falling_steps(const Workload& workload, unsigned seed) {
+void expect_falling_steps(const Pass& workload, unsigned seed) {
   const Cost& usual = workload.graph().cost;
   BestCase::Step before{{}, usual.work.macs(), usual.read, usual.written};
   const BestCase& best = best_case(workload);
@@ -49,20 +49,20 @@ void expect_falling_steps(const Workload& workload, unsigned seed) {
 }
 
 TEST(BestCase, NeverNeedsMoreThanTheProgramAsWritten) {
-  for (unsigned seed = 0; seed < 150; ++seed) expect_falling_steps(Workload(RandomProgram(seed).finish()), seed);
+  for (unsigned seed = 0; seed < 150; ++seed) expect_falling_steps(Pass(RandomProgram(seed).finish()), seed);
   for (unsigned seed = 0; seed < 10; ++seed)
-    expect_falling_steps(Workload(parse_program(random_network(Theme::Mixed, 8, seed))), seed);
+    expect_falling_steps(Pass(parse_program(random_network(Theme::Mixed, 8, seed))), seed);
 }
 
 TEST(BestCase, ReadsWeightsAtTheirCheapestCut) {
   const auto weights_read = [](Int rank) {
-    const Workload workload(resize(parse_program(R"(
+    const Pass workload(resize(parse_program(R"(
       size R = 1
       input x: f32[64]  weight a: f32[64, R]  weight b: f32[R, 64]
       temp w: f32[64, 64]  output y: f32[64]
       for i < 64, j < 64, contract r < R: w[i, j] += a[i, r] * b[r, j]
       for j < 64, contract i < 64: y[j] += x[i] * w[i, j])"),
-                                   {{"R", rank}}));
+                               {{"R", rank}}));
     EXPECT_EQ(workload.graph().cost.work.macs().value, 64 * 64);
     return (workload.graph().cost.read.value / 4) - 64;
   };
@@ -71,7 +71,7 @@ TEST(BestCase, ReadsWeightsAtTheirCheapestCut) {
 }
 
 TEST(BestCase, ACacheWhoseLengthIsDataMayHoldOnePosition) {
-  const Workload workload(parse_program(R"(
+  const Pass workload(parse_program(R"(
     input q: f32[16]  input keys: f32[100, 16]  input filled: i32[]
     temp score: f32[100]  output weight_of: f32[100]
     for j < 100, contract d < 16: score[j] += q[d] * keys[j, d]

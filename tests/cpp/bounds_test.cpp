@@ -2,8 +2,8 @@
 
 #include "expect_error.h"
 #include "solbound/bounds/bounds.h"
-#include "solbound/hardware/units.h"
 #include "solbound/ir/parse.h"
+#include "solbound/support/units.h"
 
 namespace solbound::testing {
 namespace {
@@ -12,9 +12,8 @@ Device device(const std::string& peaks) {
   return read_device(R"({"memory": {"bandwidth": "1 GB/s"}, "peak": {)" + peaks + "}}");
 }
 
-Workload product(const std::string& type) {
-  return Workload(
-      parse_program("input a, b: " + type + R"([1000, 1000] temp c: f32[1000, 1000] output y: f32[1000, 1000]
+Pass product(const std::string& type) {
+  return Pass(parse_program("input a, b: " + type + R"([1000, 1000] temp c: f32[1000, 1000] output y: f32[1000, 1000]
     for i < 1000, j < 1000, reduce k < 1000: c[i, j] += a[i, k] * b[k, j]
     for i < 1000, j < 1000: y[i, j] = exp(c[i, j]))"));
 }
@@ -60,7 +59,7 @@ TEST(Bounds, WorkOnOneUnitAdds) {
 
 TEST(Bounds, ATypeWithNoUnitRunsAtTheNextWiderAndSaysSo) {
   const Device old = device(R"("matrix": {"fp16": "4 GFLOP/s"}, "vector": {"fp32": "1 GFLOP/s"})");
-  const Workload narrow_floats = product("f8e4m3");
+  const Pass narrow_floats = product("f8e4m3");
   EXPECT_DOUBLE_EQ(find_bounds(narrow_floats, old).fused.time.count(), 0.5);
   EXPECT_DOUBLE_EQ(find_bounds(product("bf16"), old).fused.time.count(), 2.001);
   const std::vector<Assumption> said = rate_assumptions(old, narrow_floats.graph().cost.work, Fp32Policy::Tf32);
@@ -71,7 +70,7 @@ TEST(Bounds, ATypeWithNoUnitRunsAtTheNextWiderAndSaysSo) {
 
 TEST(Bounds, ATypeWiderThanAnyUnitErrsDownward) {
   const Device narrow_only = device(R"("matrix": {"bf16": "4 GFLOP/s", "int8": "8 GOP/s"})");
-  const Workload workload = product("f32");
+  const Pass workload = product("f32");
   EXPECT_DOUBLE_EQ(find_bounds(workload, narrow_only).fused.time.count(), 0.5);
   const std::vector<Assumption> said = rate_assumptions(narrow_only, workload.graph().cost.work, Fp32Policy::Tf32);
   ASSERT_EQ(length(said), 2);

@@ -15,7 +15,7 @@ constexpr std::array themes{Theme::Chain,    Theme::LongLoop, Theme::Statistics,
 
 /// The curve smooths its two ends, so they are taken from the proof and the search here. Counts the capacities at which
 /// traffic is forced.
-void check_bracket(const Workload& workload, Int least, Int ample, int& forcing) {
+void check_bracket(const Pass& workload, Int least, Int ample, int& forcing) {
   Dataflow flow(*workload.lifted().program, workload.graph());
   const TrafficProof proof(flow, static_cast<double>(least));
   ScheduleSearch search(flow);
@@ -40,7 +40,7 @@ TEST(Bracket, ClosesOnTheFusedBytesAsCapacityGrows) {
   for (const Theme theme : themes) {
     int forcing = 0;
     for_each_network({theme, 1000, 8},
-                     [&](const Workload& workload, unsigned) { check_bracket(workload, 256, Int{1} << 34, forcing); });
+                     [&](const Pass& workload, unsigned) { check_bracket(workload, 256, Int{1} << 34, forcing); });
     EXPECT_GE(forcing, 6);
   }
 }
@@ -48,7 +48,7 @@ TEST(Bracket, ClosesOnTheFusedBytesAsCapacityGrows) {
 TEST(Bracket, HoldsForIrregularPrograms) {
   int forcing = 0;
   for (unsigned seed = 0; seed < 300 && !HasFatalFailure(); ++seed) {
-    const Workload workload(RandomProgram(seed).finish());
+    const Pass workload(RandomProgram(seed).finish());
     SCOPED_TRACE(print_program(workload.program()));
     check_bracket(workload, 32, 4096, forcing);
   }
@@ -56,14 +56,14 @@ TEST(Bracket, HoldsForIrregularPrograms) {
 
 TEST(Bracket, HoldsForAResultThatIsACopy) {
   int forcing = 0;
-  check_bracket(Workload(parse_program("input x: f32[999] output y: f32[999] for i < 999: y[i] = x[i]")), 64, 8000,
+  check_bracket(Pass(parse_program("input x: f32[999] output y: f32[999] for i < 999: y[i] = x[i]")), 64, 8000,
                 forcing);
   EXPECT_EQ(forcing, 0);
 }
 
 TEST(Bracket, BothEndsOfACurveFall) {
   int knees = 0;
-  for_each_network({Theme::Mixed, 300, 5}, [&](const Workload& workload, unsigned) {
+  for_each_network({Theme::Mixed, 300, 5}, [&](const Pass& workload, unsigned) {
     const std::vector<CurvePoint> curve = traffic_curve(workload, {Bytes{3000}});
     const auto upper = [&](int k) { return curve[k].attainable.value_or(Bytes{}).value; };
     EXPECT_EQ(std::ranges::count(curve, Bytes{3000}, &CurvePoint::capacity), 1);
@@ -84,7 +84,7 @@ TEST(Bracket, CacheAwareIsTheHighestTime) {
   int above_fused = 0;
   int serial = 0;
   for (const Theme theme : themes) {
-    for_each_network({theme, 500, theme == Theme::LongLoop ? 4U : 20U}, [&](const Workload& workload, unsigned seed) {
+    for_each_network({theme, 500, theme == Theme::LongLoop ? 4U : 20U}, [&](const Pass& workload, unsigned seed) {
       Dice dice(seed);
       const Cost& cost = workload.graph().cost;
       const double balance = 1e9 * (1 + cost.work.macs().real()) / cost.read.real();

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 
 namespace solbound::testing {
 
@@ -36,7 +36,7 @@ struct Value {
 class ElementGraph {
  public:
   /// The workload must outlive it.
-  explicit ElementGraph(const Workload& workload);
+  explicit ElementGraph(const Pass& workload);
 
   const Program& program;
   const EinsumGraph& lifted;

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "random_program.h"
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/exec/execute.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
@@ -123,7 +123,7 @@ TEST(RandomPrograms, CountsAndFootprintsEqualEnumeration) {
   for (unsigned seed = 0; seed < seeds; ++seed) {
     const std::string text = print_program(RandomProgram(seed).finish());
     SCOPED_TRACE(text);
-    const Workload workload(parse_program(text));
+    const Pass workload(parse_program(text));
     ASSERT_EQ(print_program(workload.program()), text);
     const Enumeration truth(workload.program());
     const Cost& cost = workload.graph().cost;

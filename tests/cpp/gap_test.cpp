@@ -24,11 +24,11 @@ const Device& unit_device() {
 const std::vector<TracedOperator>& known_operators() {
   using enum TracedOperator::Kind;
   const auto each = [](int size, const std::string& value) {
-    return Workload(parse_program("size N = " + std::to_string(size) +
-                                  " input x: f32[N] output y: f32[N] for i < N: y[i] = " + value));
+    return Pass(parse_program("size N = " + std::to_string(size) +
+                              " input x: f32[N] output y: f32[N] for i < N: y[i] = " + value));
   };
   static const std::vector<TracedOperator> all{
-      {"mm", "", Contraction, Workload(parse_program(R"(input a, b: f32[100, 100] output c: f32[100, 100]
+      {"mm", "", Contraction, Pass(parse_program(R"(input a, b: f32[100, 100] output c: f32[100, 100]
          for i < 100, j < 100, reduce k < 100: c[i, j] += a[i, k] * b[k, j])"))},  // 1000, 1000
       {"exp", "", Pointwise, each(50000, "exp(x[i])")},                            // 200, 400
       {"flip", "", Layout, each(50000, "x[N - 1 - i]")},                           // 200, 400

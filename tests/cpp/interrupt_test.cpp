@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "expect_error.h"
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/ir/parse.h"
 
 namespace solbound::testing {
@@ -35,11 +35,11 @@ TEST(Interrupt, AWorkloadIsSoundWhereverItsLiftIsInterrupted) {
     for i < 8, j < 8, reduce d < 16 where j <= i: y[i, j] += h[i, d] * w[d, 2 * j])");
   int check = 0;
   for (bool is_cut = true; is_cut; ++check) {
-    const Workload workload(program);
+    const Pass workload(program);
     is_cut = is_interrupted_at(check, [&] { workload.fewest_rows(); });
     const Cost& cost = workload.fewest_rows().graph.cost;
-    ASSERT_EQ(cost.read.value, Workload(program).fewest_rows().graph.cost.read.value) << check;
-    ASSERT_EQ(cost.work.macs().value, Workload(program).fewest_rows().graph.cost.work.macs().value) << check;
+    ASSERT_EQ(cost.read.value, Pass(program).fewest_rows().graph.cost.read.value) << check;
+    ASSERT_EQ(cost.work.macs().value, Pass(program).fewest_rows().graph.cost.work.macs().value) << check;
   }
   EXPECT_GT(check, 5);
 }

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "expect_error.h"
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/ir/builder.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
@@ -41,13 +41,13 @@ return for i < 2, j < N: h[T - 1, j]
 )";
 
 void expect_refused(const std::string& text, const std::string& message) {
-  expect_error([&] { const Workload workload(parse_program(text, "p.loop")); }, message);
+  expect_error([&] { const Pass workload(parse_program(text, "p.loop")); }, message);
 }
 
 TEST(Text, PrintsWhatItParsed) {
   const std::string printed = print_program(parse_program(every_feature));
   EXPECT_EQ(printed, every_feature);
-  EXPECT_NO_THROW(Workload(parse_program(printed)));
+  EXPECT_NO_THROW(Pass(parse_program(printed)));
 }
 
 TEST(Text, CommentsAndLineEndsDoNotMatter) {

@@ -1,17 +1,15 @@
 #include <gtest/gtest.h>
 
 #include "expect_error.h"
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/ir/parse.h"
 
 namespace solbound::testing {
 namespace {
 
-Workload lifted(const std::string& text, const SizeValues& sizes = {}) {
-  return Workload(resize(parse_program(text), sizes));
-}
-Int macs(const Workload& workload) { return workload.graph().cost.work.macs().value; }
-Int bytes(const Workload& workload) { return workload.graph().cost.bytes().value; }
+Pass lifted(const std::string& text, const SizeValues& sizes = {}) { return Pass(resize(parse_program(text), sizes)); }
+Int macs(const Pass& workload) { return workload.graph().cost.work.macs().value; }
+Int bytes(const Pass& workload) { return workload.graph().cost.bytes().value; }
 
 constexpr const char* decoding = R"(
   size T = 10, D = 4, W = 1000000000
@@ -27,7 +25,7 @@ constexpr const char* decoding = R"(
 
 TEST(Lift, ExtentsThatGrowWithALoopAreSummedInClosedForm) {
   const Int steps = 10'000'000;
-  const Workload workload = lifted(decoding, {{"T", steps}});
+  const Pass workload = lifted(decoding, {{"T", steps}});
   const Int pairs = (steps * (steps + 1) / 2) + (5 * steps);
   EXPECT_EQ(macs(workload), 4 * pairs);
   EXPECT_EQ(workload.graph().cost.read.value, 4 * ((8 * steps) + 20));
@@ -38,7 +36,7 @@ TEST(Lift, ExtentsThatGrowWithALoopAreSummedInClosedForm) {
 }
 
 TEST(Lift, AWindowLimitsWorkButNotTheNominalCount) {
-  const Workload workload = lifted(decoding, {{"W", 3}});
+  const Pass workload = lifted(decoding, {{"W", 3}});
   EXPECT_EQ(macs(workload), 10 * 3 * 4);
   EXPECT_EQ(workload.graph().nominal_macs.value, 4 * 105);
   EXPECT_EQ(workload.graph().cost.read.value, 4 * (80 + 8));
@@ -58,7 +56,7 @@ constexpr const char* recurrence = R"(
   return for i < 2: h[T, i])";
 
 TEST(Lift, ALongRecurrenceIsNeverUnrolled) {
-  const Workload workload = lifted(recurrence);
+  const Pass workload = lifted(recurrence);
   EXPECT_EQ(macs(workload), (Int{999'999'999} * 64) + 16);
   EXPECT_EQ(bytes(workload), 4 * (64 + 8 + 2));
   EXPECT_EQ(workload.kernel_costs()[1]->bytes().value, Int{1'000'000'000} * 4 * (64 + 16));
@@ -66,14 +64,14 @@ TEST(Lift, ALongRecurrenceIsNeverUnrolled) {
 }
 
 TEST(Lift, DemandThatIsNotFoundExactlyShrinksAndSaysSo) {
-  const Workload workload = lifted(recurrence, {{"T", 1000}, {"STRIDE", 2}});
+  const Pass workload = lifted(recurrence, {{"T", 1000}, {"STRIDE", 2}});
   EXPECT_LT(macs(workload), (499 * 64) + 16);
   ASSERT_EQ(length(workload.assumptions()), 1);
   EXPECT_FALSE(workload.assumptions()[0].errs_upward);
 }
 
 TEST(Lift, WorkThatALoopDoesNotChangeIsCountedOnce) {
-  const Workload workload = lifted(R"(
+  const Pass workload = lifted(R"(
     input x: f32[8] weight w: f32[8, 8] output y: f32[100, 8]
     loop t < 100 { for i < 8, reduce k < 8: y[t, i] += w[i, k] * exp(x[k]) })");
   EXPECT_EQ(macs(workload), 64);
@@ -82,7 +80,7 @@ TEST(Lift, WorkThatALoopDoesNotChangeIsCountedOnce) {
 }
 
 TEST(Lift, NarrowTypesAndTheirScalesAreCounted) {
-  const Workload workload = lifted(R"(
+  const Pass workload = lifted(R"(
     input x: bf16[256] weight w: i4[10, 256] scales f16 per 128 output y: bf16[3]
     for i < 3, reduce k < 256: y[i] += w[i, k] * x[k])");
   EXPECT_EQ(bytes(workload), 512 + (3 * (128 + 4)) + 6);

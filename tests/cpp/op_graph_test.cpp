@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "expect_error.h"
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/exec/execute.h"
 #include "solbound/lower/lower.h"
 
@@ -24,7 +24,7 @@ TEST(OpGraph, LowersAndRuns) {
 
 TEST(OpGraph, AnUnknownOperatorIsOpaque) {
   const Program program = gram(R"("op": "mm")", R"("op": "mine::mystery")");
-  const Workload workload(program);
+  const Pass workload(program);
   ASSERT_EQ(length(workload.opaque()), 1);
   EXPECT_EQ(workload.opaque()[0].site.source, "model.py:3");
   EXPECT_EQ(workload.graph().cost.bytes().value, 40);
@@ -63,7 +63,7 @@ TEST(OpGraph, ALoopIsLoweredAsOneStep) {
   const Program program = squarings();
   EXPECT_EQ(length(program.statements), 2);
   EXPECT_EQ(execute(program, {{0, {2, -1}}}).results[0], (Values{256, 1}));
-  EXPECT_EQ(Workload(program).graph().cost.bytes().value, 16);
+  EXPECT_EQ(Pass(program).graph().cost.bytes().value, 16);
 }
 
 TEST(OpGraph, MalformedLoopsAreRefused) {

@@ -20,7 +20,7 @@ using Opponent = std::function<double(const ElementGraph&, double capacity, doub
 
 Tally challenge(const Family& family, Reason reason, const std::vector<double>& capacities, const Opponent& refetched) {
   Tally tally;
-  for_each_network(family, [&](const Workload& workload, unsigned seed) {
+  for_each_network(family, [&](const Pass& workload, unsigned seed) {
     Dataflow flow(*workload.lifted().program, workload.graph());
     const TrafficProof proof(flow, capacities[0]);
     if (proof.forced(capacities[0]).empty()) return;
@@ -61,7 +61,7 @@ Opponent best_of(int orders) {
 }
 
 TEST(PebbleGame, FindsTheOptimaThatAreKnown) {
-  const Workload centred(parse_program(R"(input x: f32[5] temp s: f32[1] output y: f32[5]
+  const Pass centred(parse_program(R"(input x: f32[5] temp s: f32[1] output y: f32[5]
     for o < 1, reduce i < 5: s[o] += x[i]
     for i < 5: y[i] = x[i] - s[0])"));
   // The sum takes one word, and the elements that do not fit beside it are fetched again.
@@ -69,7 +69,7 @@ TEST(PebbleGame, FindsTheOptimaThatAreKnown) {
     EXPECT_EQ(least_refetched(ElementGraph(centred), 4 * words, 99), 4 * (6 - words));
 
   // Holding the byte that both wide values come from beats holding either of them.
-  const Workload recomputed(parse_program(R"(input x: i8[1] temp a, b: f32[1] output y, z: f32[1]
+  const Pass recomputed(parse_program(R"(input x: i8[1] temp a, b: f32[1] output y, z: f32[1]
     for i < 1: a[i] = exp(x[i])
     for i < 1: y[i] = tanh(a[i])
     for i < 1: b[i] = sin(y[i])
@@ -85,7 +85,7 @@ TEST(PebbleGame, NoPlayBeatsAStatistic) {
 }
 
 TEST(PebbleGame, NoPlayBeatsSweeps) {
-  EXPECT_GE(challenge({Theme::Chain, 2, 24}, Reason::Sweeps, {4, 8, 12}, best_play).forced, 20);
+  EXPECT_GE(challenge({Theme::Chain, 2, 24}, Reason::Refetches, {4, 8, 12}, best_play).forced, 20);
 }
 
 TEST(PebbleGame, NoPlayBeatsAReuseLimit) {
@@ -99,13 +99,13 @@ TEST(Orders, NoneBeatsAStatistic) {
 }
 
 TEST(Orders, NoneBeatsSweeps) {
-  const Tally tally = challenge({Theme::Chain, 14, 30}, Reason::Sweeps, {48, 160}, best_of(1));
+  const Tally tally = challenge({Theme::Chain, 14, 30}, Reason::Refetches, {48, 160}, best_of(1));
   EXPECT_GE(tally.forced, 30);
   EXPECT_GE(tally.tight, 8);
 }
 
 TEST(Orders, NoneBeatsTheSweepsOfALongLoop) {
-  const Tally tally = challenge({Theme::LongLoop, 10, 6}, Reason::Sweeps, {100}, best_of(0));
+  const Tally tally = challenge({Theme::LongLoop, 10, 6}, Reason::Refetches, {100}, best_of(0));
   EXPECT_GE(tally.forced, 3);
   EXPECT_GE(tally.tight, 1);
 }
@@ -119,7 +119,7 @@ TEST(Orders, NoneBeatsTheArgumentsTogether) {
 }
 
 TEST(Orders, TilesComeWithinTwiceTheReuseLimit) {
-  const Workload workload(parse_program(R"(size N = 24 input a, b: f32[N, N] output c: f32[N, N]
+  const Pass workload(parse_program(R"(size N = 24 input a, b: f32[N, N] output c: f32[N, N]
     for i < N, j < N, reduce k < N: c[i, j] += a[i, k] * b[k, j])"));
   const ElementGraph graph(workload);
   const double capacity = 4 * 20;
@@ -131,7 +131,7 @@ TEST(Orders, TilesComeWithinTwiceTheReuseLimit) {
 }
 
 TEST(Orders, TenProductsReadTheirWeightsFiveAndAHalfTimes) {
-  const Workload workload(parse_program(R"(size N = 48
+  const Pass workload(parse_program(R"(size N = 48
     input x: f32[N] weight w: f32[N, N] temp h: f32[11, N] temp z: f32[10, N]
     for i < N: h[0, i] = x[i]
     loop t < 10 {
@@ -152,7 +152,7 @@ TEST(Orders, TenProductsReadTheirWeightsFiveAndAHalfTimes) {
 TEST(Orders, NoneIsFasterThanTheSerialPhases) {
   int serial = 0;
   int tight = 0;
-  for_each_network({Theme::Phases, 12, 30}, [&](const Workload& workload, unsigned seed) {
+  for_each_network({Theme::Phases, 12, 30}, [&](const Pass& workload, unsigned seed) {
     Dice dice(seed);
     const auto capacity = static_cast<double>(dice.between(64, 200));
     // Arithmetic and memory take about as long as each other, so that overlapping them would gain most.

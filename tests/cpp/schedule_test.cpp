@@ -31,7 +31,7 @@ struct StageTally {
   }
 };
 
-void check_schedules(const Workload& workload, const std::vector<double>& capacities, StageTally& tally) {
+void check_schedules(const Pass& workload, const std::vector<double>& capacities, StageTally& tally) {
   Dataflow flow(*workload.lifted().program, workload.graph());
   ScheduleSearch search(flow);
   ElementGraph graph(workload);
@@ -67,7 +67,7 @@ TEST(Schedules, OfNetworksDoWhatTheyClaim) {
   StageTally tally;
   for (const Family& family : {Family{Theme::Chain, 8, 20}, Family{Theme::Statistics, 10, 90},
                                Family{Theme::Products, 9, 25}, Family{Theme::Mixed, 7, 30}}) {
-    for_each_network(family, [&](const Workload& workload, unsigned seed) {
+    for_each_network(family, [&](const Pass& workload, unsigned seed) {
       Dice dice(seed);
       check_schedules(workload, {static_cast<double>(dice.between(32, 96)), static_cast<double>(dice.between(96, 400))},
                       tally);
@@ -84,7 +84,7 @@ TEST(Schedules, OfNetworksDoWhatTheyClaim) {
 TEST(Schedules, OfIrregularProgramsDoWhatTheyClaim) {
   StageTally tally;
   for (unsigned seed = 0; seed < 300 && !HasFatalFailure(); ++seed) {
-    const Workload workload(RandomProgram(seed).finish());
+    const Pass workload(RandomProgram(seed).finish());
     SCOPED_TRACE(print_program(workload.program()));
     if (!has_split_scan(workload.graph())) check_schedules(workload, {24, 40, 64}, tally);
   }
@@ -94,7 +94,7 @@ TEST(Schedules, OfIrregularProgramsDoWhatTheyClaim) {
 }
 
 TEST(Schedules, StoreNothingThatAwaitsARunningStatistic) {
-  const Workload workload(parse_program(R"(size M = 2, K = 48, N = 30
+  const Pass workload(parse_program(R"(size M = 2, K = 48, N = 30
     input x: f16[M, K] weight w: f16[K, N] temp s: f32[M] output p: f32[M, K] output y: f64[M, N]
     for i < M, reduce k < K: s[i] += x[i, k] * x[i, k]
     for i < M, k < K: p[i, k] = x[i, k] * rsqrt(s[i])
@@ -112,7 +112,7 @@ TEST(Schedules, OfAPlainProductMoveExactlyWhatTheyClaim) {
   int ragged = 0;
   for (unsigned seed = 0; seed < 25; ++seed) {
     Dice dice(seed);
-    const Workload workload(
+    const Pass workload(
         resize(product, {{"M", dice.between(7, 17)}, {"N", dice.between(7, 17)}, {"K", dice.between(7, 17)}}));
     Dataflow flow(*workload.lifted().program, workload.graph());
     const Schedule schedule =

@@ -7,7 +7,7 @@
 #include "expect_error.h"
 #include "random_network.h"
 #include "random_program.h"
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/exec/execute.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
@@ -125,8 +125,8 @@ TEST(Tidy, KeepsTheValuesOfWindowsUpdatesAndRecurrences) {
 TEST(Tidy, NeverAddsProductsOrTrafficToANetwork) {
   for (unsigned seed = 0; seed < 60; ++seed) {
     const Program program = parse_program(random_network(Theme::Mixed, 4, seed));
-    const Cost before = Workload(program).graph().cost;
-    const Cost after = Workload(tidied(program)).graph().cost;
+    const Cost before = Pass(program).graph().cost;
+    const Cost after = Pass(tidied(program)).graph().cost;
     EXPECT_LE(after.work.macs().value, before.work.macs().value) << program.source->text;
     EXPECT_LE(after.bytes().value, before.bytes().value) << program.source->text;
   }
@@ -144,7 +144,7 @@ constexpr const char* matrices = R"(
 void expect_counts(const std::vector<std::string>& ways, Int macs, Int vector_ops, Int elements) {
   for (const std::string& way : ways) {
     const Program program = parse_program(matrices + way);
-    const Workload workload(tidied(program));
+    const Pass workload(tidied(program));
     SCOPED_TRACE(way + "\n" + print_program(workload.source()));
     expect_same_values(program, workload.source(), 1);
     ASSERT_EQ(workload.program().kernels.size(), 1);
@@ -202,7 +202,7 @@ TEST(Tidy, RowFactorsMeetBeforeTheyMeetTheMatrix) {
 }
 
 TEST(Tidy, AttentionKeepsTheValuesTypeWhenItsDivisorLeavesTheSum) {
-  const Workload workload(tidied(parse_program(R"(
+  const Pass workload(tidied(parse_program(R"(
     input s: f32[8, 8]  input top, z: f32[8]  input v: bf16[8, 4]  output o: f32[8, 4]
     for i < 8, d < 4, reduce j < 8: o[i, d] += exp(s[i, j] - top[i]) / z[i] * v[j, d])")));
   EXPECT_EQ(workload.graph().einsums[0].product_type, DType::BF16);

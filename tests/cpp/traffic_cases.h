@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "random_network.h"
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/hardware/device.h"
 #include "solbound/ir/parse.h"
 
@@ -16,11 +16,11 @@ struct Family {
 };
 
 /// A failure shows the program.
-inline void for_each_network(const Family& family, const std::function<void(const Workload&, unsigned seed)>& check) {
+inline void for_each_network(const Family& family, const std::function<void(const Pass&, unsigned seed)>& check) {
   for (unsigned seed = 0; seed < family.seeds && !::testing::Test::HasFatalFailure(); ++seed) {
     const std::string text = random_network(family.theme, family.side, seed);
     SCOPED_TRACE(text);
-    check(Workload(parse_program(text)), seed);
+    check(Pass(parse_program(text)), seed);
   }
 }
 

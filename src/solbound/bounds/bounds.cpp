@@ -4,6 +4,7 @@
 
 #include "solbound/bounds/proof/phases.h"
 #include "solbound/bounds/proof/proof.h"
+#include "solbound/support/text.h"
 
 namespace solbound {
 
@@ -40,20 +41,20 @@ Proven prove(const Lifted& lifted, const Roofline& roofline, double capacity, Ke
   auto& entry = proofs.by_graph[&lifted.graph];
   if (!entry || entry->capacity != capacity) entry = std::make_shared<KeptProofs::Entry>(flow, capacity);
   proven.forced = entry->forced;
-  proven.phases = serial_phases(flow, entry->proof.trails, entry->proof.sweeps, roofline, capacity);
+  proven.phases = serial_phases(flow, entry->proof.chains, entry->proof.refetches, roofline, capacity);
   return proven;
 }
 
 /// The forced traffic does not grow evenly, so every pass gets that of the end with less.
 Bytes forced_in_each(const Proven& from, const Proven& to) { return std::min(total(from.forced), total(to.forced)); }
 
-class Pricer {
+class CostModel {
  public:
-  Pricer(const Device& device, Fp32Policy policy, const Stretch& stretch, std::pair<Bytes, Bytes> further_reads,
-         KeptProofs* kept)
+  CostModel(const Device& device, Fp32Policy policy, const Phase& phase, std::pair<Bytes, Bytes> further_reads,
+            KeptProofs* kept)
       : device_(device),
         policy_(policy),
-        stretch_(stretch),
+        phase_(phase),
         rated_(device, policy),
         boosted_(Roofline::best_case(device, policy)),
         capacity_(device.on_chip_bytes()),
@@ -61,7 +62,7 @@ class Pricer {
         kept_(kept) {}
 
   Bounds run(FloorOptions options) const {
-    const auto& [first, last, passes] = stretch_;
+    const auto& [first, last, passes] = phase_;
     Bounds bounds;
     for (std::size_t k = 0; k < first.kernel_costs().size(); ++k)
       bounds.unfused += sum_over_passes(std::cref(rated_), *first.kernel_costs()[k], *last.kernel_costs()[k], passes);
@@ -80,16 +81,16 @@ class Pricer {
         std::ranges::min({sum(true, least_from, least_to), sum(true, from, to), bounds.cache_aware}, {}, &Bound::time);
     if (options.finds_credits) {
       bounds.credits =
-          find_credits(stretch_, device_, policy_, forced_in_each(from, to), forced_in_each(least_from, least_to));
+          find_credits(phase_, device_, policy_, forced_in_each(from, to), forced_in_each(least_from, least_to));
     }
     return bounds;
   }
 
  private:
-  Proven least(const Workload& workload, const Proven& usual, FloorOptions options) const {
-    const BestCase* best = options.is_as_written ? nullptr : &best_case(workload);
-    const Lifted& lifted = best != nullptr ? best->lifted : workload.fewest_rows();
-    if (best != nullptr ? best->steps.empty() : &lifted == &workload.lifted()) return usual;
+  Proven least(const Pass& pass, const Proven& usual, FloorOptions options) const {
+    const BestCase* best = options.is_as_written ? nullptr : &best_case(pass);
+    const Lifted& lifted = best != nullptr ? best->lifted : pass.fewest_rows();
+    if (best != nullptr ? best->steps.empty() : &lifted == &pass.lifted()) return usual;
     const bool has_proof = !usual.forced.empty() || usual.phases.size() > 1;
     Proven proven = has_proof ? prove(lifted, rated_, capacity_, kept_) : fused_only(lifted.graph, rated_);
     if (total(usual.forced) < total(proven.forced)) proven.forced = usual.forced;
@@ -109,11 +110,11 @@ class Pricer {
     const auto cost = [&](const Proven& end, Bytes further) {
       return Cost{is_warm ? end.fastest : end.fused.work, end.fused.read + forced + further, end.fused.written};
     };
-    const Price price = [&](const Cost& each) { return is_warm ? warm(each) : rated_(each); };
+    const CostFunction price = [&](const Cost& each) { return is_warm ? warm(each) : rated_(each); };
     Bound bound =
-        sum_over_passes(price, cost(from, further_reads_.first), cost(to, further_reads_.second), stretch_.passes);
+        sum_over_passes(price, cost(from, further_reads_.first), cost(to, further_reads_.second), phase_.passes);
     Bound serial;
-    for (const auto& [own, fastest] : stretch_.passes == 1 ? from.phases : std::vector<SerialPhase>{}) {
+    for (const auto& [own, fastest] : phase_.passes == 1 ? from.phases : std::vector<SerialPhase>{}) {
       // The later phases have had their credit.
       const bool is_first = serial.time.count() == 0;
       serial += !is_warm ? rated_(own) : (is_first ? warm({fastest, own.read}) : boosted_({fastest, own.read}));
@@ -127,7 +128,7 @@ class Pricer {
 
   const Device& device_;
   Fp32Policy policy_;
-  const Stretch& stretch_;
+  const Phase& phase_;
   Roofline rated_;
   Roofline boosted_;
   double capacity_;
@@ -137,6 +138,12 @@ class Pricer {
 
 }  // namespace
 
+NamedBound bound_named(std::string_view name) {
+  const auto* found = std::ranges::find(named_bounds, name, &NamedBound::name);
+  if (found == named_bounds.end()) fail("a bound is unfused, fused, cache_aware or hard_floor, not '{}'", name);
+  return *found;
+}
+
 Dataflow& KeptProofs::flow(const Lifted& lifted) {
   std::shared_ptr<Dataflow>& known = flows[&lifted.graph];
   if (!known) known = std::make_shared<Dataflow>(*lifted.program, lifted.graph);
@@ -144,19 +151,41 @@ Dataflow& KeptProofs::flow(const Lifted& lifted) {
 }
 
 Bounds& Bounds::operator+=(const Bounds& other) {
-  for (Bound Bounds::* each : {&Bounds::unfused, &Bounds::fused, &Bounds::cache_aware, &Bounds::hard_floor})
-    this->*each += other.*each;
+  for (const NamedBound& each : named_bounds) this->*each.member += other.*each.member;
   credits = sum_of(std::move(credits), other.credits);
   return *this;
 }
 
-Bounds find_bounds(const Stretch& stretch, const Device& device, Fp32Policy policy,
-                   std::pair<Bytes, Bytes> further_reads, KeptProofs* kept, FloorOptions options) {
-  return Pricer(device, policy, stretch, further_reads, kept).run(options);
+Bounds find_bounds(const Phase& phase, const Device& device, Fp32Policy policy, std::pair<Bytes, Bytes> further_reads,
+                   KeptProofs* kept, FloorOptions options) {
+  return CostModel(device, policy, phase, further_reads, kept).run(options);
 }
 
-Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy, FloorOptions options) {
-  return find_bounds(Stretch{workload, workload}, device, policy, {}, nullptr, options);
+Bounds find_bounds(const Pass& pass, const Device& device, Fp32Policy policy, FloorOptions options) {
+  return find_bounds(Phase{pass, pass}, device, policy, {}, nullptr, options);
+}
+
+Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy, FloorOptions options,
+                   KeptProofs* kept) {
+  Bounds sum;
+  for (const Phase& phase : workload.timed()) {
+    const Bounds own = find_bounds(phase, device, policy, {}, kept, options);
+    if (&phase == workload.timed().data()) {
+      sum = own;
+    } else {
+      sum += own;
+    }
+  }
+  for (const auto& [name, member] : named_bounds) {
+    for (Seconds Bound::* time :
+         {&Bound::time, &Bound::compute_time, &Bound::memory_time, &Bound::compute_limited_time})
+      sum.*member.*time /= workload.repeats();
+  }
+  for (Credit& credit : sum.credits) {
+    credit.saves_alone /= workload.repeats();
+    credit.saves_last /= workload.repeats();
+  }
+  return sum;
 }
 
 }  // namespace solbound

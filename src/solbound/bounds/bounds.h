@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <vector>
@@ -31,6 +32,16 @@ struct Bounds {
   Bounds& operator+=(const Bounds& other);
 };
 
+struct NamedBound {
+  std::string_view name;
+  Bound Bounds::* member;
+};
+inline constexpr std::array<NamedBound, 4> named_bounds{{{"unfused", &Bounds::unfused},
+                                                         {"fused", &Bounds::fused},
+                                                         {"cache_aware", &Bounds::cache_aware},
+                                                         {"hard_floor", &Bounds::hard_floor}}};
+NamedBound bound_named(std::string_view name);
+
 /// Keeps each graph's latest proof of traffic, which serves every device of the same on-chip capacity. The workloads
 /// must outlive it, and only one thread may use it.
 struct KeptProofs {
@@ -49,10 +60,13 @@ struct FloorOptions {
   bool finds_credits = false;
 };
 
-Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy = Fp32Policy::Tf32,
+Bounds find_bounds(const Pass& pass, const Device& device, Fp32Policy policy = Fp32Policy::Tf32,
                    FloorOptions options = {});
+/// Of what the workload times. Times are for one repeat, and counts for all.
+Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy = Fp32Policy::Tf32,
+                   FloorOptions options = {}, KeptProofs* kept = nullptr);
 /// The sum over the passes. `further_reads` are bytes that the first and the last pass fetch on top of their own.
-Bounds find_bounds(const Stretch& stretch, const Device& device, Fp32Policy policy,
+Bounds find_bounds(const Phase& phase, const Device& device, Fp32Policy policy,
                    std::pair<Bytes, Bytes> further_reads = {}, KeptProofs* kept = nullptr, FloorOptions options = {});
 
 }  // namespace solbound

@@ -13,14 +13,12 @@ std::string_view module_of(const Kernel& kernel) { return kernel.site ? kernel.s
 
 }  // namespace
 
-void Breakdown::add(const Stretch& stretch, const Roofline& roofline, const std::string& phase) {
-  const Price price = std::cref(roofline);
-  const auto summed = [&](const Cost& from, const Cost& to) {
-    return sum_over_passes(price, from, to, stretch.passes);
-  };
-  const Parts first = find_parts(stretch.first);
-  const Parts later = stretch.passes > 1 ? find_parts(stretch.last) : Parts{};
-  const Parts& last = stretch.passes > 1 ? later : first;
+void Breakdown::add(const Phase& phase, const Roofline& roofline, const std::string& label) {
+  const CostFunction price = std::cref(roofline);
+  const auto summed = [&](const Cost& from, const Cost& to) { return sum_over_passes(price, from, to, phase.passes); };
+  const Parts first = find_parts(phase.first);
+  const Parts later = phase.passes > 1 ? find_parts(phase.last) : Parts{};
+  const Parts& last = phase.passes > 1 ? later : first;
 
   std::vector<std::size_t> module_at;
   for (int k = 0; k < length(first.modules); ++k) {
@@ -29,36 +27,36 @@ void Breakdown::add(const Stretch& stretch, const Roofline& roofline, const std:
     modules[entry->second].fused += summed(first.modules[k].fused, last.modules.at(k).fused);
     module_at.push_back(entry->second);
   }
-  if (!phase.empty()) {
-    if (phases.empty() || phases.back().name != phase) {
-      phases.push_back({phase});
+  if (!label.empty()) {
+    if (phases.empty() || phases.back().name != label) {
+      phases.push_back({label});
       kernel_rows_.clear();
     }
-    phases.back().fused += summed(stretch.first.graph().cost, stretch.last.graph().cost);
-  } else if (stretch.first.is_training()) {
+    phases.back().fused += summed(phase.first.graph().cost, phase.last.graph().cost);
+  } else if (phase.first.is_training()) {
     for (std::size_t k = 0; k < first.phases.size(); ++k)
       phases.push_back({std::string(syntax::phases[k]), {}, roofline(first.phases[k].fused)});
   }
 
   const std::vector<std::size_t> earlier_rows = std::exchange(kernel_rows_, {});
   for (int k = 0; k < length(first.kernels); ++k) {
-    const Kernel& kernel = stretch.first.program().kernels[k];
+    const Kernel& kernel = phase.first.program().kernels[k];
     if (kernel.kind == KernelKind::Constant) continue;
-    const std::string own_phase = phase.empty() ? std::string(syntax::spell(syntax::phases, kernel.phase())) : phase;
+    const std::string own_phase = label.empty() ? std::string(syntax::spell(syntax::phases, kernel.phase())) : label;
     const std::size_t position = kernel_rows_.size();
     const Kernel* earlier = position < earlier_rows.size() ? kernels[earlier_rows[position]].kernel : nullptr;
     const bool is_same = earlier != nullptr && earlier->name == kernel.name && module_of(*earlier) == module_of(kernel);
     kernel_rows_.push_back(is_same ? earlier_rows[position] : kernels.size());
     if (!is_same) kernels.push_back({kernel.name, {}, {}, &kernel, own_phase});
 
-    const Bound unfused = summed(*stretch.first.kernel_costs()[k], *stretch.last.kernel_costs()[k]);
+    const Bound unfused = summed(*phase.first.kernel_costs()[k], *phase.last.kernel_costs()[k]);
     kernels[kernel_rows_.back()].unfused += unfused;
     kernels[kernel_rows_.back()].fused += summed(first.kernels[k].fused, last.kernels[k].fused);
     for (int module = first.kernels[k].parent; module != none; module = first.modules[module].parent)
       modules[module_at[module]].unfused += unfused;
     if (const auto row = std::ranges::find(phases, own_phase, &Row::name); row != phases.end()) row->unfused += unfused;
   }
-  std::erase_if(phases, [&](const Row& row) { return phase.empty() && row.unfused.time.count() == 0; });
+  std::erase_if(phases, [&](const Row& row) { return label.empty() && row.unfused.time.count() == 0; });
 }
 
 }  // namespace solbound

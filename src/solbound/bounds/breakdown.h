@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "solbound/bounds/generation.h"
+#include "solbound/bounds/passes.h"
 
 namespace solbound {
 
@@ -21,8 +21,8 @@ struct Row {
 /// The bounds of the parts of some passes, summed over the passes. The workloads must outlive it.
 class Breakdown {
  public:
-  /// With a `phase`, all the passes belong to it. Else the phases are those of a training step, if any.
-  void add(const Stretch& stretch, const Roofline& roofline, const std::string& phase = "");
+  /// With a `label`, all the passes belong to it. Else the phases are those of a training step, if any.
+  void add(const Phase& phase, const Roofline& roofline, const std::string& label = "");
 
   std::vector<Row> kernels;
   /// Parents come before their children.
@@ -31,7 +31,7 @@ class Breakdown {
 
  private:
   std::map<std::string, std::size_t> module_rows_;
-  /// By position in a pass, the row of the last stretch's kernel.
+  /// By position in a pass, the row of the last phase's kernel.
   std::vector<std::size_t> kernel_rows_;
 };
 

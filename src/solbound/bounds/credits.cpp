@@ -36,10 +36,8 @@ bool has(CreditSet allowed, CreditKind kind) { return allowed[static_cast<std::s
 /// same bytes and the same share of the products without the others.
 class CreditedPass {
  public:
-  CreditedPass(const Workload& workload, const Roofline& roofline)
-      : usual_(workload.graph().cost),
-        fastest_(fastest_products(workload.graph(), roofline)),
-        steps_(best_case(workload).steps) {}
+  CreditedPass(const Pass& pass, const Roofline& roofline)
+      : usual_(pass.graph().cost), fastest_(fastest_products(pass.graph(), roofline)), steps_(best_case(pass).steps) {}
 
   Cost cost(CreditSet allowed, Bytes forced, Bytes least_forced) const {
     Cost cost{{}, usual_.read, usual_.written};
@@ -96,21 +94,21 @@ Work fastest_products(const EinsumGraph& graph, const Roofline& roofline) {
   return work;
 }
 
-std::vector<Credit> find_credits(const Stretch& stretch, const Device& device, Fp32Policy policy, Bytes forced,
+std::vector<Credit> find_credits(const Phase& phase, const Device& device, Fp32Policy policy, Bytes forced,
                                  Bytes least_forced) {
   const Roofline rated(device, policy);
-  const CreditedPass first(stretch.first, rated);
-  const CreditedPass last(stretch.last, rated);
+  const CreditedPass first(phase.first, rated);
+  const CreditedPass last(phase.last, rated);
   const auto time_with = [&](CreditSet allowed) {
     const Roofline roofline(device, policy,
                             {.highest_clock = has(allowed, CreditKind::HighestClock),
                              .emulation = has(allowed, CreditKind::Emulation),
                              .auxiliary_units = has(allowed, CreditKind::AuxiliaryUnits)});
-    const Price price = [&](const Cost& cost) {
+    const CostFunction price = [&](const Cost& cost) {
       return roofline(has(allowed, CreditKind::WarmChip) ? from_warm_chip(cost, device.on_chip_bytes()) : cost);
     };
     return sum_over_passes(price, first.cost(allowed, forced, least_forced), last.cost(allowed, forced, least_forced),
-                           stretch.passes)
+                           phase.passes)
         .time;
   };
   const Seconds with_none = time_with({});

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "solbound/bounds/generation.h"
+#include "solbound/bounds/passes.h"
 #include "solbound/rewrite/best_case/best_case.h"
 
 namespace solbound {
@@ -24,7 +24,7 @@ std::string_view phrase(CreditKind kind);
 
 /// Those that save anything, largest first. `forced` and `least_forced` are the traffic that finite storage adds to
 /// each pass, as written and in the best case.
-std::vector<Credit> find_credits(const Stretch& stretch, const Device& device, Fp32Policy policy, Bytes forced,
+std::vector<Credit> find_credits(const Phase& phase, const Device& device, Fp32Policy policy, Bytes forced,
                                  Bytes least_forced);
 
 /// Those of passes that run one after the other.

@@ -22,9 +22,9 @@ constexpr int bisections = 3;
 
 class Tracer {
  public:
-  Tracer(const Workload& workload, Int least)
-      : fused_(workload.graph().cost.bytes()),
-        flow_(*workload.lifted().program, workload.graph()),
+  Tracer(const Pass& pass, Int least)
+      : fused_(pass.graph().cost.bytes()),
+        flow_(*pass.lifted().program, pass.graph()),
         proof_(flow_, static_cast<double>(least)),
         search_(flow_) {}
 
@@ -98,8 +98,8 @@ class Tracer {
 
 }  // namespace
 
-std::vector<CurvePoint> traffic_curve(const Workload& workload, const std::vector<Bytes>& further) {
-  return Tracer(workload, std::ranges::min(join(further, {Bytes{least_capacity}})).value).run(further);
+std::vector<CurvePoint> traffic_curve(const Pass& pass, const std::vector<Bytes>& further) {
+  return Tracer(pass, std::ranges::min(join(further, {Bytes{least_capacity}})).value).run(further);
 }
 
 }  // namespace solbound

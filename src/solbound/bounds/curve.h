@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 
 namespace solbound {
 
@@ -20,6 +20,6 @@ struct CurvePoint {
 
 /// At each power of two from 1 KiB up to 1 GiB, and on until both ends are the fused bytes; at the `further`
 /// capacities; and at the knees.
-std::vector<CurvePoint> traffic_curve(const Workload& workload, const std::vector<Bytes>& further = {});
+std::vector<CurvePoint> traffic_curve(const Pass& workload, const std::vector<Bytes>& further = {});
 
 }  // namespace solbound

@@ -48,7 +48,7 @@ Access access_of(const Form& form, VariableMask repeated) {
   for (const Scalar& load : nest.body.loads()) {
     const bool is_factor = form.product_pattern() != nullptr && (access.summed & ~load.variables()) == 0;
     const bool is_address = std::ranges::find(addresses, load) != addresses.end();
-    if (load.is_direct() && (is_factor || is_address || !access.is_broadcast(load))) access.awaited.push_back(load);
+    if (load.is_direct() && (is_factor || is_address || !access.is_broadcast(load))) access.dependences.push_back(load);
   }
   const auto is_repeated = [&](const Scalar& load) {
     return (repeated & bit(load.slot())) != 0 || repeats_along(load, access.axes & ~access.reduced, access.box);
@@ -57,8 +57,8 @@ Access access_of(const Form& form, VariableMask repeated) {
     return (repeated & bit(load.slot())) != 0 || repeats_along(load, access.summed, access.box);
   });
   if (form.product_pattern() != nullptr || !addresses.empty()) return access;
-  access.repeats = !access.awaited.empty() && std::ranges::all_of(access.awaited, is_repeated);
-  if (!access.repeats) std::erase_if(access.awaited, is_repeated);
+  access.repeats = !access.dependences.empty() && std::ranges::all_of(access.dependences, is_repeated);
+  if (!access.repeats) std::erase_if(access.dependences, is_repeated);
   return access;
 }
 

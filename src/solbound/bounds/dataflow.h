@@ -18,9 +18,9 @@ struct Access {
   std::vector<Scalar> carried;
   /// The direct loads that an iteration cannot start without. A value that is broadcast is not among them, since real
   /// kernels apply it later.
-  std::vector<Scalar> awaited;
-  /// Whether it awaits nothing but repeated values, as `repeat_interleave` does. Where its result meets other data, it
-  /// counts as broadcast.
+  std::vector<Scalar> dependences;
+  /// Whether it depends on nothing but repeated values, as `repeat_interleave` does. Where its result meets other data,
+  /// it counts as broadcast.
   bool repeats = false;
   /// Of a contraction, whether each term of a sum has its own element of every factor, so that none can be summed
   /// ahead.

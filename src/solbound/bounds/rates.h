@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/hardware/device.h"
 
 namespace solbound {

@@ -2,24 +2,22 @@
 
 #include <vector>
 
-#include "solbound/bounds/generation.h"
+#include "solbound/bounds/passes.h"
 
 namespace solbound {
 
 /// Passes that run one after the other.
-using Stretches = std::vector<Stretch>;
+using Phases = std::vector<Phase>;
 
 /// The prefill, and then the decoding.
-Stretches stretches_of(const Generation& generation);
+Phases stretches_of(const Generation& generation);
 
-/// The greater of the two in each figure.
-MemoryUse most_of(const MemoryUse& a, const MemoryUse& b);
-MemoryUse most_memory(const Stretches& stretches);
+MemoryUse most_memory(const Phases& phases);
 
 /// The most that the best case of any pass must hold. "Cannot fit" rests on this.
-Bytes least_resident_bytes(const Stretches& stretches);
+Bytes least_resident_bytes(const Phases& phases);
 
 /// The kinds and types of work that any bound prices. The counts mean nothing.
-Work priced_work(const Stretches& stretches);
+Work priced_work(const Phases& phases);
 
 }  // namespace solbound

@@ -66,9 +66,9 @@ class Sweep {
     SizeValues sizes;
     for (std::size_t k = 0; k < table_.names.size(); ++k) sizes[table_.names[k]] = values(row)[k];
     try {
-      const Workload workload(resize(program_, sizes));
+      const Pass pass(resize(program_, sizes));
       for (std::size_t k = 0; k < devices_.size(); ++k) {
-        const Bounds bounds = find_bounds(workload, devices_[k], policy_);
+        const Bounds bounds = find_bounds(pass, devices_[k], policy_);
         seconds_[(k * rows_) + row] = {bounds.unfused.time.count(), bounds.fused.time.count(),
                                        bounds.cache_aware.time.count(), bounds.hard_floor.time.count()};
       }

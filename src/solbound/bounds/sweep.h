@@ -19,7 +19,7 @@ struct SizeTable {
 using BoundSeconds = std::array<double, 4>;
 
 /// The bounds of a program with named sizes, by device and then by row. Each distinct row is analysed once, as a
-/// `Workload` of its own. If rows are at fault, the error is that of the first, whatever the number of threads.
+/// `Pass` of its own. If rows are at fault, the error is that of the first, whatever the number of threads.
 std::vector<BoundSeconds> sweep_sizes(const Program& program, const SizeTable& table, std::span<const Device> devices,
                                       Fp32Policy policy, int threads);
 

@@ -6,8 +6,8 @@
 #include <charconv>
 #include <utility>
 
-#include "solbound/hardware/units.h"
 #include "solbound/support/text.h"
+#include "solbound/support/units.h"
 
 namespace solbound {
 namespace {

@@ -5,9 +5,9 @@
 #include <initializer_list>
 
 #include "solbound/diagnose/cells.h"
-#include "solbound/hardware/units.h"
 #include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
+#include "solbound/support/units.h"
 
 namespace solbound {
 namespace {

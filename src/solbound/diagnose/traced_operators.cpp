@@ -62,7 +62,7 @@ class OperatorFinder {
     for (int k = 0; k < length(events_); ++k) {
       const int outer = events_[k].outer;
       events_[k].is_in_call = outer != none && (events_[outer].is_in_call || found_.of_event[outer] != none);
-      if (is_operator(k) && !events_[k].is_in_call && may_have_bound(k) && analysis(k).result.workload)
+      if (is_operator(k) && !events_[k].is_in_call && may_have_bound(k) && analysis(k).result.pass)
         found_.of_event[k] = position(k);
     }
     // What is left of the work belongs to the innermost operator around it.
@@ -226,10 +226,10 @@ class OperatorFinder {
     if (call.schema != nullptr) result.kind = call.schema->kind;
     if (call.full_name.starts_with("triton_poi")) result.kind = TracedOperator::Kind::Pointwise;
     try {
-      const Workload& workload = result.workload.emplace(recorded::lower_call(call));
+      const Pass& pass = result.pass.emplace(recorded::lower_call(call));
       result.is_fitted = call.doubts.contains(recorded::Doubt::Geometry);
       result.is_as_written =
-          !call.doubts.contains(recorded::Doubt::Transform) && !may_skip_by_data(result.kind, workload.program());
+          !call.doubts.contains(recorded::Doubt::Transform) && !may_skip_by_data(result.kind, pass.program());
       entry->second.doubts = std::move(call.doubts);
     } catch (const InputError& error) {
       result.reason = error.what();
@@ -243,8 +243,8 @@ class OperatorFinder {
     known.position = length(found_.distinct);
     found_.distinct.push_back(known.result);
     doubts_.merge(known.doubts);
-    if (!known.result.workload) return known.position;
-    for (const Assumption& each : known.result.workload->assumptions()) {
+    if (!known.result.pass) return known.position;
+    for (const Assumption& each : known.result.pass->assumptions()) {
       if (std::ranges::count(found_.assumptions, each.text, &Assumption::text) == 0) found_.assumptions.push_back(each);
     }
     return known.position;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 #include "solbound/trace/trace.h"
 
 namespace solbound {
@@ -23,7 +23,7 @@ struct TracedOperator {
   std::string operands;
   Kind kind = Kind::Other;
   /// The one call alone. What the trace leaves open is taken at its least. Nothing if there is no bound.
-  std::optional<Workload> workload;
+  std::optional<Pass> pass;
   /// Without a workload, why.
   std::string reason;
   /// Whether the workload rests on a stride and padding that were fitted to its shapes, and so may be too large.

@@ -33,9 +33,9 @@ std::string work_text(const Einsum& einsum) {
 
 }  // namespace
 
-std::string describe_graph(const Workload& workload) {
-  const Program& program = *workload.lifted().program;
-  const EinsumGraph& graph = workload.graph();
+std::string describe_graph(const Pass& pass) {
+  const Program& program = *pass.lifted().program;
+  const EinsumGraph& graph = pass.graph();
   Printer printer(program);
   std::string out;
   const auto traffic = [&](std::string_view verb, TensorId tensor, Region region) {

@@ -12,8 +12,7 @@ constexpr int version_limit = 64;
 
 class Boundaries {
  public:
-  explicit Boundaries(const Workload& workload)
-      : workload_(workload), program_(*workload.lifted().program), graph_(workload.graph()) {
+  explicit Boundaries(const Pass& pass) : pass_(pass), program_(*pass.lifted().program), graph_(pass.graph()) {
     for (const Kernel& kernel : program_.kernels)
       parts_.kernels.push_back({"", kernel.site ? module(kernel.site->module) : none});
   }
@@ -27,7 +26,7 @@ class Boundaries {
       for (const int slot : einsum.form->operands()) read(kernel, einsum.tensors[slot], einsum.effect->reads[slot]);
     }
     for (const auto& [tensor, region] : graph_.kept)
-      cross(workload_.usage()[tensor].last_writer, none, graph_.original[tensor], region);
+      cross(pass_.usage()[tensor].last_writer, none, graph_.original[tensor], region);
     for (const auto& [crossing, region] : crossings_) {
       const auto& [total, tensor] = crossing;
       *total += program_.type(tensor).bytes(size(region));
@@ -61,7 +60,7 @@ class Boundaries {
   void read(int kernel, TensorId tensor, Region region) {
     for (int step = 0; region != nullptr; ++step) {
       const TensorId base = step < version_limit ? program_.tensors[tensor].updates : none;
-      const int writer = graph_.is_stored[tensor] ? none : workload_.usage()[tensor].last_writer;
+      const int writer = graph_.is_stored[tensor] ? none : pass_.usage()[tensor].last_writer;
       if (writer != none && program_.kernels[writer].kind == KernelKind::Constant) return;
       cross(writer, kernel, tensor, base == none ? region : pool_.intersect(region, graph_.written[tensor]));
       if (base == none) return;
@@ -88,10 +87,10 @@ class Boundaries {
     for (Part* part : entering) add(part->fused.read);
   }
 
-  const Workload& workload_;
+  const Pass& pass_;
   const Program& program_;
   const EinsumGraph& graph_;
-  bool has_phases_ = workload_.is_training();
+  bool has_phases_ = pass_.is_training();
   Pool pool_;
   Parts parts_;
   std::map<std::string, int> modules_;
@@ -100,6 +99,6 @@ class Boundaries {
 
 }  // namespace
 
-Parts find_parts(const Workload& workload) { return Boundaries(workload).run(); }
+Parts find_parts(const Pass& pass) { return Boundaries(pass).run(); }
 
 }  // namespace solbound

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 
 namespace solbound {
 
@@ -22,10 +22,10 @@ struct Parts {
   std::vector<Part> kernels;
   /// Parents come before their children.
   std::vector<Part> modules;
-  /// By `Phase`.
+  /// By `TrainingPhase`.
   std::array<Part, 3> phases;
 };
 
-Parts find_parts(const Workload& workload);
+Parts find_parts(const Pass& workload);
 
 }  // namespace solbound

@@ -93,7 +93,7 @@ class Retyper {
       if (!statement.nest) continue;
       for (const TensorId operand : part(statement.tensors, 1)) is_read[operand] = true;
       const TensorId storage = storages_[statement.tensors[0]];
-      if (program_.kernels[statement.kernel].phase() == Phase::Forward) is_updated[storage] = true;
+      if (program_.kernels[statement.kernel].phase() == TrainingPhase::Forward) is_updated[storage] = true;
       const auto axes = statement.nest->axes | std::views::transform(&Axis::extent);
       if (std::ranges::equal(axes, type(storage).extents)) is_overwritten[storage] = true;
     }

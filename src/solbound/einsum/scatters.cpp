@@ -82,7 +82,7 @@ std::optional<Program> with_sparse_gradients(const Program& program) {
   }
   // A step that is written by hand has no phases.
   return place_scatters(program, [&](const Statement& statement) {
-    const bool is_backward = program.kernels[statement.kernel].phase() == Phase::Backward;
+    const bool is_backward = program.kernels[statement.kernel].phase() == TrainingPhase::Backward;
     return (is_backward ? tables : updated_tables).contains(program.type(statement.tensors[0]).shape());
   });
 }

@@ -245,8 +245,8 @@ class Simplifier {
     }
     const int earlier = repeats_.earliest(key, newest, block.first_statement);
     // An opaque operator may give other values each time, but not where a backward pass recomputes it.
-    if (earlier == block.first_statement ||
-        (is_opaque && (phase(earlier) != Phase::Forward || phase(block.first_statement) != Phase::Backward)))
+    if (earlier == block.first_statement || (is_opaque && (phase(earlier) != TrainingPhase::Forward ||
+                                                           phase(block.first_statement) != TrainingPhase::Backward)))
       return false;
     for (int k = 0; k < length(applied); ++k) {
       const Statement& first = program_.statements[earlier + k];
@@ -256,7 +256,7 @@ class Simplifier {
     return true;
   }
 
-  Phase phase(int statement) const { return program_.kernels[program_.statements[statement].kernel].phase(); }
+  TrainingPhase phase(int statement) const { return program_.kernels[program_.statements[statement].kernel].phase(); }
 
   void emit(int position, Applied applied) {
     const Statement& statement = program_.statements[position];

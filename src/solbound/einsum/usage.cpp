@@ -73,7 +73,7 @@ MemoryUse find_memory_use(const Program& program, std::vector<Usage> usage) {
 
 TrainingMemory find_training_memory(const Program& program, const std::vector<Usage>& usage) {
   const std::vector<TensorId> storages = program.storages();
-  const auto mask = [](Phase phase) { return 1U << static_cast<unsigned>(phase); };
+  const auto mask = [](TrainingPhase phase) { return 1U << static_cast<unsigned>(phase); };
   std::vector<unsigned> used_in(storages.size());
   for (const Statement& statement : program.statements) {
     for (const TensorId tensor : statement.tensors)
@@ -84,13 +84,13 @@ TrainingMemory find_training_memory(const Program& program, const std::vector<Us
   TrainingMemory memory;
   for (TensorId id = 0; id < length(storages); ++id) {
     const Tensor& tensor = program.tensors[id];
-    if (tensor.is_external() && tensor.role != Role::Weight && used_in[id] == mask(Phase::Optimizer))
+    if (tensor.is_external() && tensor.role != Role::Weight && used_in[id] == mask(TrainingPhase::Optimizer))
       memory.optimizer_state += tensor.type->bytes();
     if (id != storages[id] || usage[id].first_writer == none) continue;
-    const Phase made = program.kernels[usage[id].first_writer].phase();
-    if (made == Phase::Forward && (used_in[id] & mask(Phase::Backward)) != 0)
+    const TrainingPhase made = program.kernels[usage[id].first_writer].phase();
+    if (made == TrainingPhase::Forward && (used_in[id] & mask(TrainingPhase::Backward)) != 0)
       memory.saved_activations += tensor.type->bytes();
-    if (made == Phase::Backward && (is_result[id] || (used_in[id] & mask(Phase::Optimizer)) != 0))
+    if (made == TrainingPhase::Backward && (is_result[id] || (used_in[id] & mask(TrainingPhase::Optimizer)) != 0))
       memory.gradients += tensor.type->bytes();
   }
   return memory;

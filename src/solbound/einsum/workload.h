@@ -1,76 +1,83 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "solbound/einsum/lift.h"
-#include "solbound/einsum/routing.h"
-#include "solbound/einsum/usage.h"
+#include "solbound/einsum/phase.h"
+#include "solbound/einsum/retype.h"
 
 namespace solbound {
 
-struct Assumption {
-  std::string text;
-  /// Whether the bound can be too high because of it. Most make it too low, which is safe.
-  bool errs_upward = false;
-  /// Whether a report lists it among its warnings.
-  bool is_warning = false;
+/// What a language model is asked for.
+struct Request {
+  Int batch = 1;
+  Int prompt_tokens = 1;
 };
 
-struct OpaqueOperator {
-  std::string name;
-  Site site;
-  Int calls = 0;
+/// Loop IR that a language model or a user wrote, for a whole source or for one operator.
+struct Translation {
+  std::string source;
+  std::optional<std::string> model;
+  std::optional<std::string> file;
+  std::optional<Int> attempts;
+  bool is_cached = false;
+  std::vector<std::string> checked_on;
+  std::vector<std::string> warnings;
 };
 
-struct BestCase;
+/// Where a workload came from.
+struct Provenance {
+  /// The target, as it was given.
+  std::string source;
+  /// The options that changed its types, such as "--dtype fp8".
+  std::vector<std::string> what_ifs;
+  std::vector<Translation> translations;
+};
 
-/// All that is known of a program without a device. Copies share the analysis.
+/// What is timed: a run, or a language model's whole answer, mean decode step or prefill.
+enum class Per : std::uint8_t { Run, Answer, Token, FirstToken };
+inline constexpr std::array<std::string_view, 4> per_names{"run", "answer", "token", "first-token"};
+
+/// All that is known of a job without a device: its phases, in order. Copies share their analysis.
 class Workload {
  public:
-  /// Programs that were parsed from text are verified. `assumptions` are those that the program's maker has made.
-  explicit Workload(Program program, std::vector<Assumption> assumptions = {});
+  explicit Workload(Program program) : Workload(Pass(std::move(program))) {}
+  explicit Workload(const Pass& pass) : phases_{{pass, pass}} {}
+  /// `decode` has a pass for each token after the first.
+  Workload(Request request, const Pass& prefill, const std::vector<Phase>& decode);
 
-  /// With its named sizes.
-  const Program& source() const { return state_->source.sizes.empty() ? program() : state_->source; }
-  /// With its sizes bound.
-  const Program& program() const { return *state_->program; }
-  const Lifted& lifted() const { return *state_->lifted; }
-  const EinsumGraph& graph() const { return lifted().graph; }
-  const std::vector<Usage>& usage() const { return state_->usage; }
-  /// By kernel, as written.
-  const std::vector<const Cost*>& kernel_costs() const { return state_->kernel_costs; }
-  const MemoryUse& memory() const { return state_->memory; }
-  const std::vector<Assumption>& assumptions() const { return state_->assumptions; }
-  const std::vector<OpaqueOperator>& opaque() const { return state_->opaque; }
-  const std::optional<ExpectedExperts>& experts() const { return state_->experts; }
-  /// As `with_fewest_rows` makes the program, lifted on first use. `lifted()` if that is the same program.
-  const Lifted& fewest_rows() const;
-  /// Made on first use. A later stage makes it, so it is passed in; see rewrite/best_case/best_case.h.
-  const BestCase& best_case(std::shared_ptr<const BestCase> (*make)(const Workload&, Context&)) const;
-  bool is_training() const { return solbound::is_training(program()); }
+  /// The same workload, timed per "answer", "token" or "first-token". Empty keeps it as it is.
+  Workload timed_per(std::string_view per) const;
+  /// The same program with other sizes and types, without capturing it again.
+  Workload changed(const SizeValues& sizes, const TypeChanges& types) const;
+
+  const std::vector<Phase>& phases() const { return phases_; }
+  /// The only one, or the prefill.
+  const Pass& first_pass() const { return phases_[0].first; }
+  const std::optional<Request>& request() const { return request_; }
+  Int decode_steps() const;
+  /// The most of any pass.
+  MemoryUse memory() const;
+
+  Per per() const { return per_; }
+  std::span<const Phase> timed() const;
+  /// How often those phases hold what is timed.
+  double repeats() const { return per_ == Per::Token ? static_cast<double>(decode_steps()) : 1; }
+
+  Provenance provenance;
 
  private:
-  struct State {
-    Program source;
-    std::shared_ptr<const Program> program;
-    mutable Context context;
-    std::shared_ptr<const Lifted> lifted;
-    std::vector<Usage> usage;
-    Memo<Cost> cost_store;
-    std::vector<const Cost*> kernel_costs;
-    MemoryUse memory;
-    std::vector<Assumption> assumptions;
-    std::vector<OpaqueOperator> opaque;
-    std::optional<ExpectedExperts> experts;
-    /// Not a once_flag, which some C libraries leave locked after an exception.
-    mutable std::recursive_mutex lock;
-    mutable std::shared_ptr<const Lifted> fewest_rows;
-    mutable std::shared_ptr<const BestCase> best_case;
-  };
-  std::shared_ptr<const State> state_;
+  std::vector<Phase> phases_;
+  std::optional<Request> request_;
+  Per per_ = Per::Run;
 };
+
+/// The greater of the two in each figure.
+MemoryUse most_of(const MemoryUse& a, const MemoryUse& b);
 
 }  // namespace solbound

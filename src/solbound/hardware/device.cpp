@@ -5,8 +5,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "solbound/hardware/units.h"
 #include "solbound/support/text.h"
+#include "solbound/support/units.h"
 
 namespace solbound {
 namespace {

@@ -155,7 +155,7 @@ class Parser {
     if (lexer_.accept("at")) site.source = lexer_.string("a source line in quotes");
     if (lexer_.accept("during")) {
       const Token word = lexer_.word("a phase");
-      const auto phase = syntax::find<Phase>(syntax::phases, word.text);
+      const auto phase = syntax::find<TrainingPhase>(syntax::phases, word.text);
       if (!phase) lexer_.fail_at(word, "a phase is forward, backward or optimizer");
       site.phase = *phase;
     }

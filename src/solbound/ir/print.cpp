@@ -30,7 +30,8 @@ std::string kernel_heading(const Kernel& kernel) {
   heading += "kernel " + (is_word(kernel.name) ? kernel.name : quoted(kernel.name));
   if (kernel.site && !kernel.site->module.empty()) heading += " in " + quoted(kernel.site->module);
   if (kernel.site && !kernel.site->source.empty()) heading += " at " + quoted(kernel.site->source);
-  if (kernel.phase() != Phase::Forward) heading += text(" during {}", syntax::spell(syntax::phases, kernel.phase()));
+  if (kernel.phase() != TrainingPhase::Forward)
+    heading += text(" during {}", syntax::spell(syntax::phases, kernel.phase()));
   return heading;
 }
 

@@ -125,7 +125,8 @@ std::vector<Result> Program::all_results() const {
 }
 
 bool is_training(const Program& program) {
-  return std::ranges::any_of(program.kernels, [](const Kernel& kernel) { return kernel.phase() != Phase::Forward; });
+  return std::ranges::any_of(program.kernels,
+                             [](const Kernel& kernel) { return kernel.phase() != TrainingPhase::Forward; });
 }
 
 Result whole(const Program& program, TensorId tensor) {

@@ -100,13 +100,13 @@ enum class KernelKind : std::uint8_t {
   Constant,  ///< Ran before the workload, to make a constant. It costs nothing.
 };
 
-enum class Phase : std::uint8_t { Forward, Backward, Optimizer };
+enum class TrainingPhase : std::uint8_t { Forward, Backward, Optimizer };
 
 /// Where an operator was called.
 struct Site {
   std::string module;
   std::string source;
-  Phase phase = Phase::Forward;
+  TrainingPhase phase = TrainingPhase::Forward;
   /// Data has decided the path or a shape before it, so other data may do without it. Text does not state it.
   bool is_conditional = false;
 };
@@ -119,7 +119,7 @@ struct Kernel {
   /// The innermost loop that runs the whole kernel in each iteration.
   int loop = none;
 
-  Phase phase() const { return site ? site->phase : Phase::Forward; }
+  TrainingPhase phase() const { return site ? site->phase : TrainingPhase::Forward; }
 };
 
 /// Holds a nest or a call.

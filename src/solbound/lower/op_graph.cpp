@@ -102,7 +102,7 @@ class Reader {
       graph_.signatures.push_back(signature(row));
     } else if (table == "kernels") {
       const KernelKind kind = row.value("constant", false) ? KernelKind::Constant : KernelKind::Plain;
-      const auto phase = syntax::find<Phase>(syntax::phases, row.value("phase", "forward"));
+      const auto phase = syntax::find<TrainingPhase>(syntax::phases, row.value("phase", "forward"));
       if (!phase) fail("a kernel's phase is forward, backward or optimizer");
       const Site site{row.value("module", ""), row.value("source", ""), *phase, row.value("conditional", false)};
       graph_.kernels.push_back({row.at("name"), kind, std::make_shared<const Site>(site), loop(row, "loop")});

@@ -24,35 +24,35 @@ std::vector<std::string> weak_keys(const Device& device, const Work& work, Fp32P
 
 }  // namespace
 
-Standing find_standing(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
-                       FloorOptions options) {
-  Standing standing{subject.bounds(device, policy, options)};
-  standing.chosen = standing.bounds.*bound.member;
+DeviceResult find_device_result(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
+                                FloorOptions options) {
+  DeviceResult result{subject.bounds(device, policy, options)};
+  result.chosen = result.bounds.*bound.member;
   if (const Figure* capacity = device.find("memory.capacity")) {
-    standing.memory_share = subject.least_resident().real() / capacity->value;
-    standing.is_tight_fit = *standing.memory_share <= 1 && subject.memory().resident.real() > capacity->value;
+    result.memory_share = subject.least_resident().real() / capacity->value;
+    result.is_tight_fit = *result.memory_share <= 1 && subject.memory().resident.real() > capacity->value;
   }
-  if (standing.fits().value_or(true) && standing.chosen.time.count() > 0) {
-    standing.per_second = static_cast<double>(subject.batch()) / standing.chosen.time.count();
-    if (const Figure* power = device.find("power")) standing.per_second_per_watt = *standing.per_second / power->value;
+  if (result.fits().value_or(true) && result.chosen.time.count() > 0) {
+    result.per_second = static_cast<double>(subject.batch()) / result.chosen.time.count();
+    if (const Figure* power = device.find("power")) result.per_second_per_watt = *result.per_second / power->value;
   }
   const Work work = priced_work(subject.timed());
-  standing.weak = weak_keys(device, work, policy);
-  standing.assumptions = rate_assumptions(device, work, policy);
-  return standing;
+  result.weak = weak_keys(device, work, policy);
+  result.assumptions = rate_assumptions(device, work, policy);
+  return result;
 }
 
 std::vector<ComparedDevice> compare_devices(const PlanSubject& subject, const std::vector<Device>& devices,
                                             Fp32Policy policy, NamedBound bound, const PriceList& prices) {
   std::vector<ComparedDevice> rows;
   for (std::size_t k = 0; k < devices.size(); ++k) {
-    ComparedDevice row{&devices[k], find_standing(subject, devices[k], policy, bound), prices.prices.at(k)};
-    if (row.price && row.standing.per_second)
-      row.per_dollar = *row.standing.per_second * (prices.is_hourly ? 3600 : 1) / *row.price;
+    ComparedDevice row{&devices[k], find_device_result(subject, devices[k], policy, bound), prices.prices.at(k)};
+    if (row.price && row.result.per_second)
+      row.per_dollar = *row.result.per_second * (prices.is_hourly ? 3600 : 1) / *row.price;
     rows.push_back(std::move(row));
   }
   std::ranges::stable_sort(rows, {}, [](const ComparedDevice& row) {
-    return std::pair(!row.standing.fits().value_or(true), row.standing.chosen.time.count());
+    return std::pair(!row.result.fits().value_or(true), row.result.chosen.time.count());
   });
   return rows;
 }

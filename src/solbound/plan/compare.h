@@ -12,7 +12,7 @@ namespace solbound {
 inline constexpr std::string_view tight_fit_phrase = "weights dropped or merged, or results written over inputs";
 
 /// How a subject fares on one device.
-struct Standing {
+struct DeviceResult {
   Bounds bounds;
   /// The bound that the figures below are of.
   Bound chosen;
@@ -32,8 +32,8 @@ struct Standing {
   std::optional<bool> fits() const { return memory_share ? std::optional(*memory_share <= 1) : std::nullopt; }
 };
 
-Standing find_standing(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
-                       FloorOptions options = {});
+DeviceResult find_device_result(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
+                                FloorOptions options = {});
 
 struct PriceList {
   bool is_hourly = false;
@@ -43,7 +43,7 @@ struct PriceList {
 
 struct ComparedDevice {
   const Device* device;
-  Standing standing;
+  DeviceResult result;
   std::optional<double> price;
   /// With an hourly price, what a dollar's worth of time gives; else the throughput for each dollar of the purchase.
   std::optional<double> per_dollar;

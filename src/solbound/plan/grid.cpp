@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "solbound/plan/dials.h"
+#include "solbound/plan/device_parameters.h"
 #include "solbound/support/interrupt.h"
 
 namespace solbound {
@@ -35,7 +35,11 @@ class GridWalk {
  public:
   GridWalk(const std::vector<SweepAxis>& axes, const SubjectAt& subject_at, const Device& device, Fp32Policy policy,
            NamedBound bound)
-      : axes_(axes), subject_at_(subject_at), dials_(device, figure_keys_of(axes)), policy_(policy), bound_(bound) {}
+      : axes_(axes),
+        subject_at_(subject_at),
+        parameters_(device, figure_keys_of(axes)),
+        policy_(policy),
+        bound_(bound) {}
 
   SweptGrid run(bool locates_sizes) {
     const std::vector<GridPlace> places = all_places(axes_);
@@ -44,7 +48,7 @@ class GridWalk {
     for (const auto& [settings, shared] : by_subject) {
       for (const GridPlace& place : shared) {
         const PlanSubject& subject = move_to(place);
-        standings_[place] = find_standing(subject, dials_.device(), policy_, bound_);
+        results_[place] = find_device_result(subject, parameters_.device(), policy_, bound_);
       }
       for (const GridPlace& place : shared) note_flips(place, SweepAxis::Kind::Figure, true);
     }
@@ -52,7 +56,7 @@ class GridWalk {
     for (const GridPlace& place : places) {
       note_flips(place, SweepAxis::Kind::Whole, locates_sizes);
       note_flips(place, SweepAxis::Kind::Word, false);
-      grid.points.push_back({place, standings_.at(place)});
+      grid.points.push_back({place, results_.at(place)});
     }
     std::ranges::stable_sort(flips_, {}, &BottleneckFlip::axis);
     grid.flips = std::move(flips_);
@@ -65,7 +69,7 @@ class GridWalk {
     GridPlace settings;
     for (std::size_t k = 0; k < axes_.size(); ++k) {
       if (axes_[k].kind == SweepAxis::Kind::Figure) {
-        dials_.set(k - settings.size(), place[k]);
+        parameters_.set(k - settings.size(), place[k]);
       } else {
         settings.push_back(place[k]);
       }
@@ -91,8 +95,8 @@ class GridWalk {
       if (!next) continue;
       GridPlace other = place;
       other[k] = *next;
-      const Bottleneck from = standings_.at(place).chosen.bottleneck();
-      if (standings_.at(other).chosen.bottleneck() == from) continue;
+      const Bottleneck from = results_.at(place).chosen.bottleneck();
+      if (results_.at(other).chosen.bottleneck() == from) continue;
       BottleneckFlip flip{k, place, *next, from, kind == SweepAxis::Kind::Whole && *next - place[k] == 1};
       flips_.push_back(locates ? located(flip) : flip);
     }
@@ -105,7 +109,7 @@ class GridWalk {
       GridPlace middle = flip.at;
       middle[flip.axis] = is_whole ? std::floor((low + flip.next) / 2) : std::sqrt(low * flip.next);
       const PlanSubject& subject = move_to(middle);
-      const Bottleneck there = (subject.bounds(dials_.device(), policy_).*bound_.member).bottleneck();
+      const Bottleneck there = (subject.bounds(parameters_.device(), policy_).*bound_.member).bottleneck();
       (there == flip.from ? low : flip.next) = middle[flip.axis];
     }
     flip.is_located = true;
@@ -114,12 +118,12 @@ class GridWalk {
 
   const std::vector<SweepAxis>& axes_;
   const SubjectAt& subject_at_;
-  Dials dials_;
+  DeviceParameters parameters_;
   Fp32Policy policy_;
   NamedBound bound_;
   std::optional<PlanSubject> subject_;
   GridPlace settings_;
-  std::map<GridPlace, Standing> standings_;
+  std::map<GridPlace, DeviceResult> results_;
   std::vector<BottleneckFlip> flips_;
 };
 

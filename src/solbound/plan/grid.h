@@ -11,7 +11,7 @@ namespace solbound {
 
 struct SweepAxis {
   enum class Kind : std::uint8_t {
-    Figure,  ///< Of the device, named as `Dials` takes it
+    Figure,  ///< Of the device, named as `DeviceParameters` takes it
     Whole,   ///< A size of the workload
     Word,    ///< Another setting of the workload. The values are positions in `words`.
   };
@@ -26,7 +26,7 @@ using GridPlace = std::vector<double>;
 
 struct GridPoint {
   GridPlace at;
-  Standing standing;
+  DeviceResult result;
 };
 
 /// The bottleneck changes along one axis, from `from` at `at` to the other where that axis has the value `next`.

@@ -89,18 +89,18 @@ std::vector<CapacityTrade> capacity_trade(const PlanSubject& subject, Seconds bu
 ScreenedDevice screen_device(const PlanSubject& subject, const ProvisionTarget& target, const Device& device,
                              Fp32Policy policy) {
   const NamedBound floor = bound_named("hard_floor");
-  Standing standing = find_standing(subject, device, policy, floor, {.finds_credits = true});
-  const Bounds bounds = standing.bounds;
+  DeviceResult result = find_device_result(subject, device, policy, floor, {.finds_credits = true});
+  const Bounds bounds = result.bounds;
   const double factor = bounds.hard_floor.time / target.time;
-  const bool is_ruled_out = factor > 1 || !standing.fits().value_or(true);
-  ScreenedDevice found{&device, std::move(standing), floor, factor, is_ruled_out};
+  const bool is_ruled_out = factor > 1 || !result.fits().value_or(true);
+  ScreenedDevice found{&device, std::move(result), floor, factor, is_ruled_out};
   if (is_ruled_out) return found;
   found.needed = credits_needed(bounds.credits, bounds.cache_aware.time, bounds.hard_floor.time, target.time);
   if (!target.efficiency) return found;
   // Efficiency is a share of `cache_aware`.
   const double share = bounds.cache_aware.time / target.time;
   found.bound = bound_named("cache_aware");
-  found.standing = find_standing(subject, device, policy, found.bound);
+  found.result = find_device_result(subject, device, policy, found.bound);
   found.factor = share / *target.efficiency;
   if (found.factor > 1 && share <= 1) found.needed_efficiency = share;
   return found;

@@ -35,7 +35,7 @@ struct CapacityTrade {
 
 struct ScreenedDevice {
   const Device* device;
-  Standing standing;
+  DeviceResult result;
   /// `hard_floor`, or with an efficiency `cache_aware` if it is not ruled out.
   NamedBound bound;
   /// That bound's time over the target, or for `cache_aware` over the target times the efficiency.
@@ -47,7 +47,7 @@ struct ScreenedDevice {
   /// The share of the speed of light that it would take, if that is above the efficiency given but within 1.
   std::optional<double> needed_efficiency;
 
-  bool has_conditions() const { return !needed.empty() || needed_efficiency || standing.is_tight_fit; }
+  bool has_conditions() const { return !needed.empty() || needed_efficiency || result.is_tight_fit; }
 };
 
 struct ProvisionTarget {

@@ -11,22 +11,12 @@
 
 namespace solbound {
 
-struct NamedBound {
-  std::string_view name;
-  Bound Bounds::* member;
-};
-inline constexpr std::array<NamedBound, 4> named_bounds{{{"unfused", &Bounds::unfused},
-                                                         {"fused", &Bounds::fused},
-                                                         {"cache_aware", &Bounds::cache_aware},
-                                                         {"hard_floor", &Bounds::hard_floor}}};
-NamedBound bound_named(std::string_view name);
-
 /// What a plan times: a workload's run, or a language model's answer, first token or mean decode step.
 /// It keeps its proofs from one device to the next, so only one thread may use it.
 class PlanSubject {
  public:
   /// `per` must be empty.
-  PlanSubject(const Workload& workload, std::string_view per);
+  PlanSubject(const Pass& pass, std::string_view per);
   /// `per` is "answer", which is what empty means, "token" or "first-token".
   PlanSubject(const Generation& generation, std::string_view per);
 
@@ -36,7 +26,7 @@ class PlanSubject {
   /// "run", or as `per` was given.
   const std::string& per() const { return per_; }
   /// The passes that are timed.
-  std::vector<Stretch> timed() const;
+  std::vector<Phase> timed() const;
   /// How many times they hold what is timed: the decode steps of a time per token, or else 1.
   double repeats() const { return repeats_; }
   /// The sequences that are served at once.
@@ -50,7 +40,7 @@ class PlanSubject {
   Bounds bounds(const Device& device, Fp32Policy policy, FloorOptions options = {}) const;
 
  private:
-  std::vector<Stretch> stretches_;
+  std::vector<Phase> phases_;
   std::string per_;
   double repeats_ = 1;
   Int batch_ = 1;

@@ -46,7 +46,7 @@ std::string with_advice(const Json& analysis, const Advice& advice, const Json& 
 
 }  // namespace
 
-std::string advice_json(const Workload& workload, const std::string& source, const Device& device,
+std::string advice_json(const Pass& workload, const std::string& source, const Device& device,
                         const AdviceOptions& options, const Trace* trace, const std::string& step) {
   Analysis analysis = analysis_of(workload, source, device, options.policy);
   auto& [report, bounds] = analysis;
@@ -72,7 +72,7 @@ std::string advice_json(const Generation& generation, const std::string& source,
         "request's latency as --measured, or one pass as FILE.py:NAME");
   }
   const auto [report, bounds] = analysis_of(generation, source, device, options.policy);
-  const Stretches passes = stretches_of(generation);
+  const Phases passes = stretches_of(generation);
   return with_advice(report, find_advice(passes, true, bounds, device, options));
 }
 

@@ -54,7 +54,7 @@ Json with_headroom(Analysis analysis, const Device& device, const HeadroomOption
 
 }  // namespace
 
-std::string headroom_json(const Workload& workload, const std::string& source, const Device& device,
+std::string headroom_json(const Pass& workload, const std::string& source, const Device& device,
                           const HeadroomOptions& options) {
   return dumped(with_headroom(analysis_of(workload, source, device, options.policy), device, options));
 }

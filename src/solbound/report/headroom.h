@@ -19,7 +19,7 @@ struct HeadroomOptions {
 };
 
 /// The workload's report, with the fields that docs/headroom.md adds.
-std::string headroom_json(const Workload& workload, const std::string& source, const Device& device,
+std::string headroom_json(const Pass& workload, const std::string& source, const Device& device,
                           const HeadroomOptions& options);
 /// The times are of the whole request: the prefill and every decode step.
 std::string headroom_json(const Generation& generation, const std::string& source, const Device& device,

@@ -20,11 +20,11 @@ struct Analysis {
   Bounds bounds;
 };
 
-Analysis analysis_of(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy);
+Analysis analysis_of(const Pass& workload, const std::string& source, const Device& device, Fp32Policy policy);
 Analysis analysis_of(const Generation& generation, const std::string& source, const Device& device, Fp32Policy policy);
 
 /// The report's `work`, `coverage`, `translations`, `assumptions` and `warnings`, as far as they hold on any device.
-Json workload_fields(const Stretches& stretches);
+Json workload_fields(const Phases& phases);
 
 /// The report's `hardware`, with the peaks that price the kinds of work in `priced`.
 Json hardware_json(const Device& device, const Work& priced, Fp32Policy policy);
@@ -42,7 +42,6 @@ Json credits_json(const std::vector<Credit>& credits);
 Json assumption_json(const Assumption& assumption);
 
 /// The report's `traffic`: the bracket of all the passes, and the reasons and the schedule of the first.
-Json traffic_json(const Stretches& stretches, const Bounds& all, const Bounds& first, double capacity,
-                  KeptProofs& proofs);
+Json traffic_json(const Phases& phases, const Bounds& all, const Bounds& first, double capacity, KeptProofs& proofs);
 
 }  // namespace solbound

@@ -50,34 +50,34 @@ Json collectives_json(const std::vector<CollectiveRow>& all) {
 }
 
 /// As in the plain report, a device with no stated capacity has no hard floor on memory.
-Json shared_tokens_json(const Json& plain, const std::vector<SharedPasses>& by_stretch, const Device& device) {
+Json shared_tokens_json(const Json& plain, const std::vector<SharedPasses>& by_phase, const Device& device) {
   if (plain.is_null()) return {};
   const auto floor = device.on_chip_bytes() > 0 ? &SharedPasses::hard_floor : &SharedPasses::floor;
   SharedBound decoding;
-  for (std::size_t k = 1; k < by_stretch.size(); ++k) decoding += by_stretch[k].*floor;
+  for (std::size_t k = 1; k < by_phase.size(); ++k) decoding += by_phase[k].*floor;
   const auto steps = plain["decode_steps"].get<double>();
-  return {{"first_token_seconds", (by_stretch[0].*floor).time.count()},
+  return {{"first_token_seconds", (by_phase[0].*floor).time.count()},
           {"seconds_per_token", quotient_json(decoding.time.count(), steps)},
           {"tokens_per_second", quotient_json(plain["batch"].get<double>() * steps, decoding.time.count())},
-          {"prefill", shared_bound_json(by_stretch[0].*floor)},
+          {"prefill", shared_bound_json(by_phase[0].*floor)},
           {"decode", steps > 0 ? shared_bound_json(decoding) : Json()}};
 }
 
 /// What the best case spares one device, it spares each replica at most.
-Bytes least_on_each(const Stretches& stretches, const MemoryUse& each, const ParallelLayout& layout) {
-  const Int least = least_resident_bytes(stretches).value;
-  const Int spared = most_memory(stretches).resident.value - least;
+Bytes least_on_each(const Phases& phases, const MemoryUse& each, const ParallelLayout& layout) {
+  const Int least = least_resident_bytes(phases).value;
+  const Int spared = most_memory(phases).resident.value - least;
   return {
       std::max(each.resident.value - ceil_div(spared, layout.devices() / layout.replicas()), least / layout.devices())};
 }
 
-void add_shared_memory(Json& report, const Stretches& stretches, const MemoryUse& memory, const Device& device,
+void add_shared_memory(Json& report, const Phases& phases, const MemoryUse& memory, const Device& device,
                        const ParallelLayout& layout) {
-  const Bytes least = least_on_each(stretches, memory, layout);
+  const Bytes least = least_on_each(phases, memory, layout);
   const Json& held = report["parallel"]["memory"] = memory_json(memory, least, device);
   // Whether the job fits one device no longer matters. The warning on that is the last.
   Json& warnings = report["warnings"];
-  if (fit_warning(most_memory(stretches), least_resident_bytes(stretches), device)) warnings.erase(warnings.size() - 1);
+  if (fit_warning(most_memory(phases), least_resident_bytes(phases), device)) warnings.erase(warnings.size() - 1);
   std::optional<std::string> warning = fit_warning(memory, least, device, layout.devices());
   if (!warning) return;
   const bool is_resident = memory.resident.real() > held["capacity_bytes"].get<double>();
@@ -88,15 +88,15 @@ void add_shared_memory(Json& report, const Stretches& stretches, const MemoryUse
   warnings.push_back(*warning);
 }
 
-std::string shared_report(Analysis analysis, const Stretches& stretches, Int prompt_tokens, const Device& device,
+std::string shared_report(Analysis analysis, const Phases& phases, Int prompt_tokens, const Device& device,
                           Fp32Policy policy, const ParallelLayout& layout) {
   Json& report = analysis.report;
   if (layout.devices() == 1) return dumped(report);
-  std::vector<SharedPasses> by_stretch;
+  std::vector<SharedPasses> by_phase;
   SharedPasses all;
-  for (const Stretch& stretch : stretches) {
-    const PassForm form = by_stretch.empty() ? PassForm{.tokens = prompt_tokens} : PassForm{.is_decoding = true};
-    const SharedPasses& each = by_stretch.emplace_back(share_passes(stretch, form, device, policy, layout));
+  for (const Phase& phase : phases) {
+    const PassForm form = by_phase.empty() ? PassForm{.tokens = prompt_tokens} : PassForm{.is_decoding = true};
+    const SharedPasses& each = by_phase.emplace_back(share_passes(phase, form, device, policy, layout));
     for (const auto field : {&SharedPasses::floor, &SharedPasses::hard_floor, &SharedPasses::expected})
       all.*field += each.*field;
     all.memory = most_of(all.memory, each.memory);
@@ -116,14 +116,14 @@ std::string shared_report(Analysis analysis, const Stretches& stretches, Int pro
   json["speedup"] = quotient_json(analysis.bounds.cache_aware.time.count(), all.floor.time.count());
   json["interconnect"] = {{"bytes_per_second", layout.bandwidth}, {"bytes_per_device", all.link_bytes}};
   json["collectives"] = collectives_json(all.collectives);
-  add_shared_memory(report, stretches, all.memory, device, layout);
+  add_shared_memory(report, phases, all.memory, device, layout);
   json["pipeline"] = layout[Scheme::Pipeline] == 1
                          ? Json()
-                         : Json{{"microbatches", by_stretch[0].microbatches}, {"period_seconds", all.period.count()}};
+                         : Json{{"microbatches", by_phase[0].microbatches}, {"period_seconds", all.period.count()}};
   json["routing"] = layout[Scheme::Expert] == 1 ? Json()
                                                 : Json{{"expected", shared_bound_json(all.expected)},
                                                        {"expected_bytes_per_device", all.expected_link_bytes}};
-  json["generation"] = shared_tokens_json(std::as_const(report)["generation"], by_stretch, device);
+  json["generation"] = shared_tokens_json(std::as_const(report)["generation"], by_phase, device);
   const Json of_one_device = std::exchange(report["assumptions"], Json::array());
   for (const Assumption& each : layout_assumptions(layout, device))
     report["assumptions"].push_back(assumption_json(each));
@@ -133,7 +133,7 @@ std::string shared_report(Analysis analysis, const Stretches& stretches, Int pro
 
 }  // namespace
 
-std::string parallel_report_json(const Workload& workload, const std::string& source, const Device& device,
+std::string parallel_report_json(const Pass& workload, const std::string& source, const Device& device,
                                  Fp32Policy policy, const ParallelLayout& layout) {
   return shared_report(analysis_of(workload, source, device, policy), {{workload, workload}}, 1, device, policy,
                        layout);
@@ -141,8 +141,8 @@ std::string parallel_report_json(const Workload& workload, const std::string& so
 
 std::string parallel_report_json(const Generation& generation, const std::string& source, const Device& device,
                                  Fp32Policy policy, const ParallelLayout& layout) {
-  const Stretches stretches = stretches_of(generation);
-  return shared_report(analysis_of(generation, source, device, policy), stretches, generation.prompt_tokens, device,
+  const Phases phases = stretches_of(generation);
+  return shared_report(analysis_of(generation, source, device, policy), phases, generation.prompt_tokens, device,
                        policy, layout);
 }
 

@@ -30,30 +30,30 @@ Json plan_fields(const PlanSubject& subject, const std::string& source, Fp32Poli
   return json;
 }
 
-Json standing_json(const Standing& standing) {
+Json standing_json(const DeviceResult& result) {
   Json bounds;
-  for (const auto& [name, member] : named_bounds) bounds[name] = (standing.bounds.*member).time.count();
-  return {{"seconds", standing.chosen.time.count()},
-          {"bottleneck", limit_word(standing.chosen.bottleneck())},
+  for (const auto& [name, member] : named_bounds) bounds[name] = (result.bounds.*member).time.count();
+  return {{"seconds", result.chosen.time.count()},
+          {"bottleneck", limit_word(result.chosen.bottleneck())},
           {"bound_seconds", bounds},
-          {"fits", or_null(standing.fits())},
-          {"tight_fit", standing.is_tight_fit},
-          {"memory_share", or_null(standing.memory_share)},
-          {"per_second", or_null(standing.per_second)},
-          {"per_second_per_watt", or_null(standing.per_second_per_watt)},
-          {"weak", standing.weak}};
+          {"fits", or_null(result.fits())},
+          {"tight_fit", result.is_tight_fit},
+          {"memory_share", or_null(result.memory_share)},
+          {"per_second", or_null(result.per_second)},
+          {"per_second_per_watt", or_null(result.per_second_per_watt)},
+          {"weak", result.weak}};
 }
 
-Json peak_assumptions_json(const Standing& standing) {
+Json peak_assumptions_json(const DeviceResult& result) {
   Json list = Json::array();
-  for (const Assumption& each : standing.assumptions) list.push_back(assumption_json(each));
+  for (const Assumption& each : result.assumptions) list.push_back(assumption_json(each));
   return list;
 }
 
-Json device_row_json(const Device& device, const Standing& standing) {
+Json device_row_json(const Device& device, const DeviceResult& result) {
   Json row{{"name", device.name}, {"title", device.title}};
-  row.update(standing_json(standing));
-  row["assumptions"] = peak_assumptions_json(standing);
+  row.update(standing_json(result));
+  row["assumptions"] = peak_assumptions_json(result);
   return row;
 }
 
@@ -66,11 +66,11 @@ Json resources_json(const Resources& resources) {
 bool is_of_chip_state(CreditKind kind) { return kind == CreditKind::WarmChip || kind == CreditKind::HighestClock; }
 
 Json screened_json(const ScreenedDevice& screened) {
-  Json row = device_row_json(*screened.device, screened.standing);
+  Json row = device_row_json(*screened.device, screened.result);
   Json reasons = Json::array();
   if (screened.is_ruled_out && screened.factor > 1)
-    reasons.push_back(screened.standing.chosen.bottleneck() == Bottleneck::Compute ? "compute" : "bandwidth");
-  if (!screened.standing.fits().value_or(true)) reasons.push_back("capacity");
+    reasons.push_back(screened.result.chosen.bottleneck() == Bottleneck::Compute ? "compute" : "bandwidth");
+  if (!screened.result.fits().value_or(true)) reasons.push_back("capacity");
   row.update({{"bytes_per_second", screened.device->bandwidth.value},
               {"on_chip_bytes", static_cast<Int>(screened.device->on_chip_bytes())},
               {"bound", screened.bound.name},
@@ -83,7 +83,7 @@ Json screened_json(const ScreenedDevice& screened) {
   set_needs(row, screened.needed);
   if (screened.needed_efficiency)
     row["needs"].push_back(text("{:.3g}% of the speed of light", 100 * *screened.needed_efficiency));
-  if (!screened.is_ruled_out && screened.standing.is_tight_fit) row["needs"].push_back(tight_fit_phrase);
+  if (!screened.is_ruled_out && screened.result.is_tight_fit) row["needs"].push_back(tight_fit_phrase);
   return row;
 }
 
@@ -141,8 +141,8 @@ std::string comparison_json(const PlanSubject& subject, const std::string& sourc
   json["bound"] = bound.name;
   json["prices"] = nullptr;
   json["devices"] = Json::array();
-  for (const auto& [device, standing, price, per_dollar] : compare_devices(subject, devices, policy, bound, prices)) {
-    Json row = device_row_json(*device, standing);
+  for (const auto& [device, result, price, per_dollar] : compare_devices(subject, devices, policy, bound, prices)) {
+    Json row = device_row_json(*device, result);
     const Figure* power = device->find("power");
     row.update({{"watts", power != nullptr ? Json(power->value) : Json()},
                 {"price", or_null(price)},
@@ -171,9 +171,9 @@ std::string grid_json(const std::vector<SweepAxis>& axes, const SubjectAt& subje
   json["bound"] = bound.name;
   for (const SweepAxis& axis : axes) json["axes"].push_back(axis.name);
   Json points = Json::array();
-  for (const auto& [at, standing] : grid.points) {
-    points.emplace_back(Json{{"at", place_json(axes, at)}}).update(standing_json(standing));
-    append_unseen(json["assumptions"], peak_assumptions_json(standing));
+  for (const auto& [at, result] : grid.points) {
+    points.emplace_back(Json{{"at", place_json(axes, at)}}).update(standing_json(result));
+    append_unseen(json["assumptions"], peak_assumptions_json(result));
   }
   json["points"] = std::move(points);
   json["flips"] = Json::array();

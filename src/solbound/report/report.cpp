@@ -25,10 +25,10 @@ Json bound_json(const Bound& bound) {
   return json;
 }
 
-Json work_json(const Stretches& stretches) {
+Json work_json(const Phases& phases) {
   Macs nominal;
   std::map<std::pair<Work::Kind, DType>, Wide> doubled;
-  for (const auto& [first, last, passes] : stretches) {
+  for (const auto& [first, last, passes] : phases) {
     nominal += Macs{narrow(Wide{(first.graph().nominal_macs + last.graph().nominal_macs).value} * passes / 2)};
     for (const Work::Item& item : join(first.graph().cost.work.items(), last.graph().cost.work.items()))
       doubled[{item.kind, item.dtype}] += Wide{item.count} * passes;
@@ -46,15 +46,15 @@ Json work_json(const Stretches& stretches) {
           {"macs_by_type", by_type}};
 }
 
-std::vector<OpaqueOperator> opaque_operators(const Stretches& stretches) {
+std::vector<OpaqueOperator> opaque_operators(const Phases& phases) {
   std::vector<OpaqueOperator> all;
-  for (const Stretch& stretch : stretches) {
-    for (const OpaqueOperator& each : stretch.last.opaque()) {
+  for (const Phase& phase : phases) {
+    for (const OpaqueOperator& each : phase.last.opaque()) {
       auto same = std::ranges::find_if(all, [&](const OpaqueOperator& other) {
         return other.name == each.name && other.site.source == each.site.source;
       });
       if (same == all.end()) same = all.insert(same, {each.name, each.site});
-      same->calls += each.calls * stretch.passes;
+      same->calls += each.calls * phase.passes;
     }
   }
   return all;
@@ -68,14 +68,13 @@ Json opaque_json(const std::vector<OpaqueOperator>& opaque) {
 }
 
 /// `device` may be null.
-Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Policy policy) {
+Json assumptions_json(const Phases& phases, const Device* device, Fp32Policy policy) {
   std::vector<Assumption> all;
-  for (const Stretch& stretch : stretches) all = join(std::move(all), stretch.last.assumptions());
-  if (std::ranges::any_of(stretches,
-                          [](const Stretch& each) { return best_case(each.last).has(CreditKind::DataMasks); }))
+  for (const Phase& phase : phases) all = join(std::move(all), phase.last.assumptions());
+  if (std::ranges::any_of(phases, [](const Phase& each) { return best_case(each.last).has(CreditKind::DataMasks); }))
     all.push_back(
         {"A mask, length, position or label that is data is taken to hide nothing, but in the hard floor.", true});
-  if (stretches.size() > 1)
+  if (phases.size() > 1)
     all.push_back(
         {"The bounds add up the passes, each from a cold chip; the hard floor and the floors on tokens do not.", true});
   if (device != nullptr && device->on_chip_bytes() == 0) {
@@ -84,7 +83,7 @@ Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Poli
               "Give --on-chip.",
               device->name)});
   }
-  if (device != nullptr) all = join(std::move(all), rate_assumptions(*device, priced_work(stretches), policy));
+  if (device != nullptr) all = join(std::move(all), rate_assumptions(*device, priced_work(phases), policy));
   Json list = Json::array();
   for (const Assumption& each : all) {
     const Json row = assumption_json(each);
@@ -93,14 +92,14 @@ Json assumptions_json(const Stretches& stretches, const Device* device, Fp32Poli
   return list;
 }
 
-std::vector<std::string> warnings(const Stretches& stretches) {
+std::vector<std::string> warnings(const Phases& phases) {
   std::vector<std::string> found;
-  for (const Stretch& stretch : stretches) {
-    for (const Assumption& each : stretch.last.assumptions()) {
+  for (const Phase& phase : phases) {
+    for (const Assumption& each : phase.last.assumptions()) {
       if (each.is_warning && std::ranges::count(found, each.text) == 0) found.push_back(each.text);
     }
   }
-  for (const OpaqueOperator& each : opaque_operators(stretches)) {
+  for (const OpaqueOperator& each : opaque_operators(phases)) {
     found.push_back(text("{}{} is opaque: its arithmetic is not counted. --define can fill it in.", each.name,
                          each.site.source.empty() ? "" : " at " + each.site.source));
   }
@@ -123,7 +122,7 @@ Json rows_json(const std::vector<Row>& rows) {
   return list;
 }
 
-Json training_json(const Workload& workload) {
+Json training_json(const Pass& workload) {
   if (!workload.is_training()) return {};
   const TrainingMemory memory = find_training_memory(workload.program(), workload.usage());
   return {{"weight_bytes", workload.memory().weights.value},
@@ -132,17 +131,17 @@ Json training_json(const Workload& workload) {
           {"saved_activation_bytes", memory.saved_activations.value}};
 }
 
-Cost with_expected_experts(const Workload& workload) {
+Cost with_expected_experts(const Pass& workload) {
   Cost cost = workload.graph().cost;
   cost.read += workload.experts().value_or(ExpectedExperts{}).further;
   return cost;
 }
 
-Json experts_json(const Stretches& stretches, const Roofline& roofline) {
-  const std::optional<ExpectedExperts>& experts = stretches.back().last.experts();
+Json experts_json(const Phases& phases, const Roofline& roofline) {
+  const std::optional<ExpectedExperts>& experts = phases.back().last.experts();
   if (!experts) return {};
   Bound expected;
-  for (const auto& [first, last, passes] : stretches)
+  for (const auto& [first, last, passes] : phases)
     expected += sum_over_passes(roofline, with_expected_experts(first), with_expected_experts(last), passes);
   return {{"experts", experts->experts},
           {"fewest_experts", experts->fewest},
@@ -150,25 +149,25 @@ Json experts_json(const Stretches& stretches, const Roofline& roofline) {
           {"expected_fused", bound_json(expected)}};
 }
 
-/// `by_stretch` are the bounds of the prefill and then of the decoding.
-Json generation_json(const Generation& generation, const std::vector<Bounds>& by_stretch, const Device& device,
+/// `by_phase` are the bounds of the prefill and then of the decoding.
+Json generation_json(const Generation& generation, const std::vector<Bounds>& by_phase, const Device& device,
                      Fp32Policy policy) {
   // Without a capacity the hard floor knows nothing of memory, which is what limits decoding.
   const auto floor = [&](const Bounds& bounds) {
     return (device.on_chip_bytes() > 0 ? bounds.hard_floor : bounds.fused).time;
   };
-  const auto further = [](const Workload& workload) { return workload.experts().value_or(ExpectedExperts{}).further; };
+  const auto further = [](const Pass& workload) { return workload.experts().value_or(ExpectedExperts{}).further; };
   Int steps = 0;
   Seconds decoding{};
   Seconds expected{};
   for (int k = 0; k < length(generation.decode); ++k) {
-    const Stretch& stretch = generation.decode[k];
-    steps += stretch.passes;
-    decoding += floor(by_stretch[k + 1]);
-    if (stretch.first.experts())
-      expected += floor(find_bounds(stretch, device, policy, {further(stretch.first), further(stretch.last)}));
+    const Phase& phase = generation.decode[k];
+    steps += phase.passes;
+    decoding += floor(by_phase[k + 1]);
+    if (phase.first.experts())
+      expected += floor(find_bounds(phase, device, policy, {further(phase.first), further(phase.last)}));
   }
-  const double first_token = floor(by_stretch[0]).count();
+  const double first_token = floor(by_phase[0]).count();
   const auto batch = static_cast<double>(generation.batch);
   const auto count = static_cast<double>(steps);
   return {
@@ -182,44 +181,44 @@ Json generation_json(const Generation& generation, const std::vector<Bounds>& by
       {"expected_tokens_per_second", quotient_json(batch * count, expected.count())}};
 }
 
-/// With a `generation`, the stretches are its prefill and its decoding.
-Analysis report_on(const Stretches& stretches, const Generation* generation, const std::string& source,
-                   const Device& device, Fp32Policy policy) {
+/// With a `generation`, the phases are its prefill and its decoding.
+Analysis report_on(const Phases& phases, const Generation* generation, const std::string& source, const Device& device,
+                   Fp32Policy policy) {
   const Roofline roofline(device, policy);
   Breakdown breakdown;
   Bounds bounds;
-  std::vector<Bounds> by_stretch;
+  std::vector<Bounds> by_phase;
   KeptProofs proofs;
-  for (const Stretch& stretch : stretches) {
-    const char* phase = &stretch == stretches.data() ? "prefill" : "decode";
-    breakdown.add(stretch, roofline, generation != nullptr ? phase : "");
-    bounds += by_stretch.emplace_back(find_bounds(stretch, device, policy, {}, &proofs, {.finds_credits = true}));
+  for (const Phase& phase : phases) {
+    const char* label = &phase == phases.data() ? "prefill" : "decode";
+    breakdown.add(phase, roofline, generation != nullptr ? label : "");
+    bounds += by_phase.emplace_back(find_bounds(phase, device, policy, {}, &proofs, {.finds_credits = true}));
   }
-  const MemoryUse memory = most_memory(stretches);
-  const Bytes least_resident = least_resident_bytes(stretches);
-  const std::vector<OpaqueOperator> opaque = opaque_operators(stretches);
+  const MemoryUse memory = most_memory(phases);
+  const Bytes least_resident = least_resident_bytes(phases);
+  const std::vector<OpaqueOperator> opaque = opaque_operators(phases);
 
   Json report;
   report["schema"] = report_schema;
   report["workload"] = {{"source", source}, {"kernels", breakdown.kernels.size()}};
-  report["hardware"] = hardware_json(device, priced_work(stretches), policy);
-  report["work"] = work_json(stretches);
+  report["hardware"] = hardware_json(device, priced_work(phases), policy);
+  report["work"] = work_json(phases);
   report["bounds"] = {{"unfused", bound_json(bounds.unfused)},
                       {"fused", bound_json(bounds.fused)},
                       {"cache_aware", bound_json(bounds.cache_aware)},
                       {"hard_floor", bound_json(bounds.hard_floor)}};
   report["credits"] = credits_json(bounds.credits);
-  report["traffic"] = traffic_json(stretches, bounds, by_stretch[0], device.on_chip_bytes(), proofs);
+  report["traffic"] = traffic_json(phases, bounds, by_phase[0], device.on_chip_bytes(), proofs);
   report["memory"] = memory_json(memory, least_resident, device);
-  report["generation"] = generation != nullptr ? generation_json(*generation, by_stretch, device, policy) : Json();
-  report["training"] = training_json(stretches[0].first);
-  report["routing"] = experts_json(stretches, roofline);
+  report["generation"] = generation != nullptr ? generation_json(*generation, by_phase, device, policy) : Json();
+  report["training"] = training_json(phases[0].first);
+  report["routing"] = experts_json(phases, roofline);
   report["parallel"] = Json();
   report["coverage"] = {{"opaque", opaque_json(opaque)}};
   // Only the front end knows who wrote a program, so it fills this in.
   report["translations"] = Json::array();
-  report["assumptions"] = assumptions_json(stretches, &device, policy);
-  report["warnings"] = warnings(stretches);
+  report["assumptions"] = assumptions_json(phases, &device, policy);
+  report["warnings"] = warnings(phases);
   if (const auto warning = fit_warning(memory, least_resident, device)) report["warnings"].push_back(*warning);
   report["phases"] = rows_json(breakdown.phases);
   report["kernels"] = rows_json(breakdown.kernels);
@@ -262,25 +261,25 @@ Json hardware_json(const Device& device, const Work& priced, Fp32Policy policy) 
           {"fp32", fp32_policy_names[static_cast<std::size_t>(policy)]}};
 }
 
-Json workload_fields(const Stretches& stretches) {
-  const std::vector<OpaqueOperator> opaque = opaque_operators(stretches);
-  return {{"work", work_json(stretches)},
+Json workload_fields(const Phases& phases) {
+  const std::vector<OpaqueOperator> opaque = opaque_operators(phases);
+  return {{"work", work_json(phases)},
           {"coverage", {{"opaque", opaque_json(opaque)}}},
           {"translations", Json::array()},
-          {"assumptions", assumptions_json(stretches, nullptr, {})},
-          {"warnings", warnings(stretches)}};
+          {"assumptions", assumptions_json(phases, nullptr, {})},
+          {"warnings", warnings(phases)}};
 }
 
-Analysis analysis_of(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy) {
+Analysis analysis_of(const Pass& workload, const std::string& source, const Device& device, Fp32Policy policy) {
   return report_on({{workload, workload}}, nullptr, source, device, policy);
 }
 
 Analysis analysis_of(const Generation& generation, const std::string& source, const Device& device, Fp32Policy policy) {
-  const Stretches stretches = stretches_of(generation);
-  return report_on(stretches, &generation, source, device, policy);
+  const Phases phases = stretches_of(generation);
+  return report_on(phases, &generation, source, device, policy);
 }
 
-std::string report_json(const Workload& workload, const std::string& source, const Device& device, Fp32Policy policy) {
+std::string report_json(const Pass& workload, const std::string& source, const Device& device, Fp32Policy policy) {
   return dumped(analysis_of(workload, source, device, policy).report);
 }
 

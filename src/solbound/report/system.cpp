@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "solbound/hardware/units.h"
 #include "solbound/plan/system/needs.h"
 #include "solbound/plan/system/tail.h"
 #include "solbound/report/latency_json.h"
 #include "solbound/report/report.h"
 #include "solbound/report/verdicts.h"
 #include "solbound/support/text.h"
+#include "solbound/support/units.h"
 
 namespace solbound {
 namespace {
@@ -21,9 +21,9 @@ int position_named(const std::vector<Named>& all, const std::string& name) {
   return static_cast<int>(found - all.begin());
 }
 
-Stretches stretches_of(const Workload& workload) { return {{workload, workload}}; }
+Phases stretches_of(const Pass& workload) { return {{workload, workload}}; }
 
-double result_bytes(const Workload& workload) {
+double result_bytes(const Pass& workload) {
   double bytes = 0;
   for (const Tensor& each : workload.program().tensors)
     bytes += each.role == Role::Output && each.updates == none ? each.type->bytes().real() : 0;
@@ -290,10 +290,10 @@ template <class Subject>
 void SystemReport::set_model(const std::string& stage, const Subject& subject) {
   SystemStage& own = spec_.stages[position_named(spec_.stages, stage)];
   if (!own.output_bytes) own.output_bytes = result_bytes(subject);
-  const Stretches passes = stretches_of(subject);
+  const Phases passes = stretches_of(subject);
   own.resident_bytes = least_resident_bytes(passes).real();
-  std::vector<const Workload*> forms;
-  for (const Stretch& each : passes) forms.push_back(&each.last);
+  std::vector<const Pass*> forms;
+  for (const Phase& each : passes) forms.push_back(&each.last);
   for (StageOption& option : own.options) {
     const Device& device = spec_.processors[option.processor].device;
     const auto [report, bounds] = analysis_of(subject, stage, device, own.policy);
@@ -306,7 +306,7 @@ void SystemReport::set_model(const std::string& stage, const Subject& subject) {
   }
 }
 
-template void SystemReport::set_model(const std::string&, const Workload&);
+template void SystemReport::set_model(const std::string&, const Pass&);
 template void SystemReport::set_model(const std::string&, const Generation&);
 
 void SystemReport::set_samples(const std::string& name, bool is_chain, const std::vector<double>& seconds) {

@@ -86,8 +86,8 @@ Json gap_rows_json(const std::vector<GapRow>& rows, bool are_operators = false) 
 Work traced_work(const TracedOperators& operators) {
   Work priced;
   for (const TracedOperator& each : operators.distinct) {
-    if (!each.workload) continue;
-    for (const Work::Item& item : each.workload->graph().cost.work.items()) priced.add({item.kind, item.dtype, 1});
+    if (!each.pass) continue;
+    for (const Work::Item& item : each.pass->graph().cost.work.items()) priced.add({item.kind, item.dtype, 1});
   }
   return priced;
 }

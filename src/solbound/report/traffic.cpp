@@ -3,11 +3,11 @@
 
 #include "solbound/bounds/curve.h"
 #include "solbound/bounds/schedule/search.h"
-#include "solbound/hardware/units.h"
 #include "solbound/ir/print.h"
 #include "solbound/report/json.h"
 #include "solbound/report/report.h"
 #include "solbound/support/text.h"
+#include "solbound/support/units.h"
 
 namespace solbound {
 namespace {
@@ -70,7 +70,7 @@ Json stages_json(const Dataflow& flow, const Printer& printer, const Schedule& s
   return list;
 }
 
-std::optional<Bytes> attainable(const Workload& workload, double capacity, KeptProofs& proofs) {
+std::optional<Bytes> attainable(const Pass& workload, double capacity, KeptProofs& proofs) {
   Dataflow& flow = proofs.flow(workload.lifted());
   const std::optional<Schedule> schedule = ScheduleSearch(flow).find(capacity);
   return schedule ? std::optional(schedule->bytes) : std::nullopt;
@@ -78,19 +78,18 @@ std::optional<Bytes> attainable(const Workload& workload, double capacity, KeptP
 
 }  // namespace
 
-Json traffic_json(const Stretches& stretches, const Bounds& all, const Bounds& first, double capacity,
-                  KeptProofs& proofs) {
+Json traffic_json(const Phases& phases, const Bounds& all, const Bounds& first, double capacity, KeptProofs& proofs) {
   if (capacity == 0) return {};
-  const Workload& workload = stretches[0].first;
+  const Pass& workload = phases[0].first;
   Dataflow& flow = proofs.flow(workload.lifted());
   const std::optional<Schedule> found = ScheduleSearch(flow).find(capacity);
   bool is_attained = found.has_value();
   Bytes sum = found ? found->bytes : Bytes{};
-  // The schedule of a stretch's last pass serves the earlier ones, which have less to do.
-  for (const Stretch& stretch : part(stretches, 1)) {
-    const std::optional<Bytes> each = attainable(stretch.last, capacity, proofs);
+  // The schedule of a phase's last pass serves the earlier ones, which have less to do.
+  for (const Phase& phase : part(phases, 1)) {
+    const std::optional<Bytes> each = attainable(phase.last, capacity, proofs);
     is_attained &= each.has_value();
-    sum += Bytes{checked_mul(each.value_or(Bytes{}).value, stretch.passes)};
+    sum += Bytes{checked_mul(each.value_or(Bytes{}).value, phase.passes)};
   }
   const Printer printer(workload.program());
   const Schedule nothing;
@@ -104,7 +103,7 @@ Json traffic_json(const Stretches& stretches, const Bounds& all, const Bounds& f
           {"schedule", stages_json(flow, printer, schedule)}};
 }
 
-std::string curve_json(const Workload& workload, const std::string& source, const Device* device,
+std::string curve_json(const Pass& workload, const std::string& source, const Device* device,
                        const std::vector<std::string>& capacities) {
   const Bytes own{device != nullptr ? std::llround(device->on_chip_bytes()) : 0};
   std::vector<Bytes> further(own.value > 0 ? 1 : 0, own);

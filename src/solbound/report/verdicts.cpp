@@ -1,8 +1,8 @@
 #include "solbound/report/verdicts.h"
 
-#include "solbound/hardware/units.h"
 #include "solbound/plan/compare.h"
 #include "solbound/support/text.h"
+#include "solbound/support/units.h"
 
 namespace solbound {
 

@@ -90,7 +90,7 @@ class _Trial:
             self.settings.append(group)
         return checks
 
-    def dormant(self, binding: Binding) -> list[_core.Switch]:
+    def dormant(self, binding: Binding) -> list[_core.IndexPredicate]:
         large = self._full(binding)
         for sizes in self._lopsided(self.settings):
             # The source may have no meaning there, as with a window longer than its sequence.
@@ -177,7 +177,7 @@ def check_program(
     try:
         trial = _Trial(text, file, reference, seed, by_hand)
         checks = trial.run(beyond=0)
-        switches = trial.binding.program.switches()
+        switches = trial.binding.program.index_predicates()
         refuse_single_points(switches, FLOATS[working_type(reference.signature)].rounding, text)
         # Just past a threshold, the few terms that it changes in a long sum would drown in rounding.
         if beyond := int(min(2 * max((each.threshold for each in switches), default=0), _MOST_BEYOND)):

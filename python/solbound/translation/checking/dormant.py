@@ -7,10 +7,10 @@ from solbound import _core
 from solbound.translation.checking.verdict import FaultError
 
 
-def dormant_switches(run: Sequence[_core.Program], full: Sequence[_core.Program], reach: int) -> list[_core.Switch]:
+def dormant_switches(run: Sequence[_core.Program], full: Sequence[_core.Program], reach: int) -> list[_core.IndexPredicate]:
     """Those that went one way in every run, and go another at full size or once a size is above `reach`."""
     found = []
-    for switches in zip(*(program.switches() for program in (*run, *full)), strict=True):
+    for switches in zip(*(program.index_predicates() for program in (*run, *full)), strict=True):
         outcomes = [{each.low, each.high} for each in switches]
         seen, possible = set().union(*outcomes[: len(run)]), set().union(*outcomes)
         if len(seen) == 1 and (len(possible) > 1 or switches[0].threshold > reach):
@@ -18,12 +18,12 @@ def dormant_switches(run: Sequence[_core.Program], full: Sequence[_core.Program]
     return found
 
 
-def _located(switch: _core.Switch, text: str) -> str:
+def _located(switch: _core.IndexPredicate, text: str) -> str:
     line = text.encode()[: switch.offset].count(b"\n") + 1
     return f"line {line}: {switch.text}" if switch.offset >= 0 else switch.text
 
 
-def dormant_fault(switch: _core.Switch, text: str) -> FaultError:
+def dormant_fault(switch: _core.IndexPredicate, text: str) -> FaultError:
     return FaultError(
         "dormant",
         f"{_located(switch, text)} takes effect only at sizes that were not run, so it cannot be checked; "
@@ -31,7 +31,7 @@ def dormant_fault(switch: _core.Switch, text: str) -> FaultError:
     )
 
 
-def refuse_single_points(switches: Sequence[_core.Switch], rounding: float, text: str) -> None:
+def refuse_single_points(switches: Sequence[_core.IndexPredicate], rounding: float, text: str) -> None:
     """One term far along a sum is within a narrow type's rounding, so reaching it shows nothing."""
     for switch in switches:
         if re.search(" [=!]= ", switch.text) and switch.threshold * rounding > 1 / 16:

@@ -25,7 +25,7 @@ def main() -> None:
                 sized = program.resize(sizes)
                 sized.outline()
                 sized.verify()
-                sized.switches()
+                sized.index_predicates()
                 if position == 0 and job["lift"]:
                     core.lift(sized, (None, None, None, None, False))
 

@@ -9,9 +9,9 @@
 
 namespace solbound {
 
-enum class Reason : std::uint8_t { Sweeps, Statistic, Reuse };
+enum class Reason : std::uint8_t { Refetches, Statistic, Reuse };
 
-/// Traffic beyond the compulsory, on the trails that end in some roots. Arguments on different roots add up.
+/// Traffic beyond the compulsory, on the chains that end in some roots. Arguments on different roots add up.
 struct Argument {
   Reason reason;
   int kernel;
@@ -30,7 +30,7 @@ struct Argument {
 /// Traffic beyond the fused bound's that one argument proves.
 struct Forced {
   Reason reason;
-  /// `none` for sweeps, which are of the whole program.
+  /// `none` for refetches, which are of the whole program.
   int kernel;
   std::vector<TensorId> roots;
   Bytes bytes;

@@ -67,12 +67,12 @@ std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, c
 
 }  // namespace
 
-std::vector<SerialPhase> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sweeps, const Roofline& roofline,
-                                       double capacity) {
+std::vector<SerialPhase> serial_phases(Dataflow& flow, DependenceChains& chains, const Refetches& refetches,
+                                       const Roofline& roofline, double capacity) {
   if (flow.graph.cost.read.real() <= capacity) return {};
   const double prefetched = roofline({.read = {static_cast<Int>(capacity)}}).time.count();
   const std::vector<Visit> visits = all_visits(flow);
-  std::vector<Event> events = find_spine(flow, visits);
+  std::vector<Event> events = find_critical_path(flow, visits);
   std::vector<int> before(visits.size());
   const auto best_splits = [&] {
     return choose_splits(estimate(flow, visits, before, length(events), roofline), prefetched);
@@ -97,18 +97,20 @@ std::vector<SerialPhase> serial_phases(Dataflow& flow, Trails& trails, const Swe
     const Region iterations = flow.pool.intersect(later, earlier);
     add_products(einsum, iterations, roofline, phases[phase]);
     for (const Scalar* load : swept_loads(flow, einsum)) {
-      const Rooted source = trails.of(einsum.tensors[load->slot()]);
+      const Rooted source = chains.of(einsum.tensors[load->slot()]);
       if (!source) continue;
-      auto& [region, width] = fetched.try_emplace({phase, source.root}, nullptr, source.trail->width).first->second;
-      region = flow.pool.unite(region, trails.ends(iterations, *load, *source.trail));
-      width = std::min(width, source.trail->width);
+      auto& [region, width] = fetched.try_emplace({phase, source.root}, nullptr, source.chain->width).first->second;
+      region = flow.pool.unite(region, chains.ends(iterations, *load, *source.chain));
+      width = std::min(width, source.chain->width);
     }
   }
   for (const auto& [where, what] : fetched)
     phases[where.first].cost.read += Bytes{static_cast<Int>(what.second * static_cast<double>(size(what.first)))};
   for (int phase = 0; phase < length(phases); ++phase) {
-    std::vector<Gap> inside = sweeps.gaps();
-    std::erase_if(inside, [&](const Gap& gap) { return gap.opens < splits[phase] || gap.closes > splits[phase + 1]; });
+    std::vector<ReuseInterval> inside = refetches.intervals();
+    std::erase_if(inside, [&](const ReuseInterval& interval) {
+      return interval.opens < splits[phase] || interval.closes > splits[phase + 1];
+    });
     const double bytes = std::max(phases[phase].cost.read.real() - (phase == 0 ? 0 : capacity), 0.0);
     phases[phase].cost.read = {static_cast<Int>(bytes + refetched(inside, capacity))};
   }

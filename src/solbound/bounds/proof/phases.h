@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "solbound/bounds/proof/sweeps.h"
+#include "solbound/bounds/proof/refetches.h"
 #include "solbound/bounds/roofline.h"
 
 namespace solbound {
@@ -15,7 +15,7 @@ struct SerialPhase {
 
 /// Splits a program at a few events where the limit seems to change between arithmetic and memory. Gives the products
 /// and the fetches that every schedule has between each two, so that their times add. Empty if no split would gain.
-std::vector<SerialPhase> serial_phases(Dataflow& flow, Trails& trails, const Sweeps& sweeps, const Roofline& roofline,
-                                       double capacity);
+std::vector<SerialPhase> serial_phases(Dataflow& flow, DependenceChains& chains, const Refetches& refetches,
+                                       const Roofline& roofline, double capacity);
 
 }  // namespace solbound

@@ -30,9 +30,9 @@ std::vector<Forced> apart(std::vector<Forced> taken, std::vector<Forced> offered
 }  // namespace
 
 TrafficProof::TrafficProof(Dataflow& flow, double least_capacity)
-    : trails(flow),
-      sweeps(flow, trails, least_capacity),
-      arguments_(join(statistic_cuts(flow, trails, least_capacity), reuse_limits(flow, trails, least_capacity))) {}
+    : chains(flow),
+      refetches(flow, chains, least_capacity),
+      arguments_(join(statistic_cuts(flow, chains, least_capacity), reuse_limits(flow, chains, least_capacity))) {}
 
 std::vector<Forced> TrafficProof::forced(double capacity) const {
   std::vector<Forced> offered;
@@ -41,9 +41,9 @@ std::vector<Forced> TrafficProof::forced(double capacity) const {
     if (bytes.value > 0) offered.push_back({argument.reason, argument.kernel, argument.roots, bytes});
   }
   std::vector<Forced> without_sweeps = apart({}, offered);
-  const Bytes swept = rounded_down(sweeps.bytes(capacity));
+  const Bytes swept = rounded_down(refetches.bytes(capacity));
   if (swept.value == 0) return without_sweeps;
-  std::vector<Forced> with_sweeps = apart({{Reason::Sweeps, none, sweeps.roots(), swept}}, offered);
+  std::vector<Forced> with_sweeps = apart({{Reason::Refetches, none, refetches.roots(), swept}}, offered);
   return total(with_sweeps) > total(without_sweeps) ? with_sweeps : without_sweeps;
 }
 

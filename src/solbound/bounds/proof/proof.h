@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "solbound/bounds/proof/argument.h"
-#include "solbound/bounds/proof/sweeps.h"
+#include "solbound/bounds/proof/refetches.h"
 
 namespace solbound {
 
@@ -16,8 +16,8 @@ class TrafficProof {
   /// Largest first. They add up.
   std::vector<Forced> forced(double capacity) const;
 
-  Trails trails;
-  Sweeps sweeps;
+  DependenceChains chains;
+  Refetches refetches;
 
  private:
   std::vector<Argument> arguments_;

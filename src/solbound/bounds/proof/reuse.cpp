@@ -44,7 +44,7 @@ struct Counts {
 
 class Finder {
  public:
-  Finder(Dataflow& flow, Trails& trails) : flow_(flow), trails_(trails) {}
+  Finder(Dataflow& flow, DependenceChains& chains) : flow_(flow), chains_(chains) {}
 
   std::optional<Argument> limit(int position, double least_capacity) {
     const Einsum& einsum = flow_.einsum(position);
@@ -67,18 +67,18 @@ class Finder {
                            2};
     if (at_best.bytes(least_capacity) == 0 || !is_formed(einsum.tensors[0], search_depth)) return std::nullopt;
 
-    const Rooted a = trails_.of(left);
-    const Rooted b = trails_.of(right);
+    const Rooted a = chains_.of(left);
+    const Rooted b = chains_.of(right);
     if (!a || !b || a.root == b.root) return std::nullopt;
-    const Counts counts = counts_.get(Key() << einsum.effect << a.trail << b.trail,
-                                      [&] { return count(einsum, loads, {a.trail, b.trail}); });
-    const double sum_width = std::min(flow_.width(einsum.tensors[0]), std::max(a.trail->width, b.trail->width));
+    const Counts counts = counts_.get(Key() << einsum.effect << a.chain << b.chain,
+                                      [&] { return count(einsum, loads, {a.chain, b.chain}); });
+    const double sum_width = std::min(flow_.width(einsum.tensors[0]), std::max(a.chain->width, b.chain->width));
     double compulsory = counts.sums * sum_width;
     for (const TensorId root : {a.root, b.root})
       compulsory += flow_.program.type(root).bytes(size(flow_.graph.demand[root])).real();
     // A fast algorithm forms fewer products.
     const double share = einsum.macs.real() / static_cast<double>(size(einsum.effect->iterations));
-    const double widths = a.trail->width * b.trail->width * sum_width;
+    const double widths = a.chain->width * b.chain->width * sum_width;
     return Argument{Reason::Reuse,
                     flow_.kernel(position),
                     {a.root, b.root},
@@ -106,7 +106,7 @@ class Finder {
                return next.tensors[load.slot()] == tensor &&
                       size(flow_.touched(next.effect->iterations, load)) == demand;
              };
-             if (std::ranges::none_of(flow_.access(next).awaited, reads_all)) return false;
+             if (std::ranges::none_of(flow_.access(next).dependences, reads_all)) return false;
              if (is_curved(nest->body, next, tensor)) return true;
              if (nest->combine != Combine::Assign) return nest->combine != Combine::Sum;
              return is_formed(next.tensors[0], depth - 1);
@@ -126,16 +126,17 @@ class Finder {
     });
   }
 
-  Counts count(const Einsum& einsum, const std::vector<Scalar>& loads, const std::array<const Trail*, 2>& trails) {
+  Counts count(const Einsum& einsum, const std::vector<Scalar>& loads,
+               const std::array<const DependenceChain*, 2>& chains) {
     const Scalar& target = einsum.form->nest()->target;
     Region iterations = einsum.effect->iterations;
-    for (const int k : {0, 1}) iterations = flow_.touching(iterations, loads[k], trails[k]->valid);
+    for (const int k : {0, 1}) iterations = flow_.touching(iterations, loads[k], chains[k]->valid);
     if (iterations == nullptr) return {};
     const Region sums = flow_.touched(iterations, target);
     Counts counts{static_cast<double>(size(iterations)), static_cast<double>(size(sums))};
     for (const int k : {0, 1, 2}) {
       const Indices subscripts = (k < 2 ? loads[k] : target).direct_subscripts();
-      const auto shared = sharing(*iterations, k < 2 ? substitute(trails[k]->map, subscripts) : subscripts, subscripts,
+      const auto shared = sharing(*iterations, k < 2 ? substitute(chains[k]->map, subscripts) : subscripts, subscripts,
                                   flow_.access(einsum));
       if (!shared || !sums->exact()) return {};
       counts.sharing *= *shared;
@@ -144,14 +145,14 @@ class Finder {
   }
 
   Dataflow& flow_;
-  Trails& trails_;
+  DependenceChains& chains_;
   Memo<Counts> counts_;
 };
 
 }  // namespace
 
-std::vector<Argument> reuse_limits(Dataflow& flow, Trails& trails, double least_capacity) {
-  Finder finder(flow, trails);
+std::vector<Argument> reuse_limits(Dataflow& flow, DependenceChains& chains, double least_capacity) {
+  Finder finder(flow, chains);
   std::vector<Argument> found;
   for (int position = 0; position < length(flow.graph.einsums); ++position) {
     if (std::optional<Argument> argument = finder.limit(position, least_capacity))

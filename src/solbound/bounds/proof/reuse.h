@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "solbound/bounds/proof/argument.h"
-#include "solbound/bounds/proof/trails.h"
+#include "solbound/bounds/proof/chains.h"
 
 namespace solbound {
 
 /// For each contraction, the limit on how often it can use what fits on chip. Those that prove nothing at
 /// `least_capacity` may be left out.
-std::vector<Argument> reuse_limits(Dataflow& flow, Trails& trails, double least_capacity);
+std::vector<Argument> reuse_limits(Dataflow& flow, DependenceChains& chains, double least_capacity);
 
 }  // namespace solbound

@@ -61,8 +61,8 @@ Mixture mixture_of(const Scalar& value, int slot, const Mixture& of_slot, const 
 
 class CutFinder {
  public:
-  CutFinder(Dataflow& flow, Trails& trails, double least_capacity)
-      : flow_(flow), trails_(trails), least_(least_capacity), marks_(flow.program.tensors.size()) {}
+  CutFinder(Dataflow& flow, DependenceChains& chains, double least_capacity)
+      : flow_(flow), chains_(chains), least_(least_capacity), marks_(flow.program.tensors.size()) {}
 
   std::vector<Argument> run() {
     for (int position = 0; position < length(flow_.graph.einsums); ++position) {
@@ -123,7 +123,7 @@ class CutFinder {
     bool meets = false;
     for (const Scalar& load : flow_.access(einsum).carried) {
       const TensorId data = einsum.tensors[load.slot()];
-      if (std::ranges::count(flow_.access(einsum).awaited, load) == 0 ||
+      if (std::ranges::count(flow_.access(einsum).dependences, load) == 0 ||
           size(einsum.effect->reads[load.slot()]) <= slices ||
           std::ranges::count(marks_[data], by_iteration.reduction, &Mark::reduction) > 0)
         continue;
@@ -149,7 +149,7 @@ class CutFinder {
     if (size(flow_.kept(target)) == demand) return End{target, width};
     for (const int reader : flow_.readers(target)) {
       const Einsum& next = flow_.einsum(reader);
-      for (const Scalar& load : flow_.access(next).awaited) {
+      for (const Scalar& load : flow_.access(next).dependences) {
         if (reader <= position || next.tensors[load.slot()] != target ||
             size(flow_.touched(next.effect->iterations, load)) != demand)
           continue;
@@ -161,33 +161,33 @@ class CutFinder {
   }
 
   /// The pairs of a slice and a root element that a load leads to.
-  Set pairs(const Einsum& einsum, const Scalar& load, const Trail& trail, const Indices& key) {
-    const Region iterations = flow_.touching(einsum.effect->iterations, load, trail.valid);
+  Set pairs(const Einsum& einsum, const Scalar& load, const DependenceChain& chain, const Indices& key) {
+    const Region iterations = flow_.touching(einsum.effect->iterations, load, chain.valid);
     return iterations == nullptr ? Set()
-                                 : iterations->image(join(key, substitute(trail.map, load.direct_subscripts())));
+                                 : iterations->image(join(key, substitute(chain.map, load.direct_subscripts())));
   }
 
   void add_cut(int position, const Scalar& load, const Mark& by_iteration, const End& end) {
     const Einsum& einsum = flow_.einsum(position);
     const Einsum& reduction = flow_.einsum(by_iteration.reduction);
-    const Rooted after = trails_.of(einsum.tensors[load.slot()]);
-    if (!after || after.trail->reach <= least_) return;
+    const Rooted after = chains_.of(einsum.tensors[load.slot()]);
+    if (!after || after.chain->reach <= least_) return;
     for (const Scalar& summed : flow_.access(reduction).carried) {
-      const Rooted before = trails_.of(reduction.tensors[summed.slot()]);
+      const Rooted before = chains_.of(reduction.tensors[summed.slot()]);
       if (before.root != after.root) continue;
       Key key;
-      key << einsum.effect << &load << after.trail << reduction.effect << &summed << before.trail
+      key << einsum.effect << &load << after.chain << reduction.effect << &summed << before.chain
           << flow_.pool.intern(Nest{.guards = by_iteration.key});
       const auto [slices, elements] = counts_.get(key, [&] {
         const int rank = length(by_iteration.key);
-        const Set both = pairs(einsum, load, *after.trail, by_iteration.key) &
-                         pairs(reduction, summed, *before.trail, reduction.form->nest()->target.direct_subscripts());
+        const Set both = pairs(einsum, load, *after.chain, by_iteration.key) &
+                         pairs(reduction, summed, *before.chain, reduction.form->nest()->target.direct_subscripts());
         const Set keys = both.image(variables_from(0, rank));
         // Too few slices would make the bound too high.
-        return keys.exact() ? std::pair(keys.size(), both.image(variables_from(rank, length(after.trail->map))).size())
+        return keys.exact() ? std::pair(keys.size(), both.image(variables_from(rank, length(after.chain->map))).size())
                             : std::pair<Wide, Wide>();
       });
-      const double bytes = static_cast<double>(elements) * std::min(after.trail->width, end.width);
+      const double bytes = static_cast<double>(elements) * std::min(after.chain->width, end.width);
       // Data that ends in one tensor could be combined first and stored once, so that tensor is claimed too.
       found_.push_back(
           {Reason::Statistic, flow_.kernel(position), {after.root, end.tensor}, bytes, 0, static_cast<double>(slices)});
@@ -195,7 +195,7 @@ class CutFinder {
   }
 
   Dataflow& flow_;
-  Trails& trails_;
+  DependenceChains& chains_;
   double least_;
   std::vector<std::vector<Mark>> marks_;
   Memo<std::pair<Wide, Wide>> counts_;
@@ -204,8 +204,8 @@ class CutFinder {
 
 }  // namespace
 
-std::vector<Argument> statistic_cuts(Dataflow& flow, Trails& trails, double least_capacity) {
-  return CutFinder(flow, trails, least_capacity).run();
+std::vector<Argument> statistic_cuts(Dataflow& flow, DependenceChains& chains, double least_capacity) {
+  return CutFinder(flow, chains, least_capacity).run();
 }
 
 }  // namespace solbound

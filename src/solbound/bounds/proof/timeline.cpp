@@ -28,20 +28,20 @@ class Labels {
   /// The iterations whose results are labelled. Their operands become so.
   Label pull(const Visit& visit) {
     const Einsum& einsum = flow_.einsum(visit.einsum);
-    const std::vector<Scalar>& awaited = flow_.access(einsum).awaited;
-    if (awaited.empty() || is_intricate(einsum)) return {};
+    const std::vector<Scalar>& dependences = flow_.access(einsum).dependences;
+    if (dependences.empty() || is_intricate(einsum)) return {};
     const auto [event, elements] = labels_[einsum.tensors[0]];
     const Region iterations = flow_.touching(visit.iterations, einsum.form->nest()->target, elements);
-    for (const Scalar& load : awaited) add(einsum.tensors[load.slot()], event, flow_.touched(iterations, load));
+    for (const Scalar& load : dependences) add(einsum.tensors[load.slot()], event, flow_.touched(iterations, load));
     return iterations == nullptr ? Label{} : Label{event, iterations};
   }
 
-  /// The iterations that await something labelled. Their results become so.
+  /// The iterations that depend on something labelled. Their results become so.
   Label push(const Visit& visit) {
     const Einsum& einsum = flow_.einsum(visit.einsum);
     Label found;
     if (is_intricate(einsum)) return found;
-    for (const Scalar& load : flow_.access(einsum).awaited) {
+    for (const Scalar& load : flow_.access(einsum).dependences) {
       const auto [event, elements] = labels_[einsum.tensors[load.slot()]];
       const Region iterations = event < found.event ? nullptr : flow_.touching(visit.iterations, load, elements);
       if (iterations != nullptr)
@@ -61,10 +61,10 @@ class Labels {
   std::vector<Label> labels_;
 };
 
-/// A contraction with a batch of operands, as attention has, falls into parts that await nothing of each other.
+/// A contraction with a batch of operands, as attention has, falls into parts that depend on nothing of each other.
 bool has_rows(const Nest& nest, const Access& access, const Scalar& load) {
   const VariableMask picking = load.variables() & access.axes & ~access.reduced & ~nest.axes_of(AxisKind::Sequential);
-  return std::ranges::all_of(access.awaited,
+  return std::ranges::all_of(access.dependences,
                              [&](const Scalar& other) { return other == load || (other.variables() & picking) == 0; });
 }
 
@@ -131,7 +131,7 @@ std::vector<Visit> all_visits(Dataflow& flow) {
   return visits;
 }
 
-std::vector<Event> find_spine(Dataflow& flow, const std::vector<Visit>& visits) {
+std::vector<Event> find_critical_path(Dataflow& flow, const std::vector<Visit>& visits) {
   struct Link {
     Event event;
     int depth;
@@ -143,15 +143,15 @@ std::vector<Event> find_spine(Dataflow& flow, const std::vector<Visit>& visits) 
   for (int k = 0; k < length(visits); ++k) {
     const Einsum& einsum = flow.einsum(visits[k].einsum);
     const Access& access = flow.access(einsum);
-    if (access.awaited.empty()) continue;
-    // Of operands that await nothing, the smaller has the rows.
-    const Scalar& load = *std::ranges::max_element(access.awaited, {}, [&](const Scalar& each) {
+    if (access.dependences.empty()) continue;
+    // Of operands that depend on nothing, the smaller has the rows.
+    const Scalar& load = *std::ranges::max_element(access.dependences, {}, [&](const Scalar& each) {
       return std::pair(links[last_link[einsum.tensors[each.slot()]]].depth,
                        -size(flow.touched(visits[k].iterations, each)));
     });
     int link = last_link[einsum.tensors[load.slot()]];
-    // A row of attention is one head's, and what follows it would await just that head.
-    const bool has_fixed_factor = std::ranges::any_of(access.awaited, [&](const Scalar& other) {
+    // A row of attention is one head's, and what follows it would depend on just that head.
+    const bool has_fixed_factor = std::ranges::any_of(access.dependences, [&](const Scalar& other) {
       return &other != &load && last_link[einsum.tensors[other.slot()]] == 0;
     });
     if (einsum.form->product_pattern() != nullptr && access.reduced != 0 && has_fixed_factor &&
@@ -160,27 +160,27 @@ std::vector<Event> find_spine(Dataflow& flow, const std::vector<Visit>& visits) 
       link = length(links) - 1;
     }
     int& own = last_link[einsum.tensors[0]];
-    // Of two parts of one sum, that over broadcast values seldom awaits what came before.
+    // Of two parts of one sum, that over broadcast values seldom depends on what came before.
     const bool repeats =
         size(einsum.effect->products) < size(einsum.effect->iterations) && einsum.form->product_pattern() != nullptr;
     if (links[link].depth >= links[own].depth + int{repeats}) own = link;
     if (links[link].depth > links[deepest].depth) deepest = link;
   }
-  std::vector<Event> spine;
-  for (int link = deepest; link != 0; link = links[link].earlier) spine.push_back(links[link].event);
-  std::ranges::reverse(spine);
-  return spine;
+  std::vector<Event> critical_path;
+  for (int link = deepest; link != 0; link = links[link].earlier) critical_path.push_back(links[link].event);
+  std::ranges::reverse(critical_path);
+  return critical_path;
 }
 
-std::vector<Event> choose_rows(Dataflow& flow, const std::vector<Visit>& visits, std::vector<Event> spine) {
+std::vector<Event> choose_rows(Dataflow& flow, const std::vector<Visit>& visits, std::vector<Event> critical_path) {
   Labels labels(flow);
   Memo<Event> rows;
   std::vector<Event> chosen;
-  for (int k = length(visits) - 1; k >= 0 && !spine.empty(); --k) {
+  for (int k = length(visits) - 1; k >= 0 && !critical_path.empty(); --k) {
     const Labels::Label needed = labels.pull(visits[k]);
-    if (spine.back().visit != k) continue;
-    Event event = spine.back();
-    spine.pop_back();
+    if (critical_path.back().visit != k) continue;
+    Event event = critical_path.back();
+    critical_path.pop_back();
     if (needed.event != length(chosen)) continue;
     const Region wanted = chosen.empty() ? visits[k].iterations : needed.region;
     event = rows.get(Key() << visits[k].iterations << wanted << event.load, [&] {

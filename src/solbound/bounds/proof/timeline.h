@@ -12,8 +12,8 @@ struct Visit {
   Region iterations;
 };
 
-/// The moment when the first sum of one row of a contraction is complete. All of the row's sums await the same
-/// elements, so those and all that they come from are earlier. Whatever awaits any of the sums is later.
+/// The moment when the first sum of one row of a contraction is complete. All of the row's sums depend on the same
+/// elements, so those and all that they come from are earlier. Whatever depends on any of the sums is later.
 struct Event {
   int visit;
   /// The operand that the row is a row of.
@@ -40,10 +40,10 @@ std::vector<Visit> steps_of(Dataflow& flow, int first, int end, Range steps);
 /// The outermost loop around a node, or `none`.
 int outer_loop(const Dataflow& flow, int einsum);
 
-/// The longest chain of contractions that await each other. The events have no rows yet.
-std::vector<Event> find_spine(Dataflow& flow, const std::vector<Visit>& visits);
-/// Gives each event a row that the next one awaits, and drops those that have none. So each is before the next.
-std::vector<Event> choose_rows(Dataflow& flow, const std::vector<Visit>& visits, std::vector<Event> spine);
+/// The longest chain of contractions that depend on each other. The events have no rows yet.
+std::vector<Event> find_critical_path(Dataflow& flow, const std::vector<Visit>& visits);
+/// Gives each event a row that the next one depends on, and drops those that have none. So each is before the next.
+std::vector<Event> choose_rows(Dataflow& flow, const std::vector<Visit>& visits, std::vector<Event> critical_path);
 /// By visit. `events` are some of those that `choose_rows` gave.
 std::vector<Placement> place(Dataflow& flow, const std::vector<Visit>& visits, const std::vector<Event>& events);
 

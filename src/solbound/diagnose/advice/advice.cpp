@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "solbound/diagnose/advice/pass.h"
-#include "solbound/hardware/units.h"
+#include "solbound/diagnose/advice/findings.h"
 #include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
+#include "solbound/support/units.h"
 
 namespace solbound {
 namespace {
@@ -32,7 +32,7 @@ std::string why_stop(const Advice& advice, Seconds limit, const AdviceOptions& o
 
 }  // namespace
 
-Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bounds& bounds, const Device& device,
+Advice find_advice(const std::vector<Phase>& passes, bool generates, const Bounds& bounds, const Device& device,
                    const AdviceOptions& options, const Attribution* run) {
   check_options(options);
   const std::optional<Seconds> measured = run != nullptr ? run->gap.measured : options.measured;
@@ -44,15 +44,15 @@ Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bou
   // Such a run is not one kernel for each operator, so `unfused` says little about it.
   const bool is_fused = measured && *measured < bounds.unfused.time;
 
-  std::vector<PricedPass> priced;
-  for (const Stretch& stretch : passes) {
+  std::vector<PricedPhase> priced;
+  for (const Phase& phase : passes) {
     const char* name = priced.empty() ? "prefill" : "decode";
-    priced.emplace_back(stretch, generates ? name : "", device, options);
+    priced.emplace_back(phase, generates ? name : "", device, options);
   }
   Findings findings;
   if (run != nullptr) use_trace(*run, priced[0], findings);
   Seconds launched{};
-  for (const PricedPass& pass : priced) {
+  for (const PricedPhase& pass : priced) {
     find_fusions(pass, find_waste(pass, findings), findings);
     if (run == nullptr) find_launch_waits(pass, findings);
     launched += pass.launched;
@@ -81,7 +81,7 @@ Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bou
   };
   std::erase_if(advice.opportunities, [&](const Opportunity& each) { return worth(each) <= advice.time * 1e-9; });
   // Nothing is known of the time that an opaque operator takes, unless it was measured.
-  if (measured || std::ranges::all_of(passes, [](const Stretch& each) { return each.last.opaque().empty(); }))
+  if (measured || std::ranges::all_of(passes, [](const Phase& each) { return each.last.opaque().empty(); }))
     advice.stop = why_stop(advice, limit, options);
   if (!measured && !advice.stop.empty())
     advice.notes.emplace_back(

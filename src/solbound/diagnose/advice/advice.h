@@ -77,7 +77,7 @@ struct Advice {
 
 /// `passes` are one workload, or a prefill and its decoding if `generates`; `bounds` are those of them all. `run` is
 /// a trace of the one workload, or null.
-Advice find_advice(const std::vector<Stretch>& passes, bool generates, const Bounds& bounds, const Device& device,
+Advice find_advice(const std::vector<Phase>& passes, bool generates, const Bounds& bounds, const Device& device,
                    const AdviceOptions& options, const Attribution* run = nullptr);
 
 }  // namespace solbound

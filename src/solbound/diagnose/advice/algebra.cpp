@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "solbound/diagnose/advice/pass.h"
+#include "solbound/diagnose/advice/findings.h"
 #include "solbound/rewrite/algebra/shortcuts.h"
 #include "solbound/support/text.h"
 
@@ -14,21 +14,21 @@ struct Gain {
   Seconds launched{};
 };
 
-Gain times_of(const PricedPass& pass, const Workload& workload) {
+Gain times_of(const PricedPhase& pass, const Pass& workload) {
   const Bounds bounds = find_bounds(workload, *pass.device, pass.options->policy);
   return {bounds.unfused.time, bounds.cache_aware.time,
           launched_time({workload, workload}, pass.roofline, pass.options->launch)};
 }
 
-Gain gain_of(const PricedPass& pass, const Gain& before, const Shortcut& shortcut) {
-  const Gain after = times_of(pass, Workload(shortcut.program));
+Gain gain_of(const PricedPhase& pass, const Gain& before, const Shortcut& shortcut) {
+  const Gain after = times_of(pass, Pass(shortcut.program));
   return {before.unfused - after.unfused, before.cache_aware - after.cache_aware, before.launched - after.launched};
 }
 
 }  // namespace
 
-void find_algebra(const PricedPass& pass, bool is_fused, Findings& findings) {
-  const auto& [first, last, passes] = pass.stretch;
+void find_algebra(const PricedPhase& pass, bool is_fused, Findings& findings) {
+  const auto& [first, last, passes] = pass.phase;
   const std::vector<Shortcut> shortcuts = find_shortcuts(last);
   if (shortcuts.empty()) return;
   const std::vector<Shortcut> at_first = passes == 1 ? std::vector<Shortcut>{} : find_shortcuts(first);

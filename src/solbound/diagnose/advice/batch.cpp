@@ -3,7 +3,7 @@
 #include <set>
 #include <span>
 
-#include "solbound/diagnose/advice/pass.h"
+#include "solbound/diagnose/advice/findings.h"
 #include "solbound/einsum/sources.h"
 #include "solbound/support/text.h"
 
@@ -25,17 +25,17 @@ struct BatchShares {
   Cost shared;
   Cost own;
 
-  explicit BatchShares(const Workload& workload) {
+  explicit BatchShares(const Pass& workload) {
     const Program& program = *workload.lifted().program;
     const EinsumGraph& graph = workload.graph();
     const std::vector<Source> sources = find_sources(program);
     const std::vector<TensorId> storages = program.storages();
     std::vector<bool> is_per_item(storages.size());
     for (const Einsum& einsum : graph.einsums) {
-      const Phase phase = program.kernels[program.statements[einsum.statement].kernel].phase();
-      const bool grows = phase != Phase::Optimizer && sources[einsum.tensors[0]] == Source::Data;
+      const TrainingPhase phase = program.kernels[program.statements[einsum.statement].kernel].phase();
+      const bool grows = phase != TrainingPhase::Optimizer && sources[einsum.tensors[0]] == Source::Data;
       einsum.add_to(grows ? own.work : shared.work);
-      if (phase != Phase::Forward) continue;
+      if (phase != TrainingPhase::Forward) continue;
       for (const TensorId tensor : einsum.tensors)
         is_per_item[storages[tensor]] = program.tensors[storages[tensor]].role != Role::Weight;
     }
@@ -52,14 +52,14 @@ struct BatchShares {
 };
 
 /// The same for each kernel as written. It shares the weights that it reads whole, or all its cost if it takes no data.
-std::vector<Cost> divided_kernels(const Workload& workload, Int factor) {
+std::vector<Cost> divided_kernels(const Pass& workload, Int factor) {
   const Program& program = workload.program();
   const std::vector<Source> sources = find_sources(program);
   std::vector<std::set<TensorId>> weights(program.kernels.size());
   std::vector<bool> grows(program.kernels.size());
   for (const Statement& statement : program.statements) {
     const int kernel = statement.kernel;
-    if (program.kernels[kernel].phase() == Phase::Optimizer) continue;
+    if (program.kernels[kernel].phase() == TrainingPhase::Optimizer) continue;
     for (const TensorId tensor : statement.tensors) grows[kernel] = grows[kernel] || sources[tensor] == Source::Data;
     for (const Scalar& load : statement.nest ? statement.nest->body.loads() : std::vector<Scalar>{}) {
       const TensorId tensor = statement.tensors[load.slot()];
@@ -79,8 +79,8 @@ std::vector<Cost> divided_kernels(const Workload& workload, Int factor) {
 }
 
 /// `launched` for each `factor`-th of a batch that is so many times larger.
-Seconds divided_launched(const PricedPass& pass, Int factor) {
-  const auto& [first, last, passes] = pass.stretch;
+Seconds divided_launched(const PricedPhase& pass, Int factor) {
+  const auto& [first, last, passes] = pass.phase;
   const std::vector<Cost> to = divided_kernels(last, factor);
   const std::vector<Cost> from = passes == 1 ? to : divided_kernels(first, factor);
   std::vector<Seconds> times;
@@ -90,20 +90,20 @@ Seconds divided_launched(const PricedPass& pass, Int factor) {
   return pass.order.time(times, pass.launch() / static_cast<double>(factor));
 }
 
-Seconds launched_gain(std::span<const PricedPass> passes, Int factor) {
+Seconds launched_gain(std::span<const PricedPhase> passes, Int factor) {
   Seconds gain{};
-  for (const PricedPass& each : passes) gain += each.launched - divided_launched(each, factor);
+  for (const PricedPhase& each : passes) gain += each.launched - divided_launched(each, factor);
   return gain;
 }
 
 /// The same where the program can be resized.
-Seconds launched_gain(const PricedPass& pass, const Workload& larger, Int factor) {
+Seconds launched_gain(const PricedPhase& pass, const Pass& larger, Int factor) {
   const Seconds launched = launched_time({larger, larger}, pass.roofline, pass.options->launch);
   return pass.launched - (launched / static_cast<double>(factor));
 }
 
 /// The peak of memory, of which the weights and what the optimiser holds do not grow.
-double held_at(const Workload& workload, Int factor) {
+double held_at(const Pass& workload, Int factor) {
   const TrainingMemory training = find_training_memory(workload.program(), workload.usage());
   const double shared = (workload.memory().weights + training.gradients + training.optimizer_state).real();
   return shared + (std::max(workload.memory().peak.real() - shared, 0.0) * static_cast<double>(factor));
@@ -135,18 +135,18 @@ std::optional<Int> least_factor(Int most, const std::function<bool(Int)>& passes
 
 }  // namespace
 
-void find_batch(const std::vector<PricedPass>& passes, Findings& findings) {
+void find_batch(const std::vector<PricedPhase>& passes, Findings& findings) {
   // Of a language model, the decoding: a prompt is a batch already.
   const auto chosen = std::span(passes).subspan(passes.size() > 1 ? 1 : 0);
-  const PricedPass& pass = passes.back();
-  const Workload& workload = pass.workload();
+  const PricedPhase& pass = passes.back();
+  const Pass& workload = pass.workload();
   std::vector<std::pair<BatchShares, BatchShares>> shares;
-  for (const PricedPass& each : chosen) shares.emplace_back(each.stretch.first, each.stretch.last);
+  for (const PricedPhase& each : chosen) shares.emplace_back(each.phase.first, each.phase.last);
   std::function<Bound(Int)> at = [&](Int factor) {
     Bound sum;
     for (int k = 0; k < length(shares); ++k) {
       sum += sum_over_passes(std::cref(pass.roofline), shares[k].first.divided(factor),
-                             shares[k].second.divided(factor), chosen[k].stretch.passes);
+                             shares[k].second.divided(factor), chosen[k].phase.passes);
     }
     return sum;
   };
@@ -159,7 +159,7 @@ void find_batch(const std::vector<PricedPass>& passes, Findings& findings) {
   std::function<double(Int)> held = [&](Int factor) { return held_at(workload, factor); };
   const Size* size = batch_size(workload.source());
   const auto resized = [&](Int factor) {
-    return Workload(resize(workload.source(), {{size->name, checked_mul(size->value.constant(), factor)}}));
+    return Pass(resize(workload.source(), {{size->name, checked_mul(size->value.constant(), factor)}}));
   };
   const auto is_at_ridge = [&](Int factor) {
     const Bound bound = at(factor);

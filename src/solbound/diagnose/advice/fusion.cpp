@@ -2,8 +2,8 @@
 #include <ranges>
 #include <set>
 
+#include "solbound/diagnose/advice/findings.h"
 #include "solbound/diagnose/advice/grouping.h"
-#include "solbound/diagnose/advice/pass.h"
 #include "solbound/einsum/sources.h"
 
 namespace solbound {
@@ -20,7 +20,7 @@ struct KernelTraits {
 
 class Fuser {
  public:
-  Fuser(const PricedPass& pass, const std::vector<bool>& is_needless, Findings& findings)
+  Fuser(const PricedPhase& pass, const std::vector<bool>& is_needless, Findings& findings)
       : pass_(pass), is_needless_(is_needless), findings_(findings), traits_(pass.times.size()) {
     const std::vector<Source> sources = find_sources(pass.program());
     for (const Statement& statement : pass.program().statements) {
@@ -46,7 +46,8 @@ class Fuser {
     }
     for (const int group : kernels) join_epilogue(groups, group, is_attention);
     report(groups, [&](int group) -> Opportunity {
-      if (pass_.program().kernels[group].phase() == Phase::Optimizer && !has(groups, group, &KernelTraits::contracts))
+      if (pass_.program().kernels[group].phase() == TrainingPhase::Optimizer &&
+          !has(groups, group, &KernelTraits::contracts))
         return {"pointwise_chain", Alters::Kernels, "Fuse the optimiser's step into one kernel for each weight"};
       if (is_attention[group])
         return {"attention", Alters::Kernels, "Fuse attention, so that its scores never reach memory"};
@@ -121,7 +122,7 @@ class Fuser {
   }
 
   /// What merging forces beyond what the kernels are forced to apart, which `unfused` leaves out on both sides.
-  Bytes newly_forced(const Workload& workload, const std::vector<int>& members, const Cost& merged) {
+  Bytes newly_forced(const Pass& workload, const std::vector<int>& members, const Cost& merged) {
     const double capacity = pass_.device->on_chip_bytes();
     if (capacity == 0 || merged.read.real() <= capacity) return {};
     Key key;
@@ -141,25 +142,24 @@ class Fuser {
     auto merged = std::views::iota(0, length(traits_)) |
                   std::views::filter([&](int group) { return groups.members(group).size() > 1; });
     if (merged.empty()) return;
-    const Stretch changed =
-        changed_stretch(pass_.stretch, [&](const Workload& end) { return groups.applied_to(end.program()); });
+    const Phase changed = changed_phase(pass_.phase, [&](const Pass& end) { return groups.applied_to(end.program()); });
     for (const int group : merged) {
       const std::vector<int>& members = groups.members(group);
       if (!reported_.insert(members).second) continue;
-      const auto cost = [&](const Workload& before, const Workload& after) {
+      const auto cost = [&](const Pass& before, const Pass& after) {
         Cost found = *after.kernel_costs()[group];
         found.read += newly_forced(before, members, found);
         return found;
       };
-      const Bound after = sum_over_passes(std::cref(pass_.roofline), cost(pass_.stretch.first, changed.first),
-                                          cost(pass_.stretch.last, changed.last), changed.passes);
+      const Bound after = sum_over_passes(std::cref(pass_.roofline), cost(pass_.phase.first, changed.first),
+                                          cost(pass_.phase.last, changed.last), changed.passes);
       Opportunity found = describe(group);
-      if (pass_.program().kernels[group].phase() == Phase::Backward) found.change += ", in the backward pass";
+      if (pass_.program().kernels[group].phase() == TrainingPhase::Backward) found.change += ", in the backward pass";
       findings_.add(pass_, members, pass_.priced(found, members, after.time));
     }
   }
 
-  const PricedPass& pass_;
+  const PricedPhase& pass_;
   const std::vector<bool>& is_needless_;
   Findings& findings_;
   std::vector<KernelTraits> traits_;
@@ -169,7 +169,7 @@ class Fuser {
 
 }  // namespace
 
-void find_fusions(const PricedPass& pass, const std::vector<bool>& is_needless, Findings& findings) {
+void find_fusions(const PricedPhase& pass, const std::vector<bool>& is_needless, Findings& findings) {
   Fuser fuser(pass, is_needless, findings);
   // A group that is one kernel and its copies is advice on layout, so those come first.
   fuser.absorb_copies();

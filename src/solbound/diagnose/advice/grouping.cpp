@@ -99,7 +99,7 @@ Program KernelGroups::applied_to(Program program) const {
   return program;
 }
 
-Bytes forced_traffic(const Workload& workload, const std::vector<int>& kernels, const Device& device) {
+Bytes forced_traffic(const Pass& workload, const std::vector<int>& kernels, const Device& device) {
   const Program& program = workload.program();
   Program alone{.kernels = {program.kernels[kernels.back()]}};
   if (alone.kernels[0].loop != none) return {};
@@ -122,7 +122,7 @@ Bytes forced_traffic(const Workload& workload, const std::vector<int>& kernels, 
       alone.statements.push_back(std::move(statement));
     }
   }
-  return total(find_bounds(Workload(std::move(alone)), device).forced);
+  return total(find_bounds(Pass(std::move(alone)), device).forced);
 }
 
 }  // namespace solbound

@@ -42,6 +42,6 @@ class KernelGroups {
 };
 
 /// The traffic that on-chip storage of `device` provably forces on some kernels of a workload that run as one.
-Bytes forced_traffic(const Workload& workload, const std::vector<int>& kernels, const Device& device);
+Bytes forced_traffic(const Pass& workload, const std::vector<int>& kernels, const Device& device);
 
 }  // namespace solbound

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "solbound/diagnose/advice/pass.h"
+#include "solbound/diagnose/advice/findings.h"
 #include "solbound/einsum/parts.h"
 
 namespace solbound {
@@ -11,7 +11,7 @@ namespace {
 enum class Worth : std::uint8_t { Dead, Copy, Repeat, Precomputed, Needed };
 
 /// A kernel that left no einsum may still be needed as written, like a product that only a sum uses.
-std::vector<Worth> find_worth(const Workload& workload) {
+std::vector<Worth> find_worth(const Pass& workload) {
   const Program& program = workload.program();
   const EinsumGraph& graph = workload.graph();
   std::vector<Worth> worth(program.kernels.size(), Worth::Dead);
@@ -60,7 +60,7 @@ bool is_part_of(const Work& needed, const Work& written) {
 }
 
 /// The part of a kernel that the results need. In a loop it still pays its traffic at each step.
-Cost needed_cost(const Workload& workload, const Parts& parts, int kernel) {
+Cost needed_cost(const Pass& workload, const Parts& parts, int kernel) {
   const Cost& written = *workload.kernel_costs()[kernel];
   const Cost& needed = parts.kernels[kernel].fused;
   if (workload.program().kernels[kernel].loop != none) return {needed.work, written.read, written.written};
@@ -69,11 +69,11 @@ Cost needed_cost(const Workload& workload, const Parts& parts, int kernel) {
 
 }  // namespace
 
-std::vector<bool> find_waste(const PricedPass& pass, Findings& findings) {
-  const Stretch& stretch = pass.stretch;
-  const std::vector<Worth> worth = find_worth(stretch.last);
-  const Parts last = find_parts(stretch.last);
-  const Parts first = stretch.passes == 1 ? last : find_parts(stretch.first);
+std::vector<bool> find_waste(const PricedPhase& pass, Findings& findings) {
+  const Phase& phase = pass.phase;
+  const std::vector<Worth> worth = find_worth(phase.last);
+  const Parts last = find_parts(phase.last);
+  const Parts first = phase.passes == 1 ? last : find_parts(phase.first);
   const std::array<Opportunity, 5> advice{
       Opportunity{"dead_work", Alters::Kernels, "Remove it: no result needs its values"},
       {"layout_copy", Alters::Kernels, "Drop the copy: it changes neither layout nor type"},
@@ -83,7 +83,7 @@ std::vector<bool> find_waste(const PricedPass& pass, Findings& findings) {
   std::vector<bool> is_needless(worth.size());
   for (int k = 0; k < length(worth); ++k) {
     // To store what widens a weight, as a dequantisation does, would undo the saving of memory. It is better fused.
-    const Cost& cost = *stretch.last.kernel_costs()[k];
+    const Cost& cost = *phase.last.kernel_costs()[k];
     if (worth[k] == Worth::Precomputed && cost.work.macs().value == 0 && cost.written > cost.read &&
         cost.read.value > 0)
       continue;
@@ -91,8 +91,8 @@ std::vector<bool> find_waste(const PricedPass& pass, Findings& findings) {
     Seconds after{};
     if (!is_needless[k]) {
       if (!is_part_of(last.kernels[k].fused.work, cost.work)) continue;
-      after = sum_over_passes(std::cref(pass.roofline), needed_cost(stretch.first, first, k),
-                              needed_cost(stretch.last, last, k), stretch.passes)
+      after = sum_over_passes(std::cref(pass.roofline), needed_cost(phase.first, first, k),
+                              needed_cost(phase.last, last, k), phase.passes)
                   .time;
     }
     findings.add(pass, {k}, pass.priced(advice[static_cast<std::size_t>(worth[k])], {k}, after));
@@ -100,7 +100,7 @@ std::vector<bool> find_waste(const PricedPass& pass, Findings& findings) {
   return is_needless;
 }
 
-void find_launch_waits(const PricedPass& pass, Findings& findings) {
+void find_launch_waits(const PricedPhase& pass, Findings& findings) {
   const LaunchOrder::Wait wait = pass.order.wait(pass.times, pass.launch());
   if (wait.steps == 0) return;
   Opportunity found =

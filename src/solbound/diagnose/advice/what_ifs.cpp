@@ -3,7 +3,7 @@
 #include <functional>
 #include <numeric>
 
-#include "solbound/diagnose/advice/pass.h"
+#include "solbound/diagnose/advice/findings.h"
 #include "solbound/einsum/retype.h"
 #include "solbound/einsum/sources.h"
 #include "solbound/support/text.h"
@@ -42,7 +42,7 @@ Program pruned(Program program, double share) {
 
 class WhatIfs {
  public:
-  WhatIfs(const std::vector<PricedPass>& passes, bool is_fused, Findings& findings)
+  WhatIfs(const std::vector<PricedPhase>& passes, bool is_fused, Findings& findings)
       : passes_(passes), device_(*passes[0].device), is_fused_(is_fused), findings_(findings) {}
 
   void run() {
@@ -54,7 +54,7 @@ class WhatIfs {
       if (options.policy != Fp32Policy::Tf32) {
         add(
             {.kind = "precision", .change = "Allow TF32 in fp32 contractions", .option = "--fp32 tf32"},
-            [](const Workload& end) { return end.program(); }, Fp32Policy::Tf32);
+            [](const Pass& end) { return end.program(); }, Fp32Policy::Tf32);
       }
     }
     // The rest cannot be trained as they are.
@@ -68,7 +68,7 @@ class WhatIfs {
       retyped("sparsity", "Prune the weights to 2:4 sparsity", "--sparsity 2:4", {.sparse_weights = true});
     add(
         {.kind = "pruning", .change = text("Prune {:g}% of each weight's input channels", 100 * options.prune)},
-        [&](const Workload& end) { return pruned(end.program(), options.prune); }, options.policy);
+        [&](const Pass& end) { return pruned(end.program(), options.prune); }, options.policy);
   }
 
  private:
@@ -82,7 +82,7 @@ class WhatIfs {
   }
 
   void retyped(const char* kind, const char* change, const char* option, const TypeChanges& changes) {
-    const auto apply = [&](const Workload& end) {
+    const auto apply = [&](const Pass& end) {
       try {
         return retype(end.program(), changes);
       } catch (const InputError&) {
@@ -94,10 +94,10 @@ class WhatIfs {
   }
 
   /// For a change that keeps the kernels.
-  void add(Opportunity whole, const std::function<Program(const Workload&)>& change, Fp32Policy policy) {
+  void add(Opportunity whole, const std::function<Program(const Pass&)>& change, Fp32Policy policy) {
     whole.alters = Alters::Results;
-    for (const PricedPass& pass : passes_) {
-      const Stretch changed = changed_stretch(pass.stretch, change);
+    for (const PricedPhase& pass : passes_) {
+      const Phase changed = changed_phase(pass.phase, change);
       const std::vector<Seconds> times = kernel_times(changed, Roofline(device_, policy));
       std::vector<int> kernels;
       Seconds after{};
@@ -118,7 +118,7 @@ class WhatIfs {
     }
   }
 
-  const std::vector<PricedPass>& passes_;
+  const std::vector<PricedPhase>& passes_;
   const Device& device_;
   bool is_fused_;
   Findings& findings_;
@@ -126,7 +126,7 @@ class WhatIfs {
 
 }  // namespace
 
-void find_what_ifs(const std::vector<PricedPass>& passes, bool is_fused, Findings& findings) {
+void find_what_ifs(const std::vector<PricedPhase>& passes, bool is_fused, Findings& findings) {
   WhatIfs(passes, is_fused, findings).run();
 }
 

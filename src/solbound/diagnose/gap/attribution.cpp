@@ -137,10 +137,10 @@ class Attributor {
     for (const Activity& each : activities_) {
       if (each.call == none) continue;
       const int op = operator_of(operators_, each.call);
-      const std::optional<Workload>& workload = operators_.distinct[op].workload;
-      if (!workload || bounds_[op]) continue;
-      bounds_[op].emplace(operators_.distinct[op], *workload, *device_, options_.policy);
-      for (const Work::Item& item : workload->graph().cost.work.items()) {
+      const std::optional<Pass>& pass = operators_.distinct[op].pass;
+      if (!pass || bounds_[op]) continue;
+      bounds_[op].emplace(operators_.distinct[op], *pass, *device_, options_.policy);
+      for (const Work::Item& item : pass->graph().cost.work.items()) {
         if (item.kind != Work::Kind::Vector) priced.add({item.kind, item.dtype, 1});
       }
     }
@@ -151,7 +151,7 @@ class Attributor {
   }
 
   Blank why_unbounded(const TracedOperator& op) const {
-    if (op.workload) return device_ == nullptr ? no_device : lost_kernels;
+    if (op.pass) return device_ == nullptr ? no_device : lost_kernels;
     return by_profiler(trace_.argument_lists.empty() ? no_shapes : no_definition);
   }
 
@@ -163,18 +163,18 @@ class Attributor {
                    .wall = call.share,
                    .bound = call.floor(),
                    .causes = call.causes};
-    if (op.workload) {
-      figures.macs = op.workload->graph().cost.work.macs().real() * call.fraction;
-      figures.nominal_macs = op.workload->graph().nominal_macs.real() * call.fraction;
-      figures.vector_ops = op.workload->graph().cost.work.vector_ops().real() * call.fraction;
-      figures.bytes = op.workload->graph().cost.bytes().real() * call.fraction;
+    if (op.pass) {
+      figures.macs = op.pass->graph().cost.work.macs().real() * call.fraction;
+      figures.nominal_macs = op.pass->graph().nominal_macs.real() * call.fraction;
+      figures.vector_ops = op.pass->graph().cost.work.vector_ops().real() * call.fraction;
+      figures.bytes = op.pass->graph().cost.bytes().real() * call.fraction;
     }
     if (call.bounds != nullptr) {
       add_floor(call, op.kind);
     } else {
       const Blank blank = why_unbounded(op);
       figures.causes[Cause::Unattributed] = call.share;
-      figures.reason = op.workload ? blank.reason : op.reason;
+      figures.reason = op.pass ? blank.reason : op.reason;
       note(blank, call.share * weight_);
     }
     result_.launched += call.inside * weight_;

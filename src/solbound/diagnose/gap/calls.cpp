@@ -67,11 +67,11 @@ void explain(TimedCall& call, TracedOperator::Kind kind, const UsualTime& usual,
 }
 
 /// The bytes that a call needs of each operand.
-std::vector<Bytes> operand_reads(const Workload& workload) {
-  const Program& program = workload.program();
+std::vector<Bytes> operand_reads(const Pass& pass) {
+  const Program& program = pass.program();
   std::vector<Bytes> reads;
   for (TensorId id = 0; id < length(program.tensors); ++id) {
-    const Region needed = workload.graph().demand[id];
+    const Region needed = pass.graph().demand[id];
     if (program.tensors[id].is_external() && needed != nullptr) reads.push_back(program.type(id).bytes(size(needed)));
   }
   return reads;
@@ -79,11 +79,10 @@ std::vector<Bytes> operand_reads(const Workload& workload) {
 
 }  // namespace
 
-OperatorBounds::OperatorBounds(const TracedOperator& op, const Workload& workload, const Device& device,
-                               Fp32Policy policy)
-    : Bounds(find_bounds(workload, device, policy, {.is_as_written = op.is_as_written})),
+OperatorBounds::OperatorBounds(const TracedOperator& op, const Pass& pass, const Device& device, Fp32Policy policy)
+    : Bounds(find_bounds(pass, device, policy, {.is_as_written = op.is_as_written})),
       certain(op.is_fitted ? Bound{} : hard_floor) {
-  const std::vector<Bytes> reads = operand_reads(workload);
+  const std::vector<Bytes> reads = operand_reads(pass);
   if (reads.size() < 2 || certain.read.value == 0) return;
   const double off_chip = std::max(std::ranges::max(reads).real() - device.on_chip_bytes(), 0.0);
   certain.read = std::min(certain.read, Bytes{static_cast<Int>(off_chip)});

@@ -17,8 +17,8 @@ struct OperatorBounds : Bounds {
   /// convolution may be dilated. A violation is a time below this.
   Bound certain;
 
-  /// `workload` is that of `op`.
-  OperatorBounds(const TracedOperator& op, const Workload& workload, const Device& device, Fp32Policy policy);
+  /// `pass` is that of `op`.
+  OperatorBounds(const TracedOperator& op, const Pass& pass, const Device& device, Fp32Policy policy);
 };
 
 /// One call of an operator, with the kernels that it ran.

@@ -74,7 +74,7 @@ class SampleTracker {
     for (int k = 0; k < length(of_node_); ++k) {
       const Einsum& einsum = flow_.einsum(k);
       const Nest* nest = einsum.form->nest();
-      if (nest == nullptr || !nest->target.is_direct() || phase_at(flow_, k) != Phase::Backward) continue;
+      if (nest == nullptr || !nest->target.is_direct() || phase_at(flow_, k) != TrainingPhase::Backward) continue;
       const TensorId target = einsum.tensors[0];
       const auto add = [&](const Partial& term) {
         Partial& sum = partials[target];
@@ -90,7 +90,7 @@ class SampleTracker {
     }
     Collectives found;
     const double shards = static_cast<double>(layout.devices()) / static_cast<double>(layout.replicas());
-    const auto is_later = [&](int reader) { return phase_at(flow_, reader) != Phase::Backward; };
+    const auto is_later = [&](int reader) { return phase_at(flow_, reader) != TrainingPhase::Backward; };
     for (TensorId id = 0; id < length(partials); ++id) {
       const auto& [elements, width, origin] = partials[id];
       if (origin == none || (flow_.kept(id) == nullptr && std::ranges::none_of(flow_.readers(id), is_later))) continue;

@@ -25,7 +25,7 @@ std::vector<double> forward_crossings(const Dataflow& flow) {
     double held = 0;
     for (int r = length(flow.readers(target)) - 1; r >= 0; --r) {
       const int at = flow.readers(target)[r];
-      if (at <= k || phase_at(flow, at) != Phase::Forward) continue;
+      if (at <= k || phase_at(flow, at) != TrainingPhase::Forward) continue;
       const Einsum& reader = flow.einsum(at);
       for (const int slot : reader.form->operands()) {
         if (reader.tensors[slot] != target) continue;
@@ -55,7 +55,7 @@ double chance_of_missing(const Routing& routing, double local) {
 Collectives pipeline_collectives(const Dataflow& flow, const ParallelLayout& layout) {
   std::vector<int> layers;
   for (int k = 0; k < length(flow.graph.einsums); ++k) {
-    if (flow.einsum(k).macs.value == 0 || phase_at(flow, k) != Phase::Forward) continue;
+    if (flow.einsum(k).macs.value == 0 || phase_at(flow, k) != TrainingPhase::Forward) continue;
     // Stages could share out the steps of a loop, and nothing is known of what passes between those.
     if (flow.program.statements[flow.einsum(k).statement].loop != none) return {};
     layers.push_back(k);
@@ -87,7 +87,7 @@ Collectives expert_collectives(Dataflow& flow, const ParallelLayout& layout) {
   const auto ways = static_cast<double>(layout[Scheme::Expert]);
   const auto devices = static_cast<double>(layout.devices());
   // The products that one ranking routes in one phase: tokens travel before the first and after the last.
-  std::map<std::pair<TensorId, Phase>, std::size_t> returns;
+  std::map<std::pair<TensorId, TrainingPhase>, std::size_t> returns;
   Collectives found;
   for (int k = 0; k < length(flow.graph.einsums); ++k) {
     const Einsum& einsum = flow.einsum(k);

@@ -24,7 +24,7 @@ struct Collective {
 };
 using Collectives = std::vector<Collective>;
 
-inline Phase phase_at(const Dataflow& flow, int position) {
+inline TrainingPhase phase_at(const Dataflow& flow, int position) {
   return flow.program.kernels[flow.kernel(position)].phase();
 }
 inline double bytes_in(const Dataflow& flow, TensorId tensor, Region region) {

@@ -32,7 +32,7 @@ struct PassLoad {
 
 class SharedPass {
  public:
-  SharedPass(const Workload& workload, const ParallelLayout& layout)
+  SharedPass(const Pass& workload, const ParallelLayout& layout)
       : workload_(workload), layout_(layout), flow_(*workload.lifted().program, workload.graph()) {
     if (layout[Scheme::Expert] > 1) collectives = expert_collectives(flow_, layout);
     if (layout[Scheme::Tensor] > 1) collectives = join(std::move(collectives), tensor_collectives(flow_, layout));
@@ -60,7 +60,7 @@ class SharedPass {
       };
       add_to(load.cost.work);
       const int kernel = working.program->statements[einsum.statement].kernel;
-      if (working.program->kernels[kernel].phase() == Phase::Forward) add_to(load.forward);
+      if (working.program->kernels[kernel].phase() == TrainingPhase::Forward) add_to(load.forward);
     }
     const auto common_bytes = [&](TensorId id, Wide most) {
       return program.type(id).bytes(std::min({size(batch.common[id]), size(graph.demand[id]), most})).real();
@@ -136,13 +136,13 @@ class SharedPass {
     return static_cast<double>(flow_.program.type(tensor).routing ? layout_[Scheme::Data] : layout_.replicas());
   }
 
-  const Workload& workload_;
+  const Pass& workload_;
   const ParallelLayout& layout_;
   Dataflow flow_;
 };
 
-/// Prices a stretch on the pooled device.
-struct SharedPricer {
+/// Prices a phase on the pooled device.
+struct ParallelCostModel {
   Roofline roofline;
   double capacity;
   bool is_warm;
@@ -160,7 +160,7 @@ struct SharedPricer {
     const auto count = static_cast<double>(microbatches);
     const double common = std::min(first.common, last.common);
     const Bound forward = std::ranges::min(roofline({first.forward}), roofline({last.forward}), {}, &Bound::time);
-    const Price price = [&](Cost cost) {
+    const CostFunction price = [&](Cost cost) {
       const Bytes read = beyond_chip(is_training ? 0 : common + ((cost.read.real() - common) / count));
       const Bytes written = beyond_chip(is_training ? 0 : cost.written.real() / count);
       const Seconds waiting = roofline({{}, read, written}).time * turns;
@@ -196,7 +196,7 @@ std::pair<Int, Int> microbatch_range(Int samples, PassForm form, const ParallelL
 /// Whether the best case must send what the workload as written does. An opaque operator may not need what is sent for
 /// it, nothing need be sent for what a mask hides or another path skips, and layers that are merged exchange nothing
 /// between them.
-bool keeps_exchanges(const Workload& workload) {
+bool keeps_exchanges(const Pass& workload) {
   Macs before = workload.graph().cost.work.macs();
   for (const BestCase::Step& step : best_case(workload).steps) {
     if (step.credit == CreditKind::DataMasks || step.credit == CreditKind::OtherPaths ||
@@ -224,47 +224,47 @@ SharedBound& SharedBound::operator+=(const SharedBound& other) {
   return *this;
 }
 
-SharedPasses share_passes(const Stretch& stretch, PassForm form, const Device& device, Fp32Policy policy,
+SharedPasses share_passes(const Phase& phase, PassForm form, const Device& device, Fp32Policy policy,
                           const ParallelLayout& layout) {
-  const SharedPass first(stretch.first, layout);
+  const SharedPass first(phase.first, layout);
   const std::pair<Int, Int> choices = microbatch_range(first.batch.samples, form, layout);
   std::optional<SharedPass> later;
-  const SharedPass& last = stretch.passes == 1 ? first : later.emplace(stretch.last, layout);
+  const SharedPass& last = phase.passes == 1 ? first : later.emplace(phase.last, layout);
   // Traffic between devices need not grow evenly, so every pass gets that of the end with less.
   const auto cold = &Collective::link_bytes;
   const SharedPass& lighter = last.link_time(cold) < first.link_time(cold) ? last : first;
 
   const Device all = pooled(device, layout.devices());
   const Roofline rated(all, policy);
-  const SharedPricer floor{rated,
-                           all.on_chip_bytes(),
-                           false,
-                           stretch.passes,
-                           first.load(nullptr),
-                           last.load(nullptr),
-                           lighter.link_time(cold)};
-  const bool needs_links = keeps_exchanges(stretch.last);
-  const SharedPricer hard{
-      Roofline::best_case(all, policy),    floor.capacity, true, stretch.passes, first.load(&rated), last.load(&rated),
+  const ParallelCostModel floor{rated,
+                                all.on_chip_bytes(),
+                                false,
+                                phase.passes,
+                                first.load(nullptr),
+                                last.load(nullptr),
+                                lighter.link_time(cold)};
+  const bool needs_links = keeps_exchanges(phase.last);
+  const ParallelCostModel hard{
+      Roofline::best_case(all, policy),    floor.capacity, true, phase.passes, first.load(&rated), last.load(&rated),
       needs_links ? floor.link : Seconds{}};
-  SharedPricer expected = floor;
+  ParallelCostModel expected = floor;
   expected.link = lighter.link_time(&Collective::expected_link_bytes);
-  expected.first.cost.read += stretch.first.experts().value_or(ExpectedExperts{}).further;
-  expected.last.cost.read += stretch.last.experts().value_or(ExpectedExperts{}).further;
+  expected.first.cost.read += phase.first.experts().value_or(ExpectedExperts{}).further;
+  expected.last.cost.read += phase.last.experts().value_or(ExpectedExperts{}).further;
 
   const Int stages = layout[Scheme::Pipeline];
-  const bool is_training = stretch.first.is_training();
-  const auto sum = [&](const SharedPricer& pricer, Int microbatches) {
+  const bool is_training = phase.first.is_training();
+  const auto sum = [&](const ParallelCostModel& model, Int microbatches) {
     // The first microbatch passes every stage, and the others follow it, unless other work can fill the gaps.
     const Int turns = form.is_decoding || is_training ? stages : stages + microbatches - 1;
-    return pricer.sum(microbatches, stages == 1 ? 0 : static_cast<double>(turns), is_training);
+    return model.sum(microbatches, stages == 1 ? 0 : static_cast<double>(turns), is_training);
   };
-  const auto best = [&](const SharedPricer& pricer) {
+  const auto best = [&](const ParallelCostModel& model) {
     // The time is convex in the number of microbatches.
     auto [low, high] = choices;
     while (low < high) {
       const Int middle = low + ((high - low) / 2);
-      if (sum(pricer, middle + 1).time < sum(pricer, middle).time) {
+      if (sum(model, middle + 1).time < sum(model, middle).time) {
         low = middle + 1;
       } else {
         high = middle;
@@ -273,13 +273,13 @@ SharedPasses share_passes(const Stretch& stretch, PassForm form, const Device& d
     return low;
   };
 
-  const Bounds proven = find_bounds(stretch, all, policy);
-  const auto passes = static_cast<double>(stretch.passes);
+  const Bounds proven = find_bounds(phase, all, policy);
+  const auto passes = static_cast<double>(phase.passes);
   SharedPasses found{.microbatches = best(floor),
                      .link_bytes = lighter.link_bytes(cold) * passes,
                      .expected_link_bytes = lighter.link_bytes(&Collective::expected_link_bytes) * passes,
                      .memory = last.memory(),
-                     .collectives = lighter.rows(stretch.passes)};
+                     .collectives = lighter.rows(phase.passes)};
   found.floor = at_least(sum(floor, found.microbatches), proven.cache_aware);
   found.hard_floor =
       std::ranges::min(at_least(sum(hard, best(hard)), proven.hard_floor), found.floor, {}, &SharedBound::time);

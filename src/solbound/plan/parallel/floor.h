@@ -30,7 +30,7 @@ struct CollectiveRow {
   double link_bytes = 0;
 };
 
-/// Of a stretch of passes.
+/// Of a phase of passes.
 struct SharedPasses {
   /// From cold chips at their rated clock.
   SharedBound floor;
@@ -56,7 +56,7 @@ struct PassForm {
   Int tokens = 1;
 };
 
-SharedPasses share_passes(const Stretch& stretch, PassForm form, const Device& device, Fp32Policy policy,
+SharedPasses share_passes(const Phase& phase, PassForm form, const Device& device, Fp32Policy policy,
                           const ParallelLayout& layout);
 
 std::vector<Assumption> layout_assumptions(const ParallelLayout& layout, const Device& device);

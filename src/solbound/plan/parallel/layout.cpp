@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "solbound/hardware/units.h"
 #include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
+#include "solbound/support/units.h"
 
 namespace solbound {
 namespace {

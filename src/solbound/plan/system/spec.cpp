@@ -102,13 +102,13 @@ void SystemSpec::set_device(int processor, const Device& device) {
 }
 
 StageOption price_model(int processor, const Device& device, Fp32Policy policy, const Bounds& bounds,
-                        const std::vector<const Workload*>& passes) {
+                        const std::vector<const Pass*>& passes) {
   const Roofline roofline(device, policy);
   const auto needs_main_unit = [&](const Einsum& einsum) {
     return einsum.macs.value == 0 || is_on_main_unit(device, einsum.product_kind, roofline.faster_type(einsum), policy);
   };
   const bool is_exclusive = std::ranges::all_of(
-      passes, [&](const Workload* pass) { return std::ranges::all_of(pass->graph().einsums, needs_main_unit); });
+      passes, [&](const Pass* pass) { return std::ranges::all_of(pass->graph().einsums, needs_main_unit); });
   const auto cost = [&](const Bound& bound, double share) {
     const double compute = bound.compute_time.count();
     return StageCost{bound.time.count(), compute, is_exclusive ? compute * share : 0, bound.bytes().real(),

@@ -141,6 +141,6 @@ SystemSpec read_system(std::string_view json_text, const std::vector<std::string
 
 /// A model's cost on a processor. `passes` holds one workload of each form that it runs.
 StageOption price_model(int processor, const Device& device, Fp32Policy policy, const Bounds& bounds,
-                        const std::vector<const Workload*>& passes);
+                        const std::vector<const Pass*>& passes);
 
 }  // namespace solbound

@@ -91,8 +91,8 @@ std::string access_entry(const Names& axes, const PlainAccess& access, const Pla
 
 }  // namespace
 
-std::string accelforge_yaml(const Workload& workload) {
-  Flattener flattener(workload, "an AccelForge workload");
+std::string accelforge_yaml(const Pass& pass) {
+  Flattener flattener(pass, "an AccelForge workload");
   Cascade cascade = make_cascade(flattener);
   if (cascade.einsums.empty()) fail("no result is computed from data, so there is no einsum to export");
   std::string out = comment("An AccelForge workload, from solbound: the einsums that the results need.");

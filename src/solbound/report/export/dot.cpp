@@ -31,8 +31,7 @@ std::string label(const std::vector<std::string>& lines) {
 
 class Drawing {
  public:
-  explicit Drawing(const Workload& workload)
-      : program_(*workload.lifted().program), graph_(workload.graph()), printer_(program_) {
+  explicit Drawing(const Pass& pass) : program_(*pass.lifted().program), graph_(pass.graph()), printer_(program_) {
     for (const Kept& kept : graph_.kept) results_.insert(kept.tensor);
   }
 
@@ -103,6 +102,6 @@ class Drawing {
 
 }  // namespace
 
-std::string graphviz_dot(const Workload& workload) { return Drawing(workload).run(); }
+std::string graphviz_dot(const Pass& pass) { return Drawing(pass).run(); }
 
 }  // namespace solbound

@@ -4,10 +4,10 @@
 
 namespace solbound {
 
-std::string export_graph(const Workload& workload, std::string_view format) {
-  if (format == "accelforge") return accelforge_yaml(workload);
-  if (format == "timeloop") return timeloop_yaml(workload);
-  if (format == "dot") return graphviz_dot(workload);
+std::string export_graph(const Pass& pass, std::string_view format) {
+  if (format == "accelforge") return accelforge_yaml(pass);
+  if (format == "timeloop") return timeloop_yaml(pass);
+  if (format == "dot") return graphviz_dot(pass);
   fail("the format must be accelforge, timeloop or dot, not '{}'", format);
 }
 

@@ -3,16 +3,16 @@
 #include <string>
 #include <string_view>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 
 namespace solbound {
 
 // docs/export.md says what each format states exactly, approximates and refuses.
-std::string accelforge_yaml(const Workload& workload);
-std::string timeloop_yaml(const Workload& workload);
-std::string graphviz_dot(const Workload& workload);
+std::string accelforge_yaml(const Pass& workload);
+std::string timeloop_yaml(const Pass& workload);
+std::string graphviz_dot(const Pass& workload);
 
 /// One of the above: `accelforge`, `timeloop` or `dot`.
-std::string export_graph(const Workload& workload, std::string_view format);
+std::string export_graph(const Pass& workload, std::string_view format);
 
 }  // namespace solbound

@@ -117,8 +117,8 @@ void PlainEinsum::subscript_scalars() {
   iterations = iterations.extended({{0, 0}});
 }
 
-Flattener::Flattener(const Workload& workload, std::string_view format)
-    : program(*workload.lifted().program), graph(workload.graph()), format_(format) {
+Flattener::Flattener(const Pass& pass, std::string_view format)
+    : program(*pass.lifted().program), graph(pass.graph()), format_(format) {
   for (const Tensor& tensor : program.tensors) {
     tensors.push_back({unused_name(tensor.name.empty() ? text("t{}", tensors.size()) : identifier(tensor.name)),
                        tensor.type->shape(), tensor.type->dtype, tensor.role == Role::Weight});

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 
 namespace solbound {
 
@@ -50,7 +50,7 @@ struct PlainEinsum {
 /// Makes plain einsums of one workload for one format.
 class Flattener {
  public:
-  Flattener(const Workload& workload, std::string_view format);
+  Flattener(const Pass& workload, std::string_view format);
 
   /// The nodes of the graph, those together that are cases of one statement and write alike.
   std::vector<std::span<const Einsum>> statements() const;

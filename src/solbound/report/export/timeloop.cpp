@@ -81,8 +81,8 @@ std::string problem(const Flattener& flattener, const PlainEinsum& einsum, int n
 
 }  // namespace
 
-std::string timeloop_yaml(const Workload& workload) {
-  Flattener flattener(workload, "a Timeloop problem");
+std::string timeloop_yaml(const Pass& pass) {
+  Flattener flattener(pass, "a Timeloop problem");
   std::string problems;
   int count = 0;
   for (const std::span<const Einsum> cases : flattener.statements()) {
@@ -97,7 +97,7 @@ std::string timeloop_yaml(const Workload& workload) {
       text("Timeloop problems, from solbound: a document for each contraction that the results need, {} in all. Other "
            "work is left out. Give Timeloop one document at a time, without its separator.",
            count));
-  for (const OpaqueOperator& opaque : workload.opaque())
+  for (const OpaqueOperator& opaque : pass.opaque())
     heading += comment(text("The operator {} is opaque, so any contraction in it is missing.", opaque.name));
   return heading + problems;
 }

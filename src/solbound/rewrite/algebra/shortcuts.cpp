@@ -186,12 +186,12 @@ std::string_view name(ShortcutKind kind) {
   return names[static_cast<std::size_t>(kind)];
 }
 
-std::vector<Shortcut> find_shortcuts(const Workload& workload) {
-  const Program& program = workload.program();
+std::vector<Shortcut> find_shortcuts(const Pass& pass) {
+  const Program& program = pass.program();
   const Draft original = draft_to_search(program);
   const WritingKernels writers = writing_kernels(original);
   std::map<std::string, std::vector<Place>> edits;
-  for (Place& place : gather_places(find_detours(workload.lifted(), original, Checking::Run)))
+  for (Place& place : gather_places(find_detours(pass.lifted(), original, Checking::Run)))
     edits[edit_of(place, program, writers)].push_back(std::move(place));
 
   std::vector<Shortcut> shortcuts;
@@ -202,15 +202,15 @@ std::vector<Shortcut> find_shortcuts(const Workload& workload) {
     for (const Place& place : places) all = join(std::move(all), place);
     Draft draft = original;
     const std::set<TensorId> fixed = take_detours(draft, all, writers);
-    drop_unread(draft, workload.usage());
-    Program changed = with_new_weights(draft, fixed, workload.usage());
+    drop_unread(draft, pass.usage());
+    Program changed = with_new_weights(draft, fixed, pass.usage());
     // The search went by estimates; the lift has the last word.
-    const Work after = Workload(changed).graph().cost.work;
-    const Work& before = workload.graph().cost.work;
+    const Work after = Pass(changed).graph().cost.work;
+    const Work& before = pass.graph().cost.work;
     if (operations(after.macs(), after.vector_ops()) >= operations(before.macs(), before.vector_ops())) continue;
     const std::set<int> kernels = kernels_of(all, writers);
     shortcuts.push_back({.kind = std::ranges::max(places[0], {}, &Detour::saving).kind,
-                         .change = change_sentence(places[0], workload, writers),
+                         .change = change_sentence(places[0], pass, writers),
                          .kernels = {kernels.begin(), kernels.end()},
                          .places = length(places),
                          .check = text("Run beside the statements that it replaces, on signed random values: they "

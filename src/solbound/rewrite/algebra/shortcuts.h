@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 
 namespace solbound {
 
@@ -41,7 +41,7 @@ struct Shortcut {
 
 /// The algebraic rewrites that lower the workload's arithmetic and that execution has confirmed. Each is applied to the
 /// workload by itself.
-std::vector<Shortcut> find_shortcuts(const Workload& workload);
+std::vector<Shortcut> find_shortcuts(const Pass& workload);
 
 /// A program with all of them at once, unchecked; nothing if it has none. `lifted` is of that program.
 std::optional<Program> with_shortcuts(const Program& program, const Lifted& lifted);

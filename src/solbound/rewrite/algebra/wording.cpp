@@ -48,9 +48,8 @@ class Namer {
 
 }  // namespace
 
-std::string change_sentence(const std::vector<Detour>& detours, const Workload& workload,
-                            const WritingKernels& writers) {
-  const Namer namer(workload.program(), writers);
+std::string change_sentence(const std::vector<Detour>& detours, const Pass& pass, const WritingKernels& writers) {
+  const Namer namer(pass.program(), writers);
   std::set<TensorId> tensors;
   std::set<TensorId> results;
   for (const Detour& detour : detours) {
@@ -62,8 +61,8 @@ std::string change_sentence(const std::vector<Detour>& detours, const Workload& 
   std::vector<std::string> skipped_products;
   std::vector<std::string> sums;
   std::vector<std::string> others;
-  for (const Einsum& einsum : workload.graph().einsums) {
-    const Statement& statement = workload.program().statements[einsum.statement];
+  for (const Einsum& einsum : pass.graph().einsums) {
+    const Statement& statement = pass.program().statements[einsum.statement];
     if (!statement.nest || !tensors.contains(statement.tensors[0])) continue;
     const std::string kernel = namer.writer(statement.tensors[0]);
     if (einsum.macs.value > 0) {

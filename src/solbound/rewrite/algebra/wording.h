@@ -11,7 +11,6 @@ namespace solbound {
 using WritingKernels = std::vector<std::vector<int>>;
 
 /// What to change in order to take detours that go together.
-std::string change_sentence(const std::vector<Detour>& detours, const Workload& workload,
-                            const WritingKernels& writers);
+std::string change_sentence(const std::vector<Detour>& detours, const Pass& pass, const WritingKernels& writers);
 
 }  // namespace solbound

@@ -73,10 +73,9 @@ class BestCaseFinder {
         least_{{}, lifted.graph.cost.work.macs(), lifted.graph.cost.read, lifted.graph.cost.written},
         has_unfollowed_mask_(lifted.graph.has_unfollowed_mask) {}
 
-  BestCaseFinder(Context& context, const Workload& workload)
-      : BestCaseFinder(context, workload.program(), workload.lifted()) {
-    found_.resident = std::min(found_.resident, workload.memory().resident);
-    if (&workload.fewest_rows() != &workload.lifted()) consider(CreditKind::RepeatedIndices, workload.fewest_rows());
+  BestCaseFinder(Context& context, const Pass& pass) : BestCaseFinder(context, pass.program(), pass.lifted()) {
+    found_.resident = std::min(found_.resident, pass.memory().resident);
+    if (&pass.fewest_rows() != &pass.lifted()) consider(CreditKind::RepeatedIndices, pass.fewest_rows());
   }
 
   BestCase run() {
@@ -186,7 +185,7 @@ class BestCaseFinder {
   bool has_unfollowed_mask_;
 };
 
-void allow_other_paths(Context& context, const Program& unconditional, const Workload& workload, BestCase& found) {
+void allow_other_paths(Context& context, const Program& unconditional, const Pass& pass, BestCase& found) {
   // The weights of every path must be held, but the results may be smaller.
   Lifted held = found.lifted;
   held.graph.kept.clear();
@@ -197,7 +196,7 @@ void allow_other_paths(Context& context, const Program& unconditional, const Wor
   const auto least = [](const BestCase& best, const Cost& usual) {
     return best.steps.empty() ? BestCase::Step{{}, usual.work.macs(), usual.read, usual.written} : best.steps.back();
   };
-  const BestCase::Step before = least(found, workload.graph().cost);
+  const BestCase::Step before = least(found, pass.graph().cost);
   const BestCase::Step own = least(part, lifted.graph.cost);
   if (own.macs >= before.macs && own.read >= before.read && own.written >= before.written) return;
   found.steps.push_back({CreditKind::OtherPaths, std::min(own.macs, before.macs), std::min(own.read, before.read),
@@ -209,8 +208,8 @@ void allow_other_paths(Context& context, const Program& unconditional, const Wor
 
 bool BestCase::has(CreditKind credit) const { return std::ranges::count(steps, credit, &Step::credit) > 0; }
 
-const BestCase& best_case(const Workload& workload) {
-  return workload.best_case([](const Workload& own, Context& context) {
+const BestCase& best_case(const Pass& pass) {
+  return pass.best_case([](const Pass& own, Context& context) {
     const MeteredAnalysis metered;
     BestCase found = BestCaseFinder(context, own).run();
     if (std::optional<Program> part = unconditional_part(own.program())) allow_other_paths(context, *part, own, found);

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "solbound/einsum/workload.h"
+#include "solbound/einsum/pass.h"
 
 namespace solbound {
 
@@ -45,6 +45,6 @@ struct BestCase {
 };
 
 /// Found on first use, and kept with the workload.
-const BestCase& best_case(const Workload& workload);
+const BestCase& best_case(const Pass& workload);
 
 }  // namespace solbound

@@ -167,7 +167,7 @@ std::vector<bool> indexing_kernels(const Program& program) {
 bool ignores_labels(const Program& program, const std::vector<bool>& is_indexing) {
   const auto is_forward_indexing = [&](const Statement& statement) {
     return statement.nest && is_indexing[statement.kernel] &&
-           program.kernels[statement.kernel].phase() == Phase::Forward;
+           program.kernels[statement.kernel].phase() == TrainingPhase::Forward;
   };
   std::vector<const Statement*> tests;
   std::vector<bool> has_test(program.kernels.size());

@@ -2,38 +2,38 @@
 
 #include <vector>
 
-#include "solbound/bounds/proof/gaps.h"
+#include "solbound/bounds/proof/chains.h"
+#include "solbound/bounds/proof/intervals.h"
 #include "solbound/bounds/proof/timeline.h"
-#include "solbound/bounds/proof/trails.h"
 
 namespace solbound {
 
 /// The operands of a contraction that meet another value in each product, so that no part of them can be summed ahead.
 std::vector<const Scalar*> swept_loads(Dataflow& flow, const Einsum& einsum);
 
-/// Cuts between contractions that await each other and use the same data, as decoding and denoising use weights.
-class Sweeps {
+/// Cuts between contractions that depend on each other and use the same data, as decoding and denoising use weights.
+class Refetches {
  public:
   /// Is empty if the data that is used twice fits `least_capacity`.
-  Sweeps(Dataflow& flow, Trails& trails, double least_capacity);
+  Refetches(Dataflow& flow, DependenceChains& chains, double least_capacity);
 
   double bytes(double capacity) const;
   /// Largest first.
   const std::vector<TensorId>& roots() const { return roots_; }
   /// Of the whole program, among the events that `choose_rows` gives for all of its visits.
-  const std::vector<Gap>& gaps() const { return gaps_; }
+  const std::vector<ReuseInterval>& intervals() const { return intervals_; }
 
  private:
   /// Equal runs of steps of a long loop. Before the first, nothing is known to have been fetched.
   struct Rounds {
-    std::vector<Gap> first;
-    std::vector<Gap> later;
+    std::vector<ReuseInterval> first;
+    std::vector<ReuseInterval> later;
     Int count;
   };
 
-  void add_loop(Dataflow& flow, Trails& trails, int first, int end, std::vector<bool>& is_free);
+  void add_loop(Dataflow& flow, DependenceChains& chains, int first, int end, std::vector<bool>& is_free);
 
-  std::vector<Gap> gaps_;
+  std::vector<ReuseInterval> intervals_;
   std::vector<Rounds> loops_;
   std::vector<TensorId> roots_;
 };

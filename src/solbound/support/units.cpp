@@ -1,4 +1,4 @@
-#include "solbound/hardware/units.h"
+#include "solbound/support/units.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "solbound/bounds/proof/sweeps.h"
+#include "solbound/bounds/proof/refetches.h"
 
 #include <algorithm>
 #include <map>
@@ -39,14 +39,14 @@ class Parts {
   }
 
   /// Takes as many uses as follow each other. With `fetched`, each part was needed before that event too.
-  void add_gaps(std::vector<Gap>& gaps, int fetched = none) {
+  void add_gaps(std::vector<ReuseInterval>& intervals, int fetched = none) {
     for (auto& [region, uses] : parts_) {
       std::ranges::sort(uses, {}, [](const Use& use) { return std::pair(use.before, -use.after); });
       Use last{0, fetched, 0};
       for (const Use& use : uses) {
         if (use.after < last.before) continue;
         if (last.before != none)
-          gaps.push_back(
+          intervals.push_back(
               {last.before, use.after, use.width * static_cast<double>(size(region)), last.after, use.before});
         last = use;
       }
@@ -61,7 +61,7 @@ class Parts {
 
 using Filter = std::function<bool(TensorId root, const Scalar& load, const Use& use)>;
 
-std::map<TensorId, Parts> find_uses(Dataflow& flow, Trails& trails, const std::vector<Visit>& visits,
+std::map<TensorId, Parts> find_uses(Dataflow& flow, DependenceChains& chains, const std::vector<Visit>& visits,
                                     const std::vector<Event>& events, const Filter& counts) {
   const std::vector<Placement> placements = place(flow, visits, events);
   std::map<TensorId, Parts> uses;
@@ -69,12 +69,12 @@ std::map<TensorId, Parts> find_uses(Dataflow& flow, Trails& trails, const std::v
     const Einsum& einsum = flow.einsum(visits[k].einsum);
     const auto& [after, later, before, earlier] = placements[k];
     for (const Scalar* load : swept_loads(flow, einsum)) {
-      const Rooted source = trails.of(einsum.tensors[load->slot()]);
+      const Rooted source = chains.of(einsum.tensors[load->slot()]);
       if (!source) continue;
       const auto add = [&](Region iterations, int from, int to) {
-        const Use use{from, to, source.trail->width};
+        const Use use{from, to, source.chain->width};
         if (counts(source.root, *load, use))
-          uses[source.root].add(flow.pool, trails.ends(iterations, *load, *source.trail), use);
+          uses[source.root].add(flow.pool, chains.ends(iterations, *load, *source.chain), use);
       };
       const Region between = flow.pool.intersect(later, earlier);
       add(between, after, before);
@@ -121,7 +121,7 @@ bool repeats_evenly(Dataflow& flow, int first, int end, Range steps) {
     const Set inside = einsum.effect->iterations->where({step - steps.low, steps.high - step});
     const Set one = inside.image(variables_from(1, length(nest.axes) - 1));
     if (!one.exact() || inside.size() != one.size() * steps.size()) return false;
-    for (const Scalar& element : join(flow.access(einsum).awaited, {nest.target})) {
+    for (const Scalar& element : join(flow.access(einsum).dependences, {nest.target})) {
       const TensorId tensor = einsum.tensors[element.slot()];
       const auto is_here = [&](int writer) { return first <= writer && writer < end; };
       if (inside.empty() || std::ranges::none_of(flow.writers(tensor), is_here)) continue;
@@ -149,7 +149,7 @@ std::vector<const Scalar*> swept_loads(Dataflow& flow, const Einsum& einsum) {
   return loads;
 }
 
-Sweeps::Sweeps(Dataflow& flow, Trails& trails, double least_capacity) {
+Refetches::Refetches(Dataflow& flow, DependenceChains& chains, double least_capacity) {
   std::vector<bool> is_free = find_reused(flow);
   double reused = 0;
   for (TensorId id = 0; id < length(is_free); ++id)
@@ -161,25 +161,25 @@ Sweeps::Sweeps(Dataflow& flow, Trails& trails, double least_capacity) {
     const int loop = outer_loop(flow, visits[end++].einsum);
     while (end < length(visits) && outer_loop(flow, visits[end].einsum) == loop) ++end;
     const bool is_unrolled = end - k != visits[end - 1].einsum + 1 - visits[k].einsum;
-    if (loop != none && !is_unrolled) add_loop(flow, trails, visits[k].einsum, visits[end - 1].einsum + 1, is_free);
+    if (loop != none && !is_unrolled) add_loop(flow, chains, visits[k].einsum, visits[end - 1].einsum + 1, is_free);
   }
-  const std::vector<Event> events = choose_rows(flow, visits, find_spine(flow, visits));
+  const std::vector<Event> events = choose_rows(flow, visits, find_critical_path(flow, visits));
   const auto counts = [&](TensorId root, const Scalar&, const Use&) { return is_free[root]; };
-  for (auto& [root, parts] : find_uses(flow, trails, visits, events, counts)) {
-    const std::size_t before = gaps_.size();
-    parts.add_gaps(gaps_);
-    if (gaps_.size() > before) roots_.push_back(root);
+  for (auto& [root, parts] : find_uses(flow, chains, visits, events, counts)) {
+    const std::size_t before = intervals_.size();
+    parts.add_gaps(intervals_);
+    if (intervals_.size() > before) roots_.push_back(root);
   }
   std::ranges::stable_sort(roots_, std::greater(), [&](TensorId root) { return flow.program.type(root).bytes(); });
 }
 
 // The first and last steps are often special, and are left out. A round starts at the event that ends the one before.
-void Sweeps::add_loop(Dataflow& flow, Trails& trails, int first, int end, std::vector<bool>& is_free) {
+void Refetches::add_loop(Dataflow& flow, DependenceChains& chains, int first, int end, std::vector<bool>& is_free) {
   const Range steps{1, flow.program.loops[outer_loop(flow, first)].extent.constant() - 2};
   const Int round = std::min<Int>(end - first > 64 ? 2 : 8, (steps.high - steps.low) / 2 * 2);
   if (round < 2 || !repeats_evenly(flow, first, end, steps)) return;
   const std::vector<Visit> visits = steps_of(flow, first, end, {steps.low, steps.low + round});
-  const std::vector<Event> events = choose_rows(flow, visits, find_spine(flow, visits));
+  const std::vector<Event> events = choose_rows(flow, visits, find_critical_path(flow, visits));
   const auto closing = std::ranges::find_if(events, [&](const Event& event) {
     return visits[event.visit].einsum == visits[events[0].visit].einsum && event.load == events[0].load &&
            event.point == with(events[0].point, 0, events[0].point[0] + round);
@@ -190,7 +190,7 @@ void Sweeps::add_loop(Dataflow& flow, Trails& trails, int first, int end, std::v
            use.before <= closing - events.begin() + 1;
   };
   Rounds rounds{.count = (steps.high - steps.low) / round};
-  for (auto& [root, parts] : find_uses(flow, trails, visits, events, counts)) {
+  for (auto& [root, parts] : find_uses(flow, chains, visits, events, counts)) {
     parts.add_gaps(rounds.first);
     parts.add_gaps(rounds.later, 1);
     roots_.push_back(root);
@@ -199,8 +199,8 @@ void Sweeps::add_loop(Dataflow& flow, Trails& trails, int first, int end, std::v
   loops_.push_back(std::move(rounds));
 }
 
-double Sweeps::bytes(double capacity) const {
-  double total = refetched(gaps_, capacity);
+double Refetches::bytes(double capacity) const {
+  double total = refetched(intervals_, capacity);
   for (const auto& [first, later, count] : loops_)
     total += refetched(first, capacity) + (static_cast<double>(count - 1) * refetched(later, capacity));
   return total;

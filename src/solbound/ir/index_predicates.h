@@ -9,7 +9,7 @@ namespace solbound {
 
 /// A place where positions and sizes decide what a program does: a guard, a quotient, a comparison of indices. A run
 /// shows nothing about an outcome that it does not reach.
-struct Switch {
+struct IndexPredicate {
   /// Of its statement in the program's text.
   int offset;
   std::string text;
@@ -20,8 +20,8 @@ struct Switch {
   double threshold;
 };
 
-/// The same switches in the same order, whatever the sizes. Expressions in bodies are probed at the corners of their
+/// The same predicates in the same order, whatever the sizes. Expressions in bodies are probed at the corners of their
 /// nests only.
-std::vector<Switch> find_switches(const Program& program);
+std::vector<IndexPredicate> find_index_predicates(const Program& program);
 
 }  // namespace solbound

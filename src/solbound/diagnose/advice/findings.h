@@ -11,23 +11,23 @@
 namespace solbound {
 
 /// By kernel, its `unfused` time over all the passes.
-std::vector<Seconds> kernel_times(const Stretch& stretch, const Roofline& roofline);
+std::vector<Seconds> kernel_times(const Phase& phase, const Roofline& roofline);
 
 /// Its bound `launched`, if the host takes `launch` for each kernel.
-Seconds launched_time(const Stretch& stretch, const Roofline& roofline, Seconds launch);
+Seconds launched_time(const Phase& phase, const Roofline& roofline, Seconds launch);
 
-/// The stretch with `change`, which takes a workload and gives a program, applied to both of its ends.
+/// The phase with `change`, which takes a workload and gives a program, applied to both of its ends.
 template <class Change>
-Stretch changed_stretch(const Stretch& stretch, const Change& change) {
-  const Workload last(change(stretch.last));
-  return {stretch.passes == 1 ? last : Workload(change(stretch.first)), last, stretch.passes};
+Phase changed_phase(const Phase& phase, const Change& change) {
+  const Pass last(change(phase.last));
+  return {phase.passes == 1 ? last : Pass(change(phase.first)), last, phase.passes};
 }
 
-/// A stretch on a device. Both ends have the same kernels, so its structure is read from the last.
-struct PricedPass {
-  PricedPass(Stretch stretch, std::string name, const Device& device, const AdviceOptions& options);
+/// A phase on a device. Both ends have the same kernels, so its structure is read from the last.
+struct PricedPhase {
+  PricedPhase(Phase phase, std::string name, const Device& device, const AdviceOptions& options);
 
-  Stretch stretch;
+  Phase phase;
   std::string name;
   const Device* device;
   const AdviceOptions* options;
@@ -40,10 +40,10 @@ struct PricedPass {
   /// By kernel, its time in a trace, or its bound if the trace does not show it. Empty without a trace.
   std::vector<Seconds> measured;
 
-  const Workload& workload() const { return stretch.last; }
-  const Program& program() const { return stretch.last.program(); }
+  const Pass& workload() const { return phase.last; }
+  const Program& program() const { return phase.last.program(); }
   /// The host's time for one kernel, over all the passes.
-  Seconds launch() const { return options->launch * static_cast<double>(stretch.passes); }
+  Seconds launch() const { return options->launch * static_cast<double>(phase.passes); }
   /// `found` with the figures and the sites of a change that takes `kernels` to the time `after`.
   Opportunity priced(Opportunity found, const std::vector<int>& kernels, Seconds after) const;
   /// `found` with the figures of `cache_aware` instead.
@@ -55,7 +55,7 @@ class Findings {
  public:
   /// One more place, or more passes through the same, where `kernels` become one. Places are equal if their source
   /// lines or their kernels are.
-  void add(const PricedPass& pass, const std::vector<int>& kernels, const Opportunity& found);
+  void add(const PricedPhase& pass, const std::vector<int>& kernels, const Opportunity& found);
   /// A part of the one opportunity with this kind, sentence, pass and `place`.
   void add(const Opportunity& found, const std::string& place = "");
   /// Sets the `launched_gain` of what was added by its kernels. One place can hide another, so all are changed at once.
@@ -72,23 +72,23 @@ class Findings {
   Opportunity& merge(const std::string& key, const Opportunity& found);
 
   /// By position in `opportunities`, and by pass.
-  std::map<std::pair<std::size_t, const PricedPass*>, std::vector<Edit>> edits_;
+  std::map<std::pair<std::size_t, const PricedPhase*>, std::vector<Edit>> edits_;
   std::map<std::string, std::size_t> positions_;
 };
 
 // fusion.cpp
-void find_fusions(const PricedPass& pass, const std::vector<bool>& is_needless, Findings& findings);
+void find_fusions(const PricedPhase& pass, const std::vector<bool>& is_needless, Findings& findings);
 // waste.cpp
 /// Returns, by kernel, whether it can go altogether.
-std::vector<bool> find_waste(const PricedPass& pass, Findings& findings);
-void find_launch_waits(const PricedPass& pass, Findings& findings);
+std::vector<bool> find_waste(const PricedPhase& pass, Findings& findings);
+void find_launch_waits(const PricedPhase& pass, Findings& findings);
 // what_ifs.cpp and algebra.cpp. If the run `is_fused`, they compare `cache_aware`.
-void find_what_ifs(const std::vector<PricedPass>& passes, bool is_fused, Findings& findings);
-void find_algebra(const PricedPass& pass, bool is_fused, Findings& findings);
+void find_what_ifs(const std::vector<PricedPhase>& passes, bool is_fused, Findings& findings);
+void find_algebra(const PricedPhase& pass, bool is_fused, Findings& findings);
 // batch.cpp
-void find_batch(const std::vector<PricedPass>& passes, Findings& findings);
+void find_batch(const std::vector<PricedPhase>& passes, Findings& findings);
 // measured.cpp
 /// Fills `pass.measured`, and adds what only a trace shows.
-void use_trace(const Attribution& run, PricedPass& pass, Findings& findings);
+void use_trace(const Attribution& run, PricedPhase& pass, Findings& findings);
 
 }  // namespace solbound

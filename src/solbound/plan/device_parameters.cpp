@@ -1,4 +1,4 @@
-#include "solbound/plan/dials.h"
+#include "solbound/plan/device_parameters.h"
 
 #include <algorithm>
 #include <map>
@@ -118,27 +118,27 @@ class FlatRooflines {
 
 }  // namespace
 
-Dials::Dials(Device device, const std::vector<std::string>& keys) : device_(std::move(device)) {
+DeviceParameters::DeviceParameters(Device device, const std::vector<std::string>& keys) : device_(std::move(device)) {
   if (std::ranges::count(keys, "on_chip") > 0) device_ = device_.with_on_chip("1 KiB");
   std::map<std::string, std::string> setters;
   for (const std::string& key : keys) {
     const bool is_capacity = key.starts_with("on_chip");
-    Dial dial{key, is_capacity ? 64 : (key.ends_with(".margin") ? 1 : 1e-9), is_capacity ? 0x1p50 : 1e30};
+    Parameter parameter{key, is_capacity ? 64 : (key.ends_with(".margin") ? 1 : 1e-9), is_capacity ? 0x1p50 : 1e30};
     for (const auto& [set, scale] : figures_set_by(device_, key)) {
       if (const auto [other, is_new] = setters.try_emplace(set, key); !is_new)
         fail("'{}' and '{}' both set {}; vary one of the two", other->second, key, set);
-      dial.places.emplace_back(&std::ranges::find(device_.figures, set, &Figure::key)->value, scale);
-      if (device_.bandwidth.key == set) dial.places.emplace_back(&device_.bandwidth.value, scale);
+      parameter.places.emplace_back(&std::ranges::find(device_.figures, set, &Figure::key)->value, scale);
+      if (device_.bandwidth.key == set) parameter.places.emplace_back(&device_.bandwidth.value, scale);
       for (Peak& peak : device_.peaks) {
-        if (peak.figure.key == set) dial.places.emplace_back(&peak.figure.value, scale);
+        if (peak.figure.key == set) parameter.places.emplace_back(&peak.figure.value, scale);
       }
     }
-    dials_.push_back(std::move(dial));
+    parameters_.push_back(std::move(parameter));
   }
 }
 
-void Dials::set(std::size_t dial, double value) {
-  const auto& [key, least, most, places] = dials_[dial];
+void DeviceParameters::set(std::size_t parameter, double value) {
+  const auto& [key, least, most, places] = parameters_[parameter];
   if (!is_within(value, least, most)) fail("{} takes values from {:g} to {:g}, not {:g}", key, least, most, value);
   for (const auto& [place, scale] : places) *place = value * scale;
 }
@@ -146,16 +146,16 @@ void Dials::set(std::size_t dial, double value) {
 std::vector<double> sweep_figures(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
                                   const std::vector<std::string>& keys, std::span<const double> values) {
   if (keys.empty()) fail("a sweep needs values for at least one figure, such as memory.bandwidth");
-  Dials dials(device, keys);
+  DeviceParameters parameters(device, keys);
   std::optional<FlatRooflines> flat;
   if (bound.member == &Bounds::fused || bound.member == &Bounds::unfused)
     flat.emplace(subject, bound.member == &Bounds::fused);
   std::vector<double> seconds(values.size() / keys.size());
   for (std::size_t row = 0; row < seconds.size(); ++row) {
     check_interrupt();
-    for (std::size_t k = 0; k < keys.size(); ++k) dials.set(k, values[(row * keys.size()) + k]);
-    seconds[row] = flat ? flat->seconds(dials.device(), policy)
-                        : (subject.bounds(dials.device(), policy).*bound.member).time.count();
+    for (std::size_t k = 0; k < keys.size(); ++k) parameters.set(k, values[(row * keys.size()) + k]);
+    seconds[row] = flat ? flat->seconds(parameters.device(), policy)
+                        : (subject.bounds(parameters.device(), policy).*bound.member).time.count();
   }
   return seconds;
 }

@@ -6,7 +6,7 @@ namespace solbound {
 
 /// Bytes that were fetched before event `first` and are needed after event `last`. At each event from the one to the
 /// other they are on chip, or else they are fetched again.
-struct Gap {
+struct ReuseInterval {
   int first;
   int last;
   double bytes;
@@ -15,7 +15,8 @@ struct Gap {
   int closes;
 };
 
-/// The most that some gaps force: each is charged at one of its events, and each event used holds `capacity` of them.
-double refetched(std::vector<Gap> gaps, double capacity);
+/// The most that some intervals force: each is charged at one of its events, and each event used holds `capacity` of
+/// them.
+double refetched(std::vector<ReuseInterval> intervals, double capacity);
 
 }  // namespace solbound

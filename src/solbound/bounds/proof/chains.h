@@ -8,7 +8,7 @@ namespace solbound {
 
 /// For each element of `valid`, a chain of values that it is computed from, back to the element `map` of a root.
 /// To have an element without holding or loading anything on its chain is impossible, recomputation included.
-struct Trail {
+struct DependenceChain {
   Indices map;
   Region valid = nullptr;
   /// The bytes of the narrowest value on the way.
@@ -20,30 +20,30 @@ struct Trail {
 struct Rooted {
   /// An external tensor.
   TensorId root = none;
-  const Trail* trail = nullptr;
+  const DependenceChain* chain = nullptr;
 
-  explicit operator bool() const { return trail != nullptr; }
+  explicit operator bool() const { return chain != nullptr; }
 };
 
 /// Gives each element one parent. So chains that meet stay together, and chains with different ends share nothing.
-class Trails {
+class DependenceChains {
  public:
-  explicit Trails(Dataflow& flow);
+  explicit DependenceChains(Dataflow& flow);
 
   Rooted of(TensorId tensor);
   /// The root elements behind a load over some iterations.
-  Region ends(Region iterations, const Scalar& load, const Trail& trail);
+  Region ends(Region iterations, const Scalar& load, const DependenceChain& chain);
 
  private:
   void visit(int position);
-  void offer(TensorId tensor, TensorId root, const Trail& trail);
-  Trail through(const Einsum& einsum, const Scalar& load, const Trail& parent);
+  void offer(TensorId tensor, TensorId root, const DependenceChain& chain);
+  DependenceChain through(const Einsum& einsum, const Scalar& load, const DependenceChain& parent);
 
   Dataflow& flow_;
   std::vector<Rooted> found_;
   int visited_ = 0;
-  Memo<Trail> steps_;
-  Memo<const Trail*> distinct_;
+  Memo<DependenceChain> steps_;
+  Memo<const DependenceChain*> distinct_;
   Memo<Region> ends_;
 };
 

@@ -1,4 +1,4 @@
-#include "solbound/ir/switches.h"
+#include "solbound/ir/index_predicates.h"
 
 #include <algorithm>
 #include <array>
@@ -72,16 +72,16 @@ std::optional<Probe> piece_of(Op op, const std::vector<Probe>& operands) {
   }
 }
 
-class SwitchFinder {
+class PredicateFinder {
  public:
-  explicit SwitchFinder(const Program& program)
+  explicit PredicateFinder(const Program& program)
       : program_(program),
         sizes_(size_values(program)),
         has_data_(program.data_tensors()),
         printer_(program),
         tensors_(program.tensors.size()) {}
 
-  std::vector<Switch> run() {
+  std::vector<IndexPredicate> run() {
     for (const Size& size : program_.sizes) add_quotients(size.value);
     for (const Tensor& tensor : program_.tensors) {
       for (const Index& extent : tensor.type->extents) add_quotients(extent);
@@ -216,11 +216,11 @@ class SwitchFinder {
   std::vector<std::optional<Probe>> tensors_;
   const Statement* statement_ = nullptr;
   Box box_;
-  std::vector<Switch> found_;
+  std::vector<IndexPredicate> found_;
 };
 
 }  // namespace
 
-std::vector<Switch> find_switches(const Program& program) { return SwitchFinder(program).run(); }
+std::vector<IndexPredicate> find_index_predicates(const Program& program) { return PredicateFinder(program).run(); }
 
 }  // namespace solbound

@@ -1,4 +1,4 @@
-#include "solbound/diagnose/advice/pass.h"
+#include "solbound/diagnose/advice/findings.h"
 
 #include <algorithm>
 
@@ -26,32 +26,32 @@ std::string common_module(std::string path, const std::string& other) {
 
 }  // namespace
 
-std::vector<Seconds> kernel_times(const Stretch& stretch, const Roofline& roofline) {
+std::vector<Seconds> kernel_times(const Phase& phase, const Roofline& roofline) {
   std::vector<Seconds> times;
-  for (std::size_t k = 0; k < stretch.last.kernel_costs().size(); ++k) {
-    const Cost& first = *stretch.first.kernel_costs()[k];
-    times.push_back(sum_over_passes(std::cref(roofline), first, *stretch.last.kernel_costs()[k], stretch.passes).time);
+  for (std::size_t k = 0; k < phase.last.kernel_costs().size(); ++k) {
+    const Cost& first = *phase.first.kernel_costs()[k];
+    times.push_back(sum_over_passes(std::cref(roofline), first, *phase.last.kernel_costs()[k], phase.passes).time);
   }
   return times;
 }
 
-Seconds launched_time(const Stretch& stretch, const Roofline& roofline, Seconds launch) {
-  return LaunchOrder(stretch.last.program())
-      .time(kernel_times(stretch, roofline), launch * static_cast<double>(stretch.passes));
+Seconds launched_time(const Phase& phase, const Roofline& roofline, Seconds launch) {
+  return LaunchOrder(phase.last.program())
+      .time(kernel_times(phase, roofline), launch * static_cast<double>(phase.passes));
 }
 
-PricedPass::PricedPass(Stretch stretch, std::string name, const Device& device, const AdviceOptions& options)
-    : stretch(std::move(stretch)),
+PricedPhase::PricedPhase(Phase phase, std::string name, const Device& device, const AdviceOptions& options)
+    : phase(std::move(phase)),
       name(std::move(name)),
       device(&device),
       options(&options),
       roofline(device, options.policy),
-      limit(find_bounds(this->stretch, device, options.policy).cache_aware.time),
-      times(kernel_times(this->stretch, roofline)),
+      limit(find_bounds(this->phase, device, options.policy).cache_aware.time),
+      times(kernel_times(this->phase, roofline)),
       order(program()),
       launched(order.time(times, launch())) {}
 
-Opportunity PricedPass::priced(Opportunity found, const std::vector<int>& kernels, Seconds after) const {
+Opportunity PricedPhase::priced(Opportunity found, const std::vector<int>& kernels, Seconds after) const {
   Seconds taken{};
   std::vector<std::string> modules;
   for (const int k : kernels) {
@@ -77,7 +77,7 @@ Opportunity PricedPass::priced(Opportunity found, const std::vector<int>& kernel
   return found;
 }
 
-Opportunity PricedPass::against_limit(Opportunity found) const {
+Opportunity PricedPhase::against_limit(Opportunity found) const {
   found.bound = "cache_aware";
   found.before = limit;
   found.after = limit - found.limit_gain;
@@ -106,7 +106,7 @@ void Findings::add(const Opportunity& found, const std::string& place) {
   merge(joined({found.kind, found.change, found.pass, place}), found);
 }
 
-void Findings::add(const PricedPass& pass, const std::vector<int>& kernels, const Opportunity& found) {
+void Findings::add(const PricedPhase& pass, const std::vector<int>& kernels, const Opportunity& found) {
   // Rounding must not make advice of a change that gains nothing.
   if (found.after >= found.before * (1 - 1e-9)) return;
   std::string key = joined({found.kind, found.change, found.pass});
@@ -114,7 +114,7 @@ void Findings::add(const PricedPass& pass, const std::vector<int>& kernels, cons
     const Kernel& kernel = pass.program().kernels[k];
     const Cost& cost = *pass.workload().kernel_costs()[k];
     // An optimiser's kernels have no source line, and are the same code for every weight.
-    key += kernel.site && (!kernel.site->source.empty() || kernel.phase() == Phase::Optimizer)
+    key += kernel.site && (!kernel.site->source.empty() || kernel.phase() == TrainingPhase::Optimizer)
                ? text("\n{} {}", kernel.name, kernel.site->source)
                : text("\n{} {} {}", cost.work.macs().value, cost.work.vector_ops().value, cost.bytes().value);
   }

@@ -1,4 +1,4 @@
-#include "solbound/bounds/proof/gaps.h"
+#include "solbound/bounds/proof/intervals.h"
 
 #include <algorithm>
 #include <bit>
@@ -39,18 +39,18 @@ class PrefixTree {
 
 }  // namespace
 
-// Entry j of the tree is the best total if j was the last event used, plus the open gaps that began after j.
-double refetched(std::vector<Gap> gaps, double capacity) {
-  if (gaps.empty()) return 0;
-  std::vector<Gap> closing = gaps;
-  std::ranges::sort(gaps, {}, &Gap::first);
-  std::ranges::sort(closing, {}, &Gap::last);
+// Entry j of the tree is the best total if j was the last event used, plus the open intervals that began after j.
+double refetched(std::vector<ReuseInterval> intervals, double capacity) {
+  if (intervals.empty()) return 0;
+  std::vector<ReuseInterval> closing = intervals;
+  std::ranges::sort(intervals, {}, &ReuseInterval::first);
+  std::ranges::sort(closing, {}, &ReuseInterval::last);
   PrefixTree totals(closing.back().last + 1);
   double best = 0;
   auto closed = closing.begin();
-  for (auto opened = gaps.begin(); opened != gaps.end();) {
+  for (auto opened = intervals.begin(); opened != intervals.end();) {
     const int event = opened->first;
-    for (; opened != gaps.end() && opened->first == event; ++opened) totals.add_below(event, opened->bytes);
+    for (; opened != intervals.end() && opened->first == event; ++opened) totals.add_below(event, opened->bytes);
     for (; closed->last < event; ++closed) totals.add_below(closed->first, -closed->bytes);
     const double total = totals.maximum() - capacity;
     best = std::max(best, total);

@@ -1,4 +1,4 @@
-#include "solbound/bounds/proof/trails.h"
+#include "solbound/bounds/proof/chains.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 namespace solbound {
 namespace {
 
-/// A trail whose map has more divisions is given up, which only weakens a proof.
+/// A chain whose map has more divisions is given up, which only weakens a proof.
 constexpr int division_limit = 6;
 
 int count_divisions(const Index& index) {
@@ -62,16 +62,17 @@ Indices inverse_of(const Indices& subscripts, const Box& box) {
 
 }  // namespace
 
-Trails::Trails(Dataflow& flow) : flow_(flow), found_(flow.program.tensors.size()) {}
+DependenceChains::DependenceChains(Dataflow& flow) : flow_(flow), found_(flow.program.tensors.size()) {}
 
-Rooted Trails::of(TensorId tensor) {
+Rooted DependenceChains::of(TensorId tensor) {
   const Tensor& declared = flow_.program.tensors[tensor];
   if (declared.is_external() && !found_[tensor]) {
     const TensorType* type = flow_.pool.intern(declared.type);
     offer(tensor, tensor, steps_.get(Key() << type, [&] {
       const Region all = flow_.pool.whole(type);
       const double width = flow_.width(tensor);
-      return Trail{variables_from(0, length(type->extents)), all, width, width * static_cast<double>(size(all))};
+      return DependenceChain{variables_from(0, length(type->extents)), all, width,
+                             width * static_cast<double>(size(all))};
     }));
   }
   const std::vector<int>& writers = flow_.writers(tensor);
@@ -79,14 +80,14 @@ Rooted Trails::of(TensorId tensor) {
   return found_[tensor];
 }
 
-void Trails::offer(TensorId tensor, TensorId root, const Trail& trail) {
-  if (is_intricate(trail.valid) || trail.reach <= (found_[tensor] ? found_[tensor].trail->reach : 0)) return;
+void DependenceChains::offer(TensorId tensor, TensorId root, const DependenceChain& chain) {
+  if (is_intricate(chain.valid) || chain.reach <= (found_[tensor] ? found_[tensor].chain->reach : 0)) return;
   Key key;
-  key << trail.valid << std::bit_cast<Int>(trail.width) << flow_.pool.intern(Nest{.guards = trail.map});
-  found_[tensor] = {root, distinct_.get(key, [&] { return &trail; })};
+  key << chain.valid << std::bit_cast<Int>(chain.width) << flow_.pool.intern(Nest{.guards = chain.map});
+  found_[tensor] = {root, distinct_.get(key, [&] { return &chain; })};
 }
 
-void Trails::visit(int position) {
+void DependenceChains::visit(int position) {
   const Einsum& einsum = flow_.einsum(position);
   if (einsum.form->nest() == nullptr || is_intricate(einsum)) return;
   const TensorId target = einsum.tensors[0];
@@ -95,9 +96,9 @@ void Trails::visit(int position) {
   };
   for (const Scalar& load : flow_.access(einsum).carried) {
     const Rooted parent = settled(einsum.tensors[load.slot()]);
-    if (!parent || (found_[target] && parent.trail->reach <= found_[target].trail->reach)) continue;
-    offer(target, parent.root, steps_.get(Key() << einsum.effect << &load << parent.trail, [&] {
-      return through(einsum, load, *parent.trail);
+    if (!parent || (found_[target] && parent.chain->reach <= found_[target].chain->reach)) continue;
+    offer(target, parent.root, steps_.get(Key() << einsum.effect << &load << parent.chain, [&] {
+      return through(einsum, load, *parent.chain);
     }));
   }
   const TensorId base = flow_.base(target);
@@ -105,15 +106,16 @@ void Trails::visit(int position) {
   const auto is_direct = [&](int writer) { return flow_.einsum(writer).form->nest()->target.is_direct(); };
   if (!before || position != flow_.writers(target).back() || !std::ranges::all_of(flow_.writers(target), is_direct))
     return;
-  const Region untouched = flow_.pool.subtract(before.trail->valid, flow_.graph.written[target]);
+  const Region untouched = flow_.pool.subtract(before.chain->valid, flow_.graph.written[target]);
   if (untouched == nullptr) return;
-  offer(target, before.root, steps_.get(Key() << before.trail << untouched, [&] {
-    const Trail& old = *before.trail;
-    return Trail{old.map, untouched, old.width, old.width * static_cast<double>(untouched->image(old.map).size())};
+  offer(target, before.root, steps_.get(Key() << before.chain << untouched, [&] {
+    const DependenceChain& old = *before.chain;
+    return DependenceChain{old.map, untouched, old.width,
+                           old.width * static_cast<double>(untouched->image(old.map).size())};
   }));
 }
 
-Trail Trails::through(const Einsum& einsum, const Scalar& load, const Trail& parent) {
+DependenceChain DependenceChains::through(const Einsum& einsum, const Scalar& load, const DependenceChain& parent) {
   const Set& needed = *einsum.effect->iterations;
   const Box elements = box_of(flow_.program.type(einsum.tensors[0]).shape());
   const Indices target = einsum.form->nest()->target.direct_subscripts();
@@ -122,9 +124,10 @@ Trail Trails::through(const Einsum& einsum, const Scalar& load, const Trail& par
   const Indices iteration = substitute(picked, inverse_of(substitute(target, picked), box));
   const Indices source = substitute(load.direct_subscripts(), iteration);
 
-  Trail trail{substitute(parent.map, source), nullptr, std::min(parent.width, flow_.width(einsum.tensors[0]))};
+  DependenceChain chain{substitute(parent.map, source), nullptr,
+                        std::min(parent.width, flow_.width(einsum.tensors[0]))};
   int divisions = 0;
-  for (Index& index : trail.map) {
+  for (Index& index : chain.map) {
     index = simplify(index, elements);
     divisions += count_divisions(index);
   }
@@ -134,15 +137,15 @@ Trail Trails::through(const Einsum& einsum, const Scalar& load, const Trail& par
     const Index miss = target[k].substitute(iteration) - Index::variable(k);
     lands = join(std::move(lands), {miss, -miss});
   }
-  trail.valid = flow_.pool.intern(Set(elements, lands).preimage(iteration, needed).preimage(source, *parent.valid));
-  if (trail.valid != nullptr) trail.reach = trail.width * static_cast<double>(trail.valid->image(trail.map).size());
-  return trail;
+  chain.valid = flow_.pool.intern(Set(elements, lands).preimage(iteration, needed).preimage(source, *parent.valid));
+  if (chain.valid != nullptr) chain.reach = chain.width * static_cast<double>(chain.valid->image(chain.map).size());
+  return chain;
 }
 
-Region Trails::ends(Region iterations, const Scalar& load, const Trail& trail) {
-  const Region elements = flow_.pool.intersect(flow_.touched(iterations, load), trail.valid);
+Region DependenceChains::ends(Region iterations, const Scalar& load, const DependenceChain& chain) {
+  const Region elements = flow_.pool.intersect(flow_.touched(iterations, load), chain.valid);
   if (elements == nullptr) return nullptr;
-  return ends_.get(Key() << elements << &trail, [&] { return flow_.pool.intern(elements->image(trail.map)); });
+  return ends_.get(Key() << elements << &chain, [&] { return flow_.pool.intern(elements->image(chain.map)); });
 }
 
 }  // namespace solbound

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "solbound/bounds/roofline.h"
+#include "solbound/einsum/workload.h"
+
+namespace solbound {
+
+/// A language model's answer to a prompt.
+struct Generation {
+  Int batch;
+  Int prompt_tokens;
+  Pass prefill;
+  /// A pass for each further token.
+  std::vector<Phase> decode;
+};
+
+/// The time that a cost takes. Over a phase it must be convex, as a roofline is.
+using CostFunction = std::function<Bound(const Cost&)>;
+
+/// The sum over passes whose costs go evenly from `first` to `last`. The effort hardly depends on their number.
+Bound sum_over_passes(const CostFunction& price, const Cost& first, const Cost& last, Int passes);
+
+}  // namespace solbound

@@ -1,0 +1,50 @@
+#include "solbound/einsum/phase.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace solbound {
+namespace {
+
+/// Sizes below a byte and shared scales are rounded up, by this many bytes at most in all.
+constexpr Int rounding_bytes = 8;
+
+Int count_of(const Work& work, const Work::Item& like) {
+  const auto found = std::ranges::find_if(
+      work.items(), [&](const Work::Item& item) { return item.kind == like.kind && item.dtype == like.dtype; });
+  return found == work.items().end() ? 0 : found->count;
+}
+
+bool agree(const Cost& a, const Cost& b) {
+  const auto is_in_b = [&](const Work::Item& item) { return count_of(b.work, item) == item.count; };
+  return a.work.items().size() == b.work.items().size() && std::ranges::all_of(a.work.items(), is_in_b) &&
+         std::abs(a.read.value - b.read.value) <= rounding_bytes &&
+         std::abs(a.written.value - b.written.value) <= rounding_bytes;
+}
+
+}  // namespace
+
+Cost cost_between(const Cost& first, const Cost& last, Int position, Int passes) {
+  const auto share = [&](Int from, Int to) {
+    return narrow(from + floor_div<Wide>(Wide{to - from} * position, std::max<Int>(passes - 1, 1)));
+  };
+  Cost cost{{}, {share(first.read.value, last.read.value)}, {share(first.written.value, last.written.value)}};
+  for (const Work::Item& item : first.work.items())
+    cost.work.add({item.kind, item.dtype, share(item.count, count_of(last.work, item))});
+  for (const Work::Item& item : last.work.items()) {
+    if (count_of(first.work, item) == 0) cost.work.add({item.kind, item.dtype, share(0, item.count)});
+  }
+  return cost;
+}
+
+bool Phase::predicts(const Pass& pass, Int position) const {
+  const std::size_t kernels = pass.kernel_costs().size();
+  if (first.kernel_costs().size() != kernels || last.kernel_costs().size() != kernels) return false;
+  for (std::size_t k = 0; k < kernels; ++k) {
+    const Cost predicted = cost_between(*first.kernel_costs()[k], *last.kernel_costs()[k], position, passes);
+    if (!agree(predicted, *pass.kernel_costs()[k])) return false;
+  }
+  return agree(cost_between(first.graph().cost, last.graph().cost, position, passes), pass.graph().cost);
+}
+
+}  // namespace solbound
