@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import solbound
-from solbound.targets.zoo import timm_import
+from solbound.capture.patches.timm import import_timm
 
 
 def analyze(name, **settings):
@@ -75,7 +75,7 @@ def test_a_torchvision_that_does_not_import_is_stood_in_for(write, tmp_path, mon
         # Set first, so that the entry is put back as it was.
         monkeypatch.setitem(sys.modules, name, None)
         monkeypatch.delitem(sys.modules, name)
-    frozen = timm_import.import_timm().FrozenBatchNorm2d
+    frozen = import_timm().FrozenBatchNorm2d
     assert not isinstance(1, frozen)
     with pytest.raises(solbound.InputError, match="FrozenBatchNorm2d needs a torchvision that matches"):
         frozen(64)

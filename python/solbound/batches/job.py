@@ -88,7 +88,7 @@ def _load(framework: str) -> None:
         if framework == "torch":
             import_module("solbound.capture.pytorch.run").warm_up()
         elif framework == "timm":
-            import_module("solbound.targets.zoo.timm_import").import_timm()
+            import_module("solbound.capture.patches.timm").import_timm()
         else:
             import_module({"onnx": "solbound.capture.onnx.run", "hf": "solbound.targets.zoo.hf.model"}[framework])
 

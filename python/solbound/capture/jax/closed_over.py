@@ -1,18 +1,16 @@
 """The arrays and the Flax NNX objects that a callable or an argument holds."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial, wraps
+from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from solbound.capture.jax.sites import ROOTED
+from solbound.capture.patches.flax import is_nnx, mutable_in_trace, with_named_calls
 from solbound.capture.user_code import global_names, shown
 
 Name = tuple[str, ...]
@@ -20,11 +18,6 @@ Name = tuple[str, ...]
 
 def is_array(thing: Any) -> bool:
     return isinstance(thing, jax.Array | jax.ShapeDtypeStruct | np.ndarray | np.generic)
-
-
-def is_nnx(thing: Any, kind: str) -> bool:
-    """Nothing is, unless the user has imported NNX."""
-    return isinstance(thing, getattr(sys.modules.get("flax.nnx"), kind, ()))
 
 
 def _children(thing: Any) -> Iterator[tuple[Any, Any]]:
@@ -63,37 +56,16 @@ def closed_over(thing: Any, name: Name = (), seen: dict[int, Any] | None = None)
         yield from closed_over(child, name if key is None else (*name, str(key)), seen)
 
 
-def _with_scope(call: Callable[..., Any], names: Mapping[int, str]) -> Callable[..., Any]:
-    @wraps(call)
-    def scoped(module: Any, *args: Any, **kwargs: Any) -> Any:
-        # A transform of NNX calls a copy, which has only its class for a name.
-        with jax.named_scope(ROOTED + names[id(module)] if id(module) in names else type(module).__name__):
-            return call(module, *args, **kwargs)
-
-    return scoped
-
-
 @contextmanager
 def borrowed(held: list[tuple[Name, Any]], outer_trace: Any) -> Iterator[None]:
     """Lets the trace change NNX objects that were made before it, names their calls, and restores them afterwards."""
     variables = [each for _, each in held if is_nnx(each, "Variable")]
     objects = {".".join(name): each for name, each in held if is_nnx(each, "Pytree")}
+    names = {id(each): ROOTED + name for name, each in objects.items()}
     with ExitStack() as stack:
         if variables or objects:
-            states, ours = sys.modules["flax.nnx.tracers"].TraceState, get_opaque_trace_state(convention="nnx")
-
-            def is_valid(state: Any) -> bool:
-                current = get_opaque_trace_state(convention="nnx")
-                return bool(state.jax_trace == current or (state.jax_trace == outer_trace and current == ours))
-
-            stack.enter_context(patch.object(states, "is_valid", is_valid))
+            stack.enter_context(mutable_in_trace(outer_trace))
         for variable in variables:
             stack.callback(variable.set_raw_value, variable.get_raw_value())
-        names = {id(each): name for name, each in objects.items()}
-        for each in objects.values():
-            stack.enter_context(patch.dict(vars(each)))
-        for kind in {
-            type(each) for each in objects.values() if isinstance(vars(type(each)).get("__call__"), FunctionType)
-        }:
-            stack.enter_context(patch.object(kind, "__call__", _with_scope(vars(kind)["__call__"], names)))
+        stack.enter_context(with_named_calls(objects.values(), names))
         yield

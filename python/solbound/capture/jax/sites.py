@@ -8,6 +8,7 @@ import jax
 from jax.extend.core import JaxprEqn
 
 from solbound.capture.graph import Site
+from solbound.capture.patches.jax import RECOMPUTED_SCOPE, TRANSFORM
 from solbound.capture.user_code import shown
 
 ROOTED = "@"
@@ -15,7 +16,8 @@ ROOTED = "@"
 CONSTANT = "solbound constant"
 OPTIMIZER = "solbound optimizer"
 """The scopes of equations that ran before the workload, and of the optimiser's."""
-_NO_MODULE = re.compile(f"->|,|^rematted_computation$|^{CONSTANT}$")
+_TRANSFORM, _RECOMPUTED = TRANSFORM.name, RECOMPUTED_SCOPE.name
+_NO_MODULE = re.compile(f"->|,|^{_RECOMPUTED}$|^{CONSTANT}$")
 """Scopes that `einsum` and `checkpoint` open, and ours."""
 _JAX = str(Path(jax.__file__).parent)
 _OURS = str(Path(__file__).parents[2])
@@ -37,7 +39,7 @@ def site_of(equation: JaxprEqn, around: Site) -> Site:
     """`around` is the site of the call or the loop that the equation is in."""
     module, phase = around.module, around.phase
     for element in equation.source_info.name_stack.stack:
-        if type(element).__name__ == "Transform":
+        if type(element).__name__ == _TRANSFORM:
             phase = "backward" if element.name == "transpose" else phase
         elif element.name == OPTIMIZER:
             phase = "optimizer"
@@ -53,7 +55,7 @@ def is_constant(equation: JaxprEqn) -> bool:
 
 
 def is_recomputed(equation: JaxprEqn) -> bool:
-    return any(element.name == "rematted_computation" for element in equation.source_info.name_stack.stack)
+    return any(element.name == _RECOMPUTED for element in equation.source_info.name_stack.stack)
 
 
 @cache

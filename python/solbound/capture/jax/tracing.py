@@ -3,14 +3,11 @@
 The model is built and called in a single trace, so that nothing is allocated. A marker between the two splits it.
 """
 
-import builtins
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
-from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -30,11 +27,13 @@ from jax.extend.core import (
 from solbound.capture.graph import Role
 from solbound.capture.invocation import Invocation
 from solbound.capture.jax.avals import is_key
-from solbound.capture.jax.closed_over import Name, borrowed, closed_over, is_array, is_nnx
+from solbound.capture.jax.closed_over import Name, borrowed, closed_over, is_array
 from solbound.capture.jax.jaxprs import equations_in, is_draw
 from solbound.capture.jax.sites import CONSTANT
 from solbound.capture.jax.stored_masks import array_contents, possible_masks
 from solbound.capture.masks import Contents
+from solbound.capture.patches.flax import is_nnx
+from solbound.capture.patches.jax import importing_eagerly
 from solbound.capture.user_code import call_user
 from solbound.capture.values import LITERAL_LIMIT, as_band
 from solbound.errors import InputError
@@ -100,19 +99,6 @@ def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
     return (names + [f"arg{number}" for number in range(len(names), count)])[:count]
 
 
-@contextmanager
-def _importing_eagerly() -> Iterator[None]:
-    """A module outlives the trace, so the arrays that it makes must be real."""
-    original = builtins.__import__
-
-    def load(*args: Any, **kwargs: Any) -> Any:
-        with jax.core.eval_context():
-            return original(*args, **kwargs)
-
-    with patch.object(builtins, "__import__", load):
-        yield
-
-
 class _Recording:
     """One trace of a build and a call."""
 
@@ -135,7 +121,7 @@ class _Recording:
         ]
 
     def __call__(self) -> list[Any]:
-        with _importing_eagerly():
+        with importing_eagerly():
             function, args, kwargs = self._build()
         self.is_built = True
         named = dict(zip(_argument_names(function, len(args)), args, strict=True)) | kwargs

@@ -4,8 +4,10 @@ import ast
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from solbound.capture.patches import torch_names, transformers_models
+
 _LOGGING = {"print", "warn", "warning", "warning_once", "info", "debug", "error", "log", "add_scalar"}
-_ASSERTING = {"_check", "_assert", "torch_compilable_check"}
+_ASSERTING = {each.name for each in (*torch_names.ASSERTIONS, *transformers_models.ASSERTIONS)}
 _TESTS_FINITE = {"isnan", "isinf", "isfinite"}
 
 

@@ -1,15 +1,15 @@
 """Higher-order operators, run as the plain Python that they stand for so that their bodies are recorded."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch._ops import HigherOrderOperator
 
 from solbound import _core
 from solbound.capture.branches import NO_CHEAPEST, cheapest_branch
+from solbound.capture.patches.symbol import Patch
+from solbound.capture.patches.torch_fake_tensors import higher_order_operators
 from solbound.capture.pytorch.flex import flex_attention
 from solbound.capture.pytorch.op_graph import write_op_graph
 from solbound.capture.pytorch.recorder import Recorder
@@ -86,11 +86,8 @@ _UNROLLED: dict[str, Body] = {
 }
 
 
-@contextmanager
-def running_bodies(recorder: Recorder) -> Iterator[None]:
-    own = HigherOrderOperator.__call__
-
-    def call(operator: HigherOrderOperator, /, *args: Any, **kwargs: Any) -> Any:
+def running_bodies(recorder: Recorder) -> Patch:
+    def call(own: Body, operator: HigherOrderOperator, /, *args: Any, **kwargs: Any) -> Any:
         if operator.name() == "flex_attention":
             return flex_attention(recorder, *args, **kwargs)
         if operator.name() == "custom_function_call":
@@ -102,5 +99,4 @@ def running_bodies(recorder: Recorder) -> Iterator[None]:
             raise InputError(f"the higher-order operator {operator.name()} cannot be captured")
         return _UNROLLED[operator.name()](*args, **kwargs)
 
-    with patch.object(HigherOrderOperator, "__call__", call):
-        yield
+    return higher_order_operators(call)

@@ -7,20 +7,17 @@ import linecache
 import math
 import sys
 from collections.abc import Sequence
+from inspect import unwrap
 from types import FrameType
 from typing import NamedTuple
 
+from solbound.capture.patches import torch_names, transformers_models
 from solbound.capture.pytorch.checking_code import checking_lines
 from solbound.capture.pytorch.replay import history, is_random
 from solbound.capture.pytorch.tape import Ref, Step, Storage
 from solbound.capture.user_code import call_user, shown
 
-_NEVER_STEERING = {
-    "_get_value",  # An optimiser's step count
-    "GradScaler._maybe_opt_step",
-    "_check_tensor_all_with",
-    "PreTrainedModel.warn_if_padding_and_no_attention_mask",
-}
+_NEVER_STEERING = (*torch_names.READ_WITHOUT_BRANCHING, *transformers_models.READ_WITHOUT_BRANCHING)
 _TESTS_INFINITY = {"isinf", "isposinf", "isneginf"}
 
 
@@ -38,12 +35,11 @@ class HostRead(NamedTuple):
 
 def caller_may_steer() -> bool:
     """Judges the statements on the stack, out to the first of the user's."""
+    harmless = [unwrap(each.get()).__code__ for each in _NEVER_STEERING if each.is_imported]
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not call_user.__code__:
         code = frame.f_code
-        if code.co_qualname in _NEVER_STEERING and frame.f_globals.get("__name__", "").startswith(
-            ("torch", "transformers")
-        ):
+        if code in harmless:
             return False
         # The statement on a lambda's line is not its own.
         if code.co_name != "<lambda>" and frame.f_lineno in checking_lines(

@@ -1,19 +1,18 @@
 """Inference runs with gradients off. This finds out whether a call differentiates, and differentiates a loss."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from inspect import getattr_static, unwrap
 from pathlib import Path
 from traceback import walk_stack
 from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from torch.jit._builtins import _get_builtin_table
 
+from solbound.capture.patches.torch_fake_tensors import watching_gradients
+from solbound.capture.patches.torch_names import CHECKPOINT
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.stand_ins import is_plain
 from solbound.capture.user_code import call_user, global_names, shown
@@ -96,31 +95,17 @@ def note_gradient_test(recorder: Recorder, caller: FrameType) -> None:
 def without_gradients(recorder: Recorder) -> Iterator[None]:
     """Raises `NeedsGradients` at a backward pass, unless the code has had gradients on by itself from its start."""
 
-    def guarded(differentiate: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            is_nested = torch._C._current_autograd_node() is not None
-            if not is_nested and not (recorder.began_with_gradients and torch.is_grad_enabled()):
-                raise NeedsGradients
-            return differentiate(*args, **kwargs)
+    def before_backward() -> None:
+        is_nested = torch._C._current_autograd_node() is not None
+        if not is_nested and not (recorder.began_with_gradients and torch.is_grad_enabled()):
+            raise NeedsGradients
 
-        return call
-
-    def is_grad_enabled() -> bool:
-        note_gradient_test(recorder, sys._getframe(1))
-        return torch._C.is_grad_enabled()
-
-    recorder.began_with_gradients, recorder.saw_gradients_off = None, False
-    with ExitStack() as stack:
-        stack.enter_context(patch.object(recorder, "tries_inference", True))
-        for name in ("backward", "grad"):
-            stack.enter_context(patch.object(torch.autograd, name, guarded(getattr(torch.autograd, name))))
-        stack.enter_context(patch.object(torch, "is_grad_enabled", is_grad_enabled))
-        # TorchScript knows built-in functions by identity, and would try to compile this one.
-        builtins: dict[int, str] = _get_builtin_table()
-        builtins[id(is_grad_enabled)] = "aten::is_grad_enabled"
-        stack.callback(builtins.pop, id(is_grad_enabled))
-        stack.enter_context(torch.no_grad())
-        yield
+    recorder.began_with_gradients, recorder.saw_gradients_off, recorder.tries_inference = None, False, True
+    try:
+        with watching_gradients(before_backward, partial(note_gradient_test, recorder)), torch.no_grad():
+            yield
+    finally:
+        recorder.tries_inference = False
 
 
 def gradients_of(loss: torch.Tensor, weights: Sequence[torch.Tensor]) -> Sequence[torch.Tensor | None]:
@@ -128,7 +113,7 @@ def gradients_of(loss: torch.Tensor, weights: Sequence[torch.Tensor]) -> Sequenc
     nodes = nodes_behind(loss)
     leaves = [node.variable for node in nodes if hasattr(node, "variable")]
     is_sharded = any(not is_plain(type(each)) for each in weights) and {*weights}.isdisjoint(leaves)
-    if not is_sharded and all(node.name() != "CheckpointFunctionBackward" for node in nodes):
+    if not is_sharded and f"{CHECKPOINT.name}Backward" not in {node.name() for node in nodes}:
         return torch.autograd.grad(loss, weights, allow_unused=True)
     before = [(each, each.grad) for each in (*weights, *leaves)]
     for each in weights:

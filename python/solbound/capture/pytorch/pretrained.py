@@ -1,70 +1,20 @@
-"""What a capture changes in transformers, if the model uses it: no weights are loaded, and masks stay constants."""
+"""Models of transformers as `from_pretrained` would give them, but with no weights loaded."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
-from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
-from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
-from solbound.capture.pytorch.packed_positions import keep_indices
+from solbound.capture.patches.transformers_models import patching_transformers, without_hub
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.replay import depends_on_data
 from solbound.capture.pytorch.tape import Ref, Storage
 from solbound.checkpoints.layers import FLOATS
 from solbound.checkpoints.pretrained import PretrainedScheme, Restate, pretrained_location
 from solbound.errors import InputError
-
-_OWN_EXPERTS = {
-    "dbrx": {"DbrxExperts": "dbrx_experts"},
-    "jetmoe": {"JetMoeTopKGating": "jetmoe_gating", "JetMoeParallelExperts": "jetmoe_experts"},
-    "llama4": {"Llama4TextMoe": "llama4_mixture"},
-}
-"""By model, the classes that do not use the registry of experts, and what replaces their `forward`."""
-
-
-def _part(owner: Any, name: str) -> Any:
-    if not hasattr(owner, name):
-        raise InputError(
-            f"transformers {version('transformers')} has no {getattr(owner, '__name__', type(owner).__name__)}.{name}, "
-            "which solbound needs for this model; install a version that solbound's [hf] extra allows"
-        )
-    return getattr(owner, name)
-
-
-def replaced(owner: Any, name: str, value: Any) -> AbstractContextManager[Any]:
-    """Patches a part of transformers. Without the patch the numbers would be wrong, so a missing part is an error."""
-    _part(owner, name)
-    return patch.object(owner, name, value)
-
-
-class _NoHub:
-    @staticmethod
-    def repo_exists(backbone: str) -> bool:
-        """transformers takes a backbone that is not on the Hub for one of timm."""
-        if "/" in backbone:
-            raise InputError(
-                f'"backbone" names {backbone} on the Hub, and a local configuration makes no request; '
-                'put that model\'s configuration under "backbone_config" instead'
-            )
-        return False
-
-
-@contextmanager
-def without_hub() -> Iterator[None]:
-    from huggingface_hub import constants
-    from transformers import backbone_utils
-
-    with replaced(constants, "HF_HUB_OFFLINE", True), replaced(backbone_utils, "hf_api", _NoHub):
-        yield
 
 
 @contextmanager
@@ -109,10 +59,6 @@ def from_config(
     return model.eval()
 
 
-def _experts(name: str) -> Any:
-    return getattr(import_module("solbound.capture.pytorch.experts"), name)
-
-
 class _WeightFormats:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -135,84 +81,34 @@ class _WeightFormats:
             storage.format = restate(storage.layout.dtype)
 
 
-class _Patcher:
-    """Patches modules that are loaded, and as a finder of modules, those that get loaded."""
-
-    def __init__(self, recorder: Recorder, stack: ExitStack) -> None:
-        self._recorder = recorder
-        self._stack = stack
-        self.formats = _WeightFormats(recorder)
-        self.patches: dict[str, Callable[[ModuleType], None]] = {
-            "transformers.modeling_utils": self._load_no_weights,
-            "transformers.utils.import_utils": self._show_constants,
-            "transformers.masking_utils": partial(keep_indices, self._set),
-            "transformers.integrations.moe": self._route_registered,
-            **{f"transformers.models.{name}.modeling_{name}": self._route_own for name in _OWN_EXPERTS},
-        }
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in self.patches else None
-        if spec is not None and (loader := spec.loader) is not None:
-            execute = loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                self.patches[name](module)
-
-            self._set(loader, "exec_module", execute_and_patch)
-        return spec
-
-    def _set(self, owner: Any, name: str, value: Any) -> None:
-        self._stack.enter_context(replaced(owner, name, value))
-
-    def _load_no_weights(self, module: ModuleType) -> None:
-        def from_pretrained(model_class: Any, name: Any, /, *_args: Any, config: Any = None, **options: Any) -> Any:
-            location, given = pretrained_location(name, options), options.pop("quantization_config", None)
-            is_remote = location.is_on_hub and not options.get("local_files_only")
-            with nullcontext() if is_remote else without_hub():
-                if not hasattr(config, "model_type"):
-                    config, options = model_class.config_class.from_pretrained(
-                        config or name, return_unused_kwargs=True, **options
-                    )
-                attention = {"attn_implementation": "eager"} if options.get("attn_implementation") == "eager" else {}
-                if config._attn_implementation not in (None, "eager"):
-                    config._attn_implementation = None
-                scheme = PretrainedScheme(location, config, given)
-                dtype = options.get("dtype") or options.get("torch_dtype")
-                if not config.dtype and dtype in (None, "auto") and scheme.is_quantised:
-                    dtype = torch.bfloat16
-                model = from_config(model_class, config, dtype, None, **attention)
-            self.formats.add(model, scheme)
-            return model
-
-        self._set(module.PreTrainedModel, "from_pretrained", classmethod(from_pretrained))
-
-    def _show_constants(self, module: ModuleType) -> None:
-        """transformers does not look at the values of fake tensors, and so builds masks for the worst case."""
-
-        def is_unknown(tensor: Any) -> bool:
-            if not isinstance(tensor, torch._subclasses.FakeTensor):
-                return False
-            return tensor.is_floating_point() or depends_on_data(self._recorder.tape.ref(tensor).storage)
-
-        self._set(module, "is_fake_tensor", is_unknown)
-
-    def _route_registered(self, module: ModuleType) -> None:
-        self._set(module.ALL_EXPERTS_FUNCTIONS, "get_interface", lambda *_: _experts("registered_experts"))
-
-    def _route_own(self, module: ModuleType) -> None:
-        for name, replacement in _OWN_EXPERTS[module.__name__.split(".")[2]].items():
-            self._set(_part(module, name), "forward", _experts(replacement))
-
-
 @contextmanager
 def adapting_transformers(recorder: Recorder) -> Iterator[None]:
-    with ExitStack() as stack:
-        patcher = _Patcher(recorder, stack)
-        for name, apply in patcher.patches.items():
-            if name in sys.modules:
-                apply(sys.modules[name])
-        sys.meta_path.insert(0, patcher)
-        stack.callback(sys.meta_path.remove, patcher)
+    formats = _WeightFormats(recorder)
+
+    def from_pretrained(model_class: Any, name: Any, /, *_args: Any, config: Any = None, **options: Any) -> Any:
+        location, given = pretrained_location(name, options), options.pop("quantization_config", None)
+        is_remote = location.is_on_hub and not options.get("local_files_only")
+        with nullcontext() if is_remote else without_hub():
+            if not hasattr(config, "model_type"):
+                config, options = model_class.config_class.from_pretrained(
+                    config or name, return_unused_kwargs=True, **options
+                )
+            attention = {"attn_implementation": "eager"} if options.get("attn_implementation") == "eager" else {}
+            if config._attn_implementation not in (None, "eager"):
+                config._attn_implementation = None
+            scheme = PretrainedScheme(location, config, given)
+            dtype = options.get("dtype") or options.get("torch_dtype")
+            if not config.dtype and dtype in (None, "auto") and scheme.is_quantised:
+                dtype = torch.bfloat16
+            model = from_config(model_class, config, dtype, None, **attention)
+        formats.add(model, scheme)
+        return model
+
+    def is_unknown(tensor: Any) -> bool:
+        if not isinstance(tensor, torch._subclasses.FakeTensor):
+            return False
+        return tensor.is_floating_point() or depends_on_data(recorder.tape.ref(tensor).storage)
+
+    with patching_transformers(from_pretrained, is_unknown):
         yield
-        patcher.formats.apply()
+        formats.apply()

@@ -13,16 +13,18 @@ from torch import nn
 
 from solbound.capture.graph import Assumption, Traced
 from solbound.capture.invocation import Invocation
+from solbound.capture.patches.torch_fake_tensors import dtensor_shapes_under
+from solbound.capture.patches.torch_names import BLOCK_MASK
+from solbound.capture.patches.torch_on_cpu import on_cpu
+from solbound.capture.patches.torch_padding import skipping_padding
+from solbound.capture.patches.triton import without_launches
 from solbound.capture.pytorch.control_flow import running_bodies
 from solbound.capture.pytorch.decisions import HostRead, first_decision
 from solbound.capture.pytorch.gradients import NeedsGradients, names_gradients, without_gradients
-from solbound.capture.pytorch.launches import without_launches
-from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.op_graph import Certain, OpGraph, write_op_graph
-from solbound.capture.pytorch.padding import skipping_padding
 from solbound.capture.pytorch.pretrained import adapting_transformers
 from solbound.capture.pytorch.recorder import Recorder
-from solbound.capture.pytorch.sharding import ShardingStates, as_one_rank
+from solbound.capture.pytorch.sharding import ShardingStates
 from solbound.capture.pytorch.sites import Sites
 from solbound.capture.pytorch.stand_ins import is_plain
 from solbound.capture.pytorch.tape import Ref, Step, Storage, instances
@@ -198,8 +200,8 @@ class Session:
             recorder.draws.following(),
             self._recording(is_fake=True),
             self._sites.following(),
-            without_launches(recorder),
-            as_one_rank(recorder),
+            without_launches(lambda: not recorder.is_paused, lambda: recorder.is_in_kernel),
+            dtensor_shapes_under(recorder.paused),
             skipping_padding() if packs else nullcontext(),
         ):
             return self._run(invocation)
@@ -266,7 +268,7 @@ class Session:
         names += [f"arg{position}" for position in range(len(names), len(invocation.args))]
         for name, value in [*zip(names, invocation.args, strict=False), *invocation.kwargs.items()]:
             # The lists of a block mask describe the problem, as its mask function does.
-            for tensor in () if type(value).__name__ == "BlockMask" else tensors_in(value):
+            for tensor in () if type(value).__name__ == BLOCK_MASK.name else tensors_in(value):
                 self._declare(tensor, name).is_argument = True
 
     def _declare(self, tensor: torch.Tensor, name: str) -> Storage:

@@ -1,15 +1,11 @@
 """Modules that are spread over ranks. A capture is the work of the rank that runs it."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from enum import Enum
 from typing import Any
-from unittest.mock import patch
 
 from torch import nn
 
-from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.patches.torch_names import FSDP_STATE
 
 
 class ShardingStates:
@@ -19,7 +15,8 @@ class ShardingStates:
         self._saved: dict[int, tuple[Any, dict[str, Any]]] = {}
 
     def save(self, module: nn.Module) -> None:
-        pending = [module._get_fsdp_state()] if hasattr(type(module), "_get_fsdp_state") else []  # type: ignore[operator]
+        get_state = getattr(type(module), FSDP_STATE.name, None)
+        pending = [get_state(module)] if get_state else []
         for each in pending:
             if isinstance(each, list):
                 pending += each
@@ -35,18 +32,3 @@ class ShardingStates:
             vars(each).clear()
             vars(each).update(fields)
         self._saved = {}
-
-
-@contextmanager
-def as_one_rank(recorder: Recorder) -> Iterator[None]:
-    """DTensor learns the shape of a result by running the operator on fakes of the whole tensors, which is no work."""
-    with ExitStack() as stack:
-        if module := sys.modules.get("torch.distributed.tensor._sharding_prop"):
-            propagate = module.ShardingPropagator._propagate_tensor_meta_non_cached
-
-            def unrecorded(*args: Any, **kwargs: Any) -> Any:
-                with recorder.paused():
-                    return propagate(*args, **kwargs)
-
-            stack.enter_context(patch.object(module.ShardingPropagator, propagate.__name__, unrecorded))
-        yield

@@ -1,9 +1,8 @@
 """Embeddings with `sparse=True`. A capture has no sparse tensors: such a gradient is a scatter into zeros."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
@@ -64,7 +63,8 @@ def rows_to_update(gradient: torch.Tensor, weight: torch.Tensor, *moments: torch
 
 
 @torch.optim.Optimizer.profile_hook_step
-def _sparse_adam(optimizer: torch.optim.Optimizer, closure: Callable[[], Any] | None = None) -> Any:
+def sparse_adam(optimizer: torch.optim.Optimizer, closure: Callable[[], Any] | None = None) -> Any:
+    """`SparseAdam.step`, on dense gradients."""
     with torch.enable_grad():
         loss = None if closure is None else closure()
     for group in optimizer.param_groups:
@@ -81,8 +81,3 @@ def _sparse_adam(optimizer: torch.optim.Optimizer, closure: Callable[[], Any] | 
                 square.lerp_(gradient.square(), 1 - second)
                 weight.addcdiv_(mean, square.sqrt().add_(group["eps"]), value=-rate)
     return loss
-
-
-def with_sparse_adam() -> AbstractContextManager[object]:
-    """PyTorch's own step refuses dense gradients, and its arithmetic is on sparse tensors."""
-    return patch.object(torch.optim.SparseAdam, "step", _sparse_adam)

@@ -10,9 +10,11 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from solbound.capture.graph import Site
+from solbound.capture.patches.torch_names import PARAMETER_MARK
 from solbound.capture.pytorch.blame import calls_pytorch
 from solbound.errors import InputError
 
+_PARAMETER_MARK = PARAMETER_MARK.name
 SCALARS = {int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
 
 
@@ -149,7 +151,7 @@ class Tape:
             storage = _new_storage(tensor)
             self.bind(tensor, storage)
         # A fake parameter is a fake tensor with a mark, and looking for that is quicker than `isinstance`.
-        if type(tensor) is not FakeTensor or "_is_param" in vars(tensor):
+        if type(tensor) is not FakeTensor or _PARAMETER_MARK in vars(tensor):
             storage.is_parameter |= isinstance(tensor, torch.nn.Parameter)
         return Ref(storage, Layout.of(tensor))
 

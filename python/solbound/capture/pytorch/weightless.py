@@ -1,21 +1,19 @@
 """Lets ordinary model code run under fake tensors."""
 
 import copy
-import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils.checkpoint import CheckpointFunction
 
+from solbound.capture.patches.torch_fake_tensors import autograd_functions, without_values
 from solbound.capture.pytorch.gradients import NeedsGradients, note_gradient_test
 from solbound.capture.pytorch.recorder import Recorder
-from solbound.capture.pytorch.sparse_gradients import LOOKUPS, look_up, with_sparse_adam
+from solbound.capture.pytorch.sparse_gradients import LOOKUPS, look_up, sparse_adam
 from solbound.capture.pytorch.tape import instances, mapped
 
 _TESTS_GRADIENTS = tuple(getattr(torch.Tensor, name).__get__ for name in ("requires_grad", "grad_fn"))
@@ -70,19 +68,6 @@ def _copied(tensor: torch.Tensor, memo: dict[int, Any]) -> torch.Tensor:
     return twin
 
 
-def _truncated_normal(
-    tensor: torch.Tensor, mean: float, std: float, a: float, b: float, generator: Any = None
-) -> torch.Tensor:
-    """PyTorch's own redraws until every value is in range, which needs the values."""
-    with torch.no_grad():
-        return tensor.normal_(mean, std).clamp_(a, b)
-
-
-def _take_data(tensor: torch.Tensor, source: torch.Tensor) -> None:
-    """`Module.to` swaps fake parameters with their converted copies, which fails for any that is referred to."""
-    tensor.data = source
-
-
 @contextmanager
 def outside_capture() -> Iterator[None]:
     """Tensors that are made here are real, and are not recorded."""
@@ -90,41 +75,19 @@ def outside_capture() -> Iterator[None]:
         yield
 
 
-def without_fake_tensor_log() -> AbstractContextManager[object]:
-    """Fake tensors log a traceback for each error that they raise."""
-    return patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True)
-
-
 @contextmanager
 def weightless(recorder: Recorder) -> Iterator[None]:
-    # A class method, of Python before PyTorch 2.14 and of C from then on.
-    apply = vars(torch.autograd.Function)["apply"]
-
-    def apply_to_stand_ins(function: type, /, *args: Any, **kwargs: Any) -> Any:
-        """A custom function joins the graph without passing through a function mode."""
+    def as_leaves(args: tuple[Any, ...]) -> Any:
         args = mapped(args, torch.Tensor, recorder.stand_ins.of)
         with torch._C.DisableTorchFunction():
             for tensor in instances(args, torch.Tensor):
                 recorder.note_leaf(tensor)
-        return apply.__get__(None, function)(*args, **kwargs)
+        return args
 
-    recompute = CheckpointFunction.backward
-
-    def recompute_on_stand_ins(*args: Any) -> Any:
-        """A backward pass runs outside the function mode, and reentrant checkpointing builds a new graph there."""
-        with _Weightless(recorder):
-            return recompute(*args)
-
-    with ExitStack() as stack:
-        stack.enter_context(patch.object(CheckpointFunction, "backward", staticmethod(recompute_on_stand_ins)))
-        stack.enter_context(patch.object(torch.autograd.Function, "apply", classmethod(apply_to_stand_ins)))
-        stack.enter_context(patch.object(torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal))
-        stack.enter_context(patch.object(torch.utils, "swap_tensors", _take_data))
-        stack.enter_context(with_sparse_adam())
-        if flex := sys.modules.get("torch.nn.attention.flex_attention"):
-            # It refuses gradients on the CPU, which only stands in for the device.
-            stack.enter_context(patch.object(flex, "_validate_device", lambda *_: None))
-        stack.enter_context(without_fake_tensor_log())
-        stack.enter_context(recorder.stand_ins.mode)
-        stack.enter_context(_Weightless(recorder))
+    with (
+        autograd_functions(as_leaves, lambda: _Weightless(recorder)),
+        without_values(sparse_adam),
+        recorder.stand_ins.mode,
+        _Weightless(recorder),
+    ):
         yield

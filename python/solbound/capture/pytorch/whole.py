@@ -4,8 +4,7 @@ PyTorch splits these above the dispatch mode, in a way that depends on the devic
 overridden at the autograd key, and recorded under names that the core lowers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,8 @@ import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
 
+from solbound.capture.patches.symbol import Patch
+from solbound.capture.patches.torch_fake_tensors import overriding_autograd
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.schema import describe
 from solbound.capture.pytorch.tape import instances, mapped
@@ -232,15 +233,6 @@ def _override(recorder: Recorder, overload: OpOverload, *args: Any, **kwargs: An
         return recorder.kernel(operator.name, body, overload, args, kwargs)
 
 
-@contextmanager
-def keeping_whole(recorder: Recorder) -> Iterator[None]:
-    had_fast_path = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.library._scoped_library("aten", "IMPL") as library:
-            for overload in _WHOLE:
-                recorder.whole[overload] = partial(_override, recorder, overload)
-                library.impl(overload, recorder.whole[overload], "AutogradCPU")
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(had_fast_path)
+def keeping_whole(recorder: Recorder) -> Patch:
+    recorder.whole = {overload: partial(_override, recorder, overload) for overload in _WHOLE}
+    return overriding_autograd(recorder.whole)

@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from solbound.capture.invocation import Invocation
+from solbound.capture.patches.torch_on_cpu import on_cpu
 from solbound.capture.pytorch.dtypes import FLOAT_TYPES
-from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.run import tensors_in
 from solbound.capture.pytorch.training import as_set
 from solbound.capture.user_code import call_user

@@ -5,11 +5,11 @@ import difflib
 import torch
 
 from solbound.capture.invocation import Invocation
+from solbound.capture.patches.timm import import_timm
 from solbound.capture.pytorch.weightless import outside_capture
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.settings import Settings
-from solbound.targets.zoo.timm_import import import_timm
 
 
 def _unknown(name: str, known: list[str], listing: str) -> InputError:

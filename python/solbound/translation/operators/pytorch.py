@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch._library.custom_ops import OPDEFS
 
+from solbound.capture.patches.torch_on_cpu import on_cpu
 from solbound.capture.pytorch.dtypes import ir_type
-from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.tape import instances
 from solbound.capture.user_code import call_user
 from solbound.capture.values import is_float

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from solbound.capture.patches.torch_names import RECURRENT_WEIGHT_LISTS
+from solbound.capture.patches.torch_on_cpu import on_cpu
 from solbound.capture.pytorch.dtypes import ir_type
-from solbound.capture.pytorch.on_cpu import on_cpu
 from solbound.capture.pytorch.run import Session
 from solbound.capture.values import Array, is_float
 from solbound.errors import InputError
@@ -17,6 +18,8 @@ from solbound.translation.sources.eager import Child, Eager, Place
 from solbound.translation.sources.python_file import seeded as seeded_numpy
 from solbound.translation.sources.runnable import Shapes, Tensor, check_small, widened
 from solbound.validation.pytorch.whole import seeded
+
+_SECOND_LISTS = {each.name for each in RECURRENT_WEIGHT_LISTS}
 
 
 def read_tensor(tensor: torch.Tensor) -> Tensor:
@@ -51,7 +54,7 @@ class PyTorch(Eager):
         for key, child, put in super().children(thing):
             is_table = isinstance(thing, nn.Module) and key in ("_parameters", "_buffers", "_modules")
             # A recurrent layer lists its parameters a second time.
-            if key is None or not key.startswith("_flat_weight"):
+            if key not in _SECOND_LISTS:
                 yield None if is_table else key, child, put
 
     def building(self, seed: int) -> AbstractContextManager[object]:

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from solbound import _core
 from solbound.capture.invocation import Invocation
-from solbound.capture.pytorch.on_cpu import on_cpu
+from solbound.capture.patches.torch_on_cpu import on_cpu
 from solbound.capture.pytorch.run import capture, tensors_in
 from solbound.capture.pytorch.schema import describe
 from solbound.capture.pytorch.tape import Storage

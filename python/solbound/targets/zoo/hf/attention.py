@@ -1,27 +1,19 @@
 """Attention as a server runs it: one kernel, and latent keys and values that are expanded only if that is cheaper."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial, partialmethod
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _get_current_dispatch_mode
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from solbound.capture.pytorch.pretrained import replaced
+from solbound.capture.patches.symbol import Patch
+from solbound.capture.patches.transformers_kernels import latent_expansion, wrapping_attention
 from solbound.capture.pytorch.recorder import Recorder
 
 Attend = Callable[..., tuple[Tensor, Any]]
-
-
-@contextmanager
-def wrapping(wrap: Callable[..., Any]) -> Iterator[None]:
-    """`wrap` gets the function of attention and its arguments. It is called before those that were set earlier."""
-    find = ALL_ATTENTION_FUNCTIONS.get_interface
-    with replaced(ALL_ATTENTION_FUNCTIONS, "get_interface", lambda *args: partial(wrap, find(*args))):
-        yield
 
 
 def _attend_latent(
@@ -62,11 +54,7 @@ def absorbing(model: torch.nn.Module, queries: int = 1) -> Iterator[None]:
     def wrap(attend: Attend, module: Any, *args: Any, **kwargs: Any) -> Any:
         return (partial(_attend_latent, attend) if module in absorbed else attend)(module, *args, **kwargs)
 
-    with ExitStack() as stack:
-        for kind in {type(each) for each in model.modules() if "kv_b_proj" in each._modules}:
-            method = partialmethod(keep_latent, getattr(kind, "expand_kv", None))
-            stack.enter_context(replaced(kind, "expand_kv", method))
-        stack.enter_context(wrapping(wrap))
+    with latent_expansion(model, keep_latent), wrapping_attention(wrap):
         yield
 
 
@@ -76,6 +64,6 @@ def one_kernel(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
     return Recorder.current().kernel(name, body, function, args, kwargs) if _get_current_dispatch_mode() else body()
 
 
-def as_one_kernel() -> AbstractContextManager[None]:
+def as_one_kernel() -> Patch:
     """Scores, and keys that are repeated for a group of heads, do not pass through memory."""
-    return wrapping(partial(one_kernel, "attention"))
+    return wrapping_attention(partial(one_kernel, "attention"))

@@ -1,15 +1,14 @@
 """transformers' caches as a server keeps them: state that is written in place, and read as far as it is filled."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import cache_utils
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from solbound.capture.pytorch.pretrained import replaced
+from solbound.capture.patches.symbol import Patch
+from solbound.capture.patches.transformers_kernels import LINEAR_LENGTH, cache_updates
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.run import tensors_in
 
@@ -68,15 +67,8 @@ def _append_compressed(
     return state
 
 
-@contextmanager
-def updating_in_place() -> Iterator[None]:
-    compressed = getattr(cache_utils, "DynamicCompressedLayer", None)
-    with (
-        replaced(DynamicLayer, "update", _update),
-        replaced(DynamicSlidingWindowLayer, "update", _update),
-        replaced(compressed, "update_compressed_states", _append_compressed) if compressed else nullcontext(),
-    ):
-        yield
+def updating_in_place() -> Patch:
+    return cache_updates(_update, _append_compressed)
 
 
 def _own_layers(cache: Any) -> list[Any]:
@@ -114,8 +106,8 @@ def made_by_run(cache: Any) -> list[torch.Tensor]:
 def set_counters(cache: Any, length: int) -> None:
     """Recurrent layers count positions in a tensor. Made within the run it is a constant, and so are the masks."""
     for layer in _own_layers(cache):
-        if hasattr(layer, "cumulative_length_linear"):
-            layer.cumulative_length_linear = torch.tensor(length)
+        if hasattr(layer, LINEAR_LENGTH.name):
+            setattr(layer, LINEAR_LENGTH.name, torch.tensor(length))
 
 
 def window_limits(config: Any, longest: int) -> list[int]:

@@ -9,11 +9,11 @@ import json
 import textwrap
 from collections.abc import Callable
 from typing import Any
-from unittest.mock import patch
 
 from torch import nn
 
 from solbound.capture.graph import Traced
+from solbound.capture.patches.torch_fake_tensors import first_modules
 from solbound.errors import InputError
 
 _PLAIN_LAYERS = {None, "full_attention", "sliding_attention", "chunked_attention"}
@@ -107,7 +107,7 @@ class Repeats:
             return None
         depth, period = self._plan
         try:
-            with patch.object(self._stack, "_modules", dict(list(self._stack._modules.items())[:depth])):
+            with first_modules(self._stack, depth):
                 short = capture()
         except InputError:
             # The model may count its layers in another way. A real fault shows again with all of them.

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -12,7 +12,8 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from solbound.capture.pytorch.pretrained import replaced
+from solbound.capture.patches.symbol import Patch
+from solbound.capture.patches.transformers_models import watching_configurations
 from solbound.errors import InputError
 from solbound.targets.zoo.hf.recurrent import STATE_FIELDS
 
@@ -133,17 +134,9 @@ class Reading:
         is_near = len(_words(nearest) & _words(name)) * 2 >= len(_words(nearest)) > 0
         return f'Rename it if it is "{nearest}", or remove it' if is_near else "Remove it if it does not apply"
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> Patch:
         """Notes the fields that are used while a model is built."""
-        look_up = PreTrainedConfig.__getattribute__
-
-        def noted(config: Any, name: str) -> Any:
-            self._used.add((type(config), type(config).attribute_map.get(name, name)))
-            return look_up(config, name)
-
-        with replaced(PreTrainedConfig, "__getattribute__", noted):
-            yield
+        return watching_configurations(lambda kind, name: self._used.add((kind, kind.attribute_map.get(name, name))))
 
     def warnings(self) -> list[str]:
         defaults = []

@@ -14,8 +14,9 @@ from transformers.utils import logging
 
 from solbound.capture.graph import Assumption, Traced
 from solbound.capture.invocation import Invocation
+from solbound.capture.patches.transformers_models import without_hub
 from solbound.capture.pytorch.dtypes import FLOAT_TYPES
-from solbound.capture.pytorch.pretrained import from_config, without_hub
+from solbound.capture.pytorch.pretrained import from_config
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.run import Session
 from solbound.capture.user_code import call_user

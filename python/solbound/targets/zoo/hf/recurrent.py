@@ -1,8 +1,6 @@
 """Recurrent layers as their fast kernels run them: one kernel, in small chunks, with products in the model's type."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from solbound.capture.pytorch.pretrained import replaced
+from solbound.capture.patches.symbol import Patch
+from solbound.capture.patches.transformers_kernels import DELTA_RULES, MAMBA2_SCAN, MAMBA_SCAN, Shared, shared_functions
 from solbound.errors import InputError
 from solbound.targets.zoo.hf.attention import one_kernel
 from solbound.targets.zoo.hf.scan import selective_scan
@@ -123,16 +122,6 @@ def state_space_dual(
     return (output, state.mT) if return_final_states else output
 
 
-_STAND_INS: dict[str, Callable[..., Any]] = {
-    "mamba_selective_scan": selective_scan,
-    "mamba2_chunk_scan": state_space_dual,
-    "torch_chunk_gated_delta_rule": delta_rule,
-    "torch_recurrent_gated_delta_rule": delta_rule,
-    "chunk_kimi_delta_attention": delta_rule,
-    "recurrent_kimi_delta_attention": delta_rule,
-}
-
-
 def _state_type(config: Any, floats: torch.dtype) -> torch.dtype:
     """Servers hold a state in the model's type, unless its file names another."""
     for name in STATE_FIELDS:
@@ -149,14 +138,14 @@ def _with_state_in(dtype: torch.dtype, function: Callable[..., Any], /, *args: A
     return result[0], result[1].to(dtype, memory_format=torch.contiguous_format, copy=True)
 
 
-@contextmanager
-def scanning_whole(model: Any) -> Iterator[None]:
-    sources = {sys.modules[type(each).__module__] for each in model.modules()}
-    with ExitStack() as stack:
-        for source, name in [(source, name) for source in sources for name in _STAND_INS if hasattr(source, name)]:
-            # Mamba's scan has no gradient here. It has no products of matrices either.
-            if (function := _STAND_INS[name]) is not selective_scan or not torch.is_grad_enabled():
-                dtype = _state_type(model.config.get_text_config(decoder=True), model.dtype)
-                stand_in = partial(one_kernel, function.__name__, partial(_with_state_in, dtype, function))
-                stack.enter_context(replaced(source, name, stand_in))
-        yield
+def scanning_whole(model: Any) -> Patch:
+    def as_kernel(function: Callable[..., Any], _own: Any, /, *args: Any, **kwargs: Any) -> Any:
+        dtype = _state_type(model.config.get_text_config(decoder=True), model.dtype)
+        return one_kernel(function.__name__, partial(_with_state_in, dtype, function), *args, **kwargs)
+
+    scans: dict[Shared, Callable[..., Any]] = {MAMBA2_SCAN: state_space_dual, **dict.fromkeys(DELTA_RULES, delta_rule)}
+    # Mamba's scan has no gradient here. It has no products of matrices either.
+    if not torch.is_grad_enabled():
+        scans[MAMBA_SCAN] = selective_scan
+    kinds = {type(each) for each in model.modules()}
+    return shared_functions(kinds, {name: partial(as_kernel, function) for name, function in scans.items()})

@@ -4,19 +4,17 @@ transformers turns the picks into a mask over all positions, and hides causality
 """
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial, partialmethod
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import masking_utils
 
-from solbound.capture.pytorch.pretrained import replaced
+from solbound.capture.patches import transformers_kernels as kernels
 from solbound.errors import InputError
-from solbound.targets.zoo.hf.attention import Attend, one_kernel, wrapping
+from solbound.targets.zoo.hf.attention import Attend, one_kernel
 
 
 class _Picks(NamedTuple):
@@ -115,7 +113,7 @@ class Selection:
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._is_training = torch.is_grad_enabled()
-        self._indexers = {type(each) for each in model.modules() if type(each).__name__.endswith("Indexer")}
+        self._model = model
         self._picks: dict[int, _Picks] = {}
         self._pending: tuple[_Picks, int] | None = None
 
@@ -168,7 +166,7 @@ class Selection:
 
     def _index(self, module: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         found = forward(module, *args, **kwargs)
-        if not hasattr(module, "topk_blocks"):
+        if not hasattr(module, kernels.PICKS_BLOCKS.name):
             return found
         counts = inspect.signature(forward).bind(module, *args, **kwargs).arguments["attention_mask"]
         return found[0], self._noted(_best_blocks(found[0], counts, module.block_size))
@@ -185,20 +183,15 @@ class Selection:
         def index(module: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             return one_kernel("indexer", partial(self._index, module, forward), *args, **kwargs)
 
-        stand_ins: dict[str, Callable[..., Any]] = {
-            "prepare_indexer_keys": lambda _own, keys, *_args, **_kwargs: keys,
-            "select_indexer_tokens": lambda _own, *args, **kwargs: self._tokens(*args, **kwargs),
-            "select_compression_indices": self._groups,
-            "build_selection_mask": self._mask,
-            "build_attention_mask_from_topk": self._attention_mask,
+        functions: dict[kernels.Shared, Callable[..., Any]] = {
+            kernels.INDEXER_KEYS: lambda _own, keys, *_args, **_kwargs: keys,
+            kernels.SELECT_TOKENS: lambda _own, *args, **kwargs: self._tokens(*args, **kwargs),
+            kernels.SELECT_GROUPS: self._groups,
+            kernels.SELECTION_MASK: self._mask,
+            kernels.MASK_FROM_TOPK: self._attention_mask,
         }
-        sources = {sys.modules[kind.__module__] for kind in self._indexers}
         with ExitStack() as stack:
             stack.callback(self._picks.clear)
-            for kind in self._indexers:
-                stack.enter_context(replaced(kind, "forward", partialmethod(index, kind.forward)))
-            targets = [(source, name) for source in sources for name in stand_ins if hasattr(source, name)]
-            for source, name in [*targets, (masking_utils, "build_selection_mask")] if sources else ():
-                stack.enter_context(replaced(source, name, partial(stand_ins[name], getattr(source, name, None))))
-            stack.enter_context(wrapping(self._attend))
+            stack.enter_context(kernels.indexing(self._model, index, functions))
+            stack.enter_context(kernels.wrapping_attention(self._attend))
             yield

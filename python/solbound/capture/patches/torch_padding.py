@@ -3,26 +3,28 @@
 A capture has no nested tensors. It selects those zeros after the last layer, which shows that padding is not needed.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import nn
 
+from solbound.capture.patches.symbol import Mention, Patch, Symbol
+
+_FORWARD = Symbol("torch.nn", "TransformerEncoder.forward")
+_MAY_NEST = Mention("torch.nn", "TransformerEncoder.__init__.use_nested_tensor")
+
 
 def _packs(encoder: nn.TransformerEncoder, src: torch.Tensor) -> bool:
     """PyTorch's conditions, but for the padding being at the end, which data decides."""
     first = encoder.layers[0]
     is_trained = torch.is_grad_enabled() and any(each.requires_grad for each in (src, *first.parameters()))
-    is_ready = getattr(encoder, "use_nested_tensor", False) and not first.training and src.dim() == 3
+    is_ready = getattr(encoder, _MAY_NEST.name, False) and not first.training and src.dim() == 3
     return is_ready and not is_trained and not torch.is_autocast_enabled("cpu")
 
 
-@contextmanager
-def skipping_padding() -> Iterator[None]:
-    own = nn.TransformerEncoder.forward
+def skipping_padding() -> Patch:
+    own = _FORWARD.get()
 
     def forward(
         encoder: nn.TransformerEncoder,
@@ -38,5 +40,4 @@ def skipping_padding() -> Iterator[None]:
         output = output.masked_fill(src_key_padding_mask.bool()[..., None], 0)
         return output if encoder.norm is None else encoder.norm(output)
 
-    with patch.object(nn.TransformerEncoder, "forward", forward):
-        yield
+    return _FORWARD.replaced(forward)

@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from solbound.capture.pytorch.tape import instances, mapped
+from solbound.capture.patches.symbol import Symbol
+
+_AUTOCAST = Symbol("torch", "autocast.__init__")
+_SYNCHRONIZE = Symbol("torch.cuda", "synchronize")
 
 # What CUDA's autocast casts up or down and the CPU's does not, from the lists in ATen/autocast_mode.h.
 _TO_FLOAT32 = (
@@ -50,15 +53,14 @@ class _CpuDevices(TorchFunctionMode):
 
 
 def _cast_and_call(overload: OpOverload, policy: str, *args: Any, **kwargs: Any) -> Any:
-    is_narrow = policy == _TO_LOWER or (
-        policy == _TO_WIDEST and all(each.dtype != torch.float32 for each in instances(args, torch.Tensor))
-    )
+    types = {each.dtype for each in tree_leaves(args) if isinstance(each, torch.Tensor)}
+    is_narrow = policy == _TO_LOWER or (policy == _TO_WIDEST and torch.float32 not in types)
     dtype = torch.get_autocast_dtype("cpu") if is_narrow else torch.float32
     with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCPU)):
-        args = mapped(
-            args,
+        args = tree_map_only(
             torch.Tensor,
             lambda each: each.to(dtype) if each.is_floating_point() and each.dtype != torch.float64 else each,
+            args,
         )
         return overload(*args, **kwargs)
 
@@ -79,7 +81,7 @@ def _apply_cuda_autocast_policy(library: torch.library.Library) -> None:
 
 @contextmanager
 def on_cpu() -> Iterator[None]:
-    initialise = torch.autocast.__init__
+    initialise = _AUTOCAST.get()
     libraries: list[torch.library.Library] = []
 
     def initialise_autocast(
@@ -95,7 +97,7 @@ def on_cpu() -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(patch.object(torch.autocast, "__init__", initialise_autocast))
-        stack.enter_context(patch.object(torch.cuda, "synchronize", lambda device=None: None))
+        stack.enter_context(_AUTOCAST.replaced(initialise_autocast))
+        stack.enter_context(_SYNCHRONIZE.replaced(lambda device=None: None))
         stack.enter_context(_CpuDevices())
         yield

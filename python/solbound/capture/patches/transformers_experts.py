@@ -43,7 +43,7 @@ def _mixed(outputs: Tensor, shares: Tensor, dtype: torch.dtype) -> Tensor:
     return (outputs * shares.to(outputs.dtype)[..., None]).sum(1).to(dtype)
 
 
-# The rest stand in for methods of transformers' modules.
+# The rest replace methods of transformers' modules.
 
 
 def registered_experts(experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
