@@ -1,17 +1,25 @@
-"""The commands and examples in the manual run as written."""
+"""The manual is current: its examples run and print what it shows, and its references and links hold."""
 
 import re
+import runpy
 import shlex
+from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 import typer
+from markdown_it import MarkdownIt
 
 import solbound
 from solbound.cli.commands import app
 
 ROOT = Path(__file__).parents[2]
-MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))])
+generate = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "generate.py")))
+PAGES = {page: page.read_text(encoding="utf-8") for page in [*generate.PAGES, ROOT / "CHANGELOG.md"]}
+MANUAL = "\n".join(PAGES.values())
+STALE = "the manual is out of date; `make docs` rewrites it"
 
 
 def blocks(language):
@@ -25,21 +33,22 @@ def in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
 
 
-@pytest.mark.parametrize(
-    ("command", "shown"),
-    [
-        each
-        for block in blocks("console")
-        for each in re.findall(r"^\$ solbound (.*)\n((?:(?!\$).*\n)*)", block, re.MULTILINE)
-    ],
-)
+EXAMPLES = [each for block in blocks("console") for each in generate.EXAMPLE.findall(block)]
+
+
+@pytest.mark.parametrize(("command", "shown"), EXAMPLES, ids=[command for command, _ in EXAMPLES])
 def test_commands(run, command, shown):
     done = run(*shlex.split(command))
-    assert done.returncode == 0
-    printed, words = done.stdout.split(), shown.split()
-    if words[-1:] == ["..."]:
-        printed[len(words) - 1 :] = ["..."]
-    assert printed == words if shown else printed
+    assert done.returncode == 0, done.stderr
+    assert done.stdout
+    if shown:
+        assert generate.excerpt(done.stdout, shown) == shown, STALE
+
+
+def test_an_excerpt_keeps_as_many_paragraphs_as_were_shown():
+    printed = "one  \n\ntwo\nrows\n\nthree\n"
+    assert generate.excerpt(printed, "old\n") == "one\n\ntwo\nrows\n\nthree\n"
+    assert generate.excerpt(printed, "old\n\nolder\n...\n") == "one\n\ntwo\nrows\n...\n"
 
 
 @pytest.mark.parametrize(
@@ -68,14 +77,58 @@ def test_device_files(write, text):
     assert solbound.load_device(write("page.toml", text)).name == "page"
 
 
-def test_the_report_page_names_every_field():
-    report = solbound.analyze("examples/attention.loop", hw="h100-sxm").to_dict()
-    sections = [
-        report,
-        *(value for value in report.values() if isinstance(value, dict)),
-        report["bounds"]["fused"],
-        report["kernels"][0],
-        report["traffic"]["schedule"][0],
+@pytest.mark.parametrize("name", generate.REFERENCES)
+def test_the_generated_references_are_current(name):
+    text = PAGES[ROOT / "docs" / name]
+    assert generate.with_reference(name, text) == text, STALE
+
+
+def keys(value):
+    if isinstance(value, dict):
+        return set(value).union(*map(keys, value.values()))
+    return set().union(*map(keys, value)) if isinstance(value, list) else set()
+
+
+def test_the_reference_of_results_has_nested_and_shared_fields():
+    page = PAGES[ROOT / "docs" / "results.md"].partition(generate.MARK)[2]
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"^\| `(.*?)`", page, re.MULTILINE))))
+    report = solbound.analyze("examples/attention.loop", hw="h100-sxm", on_chip="256KiB").to_dict()
+    types = report["work"]["macs_by_type"]
+    trace = solbound.trace("examples/mlp_trace.json.gz", "examples/cpu.toml").to_dict()
+    assert keys([report, trace]) - named == set(types)
+
+
+def parsed(page):
+    return MarkdownIt("commonmark").enable("table").parse(PAGES[page])
+
+
+def anchors(page):
+    """As GitHub makes them. A repeated heading gets a number."""
+    tokens = parsed(page)
+    titles = (tokens[k + 1].content for k, each in enumerate(tokens) if each.type == "heading_open")
+    counts = Counter(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)
+    return {f"{name}-{k}" if k else name for name, count in counts.items() for k in range(count)}
+
+
+def links(page):
+    inline = (each for token in parsed(page) for each in token.children or [])
+    addresses = [each.attrs.get("href") or each.attrs.get("src") for each in inline]
+    addresses += re.findall(r'<img src="(.*?)"', PAGES[page])
+    for address in map(urlsplit, filter(None, addresses)):
+        if not address.scheme:
+            yield (page.parent / address.path).resolve() if address.path else page, address.fragment
+
+
+def test_every_link_resolves():
+    known = {page: anchors(page) for page in PAGES}
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in known.get(target, ()))
     ]
-    page = (ROOT / "docs" / "report.md").read_text()
-    assert [key for section in sections for key in section if f"`{key}`" not in page] == []
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert PAGES.keys() - {target for target, _ in links(ROOT / "README.md")} == {ROOT / "README.md"}
