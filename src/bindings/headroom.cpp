@@ -6,7 +6,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "parts.h"
-#include "solbound/diagnose/samples.h"
 #include "solbound/report/baseline.h"
 #include "solbound/support/units.h"
 
@@ -31,15 +30,13 @@ std::string headroom_of(const Subject& subject, const std::string& source, const
 
 void bind_headroom(nanobind::module_& module) {
   using nanobind::arg;
+  module.def("unit_in", &unit_in);
   module.def("parse_duration", &parse_duration);
   module.def("parse_share", &parse_share);
   nanobind::class_<Measurement>(module, "Measurement").def("__init__", &make_measurement, arg(), arg().none(), arg());
   module.def("headroom_json", &headroom_of<Pass>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg(), arg().none());
   module.def("headroom_json", &headroom_of<Generation>, arg(), arg(), arg(), arg(), arg(), arg().none(), arg(),
              arg().none());
-  module.def("read_samples", [](std::string_view content, const std::string& column, const std::string& unit) {
-    return read_samples(content, {column, unit});
-  });
 
   nanobind::class_<SavedResult>(module, "SavedResult").def_static("read", &read_saved_result);
   nanobind::class_<Verdict>(module, "Verdict")

@@ -1,24 +1,28 @@
 """The user's prices, typed or saved from a spreadsheet."""
 
-import csv
-import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from solbound.errors import InputError, naming, read_text
 from solbound.hardware import Device, load_device
+from solbound.support.table import Column, Table, parse_table
+from solbound.support.table.cells import shown_mark, split_number, to_float, words
 
-_PRICE = re.compile(r"(?:us\$|\$|usd)?([\d.,]+(?:e[+-]?\d+)?)(?:\$|usd)?((?:/|per)(?:h|hr|hour))?")
-_NAME_HEADING = re.compile(r"name|device|gpu|hardware|hw|accelerator", re.IGNORECASE)
-_PRICE_HEADING = re.compile(r"price|cost|usd|dollar|\$|hourly", re.IGNORECASE)
-_HOURLY_HEADING = re.compile(r"hour|(/|per)[\s_]*hr?\b", re.IGNORECASE)
-_OTHER_HEADING = re.compile(
-    r"(?<![a-z])(second|min|minute|day|daily|week(ly)?|mo|month(ly)?|yr|year(ly)?|eur|gbp)(?![a-z])|[€£¥]",
-    re.IGNORECASE,
+_UNIT = re.compile(r"(?:us\$|\$|usd|dollars?)?((?:/|per)(?:h|hr|hour))?")
+# Each is matched against a heading's words, joined by spaces.
+_NAME = re.compile(r"name|device|gpu|hardware|hw|accelerator")
+_PRICE = re.compile(r"price|cost|usd|dollar|hourly")
+_HOURLY = re.compile(r"\b(hourly|hour|hr|h)\b")
+_PER = re.compile(r"\bper (?!((gpu|device|card|unit) )?(hour|hr|h)\b|(gpu|device|card|unit)( (usd|dollars?|per)\b|$))")
+_OTHER_UNIT = re.compile(
+    r"\b(s|secs?|seconds?|mins?|minutes?|days?|daily|weeks?|weekly|mo|months?|monthly|yr|years?|yearly|annual|cents?|ct"
+    r"|k|kusd|thousands?|millions?|credits?|tokens?|euros?|pounds?|yen|yuan|rupees?|eur|gbp|jpy|cny|rmb|inr|chf|cad|aud)\b"
 )
+# A sign or a code of another currency, such as €, C$ or (SEK).
+_OTHER_CURRENCY = re.compile(r"[¢-¥\u20a0-\u20cf元円]|(?<!US)(?<=[A-Z])\$|(?<=[a-z][ _]|.[(\[])(?!USD|GPU)[A-Z]{3}\b")
 _UNKNOWN = ("", "-", "n/a", "na", "#n/a", "null", "none")
 
 
@@ -28,66 +32,79 @@ class Price(NamedTuple):
     is_hourly: bool
 
 
-def _dollars(digits: str, is_hourly: bool, delimiter: str) -> float:
+class Prices(list[Price]):
+    def __init__(self, prices: Iterable[Price] = (), notes: Iterable[str] = ()) -> None:
+        super().__init__(prices)
+        self.notes = list(notes)
+        """Which column and unit were taken."""
+
+
+def _dollars(digits: str, is_hourly: bool, table: Table | None, column: Column | None) -> float:
     """A mark before three digits separates thousands in a purchase price, which is never given to a tenth of a cent."""
-    grouped = re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?", digits)
-    if grouped and (grouped[2] or not is_hourly):
-        return float(digits.replace(grouped[1], "").replace(",", "."))
-    if grouped and (grouped[1] == ",") != (delimiter == ";"):
+    if (mark := shown_mark(digits)) or digits.isdecimal():
+        return to_float(digits, mark or ".")
+    if not is_hourly:
+        return to_float(digits, "." if "," in digits else ",")
+    if table is not None and column is not None:
+        return to_float(digits, table.decimal_mark(column))
+    if "," in digits:
         raise InputError(f"the mark in '{digits}' could mean decimals or thousands; write it with two or four decimals")
-    return float(digits.replace(",", "."))
+    return float(digits)
 
 
-def parse_price(device: str, written: str | float, is_hourly: bool = False, delimiter: str = ",") -> Price:
+def parse_price(
+    device: str, written: str | float, is_hourly: bool = False, table: Table | None = None, column: Column | None = None
+) -> Price:
     """ "2.50/h" is hourly, and a bare amount is a purchase."""
-    found = _PRICE.fullmatch("".join(str(written).lower().split()))
-    is_hourly = is_hourly or bool(found and found[2])
-    try:
-        dollars = _dollars(found[1], is_hourly, delimiter) if found else 0
-    except ValueError:
-        dollars = 0
-    if not (dollars > 1e-9 and math.isfinite(dollars)):
+    digits, unit = split_number(re.sub(r"(?<=\D) +| +(?=\D)", "", str(written).strip())) or ("0", "")
+    found = _UNIT.fullmatch(unit.lower())
+    is_hourly = is_hourly or bool(found and found[1])
+    dollars = _dollars(digits, is_hourly, table, column) if isinstance(written, str) else float(written)
+    if not (found and dollars > 1e-9 and math.isfinite(dollars)):
         raise InputError(f"the price of {device} is '{written}'; give dollars above zero, as in 2.50/h or 30000")
-    return Price(device, dollars if isinstance(written, str) else written, is_hourly)
+    return Price(device, dollars, is_hourly)
 
 
-def _columns(row: list[str]) -> tuple[int, int] | None:
-    """Those of the names and the prices, if this is the header."""
-    prices = [k for k, cell in enumerate(row) if _PRICE_HEADING.search(cell) and not re.search(r"\d", cell)]
-    names = [k for k, cell in enumerate(row) if _NAME_HEADING.search(cell) and k not in prices]
+def _columns(table: Table) -> tuple[Column, Column]:
+    """Those of the names and the prices."""
+    named = {column: " ".join(words(column.heading.replace("$", " usd "))) for column in table.columns}
+    prices = [column for column, name in named.items() if _PRICE.search(name)]
+    names = [column for column, name in named.items() if _NAME.search(name) and column not in prices]
     if not (names and prices):
-        return None
-    if len(prices) > 1:
-        raise InputError(f"both '{row[prices[0]]}' and '{row[prices[1]]}' look like prices; keep one column")
-    if _OTHER_HEADING.search(row[prices[0]]):
-        raise InputError(f"'{row[prices[0]]}' is neither dollars an hour nor dollars for a purchase; convert it")
-    return names[0], prices[0]
-
-
-def _rows_of(text: str) -> Iterator[Price]:
-    for delimiter in ",;\t":
-        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        header = next((row for row in rows if _columns(row)), [])
-        if columns := _columns(header):
-            break
-    else:
         raise InputError("it needs a header with a column of names and one of prices, like `device,price per hour`")
-    is_hourly = bool(_HOURLY_HEADING.search(header[columns[1]]))
-    for row in rows:
-        name, written = (row[k].strip() if k < len(row) else "" for k in columns)
-        with naming(f"line {rows.line_num}"):
-            if any(cell.strip() for cell in row[len(header) :]):
-                raise InputError("it has more cells than the header; put a price with a comma in quotes")
-            if written.lower() not in _UNKNOWN and row != header:
-                yield parse_price(name, written, is_hourly, delimiter)
+    if len(prices) > 1:
+        raise InputError(f"both '{prices[0].heading}' and '{prices[1].heading}' look like prices; keep one column")
+    heading = prices[0].heading
+    if _PER.search(named[prices[0]]) or _OTHER_UNIT.search(named[prices[0]]) or _OTHER_CURRENCY.search(heading):
+        raise InputError(f"'{heading}' is neither dollars an hour nor dollars for a purchase; convert it")
+    # Of "GPU count" and "GPU", the names are in the one without numbers.
+    return min(names, key=lambda each: all(map(split_number, each.head()))), prices[0]
 
 
-def read_prices(path: Path) -> list[Price]:
+def _prices(table: Table) -> Prices:
+    names, column = _columns(table)
+    table.refuse_long_rows()
+    devices, is_hourly = dict(names), bool(_HOURLY.search(" ".join(words(column.heading))))
+    units = [dict(each) for each in table.columns if re.fullmatch("(?i)currency|units?|per|period", each.heading)]
+    prices = Prices()
+    for row, written in column:
+        if written.lower() not in _UNKNOWN:
+            own = sorted((each.get(row, "") for each in units), key=lambda unit: bool(_HOURLY.search(unit.lower())))
+            unit = "".join(re.sub(r"(?i)^(hourly|hour|hr|h)$", "/h", each) for each in own)
+            unit = re.sub(r"(?i)^(usd|\$)", "", unit) if re.search(r"(?i)usd|\$", written) else unit
+            with naming(table.place(row)):
+                text = f"{written} {unit}".strip()
+                prices.append(parse_price(devices.get(row, ""), text, is_hourly, table, column))
+    if prices:
+        kind = "an hour" if prices[0].is_hourly else "for a purchase"
+        prices.notes = [f"The prices are those in '{column.heading}', in dollars {kind}.", *dict.fromkeys(table.notes)]
+    return prices
+
+
+def read_prices(path: Path) -> Prices:
     text = read_text(path)
-    try:
-        return list(_rows_of(text))
-    except (InputError, csv.Error) as error:
-        raise InputError(f"{path}: {error}") from None
+    with naming(path):
+        return _prices(parse_table(text))
 
 
 def _device_name(written: str, devices: Sequence[Device]) -> str | None:

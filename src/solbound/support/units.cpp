@@ -19,7 +19,7 @@ struct Unit {
   double factor = 1;
 };
 
-constexpr std::array<Unit, 21> units{{
+constexpr std::array<Unit, 22> units{{
     {Dimension::Size, "b"},
     {Dimension::Size, "byte"},
     {Dimension::Size, "bytes"},
@@ -40,6 +40,7 @@ constexpr std::array<Unit, 21> units{{
     {Dimension::Rate, "macs", 2},
     {Dimension::Frequency, "hz"},
     {Dimension::Power, "w"},
+    {Dimension::Power, "watt"},
     {Dimension::Power, "watts"},
 }};
 
@@ -52,18 +53,35 @@ constexpr double most_figure = 1e30;
 constexpr double least_seconds = 1e-15;
 constexpr double most_seconds = 1e12;
 
-struct TimeUnit {
+struct Prefix {
   std::string_view symbol;
-  std::string_view prefix;
-  double seconds;
+  std::string_view name;
+  double factor;
 };
 
-constexpr std::array<TimeUnit, 6> time_units{{{"", "", 1},
-                                              {"m", "milli", 1e-3},
-                                              {"u", "micro", 1e-6},
-                                              {"\u00b5", "micro", 1e-6},
-                                              {"\u03bc", "micro", 1e-6},
-                                              {"n", "nano", 1e-9}}};
+// For times and powers, where "m" is never mega.
+constexpr std::array<Prefix, 6> small_prefixes{{{"", "", 1},
+                                                {"m", "milli", 1e-3},
+                                                {"u", "micro", 1e-6},
+                                                {"\u00b5", "micro", 1e-6},
+                                                {"\u03bc", "micro", 1e-6},
+                                                {"n", "nano", 1e-9}}};
+
+std::optional<double> small_factor(std::string_view prefix) {
+  for (const auto& [symbol, name, factor] : small_prefixes) {
+    if (prefix == symbol || prefix == name) return factor;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> seconds_in(std::string_view unit) {
+  const std::string lower = in_lower_case(unit);
+  if (lower == "min") return 60;
+  for (const std::string_view stem : {"seconds", "second", "secs", "sec", "s"}) {
+    if (lower.ends_with(stem)) return small_factor(lower.substr(0, lower.size() - stem.size()));
+  }
+  return std::nullopt;
+}
 
 std::optional<double> unit_factor(const std::string& unit, Dimension dimension) {
   const std::string lower = in_lower_case(unit);
@@ -71,9 +89,9 @@ std::optional<double> unit_factor(const std::string& unit, Dimension dimension) 
     if (known.dimension != dimension || !lower.ends_with(known.spelling)) continue;
     const std::string prefix = lower.substr(0, lower.size() - known.spelling.size());
     if (prefix.empty()) return known.factor;
+    if (dimension == Dimension::Power) return prefix == "k" || prefix == "kilo" ? 1e3 : small_factor(prefix);
     const std::size_t power = std::string_view("kmgtp").find(prefix[0]);
     if (power == std::string_view::npos || (prefix.size() > 1 && prefix.substr(1) != "i")) continue;
-    if (dimension == Dimension::Power && prefix == "m") return 1e-3;
     // Where capitals are in use at all, a small b is a bit.
     const bool is_bit =
         unit != lower && unit[prefix.size()] == 'b' && !known.spelling.starts_with("by") && known.factor == 1;
@@ -127,14 +145,17 @@ double parse_capacity(std::string_view written) {
   return bytes;
 }
 
-std::optional<double> seconds_in(std::string_view unit) {
-  const std::string lower = in_lower_case(unit);
-  for (const auto& [symbol, prefix, seconds] : time_units) {
-    for (const char* stem : {"s", "sec", "secs", "second", "seconds"}) {
-      if (lower == std::string(symbol) + stem || lower == std::string(prefix) + stem) return seconds;
-    }
-  }
-  return std::nullopt;
+std::optional<double> unit_in(const std::string& unit, std::string_view base) {
+  if (base == "s") return seconds_in(unit);
+  if (base == "W") return unit_factor(unit, Dimension::Power);
+  if (base == "B") return unit_factor(unit, Dimension::Size);
+  const std::size_t slash = unit.find('/');
+  if (slash == std::string::npos) return unit_factor(unit, base == "Hz" ? Dimension::Frequency : Dimension::Bandwidth);
+  const std::string counted = unit.substr(0, slash);
+  const std::optional<double> cycles = counted == "cycle" ? std::optional(1.0) : std::nullopt;
+  const std::optional<double> amount = base == "Hz" ? cycles : unit_factor(counted, Dimension::Size);
+  const std::optional<double> seconds = seconds_in(unit.substr(slash + 1));
+  return amount && seconds ? std::optional(*amount / *seconds) : std::nullopt;
 }
 
 double parse_duration(std::string_view written) {
@@ -142,7 +163,7 @@ double parse_duration(std::string_view written) {
   if (unit.empty()) fail("'{}' needs a unit, as in \"3.2ms\"", written);
   const std::string lower = in_lower_case(unit);
   double seconds = 0;
-  if (const std::optional<double> factor = lower == "min" ? 60 : seconds_in(unit)) {
+  if (const std::optional<double> factor = seconds_in(unit)) {
     seconds = number * *factor;
   } else if (const std::optional<double> hertz =
                  lower == "fps" || lower == "/s" || lower == "it/s" ? 1 : unit_factor(unit, Dimension::Frequency)) {

@@ -16,8 +16,9 @@ double parse_figure(std::string_view written, Dimension dimension);
 /// An on-chip capacity, from 64 bytes to 1 PiB.
 double parse_capacity(std::string_view written);
 
-/// The seconds in one of a unit such as "ms", "µs" or "seconds", in any case.
-std::optional<double> seconds_in(std::string_view unit);
+/// One `unit`, such as "ms", "milliwatts" or "cycle/usecond", in the `base` unit: "s", "W", "Hz", "B" or "B/s".
+/// Empty if it measures something else.
+std::optional<double> unit_in(const std::string& unit, std::string_view base);
 
 /// A positive time ("3.2ms") in seconds. A rate ("500Hz", "30 fps") gives its period. The unit is never guessed.
 double parse_duration(std::string_view written);

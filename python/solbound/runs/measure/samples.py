@@ -1,50 +1,221 @@
-"""Latency samples from a file."""
+"""Latency samples from a file. What could be read in two ways is refused."""
 
-import csv
-import io
+import heapq
+import re
+from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
-from solbound import _core
-from solbound.errors import InputError, read_text
-from solbound.support.structured import parse_json
+from solbound.errors import InputError, naming, read_text
+from solbound.runs.measure.benchmark_tools import tool_times
+from solbound.support.table import Column, Table, parse_table
+from solbound.support.table.cells import has_other_unit, heading_unit, scale, split_number, words
+from solbound.support.table.delimited import STATISTIC
 
 _MOST_BYTES = 2**26
-_MOST_COLUMNS = 256
+# Each is matched against a heading's words but for its unit, joined by spaces.
+_POSITION = re.compile(r".*\b(timestamp|ts|date|datetime)\b.*|((t|time) )?(start|begin|end|stop|finish)( time| at)?")
+_COUNTER = re.compile(r"step|run|iter|iteration|index|id")
+_LATENCY = re.compile(r"((end to end|e2e|total) )?latenc(y|ies)")
+_DURATION = re.compile(r".*\b(latency|latencies|duration|durations)\b.*")
+_TIME = re.compile(r".*\b(elapsed|time|times|timings)\b.*")
+_CLOCK = re.compile(r"((t|time|elapsed|wall|clock|uptime) ?)*|.*\b(start|end)")
+_SUMMARY = "it is a summary, with statistics in place of samples; give the times themselves, or one as --measured TIME"
 
 
-def _rows(parsed: Any) -> list[Any]:
-    if isinstance(parsed, dict):
-        lists = {name: each for name, each in parsed.items() if isinstance(each, list)}
-        if len({len(each) for each in lists.values()}) != 1:
-            raise InputError("it must hold an array of times, or arrays of one length by name")
-        first = next(iter(lists.values()))
-        if len(lists) == 1 and any(isinstance(each, dict) for each in first):
-            return _rows(first)
-        unit = f" ({parsed['unit']})" if "unit" in parsed else ""
-        return [[name + unit for name in lists], *zip(*lists.values(), strict=True)]
-    if parsed and all(isinstance(each, dict) for each in parsed):
-        names = list(dict.fromkeys(name for each in parsed for name in each))
-        if len(names) > _MOST_COLUMNS:
-            raise InputError(f"its records have {len(names):,} different keys, and the limit is {_MOST_COLUMNS}")
-        return [names, *([each.get(name) for name in names] for each in parsed)]
-    return [each if isinstance(each, list) else [each] for each in parsed]
+class Samples(list[float]):
+    """In seconds."""
+
+    def __init__(self, seconds: Iterable[float], notes: list[str]) -> None:
+        super().__init__(seconds)
+        self.notes = notes
+        """Which column and unit were taken."""
 
 
-def _as_table(text: str) -> str:
-    """JSON becomes a table, so that one reader finds columns and units."""
-    if not text.lstrip().startswith(("[", "{")):
-        return text
-    rows = _rows(parse_json(text))
-    table = io.StringIO()
-    csv.writer(table, delimiter="\t").writerows(rows)
-    return table.getvalue().encode(errors="replace").decode()
+def _name(table: Table, column: Column) -> str:
+    key = column.heading if table.separator else column.heading.rpartition(".")[2]
+    return " ".join(word for word in words(key) if not scale(word, "s"))
 
 
-def read_samples(path: Path, column: str | None = None, unit: str | None = None) -> list[float]:
-    """In seconds. docs/headroom.md lists the forms."""
+def _numbers(column: Column) -> list[tuple[str, str]]:
+    return list(filter(None, map(split_number, column.head())))
+
+
+def _steps(column: Column) -> list[float]:
+    """From each value to the next. Marks for thousands only stretch them."""
+    values = [float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", ".")) for digits, _ in _numbers(column)]
+    return [after - one for one, after in pairwise(values)]
+
+
+def _is_position(table: Table, column: Column) -> bool:
+    """Whether it counts the rows, or holds a clock's readings since 1970."""
+    name = _name(table, column)
+    if _POSITION.fullmatch(name) or (_COUNTER.fullmatch(name) and not _has_unit(column)):
+        return True
+    steps = [] if _has_unit(column) else _steps(column)
+    counts = set(steps) == {1} and not (_DURATION.match(name) or _TIME.match(name))
+    return counts or (min(steps, default=-1) >= 0 and bool(re.match(r"\d{10}", column.head()[0])))
+
+
+def _has_unit(column: Column) -> bool:
+    return bool(heading_unit(column.heading, "s")) or any(scale(unit, "s") for _, unit in _numbers(column)[:9])
+
+
+def _choices(table: Table, columns: list[Column]) -> str:
+    return ", ".join(
+        f"'{each.heading}'" if each.heading else str(table.columns.index(each) + 1) for each in columns[:20]
+    )
+
+
+def _likely_column(table: Table) -> Column:
+    numeric = [each for each in table.columns if _numbers(each)]
+    numeric = [each for each in numeric if each.arrays] or numeric
+    if not numeric:
+        raise InputError('it has no times; write one on each line, like "3.2 ms"')
+    if len(table.columns) == 1:
+        return numeric[0]
+    left = [each for each in numeric if not _is_position(table, each)]
+    names = {each: _name(table, each) for each in left if not has_other_unit(each.heading, "s")}
+    times = [each for each, name in names.items() if _has_unit(each) or _DURATION.match(name) or _TIME.match(name)]
+    # A "time" that only rises may be a clock.
+    rises = {
+        each: len(steps) for each in times if _CLOCK.fullmatch(names[each]) and min(steps := _steps(each) or [0]) > 0
+    }
+    has_duration = any(_DURATION.match(names[each]) for each in times)
+    others = [each for each in times if rises.get(each, 0) < (4 if has_duration or len(times) == 1 else 20)]
+    for found in (left, [each for each in times if _LATENCY.fullmatch(names[each])], others):
+        if len(found) == 1:
+            return found[0]
+    may_be_decimal = table.separator == "," and not table.has_header and len(table.columns) == 2
+    raise InputError(
+        f"{'several columns could hold' if left else 'no column seems to hold'} the times; give --column with one of "
+        f"{_choices(table, others if len(others) > 1 else numeric)}, or `all` if every value is a time"
+        + ". If the commas are decimal, add a heading such as latency_ms"
+        * may_be_decimal
+    )
+
+
+def _column(table: Table, name: str) -> Column:
+    if name == "all":
+        heading = " ".join([table.title, *(each.heading for each in table.columns)]).strip()
+        return Column(heading, heapq.merge(*table.columns, key=lambda cell: cell[0]))
+    if not name:
+        column = _likely_column(table)
+        if len(column.arrays) > 1:
+            choices = ", ".join(column.arrays)
+            raise InputError(f"it has several arrays; give --column one, like {choices}, or {column.heading} for all")
+        return column
+    if (named := table.named(name)) is not None:
+        return named
+    if name.isdecimal() and len(name) < 9 and 0 < int(name) <= len(table.columns):
+        return table.columns[int(name) - 1]
+    raise InputError(f"it has no column '{name}'; --column takes one of {_choices(table, table.columns)}")
+
+
+def _as_list(table: Table) -> None:
+    """A lone row, which may start with its heading."""
+    (column,) = table.columns
+    if len(column) < 2 or column.rows[0] != column.rows[-1] or not table.separator:
+        return
+    first, *rest = column.head()
+    if len(rest) == 1 and table.separator == "," and first.isdecimal() and split_number(f"{first},{rest[0]}"):
+        raise InputError(f"'{first},{rest[0]}' could be one time or two; write a decimal point, or a time on each line")
+    if not split_number(first):
+        cells = iter(column)
+        table.columns = [Column(f"{column.heading} {next(cells)[1]}".strip(), cells)]
+
+
+def _is_summary(table: Table) -> bool:
+    if table.has_totals and not any(map(_numbers, table.columns)):
+        return True
+    for column in table.columns:
+        cells = column.head()
+        labels = {cell for cell in cells if STATISTIC.fullmatch(cell)}
+        is_labelled = table.has_totals and column is table.columns[0] and len(set(cells)) == len(cells) < 9
+        if re.fullmatch(r"(?i)stat|statistic|percentile|quantile", column.heading) or 2 * len(labels) > len(cells) > 1:
+            return True
+        # Statistics whose names are not known, such as iqr, among those that were left out.
+        if is_labelled and cells and all(cell.replace("_", "").isalpha() for cell in cells):
+            return True
+    return False
+
+
+def _with_unit_column(table: Table, column: Column) -> Column:
+    """A column "unit" or "time_unit" gives each row's unit, or in JSON that of all."""
+    parent = column.heading.rpartition(".")[0]
+    for units in table.columns:
+        is_near = table.separator or units.heading.rpartition(".")[0] in ("", parent)
+        if is_near and re.fullmatch(r"(time \D*)?units?", " ".join(words(units.heading.rpartition(".")[2]))) and units:
+            if len(distinct := {unit for _, unit in units}) == 1:
+                unit = distinct.pop()
+                if not scale(unit, "s"):
+                    raise InputError(f"its unit is '{unit[:40]}', which is not one of time")
+                column.heading += f" ({unit})"
+                return column
+            by_row = dict(units)
+            return Column(column.heading, ((row, f"{cell} {by_row.get(row, '')}".strip()) for row, cell in column))
+    return column
+
+
+def column_seconds(table: Table, column: Column, unit: str = "") -> Iterable[tuple[int, float]]:
+    """By row. `unit` is for values with none of their own or in their heading."""
+    named = heading_unit(column.heading, "s")
+    if named and unit and scale(named, "s") != scale(unit, "s"):
+        raise InputError(f"--unit {unit} contradicts the heading '{column.heading}'")
+    if has_other_unit(column.heading, "s") and not _has_unit(column):
+        raise InputError(f"'{column.heading}' has no unit of time that can be used; convert it to ns, us, ms or s")
+    for row, cell, seconds in table.values(column, "s", scale(named or unit, "s")):
+        if seconds is None or seconds <= 0:
+            number = split_number(cell)
+            if number and not (number[1] or named or unit):
+                fault = "has no unit; give --unit ns, us, ms or s, or add a heading such as latency_ms"
+            else:
+                fault = 'is not a time like "3.2 ms"' if seconds is None else "is not a finite time greater than zero"
+            raise InputError(f"{table.place(row)}: '{cell[:80]}' {fault}")
+        yield row, seconds
+
+
+def _samples(table: Table, name: str, unit: str) -> Samples:
+    table.refuse_long_rows()
+    if found := tool_times(table, name):
+        column, origin = found.column, f", {found.origin}"
+    else:
+        if len(table.columns) == 1:
+            _as_list(table)
+            table.columns[0].heading = table.columns[0].heading or table.title
+        if _is_summary(table):
+            raise InputError(_SUMMARY)
+        column, origin = _column(table, name), ""
+    place = f"'{column.heading}'" if column.heading else "the file"
+    if not column.heading and len(table.columns) > 1 and column in table.columns:
+        place = f"column {table.columns.index(column) + 1}"
+    if not _has_unit(column):
+        column = _with_unit_column(table, column)
+    if found and not _has_unit(column):
+        column.heading += " (s)"
+    samples = Samples((seconds for _, seconds in column_seconds(table, column, unit)), table.notes)
+    if not samples:
+        raise InputError(f"the column {place} is empty")
+    units = {own or heading_unit(column.heading, "s") or unit for _, own in _numbers(column)}
+    samples.notes.insert(0, f"The samples are those in {place}{origin}, in {' and '.join(sorted(units))}.")
+    if table.has_totals:
+        samples.notes.append("Rows labelled as a total, a mean or the like were left out.")
+    if table.is_cut:
+        samples.notes.append("The file is cut off; its last row was left out.")
+    return samples
+
+
+def read_table(path: Path, column: str = "") -> Table:
+    """A file of times."""
     text = read_text(path, _MOST_BYTES)
-    try:
-        return _core.read_samples(_as_table(text), column or "", unit or "")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    with naming(path):
+        return parse_table(text, column, reads_lists=column in ("", "all"))
+
+
+def read_samples(path: Path, column: str | None = None, unit: str | None = None) -> Samples:
+    """`column` is a heading, a path in JSON, a benchmark's name, a number from 1, or "all"."""
+    if unit and not scale(unit, "s"):
+        raise InputError(f"--unit takes ns, us, ms or s, not '{unit}'")
+    table = read_table(path, column or "")
+    with naming(path):
+        return _samples(table, column or "", unit or "")

@@ -1,76 +1,86 @@
 """The CSV of Nsight Compute: its details page, a row for each metric, or its raw page, a row for each kernel."""
 
-import csv
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from solbound._core import DeviceKind, Trace, TraceBuilder
-from solbound.errors import InputError, read_text
+from solbound.errors import InputError, naming, read_text
+from solbound.support.table import Table
+from solbound.support.table.cells import scale, shown_mark, split_number, to_float
+from solbound.support.table.delimited import parse_delimited
 
-_PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
-_NANOSECONDS = {
-    "ns": 1.0,
-    "us": 1e3,
-    "ms": 1e6,
-    "s": 1e9,
-    "nsecond": 1.0,
-    "usecond": 1e3,
-    "msecond": 1e6,
-    "second": 1e9,
+# The program's own output comes first. Columns may have been moved, but the header names both of these.
+_HEADER = re.compile(r"^(?=.*\bID\b)(?=.*Kernel Name).*[,;\t|]", re.MULTILINE)
+# The base unit of each figure, and its names on the details page and on the raw one.
+_METRICS = {
+    "s": ("Duration", "gpu__time_duration.sum"),
+    "Hz": ("SM Frequency", "gpc__cycles_elapsed.avg.per_second"),
+    "B/s": ("Memory Throughput", "dram__bytes.sum.per_second"),
+    "SM": ("# SMs", "launch__sm_count", "device__attribute_multiprocessor_count"),
 }
-_HERTZ = {f"{prefix}hz": scale for prefix, scale in _PREFIXES.items()} | {"cycle/usecond": 1e6, "cycle/nsecond": 1e9}
-_BYTE_RATES = {f"{prefix}byte/{time}": scale for prefix, scale in _PREFIXES.items() for time in ("s", "second")}
+_BASES = {name: base for base, names in _METRICS.items() for name in names}
+_LABELS = ("Kernel Name", "Device", "Stream", "CC", "device__attribute_display_name")
 
 
 @dataclass
 class _Kernel:
-    columns: dict[str, str]
-    #: By name and unit, since one name can have two units.
-    metrics: dict[tuple[str, str], float] = field(default_factory=dict)
-
-    def metric(self, units: dict[str, float], *names: str) -> float | None:
-        found = (value * units[unit] for (name, unit), value in self.metrics.items() if name in names and unit in units)
-        return next(found, None)
+    columns: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    """By base unit, but for the duration, which is in nanoseconds."""
 
     def number(self, column: str) -> int:
         cell = self.columns.get(column, "")
         return int(cell) if re.fullmatch(r"\d{1,9}", cell) else 0
 
 
-def _kernels(lines: list[str]) -> list[_Kernel]:
-    separator = ";" if ";" in lines[0] else "\t" if "\t" in lines[0] else ","
-    # DictReader would fill each short row up to the width of the header.
-    header, *cells = filter(None, csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    rows = [dict(zip(header, row, strict=False)) for row in cells]
-    readings = []
-    for row in rows:
-        if not row.get("ID", "").isdecimal():
-            continue
-        if "Metric Name" in row:
-            readings.append((row, row["Metric Name"], row.get("Metric Unit", ""), row.get("Metric Value", "")))
-        else:
-            readings += [(row, name, rows[0].get(name, ""), value) for name, value in row.items() if "__" in name]
-    # Numbers follow the locale, with two decimals or none.
-    has_decimal_commas = any(re.fullmatch(r"[\d.]+,\d\d?|\d+(\.\d{3}){2,}", each[3]) for each in readings)
-    kernels: dict[str, _Kernel] = {}
-    for row, name, unit, value in readings:
-        kernel = kernels.setdefault(row["ID"], _Kernel(row))
-        plain = value.replace(".", "").replace(",", ".") if has_decimal_commas else value.replace(",", "")
-        if re.fullmatch(r"\d{1,18}(\.\d+)?", plain):
-            kernel.metrics[name, unit.lower()] = float(plain)
+def _readings(table: Table) -> list[tuple[int, str, str, str]]:
+    """Each one's row, name, unit and value."""
+    if names := dict(table.get("Metric Name")):
+        units = dict(table.get("Metric Unit"))
+        return [(row, names.get(row, ""), units.get(row, ""), value) for row, value in table.get("Metric Value")]
+    # The raw page has its units under the header.
+    return [
+        (row, column.heading, "" if split_number(unit) else unit, value)
+        for column in table.columns
+        if column.heading in _BASES
+        for unit in column.head()[:1]
+        for row, value in column
+    ]
+
+
+def _kernels(table: Table) -> list[_Kernel]:
+    ids = {row: cell for row, cell in table.get("ID") if cell.isdecimal()}
+    kernels: dict[str, _Kernel] = defaultdict(_Kernel)
+    for label in _LABELS:
+        for row, cell in table.get(label):
+            if row in ids:
+                kernels[ids[row]].columns.setdefault(label, cell)
+    # Figures follow the locale, which the compute capability does not.
+    figures = (each for each in table.columns if each.heading == "Metric Value" or "__" in each.heading)
+    marks = {each.shown_mark() for each in figures}
+    for row, name, unit, value in _readings(table):
+        if (base := _BASES.get(name)) and row in ids and (number := split_number(value)):
+            amount = to_float(number[0], shown_mark(number[0]) or ("," if "," in marks else "."))
+            factor = 1 if base == "SM" else scale(unit, base)
+            if factor is None and base == "s":
+                raise InputError(f"line {row}: the duration's unit is '{unit[:40]}', which is not one of time")
+            if factor and 0 <= amount < 1e18:
+                # Whole nanoseconds stay whole.
+                kernels[ids[row]].metrics.setdefault(base, amount * (round(factor * 1e9) if base == "s" else factor))
     return list(kernels.values())
 
 
 def _duration(kernel: _Kernel) -> float:
-    return kernel.metric(_NANOSECONDS, "Duration", "gpu__time_duration.sum") or 0
+    return kernel.metrics.get("s", 0)
 
 
 def _add_kernel(builder: TraceBuilder, kernel: _Kernel, start: float) -> None:
     device, name = kernel.number("Device"), kernel.columns.get("Kernel Name", "")
     builder.add_device(DeviceKind.KERNEL, name, device, kernel.number("Stream"), 0, _duration(kernel), offset_ns=start)
     capability = re.fullmatch(r"(\d\d?)[.,](\d)", kernel.columns.get("CC", ""))
-    cores = kernel.metric({"sm": 1, "": 1}, "# SMs", "launch__sm_count", "device__attribute_multiprocessor_count")
+    cores = kernel.metrics.get("SM")
     major, minor = map(int, capability.groups()) if capability else (0, 0)
     label = kernel.columns.get("device__attribute_display_name", "")
     builder.describe_device(device, label, int(cores or 0) % 2**31, major, minor)
@@ -78,19 +88,14 @@ def _add_kernel(builder: TraceBuilder, kernel: _Kernel, start: float) -> None:
 
 def read(path: Path) -> Trace:
     text = read_text(path)
-    lines = text.splitlines(keepends=True)
-    # The program's own output comes first.
-    header = next((at for at, line in enumerate(lines) if "Kernel Name" in line and "ID" in line), None)
-    if header is None:
+    if (header := _HEADER.search(text)) is None:
         raise InputError(f"{path} has no header with ID and Kernel Name; save it with `ncu --csv`")
-    is_cut = lines[-1].count('"') % 2 == 1
-    try:
-        kernels = _kernels(lines[header : -1 if is_cut and header + 1 < len(lines) else None])
-    except csv.Error as error:
-        raise InputError(f"{path} is not the CSV of Nsight Compute: {error}") from error
+    with naming(path):
+        table = parse_delimited(text, header.start())
+        kernels = _kernels(table)
     timed = [kernel for kernel in kernels if _duration(kernel)]
     if not timed:
-        way_out = "it is cut off" if is_cut else "record with `ncu --csv --section SpeedOfLight`"
+        way_out = "it is cut off" if table.is_cut else "record with `ncu --csv --section SpeedOfLight`"
         raise InputError(f"{path} is from Nsight Compute, but has no kernel with a Duration; {way_out}")
 
     builder = TraceBuilder("Nsight Compute")
@@ -100,11 +105,11 @@ def read(path: Path) -> Trace:
         start += _duration(kernel)
     builder.warn("Nsight Compute replays each kernel alone, so they are laid end to end, with no idle time or overlap.")
     longest = max(timed, key=_duration)
-    if rate := longest.metric(_BYTE_RATES, "Memory Throughput", "dram__bytes.sum.per_second"):
+    if rate := longest.metrics.get("B/s"):
         builder.warn(f"The longest kernel moved {rate / 1e9:.1f} GB/s to and from memory.")
-    if clock := longest.metric(_HERTZ, "SM Frequency", "gpc__cycles_elapsed.avg.per_second"):
+    if clock := longest.metrics.get("Hz"):
         builder.warn(f"The clock was {clock / 1e6:.0f} MHz; Nsight Compute locks it unless given --clock-control none.")
-    if is_cut:
+    if table.is_cut:
         builder.warn("The file is cut off; its last row was left out.")
     if len(timed) < len(kernels):
         builder.warn(f"{len(kernels) - len(timed)} of the kernels have no Duration, and were left out.")

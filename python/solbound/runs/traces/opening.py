@@ -17,11 +17,13 @@ from solbound.errors import InputError
 
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 14
+_MOST_TEXT_CHUNKS = 256
 # Real traces unpack to some tens of times their size, and gzip reaches a thousand.
 _MOST_EXPANSION = 400
 _FREE_BYTES = 16 << 20
 # An xplane file can start with a newline and a bracket too.
 _JSON_START = re.compile(rb'\s*(\{\s*(["}]|\Z)|\[\s*([-\[\]{"\d]|\Z))')
+_PROFILER_LINE = re.compile(rb'^(==PROF== |"ID","Process ID",)', re.MULTILINE)
 _REFUSED = {
     b"NVIDIA Tegra Profiler Report": "an Nsight Systems report; convert it with `nsys export --type sqlite FILE`",
     b"NVR\0": "an Nsight Compute report; convert it with `ncu --import FILE --csv > kernels.csv`",
@@ -74,20 +76,31 @@ def _head(chunks: Iterator[bytes]) -> bytes:
     return head
 
 
-def _other_reader(head: bytes) -> Callable[[Path], _core.Trace]:
+def _names_kernels(head: bytes, rest: Iterator[bytes]) -> bool:
+    """Whether the header of Nsight Compute is in this text. Any amount of the program's output comes before it."""
+    # PowerShell redirects a program's output as UTF-16.
+    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not is_wide and (head.startswith(tuple(_REFUSED)) or re.search(rb"[\0-\7\x0e-\x1a]", head[:16])):
+        return False
+    heading, tail = "Kernel Name".encode("utf-16-le" if is_wide else "utf-8").rstrip(b"\0"), b""
+    for chunk in itertools.chain([head], itertools.islice(rest, _MOST_TEXT_CHUNKS)):
+        if heading in tail + chunk:
+            return True
+        tail = chunk[-len(heading) :]
+    return False
+
+
+def _other_reader(head: bytes, has_kernel_names: bool) -> Callable[[Path], _core.Trace]:
     from solbound.runs.power_logs import power_log_format
     from solbound.runs.traces import nsight, nsight_compute, xplane
 
-    # PowerShell redirects a program's output as UTF-16.
-    if head.startswith(codecs.BOM_UTF16_LE) and "Kernel Name".encode("utf-16-le") in head:
+    if has_kernel_names:
         return nsight_compute.read
     for magic, what in _REFUSED.items():
         if head.startswith(magic):
             raise InputError(f"this is {what}")
     if head.startswith(b"SQLite format 3\0"):
         return nsight.read
-    if b"Kernel Name" in head:
-        return nsight_compute.read
     if power_log_format(head):
         raise InputError("this is a power log, not a trace; see `solbound power`, or pass it as --power")
     if head.startswith(b"\n"):
@@ -106,12 +119,13 @@ def _read_json(file: io.BufferedReader) -> _core.Trace | Callable[[Path], _core.
     if not head.strip():
         state = "empty, or cut off at its start" if is_gzip else "empty"
         raise InputError(f"the file is {state}; check that the profiler finished writing it")
-    if _JSON_START.match(head):
+    # A program's output can start like JSON, but a trace has no line from the profiler.
+    if _JSON_START.match(head) and not _PROFILER_LINE.search(head):
         whole = itertools.chain([head], chunks)
         return _core.read_json_trace(lambda: next(whole, b""))
     if is_gzip:
         raise InputError("this gzip file holds no JSON; unpack it first")
-    return _other_reader(head[:_HEAD_BYTES])
+    return _other_reader(head[:_HEAD_BYTES], _names_kernels(head, chunks))
 
 
 def open_trace(path: str | os.PathLike[str]) -> _core.Trace:

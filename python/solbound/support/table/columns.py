@@ -1,0 +1,141 @@
+"""A table as its columns, whatever file it came from."""
+
+import math
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from solbound.errors import InputError
+from solbound.support.table.cells import scale, shown_mark, split_number, to_float, words
+
+MOST_COLUMNS = 2**16
+
+
+class Column:
+    """The cells that are not empty, each with its row. They are packed, since a string takes 50 bytes or more."""
+
+    def __init__(self, heading: str, cells: Iterable[tuple[int, str]] = ()) -> None:
+        self.heading = heading
+        self.rows = array("I")
+        self.arrays: list[str] = []
+        """In JSON, the paths of the first few arrays that the cells are from."""
+        self._packed = bytearray()
+        for row, cell in cells:
+            self.add(row, cell)
+
+    def add(self, row: int, cell: str) -> None:
+        self.rows.append(row)
+        self._packed += cell.encode(errors="replace")
+        self._packed.append(0xFF)  # No UTF-8 text has this byte.
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        return zip(
+            self.rows, (found[1].decode() for found in re.finditer(b"([^\xff]*)\xff", self._packed)), strict=True
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def head(self) -> list[str]:
+        """Enough cells to tell what the column holds."""
+        return [cell for _, cell in islice(self, 1000)]
+
+    def marked_numbers(self) -> Iterator[str]:
+        """The digits of those with a point or a comma."""
+        if b"." in self._packed or b"," in self._packed:
+            numbers = filter(None, (split_number(cell) for _, cell in self))
+            yield from (digits for digits, _ in numbers if "." in digits or "," in digits)
+
+    def shown_mark(self) -> str | None:
+        return next(filter(None, map(shown_mark, self.marked_numbers())), None)
+
+
+@dataclass
+class Table:
+    """A row is a line of the file, or in JSON a position in the outermost array, from 1."""
+
+    columns: list[Column]
+    separator: str = ""
+    """A space stands for any run of spaces, and a line end for a single column. Empty for JSON."""
+    has_header: bool = True
+    title: str = ""
+    """The line above rows that have no header."""
+    short_rows: "array[int]" = field(default_factory=lambda: array("I"))
+    long_rows: "array[int]" = field(default_factory=lambda: array("I"))
+    """Those with fewer cells than the header, and with more."""
+    has_totals: bool = False
+    """Rows labelled as a total, a mean or the like were left out."""
+    is_cut: bool = False
+    """The file ends inside quotes, and its last row was left out."""
+    notes: list[str] = field(default_factory=list)
+
+    def get(self, heading: str) -> Column:
+        """Empty if there is none."""
+        return next((each for each in self.columns if each.heading == heading), Column(""))
+
+    def place(self, row: int) -> str:
+        return f"line {row}" if self.separator else f"entry {row}"
+
+    def named(self, name: str) -> Column | None:
+        """By its heading in any spelling, or in JSON by its path or the end of that."""
+        path = words(re.sub(r"(^|[.\[])\d+(?=[.\]]|$)", " ", name) if not self.separator else name)
+        for test in (
+            lambda heading: heading == name,
+            lambda heading: path and words(heading) == path,
+            lambda heading: not self.separator and words(heading.rpartition(".")[2]) == words(name),
+        ):
+            found = [each for each in self.columns if each.heading and test(each.heading)]
+            if len(found) > 1:
+                raise InputError(f"several columns go by '{name}'; give the number or the whole path of one")
+            if found:
+                return found[0]
+        return None
+
+    def refuse_long_rows(self) -> None:
+        if self.has_header and self.long_rows:
+            raise InputError(
+                f"line {self.long_rows[0]}: it has more cells than the header; put a number with a comma in quotes"
+            )
+
+    def decimal_mark(self, column: Column) -> str:
+        """What the column shows, or else the rest of the file, or else its separator."""
+        own, doubtful = column.shown_mark(), next(column.marked_numbers(), None)
+        if own or doubtful is None:
+            return own or "."
+        has_comma = any("," in digits for digits in column.marked_numbers())
+        if not self.separator and not has_comma:
+            return "."
+        shown = {mark for each in self.columns if each is not column and (mark := each.shown_mark())}
+        if len(shown) == 1:
+            return shown.pop()
+        # Spreadsheets write semicolons just where the comma is decimal.
+        if not shown and has_comma and self.separator == ";":
+            return ","
+        # 950 beside 1.250 is hardly a thousand times as much.
+        has_hundreds = self.separator != "," and any(re.fullmatch(r"\d{3}", cell) for cell in column.head())
+        if shown or has_comma or has_hundreds:
+            under = f" under '{column.heading}'" if column.heading else ""
+            raise InputError(
+                f"the {'comma' if ',' in doubtful else 'point'} in '{doubtful}'{under} could mean decimals or "
+                "thousands; save the numbers without thousands separators, or with two decimals"
+            )
+        if self.separator == ";":
+            self.notes.append(f"The point in '{doubtful}' is taken as a decimal point.")
+        return "."
+
+    def values(self, column: Column, base: str, factor: float | None) -> Iterator[tuple[int, str, float | None]]:
+        """Each row and cell, with its value in the `base` unit or None. `factor` is for cells without a unit."""
+        mark = self.decimal_mark(column)
+        is_plain = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?" if mark == "." else r"\d+").fullmatch
+        for row, cell in column:
+            value = math.nan
+            if factor and is_plain(cell):
+                value = float(cell) * factor
+            elif (number := split_number(cell)) and (own := scale(number[1], base) if number[1] else factor):
+                try:
+                    value = to_float(number[0], mark) * own
+                except InputError as error:
+                    raise InputError(f"{self.place(row)}: {error}") from error
+            yield row, cell, value if math.isfinite(value) else None

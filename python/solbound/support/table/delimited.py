@@ -1,0 +1,269 @@
+"""Tables in text: finds the separator and the header, and leaves out titles, comments and totals."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice, pairwise
+from typing import NamedTuple
+
+from solbound.errors import InputError
+from solbound.support.table.cells import is_unit, scale, split_number
+from solbound.support.table.columns import MOST_COLUMNS, Column, Table
+
+_SEPARATORS = "\t;|,"
+# The layout is found from the first lines, and from the start of each.
+_HEAD_LINES, _HEAD_LETTERS = 500, 2000
+_BLANK = re.compile(r'[\s,;|"]*$|"?sep=|```|[-=+|: ]{3,}$')
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
+_MOMENT = re.compile(r"\d+[-/:.]\d+[-/:.]\d|0x[\da-fA-F]+$")
+_FAILED = re.compile(r"\W*(nan|inf|infinity|null|none|n/a)\W*|#[A-Z/0]+[!?]", re.IGNORECASE)
+STATISTIC = re.compile(
+    r"(?:grand |sub)?(?:totals?|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|std(?:\.? ?dev)?|stdev|count"
+    r"|p\d\d(?:\.?\d+)?|\d+th percentile)(?:[ _](?:latency|time|power|price))?\W*(?:(?<=[ :=])\d.*)?",
+    re.IGNORECASE,
+)
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+
+def _lines(text: str, start: int = 0) -> Iterator[_Line]:
+    first = text.count("\n", 0, start) + 1
+    for number, found in enumerate(re.compile(r"^.*", re.MULTILINE).finditer(text, start), first):
+        line = found[0].strip(" ")
+        if not line.isascii():
+            # No-break spaces, full-width digits and the two signs for micro become plain ones.
+            line = unicodedata.normalize("NFKC", line)
+        if line.startswith("[") or line.endswith("]"):
+            line = re.sub(r"^\[? *([-+\d.,eE ]*+)\]?$", r"\1", line)
+        if not _BLANK.match(line):
+            yield _Line(number, line)
+
+
+def _is_value(cell: str) -> bool:
+    number = split_number(cell)
+    return (not number[1] or is_unit(number[1])) if number else bool(_MOMENT.match(cell))
+
+
+def _tokens(line: str, glues_times: bool = False) -> list[str]:
+    """Split at spaces, but for those before a unit."""
+    cells: list[str] = []
+    for found in re.finditer(r'"([^"]*)"|\S+', line):
+        word = found[0].strip(",'") if found[1] is None else found[1]
+        is_bound = cells and (cells[-1][-1].isdigit() or word[:1] in "([" or (glues_times and scale(word, "s")))
+        if is_bound and is_unit(word):
+            cells[-1] += f" {word}"
+        elif word:
+            cells.append(word)
+    return cells
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line.lstrip("# ") if _COMMENT.match(line) else line
+    if separator in " \n":
+        return _tokens(line) if separator == " " else [line.strip(" \t\"'")]
+    cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+    return _trimmed([cell.strip(" \t'") for cell in cells])
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _loose(line: str) -> list[str]:
+    """Split at every separator at once."""
+    return _tokens(re.sub('[\t;|,"]', " ", line[:_HEAD_LETTERS]))
+
+
+def _holds_values(line: str) -> bool:
+    cells = _loose(line)
+    return not _COMMENT.match(line) and any(map(_is_value, cells)) and not STATISTIC.fullmatch(cells[0])
+
+
+def _sniffed(line: str, above: str = "") -> str:
+    """The separator that a row shares with the header above it, or else its own."""
+    sniffer = csv.Sniffer()
+    # A comma beside another separator is a decimal one.
+    sniffer.preferred = list(_SEPARATORS)
+    # The sniffer would count what is inside quotes, and take an apostrophe for one.
+    bare = [re.sub('"[^"]*"|[\'"]', "x", each)[:_HEAD_LETTERS] for each in (above, line)]
+    for sample in ("\n".join(bare), bare[1]):
+        with suppress(csv.Error):
+            return sniffer.sniff(sample, _SEPARATORS).delimiter
+    return " "
+
+
+def _are_numbered(lines: list[_Line], separator: str) -> bool:
+    starts = [line.text.partition(separator)[0].strip('"') for line in lines]
+    if len(lines) < 2 or not all(each.isdecimal() and len(each) < 10 for each in starts):
+        return False
+    return int(starts[0]) < 2 and all(int(one) + 1 == int(after) for one, after in pairwise(starts))
+
+
+def _list_separator(rows: list[_Line], typical: str, above: str) -> str:
+    """Commas and spaces can also stand inside a number, which a sniffer cannot know."""
+    typical = typical[:_HEAD_LETTERS]
+    if "," in typical and len(_cells(above, ",")) > 1:
+        return ","
+    tokens, number = _tokens(typical), split_number(typical.strip('"')) if _is_value(typical.strip('"')) else None
+    is_one = number is not None and bool(number[1] or (above and len(_tokens(above, True)) == 1))
+    if len(tokens) > 1 and all(split_number(each) and _is_value(each) for each in tokens):
+        return "\n" if is_one and not _are_numbered(rows, " ") else " "
+    if number is None or ("," in typical and not (above or number[1])):
+        return "," if "," in typical else " "
+    if len(rows) == 1 and typical.count(",") > 1:
+        return ","
+    if not _are_numbered(rows, ","):
+        return "\n"
+    if len(rows) < 3 or above:
+        raise InputError(
+            f"the comma in '{typical}' could be decimal or follow a row number; write decimal points, or a heading "
+            "for each column"
+        )
+    return ","
+
+
+def _dialect(head: list[_Line]) -> tuple[str, _Line]:
+    """The separator, and a typical row. Titles and footers may hold numbers too, but hardly most lines."""
+    rows = [line for line in head if _holds_values(line.text)]
+    if not rows:
+        return _sniffed(head[-1].text), head[-1]
+    texts = (line.text for line in reversed(head) if line.number < rows[len(rows) // 2].number)
+    above = next((text for text in texts if not _COMMENT.match(text) and not _holds_values(text)), "")
+    voters = {line: _sniffed(line.text, above) for line in rows[len(rows) // 8 :: len(rows) // 16 + 1]}
+    votes = Counter(voters.values())
+    separator = max(votes, key=lambda each: (votes[each], each != " "))
+    agreeing = [line for line in voters if voters[line] == separator]
+    typical = agreeing[len(agreeing) // 2]
+    return _list_separator(rows, typical.text, above) if separator in ", " else separator, typical
+
+
+def _is_units_row(cells: list[str]) -> bool:
+    return 2 * sum(cell == "-" or is_unit(cell) for cell in cells if cell) > sum(map(bool, cells))
+
+
+class _Layout(NamedTuple):
+    header: list[str]
+    """Empty if there is none."""
+    units: list[str]
+    title: str
+    first_row: int
+
+
+def _layout(head: list[_Line], separator: str, typical: _Line) -> _Layout:
+    pattern = _cells(typical.text, separator)
+    numeric = [at for at, cell in enumerate(pattern) if _is_value(cell)]
+    lines = [(line, _cells(line.text, separator)) for line in head if line.number <= typical.number]
+
+    def is_row(line: _Line, cells: list[str], may_be_damaged: bool = False) -> bool:
+        found = [at < len(cells) and (_is_value(cells[at]) or bool(_FAILED.fullmatch(cells[at]))) for at in numeric]
+        is_like = any(found) and len(cells) + 1 >= len(pattern) if may_be_damaged else all(found)
+        return not _COMMENT.match(line.text) and (is_like or all(map(_is_value, _loose(line.text))))
+
+    def as_header(line: _Line, cells: list[str]) -> list[str]:
+        if separator == " " and len(cells) != len(pattern):
+            cells = _cells(line.text, ",") if "," in line.text else _tokens(line.text.lstrip("# "), True)
+        # R and pandas give the row numbers no heading.
+        if len(cells) + 1 == len(pattern) and (separator != "," or typical.text.startswith('"')):
+            cells = ["", *cells] if numeric[:1] == [0] and pattern[0].isdecimal() else cells
+        is_text = not any(_is_value(cell) or _FAILED.fullmatch(cell) for at, cell in enumerate(cells) if at in numeric)
+        fills = all(at < len(cells) and cells[at] for at in numeric if at) and len(cells) >= len(pattern) - 1
+        return cells if is_text and fills and (separator != " " or len(cells) == len(pattern)) else []
+
+    if not numeric:
+        line, cells = next(each for each in lines if len(each[1]) >= len(pattern))
+        return _Layout(cells, [], "", line.number + 1)
+    first = next((at for at, each in enumerate(lines) if is_row(*each)), len(lines) - 1)
+    headers = {at: cells for at, each in enumerate(lines[:-1]) if (cells := as_header(*each))}
+    above = [at for at in headers if at < first]
+    # NumPy and dmon write their headers as comments. Notes such as "batch,32" can look like rows above the header.
+    choices = [at for at in above if not _COMMENT.match(lines[at][0].text)] or above
+    choices = choices or list(headers)[: len(pattern) > 1]
+    if choices:
+        at = choices[-1]
+        at -= at - 1 in choices and _is_units_row(headers[at])
+        units = lines[at + 1][1] if _is_units_row(lines[at + 1][1]) else []
+        return _Layout(headers[at], units, "", lines[at + bool(units)][0].number + 1)
+    first = next((at for at, each in enumerate(lines) if is_row(*each, may_be_damaged=True)), first)
+    line, cells = lines[first - 1] if first else (_Line(0, ""), [])
+    # A header that is too narrow for its rows tells of commas inside numbers.
+    is_header = separator == "," and len(cells) > 1 and not _COMMENT.match(line.text)
+    return _Layout(cells if is_header else [], [], line.text, lines[first][0].number)
+
+
+def _rows(lines: Iterable[_Line], table: Table) -> Iterator[tuple[int, list[str]]]:
+    if table.separator in " \n":
+        yield from ((number, _cells(text, table.separator)) for number, text in lines)
+        return
+    numbers: list[int] = []
+
+    def texts() -> Iterator[str]:
+        for number, text in lines:
+            numbers.append(number)
+            yield text + "\n"
+
+    try:
+        for cells in csv.reader(texts(), delimiter=table.separator, skipinitialspace=True, strict=True):
+            yield numbers[0], cells
+            numbers.clear()
+    except csv.Error as error:
+        if len(numbers) > 1 or "end of data" not in str(error):
+            raise InputError(
+                f"line {numbers[0]}: its quotes are not paired, or a cell is too long ({error})"
+            ) from error
+        table.is_cut = True
+
+
+def _fill(
+    table: Table, lines: Iterable[_Line], header: list[str], width: int, is_list: bool, may_have_totals: bool
+) -> None:
+    columns, follows_total = table.columns, False
+    repeated = [cell for cell in header if cell][:1]
+    for row, written in _rows((line for line in lines if not _COMMENT.match(line.text)), table):
+        cells = [cell.strip(" \t'") for cell in written]
+        label = cells[0] or next(filter(None, cells), "") if cells else ""
+        # pandas lists its quartiles, such as 25%, among the other statistics.
+        follows_total = may_have_totals and (bool(STATISTIC.fullmatch(label)) or (follows_total and label[-1:] == "%"))
+        table.has_totals |= follows_total
+        if follows_total or (label in repeated and list(filter(None, cells)) == list(filter(None, header))):
+            continue
+        if len(cells) < width:
+            table.short_rows.append(row)
+        elif len(cells) > width and len(_trimmed(cells)) > width:
+            table.long_rows.append(row)
+        if len(cells) > len(columns) and not is_list:
+            if len(cells) > MOST_COLUMNS:
+                raise InputError(f"line {row} has {len(cells):,} cells, and the limit is {MOST_COLUMNS:,}")
+            columns += [Column("") for _ in range(len(columns), len(cells))]
+        for at, cell in enumerate(cells):
+            if cell:
+                columns[0 if is_list else at].add(row, cell)
+
+
+def parse_delimited(text: str, header_at: int | None = None, reads_lists: bool = False) -> Table:
+    """`header_at` is where the header starts in a program's output, which has no totals.
+
+    See `parse_table` for `reads_lists`."""
+    lines = _lines(text, header_at or 0)
+    if not (head := list(islice(lines, _HEAD_LINES))):
+        return Table([], "\n", has_header=False)
+    if header_at is None:
+        separator, typical = _dialect(head)
+        header, units, title, first_row = _layout(head, separator, typical)
+    else:
+        separator, typical = _sniffed(head[0].text), head[0]
+        header, units, title, first_row = _cells(typical.text, separator), [], "", typical.number + 1
+    named = {at: f" [{unit.strip('()[]')}]" for at, unit in enumerate(units) if is_unit(unit)}
+    columns = [Column(heading + named.get(at, "")) for at, heading in enumerate(header[:MOST_COLUMNS])]
+    table = Table(columns or [Column("")], separator, bool(header), title)
+    body = [line for line in head if line.number >= first_row]
+    is_list = reads_lists and len(body) == 1 and len(header) < 2
+    _fill(table, chain(body, lines), header, len(header or _cells(typical.text, separator)), is_list, header_at is None)
+    return table

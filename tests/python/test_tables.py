@@ -1,0 +1,312 @@
+"""The one reader of tables, through each kind of file that it reads."""
+
+import csv
+import io
+import json
+import random
+import re
+import tracemalloc
+
+import pytest
+from pytest import approx
+
+from solbound import InputError
+from solbound.planning.prices import read_prices
+from solbound.runs.measure.samples import read_samples
+from solbound.runs.power_logs import power_section, read_power_log
+from solbound.runs.traces import open_trace
+from solbound.support.table import parse_table
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, encoding="utf-8"):
+        text = content if isinstance(content, str) else json.dumps(content, indent=1)
+        (path := tmp_path / "table").write_bytes(text.encode(encoding))
+        return path
+
+    return save
+
+
+def lines(*records):
+    return "".join(json.dumps(each) + "\n" for each in records)
+
+
+def watts(path):
+    devices = power_section(read_power_log(path))["devices"]
+    return {each["name"]: each["log"]["mean_watts"] for each in devices}
+
+
+def resaved(header, rows, chance, has_titles=True):
+    """The text and the encoding, as some spreadsheet in some country would save them."""
+    separator = chance.choice(",;\t|")
+    mark = chance.choice(".,")
+    grouping = chance.choice(["", "\u00a0", "'", "," if mark == "." else "."])
+
+    def spelled(cell):
+        if isinstance(cell, str):
+            return cell
+        return f"{cell:_.2f}".replace(".", mark).replace("_", grouping)
+
+    order = chance.sample(range(len(header)), len(header))
+    end = [""] * chance.randrange(2)
+    table = [[spelled(row[at]) for at in order] + end for row in (header, *rows)]
+    if chance.random() < 0.3:
+        table.insert(chance.randrange(2, len(table)), chance.choice([[], [""] * len(header), table[0]]))
+    titles = [["Lab report 2026"], [], ["# Exported: 2026-01-05 10:00"], ["Site", "Lyon"], ["3 runs; see the notes"]]
+    table = chance.sample(titles, chance.randrange(4) * has_titles) + table
+    text = io.StringIO()
+    quoting = chance.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(table)
+    ended = text.getvalue().replace("\n", chance.choice(["\n", "\r\n", "\r"]))
+    return ended, chance.choice(["utf-8", "utf-8-sig", "utf-16"])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_tables_read_the_same_however_they_are_saved(saved, seed):
+    chance = random.Random(seed)
+    values = [round(chance.uniform(500, 5000), 2) for _ in range(chance.randrange(3, 30))]
+
+    rows = [[str(at), value, "ok"] for at, value in enumerate(values)]
+    samples = read_samples(saved(*resaved(["run", "latency (µs)", "state"], rows, chance)))
+    assert samples == approx([value * 1e-6 for value in values])
+
+    rows = [[float(at), value, 41.5] for at, value in enumerate(values)]
+    log = saved(*resaved(["time (s)", "power_mW", "temp"], rows, chance))
+    assert watts(log) == {"device": approx(sum(values) / len(values) / 1000)}
+
+    rows = [[f"chip-{at}", value, "a, b"] for at, value in enumerate(values)]
+    prices = read_prices(saved(*resaved(["GPU", "price per hour", "vendor"], rows, chance)))
+    assert prices == [(name, value, True) for name, value, _ in rows]
+
+    rows = [[str(at), "sum", "7.5", "Duration", "us", value] for at, value in enumerate(values)]
+    header = ["ID", "Kernel Name", "CC", "Metric Name", "Metric Unit", "Metric Value"]
+    assert open_trace(saved(*resaved(header, rows, chance))).kernel_ns() == approx(1000 * sum(values), abs=len(values))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "note"),
+    [
+        ("run,end-to-end latency (ms),queue (ms)\n1,2,0.1\n2,3,0.2", {}, "'end-to-end latency (ms)', in ms"),
+        ("start_ns,end_ns,cold_start_ms\n5,9,2\n9,12,3", {}, "'cold_start_ms', in ms"),
+        ("run,time\n-,ms\n1,2\n2,3", {}, "'time [ms]', in ms"),
+        ("Details,Values\nrun,ms\n1,2\n2,3\nMean,2.5\n25%,2.25", {}, "'ms', in ms"),
+        ("device,H100\nbatch,32\nrun,latency_ms\n1,2\n2,3", {}, "'latency_ms', in ms"),
+        ("| run | ms |\n|---|---|\n| 1 | 2 |\n| 2 | 3 |", {}, "'ms', in ms"),
+        ('note,ms\n"two\nlines",2\nplain,3', {}, "'ms', in ms"),
+        ("value,unit\n2000,us\n3,ms", {}, "'value', in ms and us"),
+        ("latency_us;load\n2.000;0,5\n3.000;1,5", {}, "'latency_us', in us"),
+        ('latency_us,load\n"2,000",0.5\n"3,000",1.5', {}, "'latency_us', in us"),
+        ("latency_us\n2 000\n3 000", {}, "'latency_us', in us"),
+        ("[2. 3.]", {"unit": "ms"}, "the file, in ms"),
+        ("9 2\n7 3", {"column": "2", "unit": "ms"}, "column 2, in ms"),
+        (lines({"loss": float("nan"), "t": {"latency_ms": 2}}, {"t": {"latency_ms": 3}}), {}, "'t.latency_ms', in ms"),
+        ({"warmup_ms": 9, "data": {"unit": "ms", "times": [2, 3]}}, {}, "'data.times', in ms"),
+        ({"runs": [{"ms": [9]}, {"ms": [2, 3]}]}, {"column": "runs[1].ms"}, "'runs.ms', in ms"),
+        ({"runs": [{"ms": [2]}, {"ms": [3]}]}, {"column": "runs.ms"}, "'runs.ms', in ms"),
+        ({"a": {"ms": [9]}, "b": {"ms": [2, 3]}}, {"column": "b.ms"}, "'b.ms', in ms"),
+        ({"latency_ms": {"0": 2, "1": 3}}, {}, "'latency_ms', in ms"),
+        ([["run", "ms"], [1, 2], [2, 3]], {}, "'ms', in ms"),
+    ],
+)
+def test_the_column_and_unit_are_named(saved, content, options, note):
+    samples = read_samples(saved(content), **options)
+    assert samples == approx([0.002, 0.003])
+    assert samples.notes[0] == f"The samples are those in {note}."
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("batch,gpu_ms,cpu_ms\n1,1,9\n2,2,8\n4,3,9\n8,4,8\n16,5,9", {}, "--column with one of 'gpu_ms', 'cpu_ms'"),
+        ("queue_latency_ms,model_ms\n1,9\n5,8", {}, "--column"),
+        ("stat,ms\ncount,9\nmean,2\n25%,1\n75%,3\nmax,4", {}, "summary"),
+        ("ms,name\n2,mean\n1,min\n4,max", {}, "summary"),
+        ("name,ms\nmean,2\nmin,1\niqr,0.5", {}, "summary"),
+        ("percentile,ms\n50,2\n90,3\n99,4", {}, "summary"),
+        ("latency (cycles)\n200\n300", {"unit": "ms"}, "no unit of time"),
+        ("tokens/s\n200\n300", {"unit": "s"}, "no unit of time"),
+        ("latency (min)\n2\n3", {"unit": "ms"}, "no unit of time"),
+        ({"unit": "cycles", "times": [2, 3]}, {"unit": "ms"}, "'cycles', which is not one of time"),
+        ("run,ms\n1,2\n2,3,5\n3,4", {}, "line 3: it has more cells"),
+        ("run;us\n1;950\n2;1.250", {}, "decimals or thousands"),
+        ("us;a;b\n1.250;0,5;0.5\n1.300;1,5;1.5", {}, "decimals or thousands"),
+        ('note,ms\n"open,2\nplain,3\nmore,4', {}, "line 2: its quotes"),
+        ({"runs": [{"ms": [9]}, {"ms": [2, 3]}]}, {}, "runs.0.ms, runs.1.ms"),
+        ('{"ms": 2}\n{"ms": 3}\n{"ms', {}, "line 3: not valid JSON"),
+        ('{"a":' * 40 + "1" + "}" * 40, {}, "32 levels"),
+    ],
+)
+def test_doubtful_samples_are_refused(saved, content, options, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        read_samples(saved(content), **options)
+
+
+def google(name, time, unit="us", **more):
+    kind = "aggregate" if "aggregate_name" in more else "iteration"
+    return {"name": name, "run_type": kind, "iterations": 9, "real_time": time, "cpu_time": 1, "time_unit": unit} | more
+
+
+SECONDS = [0.002, 0.003]
+HYPERFINE = {"command": "./a", "mean": 9, "median": 9, "user": 1, "times": SECONDS, "exit_codes": [0, 0]}
+MEASUREMENTS = [{"time_wall_clock": {"value": each, "unit": "second"}, "exit_code": 0} for each in SECONDS]
+GOOGLE = [google("BM", 2000), google("BM", 3000), google("BM_median", 2500, aggregate_name="median")]
+LLAMA = {"n_prompt": 0, "n_gen": 8, "avg_ns": 2.5e6, "samples_ns": [2000000, 3000000], "samples_ts": [4000, 2667]}
+SERVE = {"duration": 9, "completed": 2, "request_throughput": 1, "median_e2el_ms": 2.5, "errors": ["", "lost", ""]}
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "seconds"),
+    [
+        ({"results": [HYPERFINE]}, None, SECONDS),
+        ({"results": [HYPERFINE | {"command": "b", "times": [9]}, HYPERFINE]}, "./a", SECONDS),
+        ({"results": [HYPERFINE | {"times": [9]}, HYPERFINE]}, "2", SECONDS),
+        ({"results": [HYPERFINE | {"times": [9]}, HYPERFINE]}, "results.1.times", SECONDS),
+        ({"schema_version": 2, "results": [{"command": "./a", "measurements": MEASUREMENTS}]}, None, SECONDS),
+        ("command,mean,stddev,median,user,system,min,max\n./a,9,1,0.002,1,1,1,9", None, [0.002]),
+        ("command,time_wall_clock_unit,time_wall_clock_mean,time_wall_clock_median\na,ms,9,2", None, [0.002]),
+        ({"benchmarks": [{"name": "t", "stats": {"median": 9, "rounds": 2, "data": SECONDS}}]}, None, SECONDS),
+        ({"benchmarks": [{"name": "t", "stats": {"median": 0.002, "rounds": 2}}]}, None, [0.002]),
+        ("name,min,max,mean,stddev,median,iqr,outliers,ops,rounds\nt,1,9,9,1,0.002,1,1;1,9,5", None, [0.002]),
+        ({"benchmarks": GOOGLE}, None, SECONDS),
+        ({"benchmarks": GOOGLE}, "cpu_time", [1e-6, 1e-6]),
+        ({"benchmarks": GOOGLE[2:]}, None, [0.0025]),
+        ({"benchmarks": [*GOOGLE, google("Other", 7, "ms")]}, "Other", [0.007]),
+        ({"benchmarks": [*GOOGLE, google("BM", 0, error_occurred=True)]}, None, SECONDS),
+        (
+            "Running ./bm\nRun on (2 X 2600 MHz CPU s)\nCPU Caches:\n  L1 Data 32 KiB (x1)\n"
+            'name,iterations,real_time,cpu_time,time_unit,label\n"BM",9,2,1,ms,\n"BM",9,3,1,ms,\n"BM_cv",2,9,9,ms,',
+            None,
+            SECONDS,
+        ),
+        ([LLAMA], None, SECONDS),
+        (lines(LLAMA | {"n_prompt": 8, "n_gen": 0, "samples_ns": [9]}, LLAMA), "tg8", SECONDS),
+        ('n_prompt,n_gen,avg_ns,stddev_ns,avg_ts\n"0","8","2000000","9","4000.5"', None, [0.002]),
+        ({"avg_latency": 9, "latencies": SECONDS, "percentiles": {"50": 9}}, None, SECONDS),
+        (SERVE | {"latencies": [0.002, 0, 0.003], "ttfts": [1, 0, 1]}, None, SECONDS),
+        (SERVE | {"ttfts": [0.001, 0, 0.001], "itls": [[0.001], [], [0.001, 0.001]]}, None, SECONDS),
+        (SERVE | {"ttfts": [0.002, 0, 0.003], "itls": [[1], [], [1]]}, "ttfts", SECONDS),
+        (SERVE, None, [0.0025]),
+        ({"elapsed_time": 0.002, "num_requests": 4, "requests_per_second": 2000}, None, [0.002]),
+    ],
+)
+def test_what_benchmarking_tools_write(saved, content, column, seconds):
+    assert read_samples(saved(content), column) == approx(seconds)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"results": [HYPERFINE, HYPERFINE | {"command": "b"}]}, "1 for './a', 2 for 'b'"),
+        ({"results": [HYPERFINE | {"exit_codes": [0, 1]}]}, "failed"),
+        ({"benchmarks": [*GOOGLE, google("Other", 7)]}, "2 benchmarks"),
+        ([LLAMA, LLAMA], "1 for 'tg8', 2 for 'tg8'"),
+        ({"duration": 9, "completed": 2, "request_throughput": 1, "median_ttft_ms": 1}, "--save-detailed"),
+    ],
+)
+def test_benchmarks_are_never_mixed(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        read_samples(saved(content))
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "json"])
+def test_a_row_takes_less_memory_than_a_dict(form):
+    records = [{"step": at, "latency_ms": 1 + at / 7e5} for at in range(20_000)]
+    table = "step,latency_ms\n" + "".join(f"{each['step']},{each['latency_ms']}\n" for each in records)
+    text = {"csv": table, "jsonl": lines(*records), "json": json.dumps(records)}[form]
+    tracemalloc.start()
+    try:
+        assert len(parse_table(text).get("latency_ms")) == len(records)
+        assert tracemalloc.get_traced_memory()[1] < 140 * len(records)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("device,Package Power (W)\ncard0,350\ncard1,70\n\n" * 3, ["card0", "card1"]),
+        ("gpu,power_w\n0,350\n0,350\n0,350\n1,70\n1,70\n", ["GPU 0", "GPU 1"]),
+        ("time,gpu,watts\n0,4,350\n0,6,70\n1,6,70\n1,4,350\n", ["GPU 4", "GPU 6"]),
+        ("Device ID;Power [mW];Load\n3;350.000;0,5\n5;70.000;0,5\n", ["GPU 3", "GPU 5"]),
+        (lines(*[{"gpu": 0, "power_w": 350}, {"gpu": 1, "power_w": 70}] * 2), ["GPU 0", "GPU 1"]),
+    ],
+)
+def test_devices_in_any_log_are_told_apart(saved, text, names):
+    assert watts(saved(text)) == approx(dict(zip(names, [350, 70], strict=True)))
+
+
+def test_a_column_gpu_may_be_a_utilisation(saved):
+    assert watts(saved("time,gpu,watts\n0,0,10\n1,97,10\n2,97,10\n3,99,10\n")) == {"device": 10}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time,power (dBm)\n0,30\n1,31\n", "no unit of power"),
+        ("time,Power [%]\n0,30\n1,31\n", "no unit of power"),
+        ("time (h),watts\n0,30\n1,31\n", "no unit of time"),
+        ("rail,watts\n" + "cpu,3\nsoc,9\n" * 3, "take turns by 'rail'"),
+    ],
+)
+def test_doubtful_logs_are_refused(saved, text, message):
+    with pytest.raises(InputError, match=message):
+        watts(saved(text))
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Price ($/sec)",
+        "price_per_s",
+        "price (cents/hour)",
+        "price (¢/h)",
+        "cost per 1M tokens",
+        "price per 8 GPUs",
+        "price (EUR/h)",
+        "price_eur",
+        "Price (SEK)",
+        "price (C$/h)",
+        "price (₹)",
+        "price (k$)",
+        "pricePerMinute",
+    ],
+)
+def test_prices_in_other_units_are_refused(saved, heading):
+    with pytest.raises(InputError, match=re.escape(f"'{heading}' is neither")):
+        read_prices(saved(f"GPU,{heading}\nl4,2\n"))
+
+
+@pytest.mark.parametrize("rows", ["l4,€2,", "l4,2 ct/h,", "l4,2/s,", "l4,2,EUR", "l4,$2,month"])
+def test_a_price_in_another_unit_is_refused(saved, rows):
+    with pytest.raises(InputError, match="line 2: the price of l4"):
+        read_prices(saved(f"GPU,price,unit\n{rows}\n"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "GPU,USD/hr\nl4,2.5",
+        "GPU count,GPU,Price per GPU hour (US$)\n8,l4,2.5",
+        "GPU,price,currency,unit\nl4,2.5,USD,hour",
+        "GPU,price\nl4,$ 2.50 per hour",
+        [{"name": "l4", "hourly_price": 2.5}],
+    ],
+)
+def test_hourly_prices(saved, content):
+    prices = read_prices(saved(content))
+    assert prices == [("l4", 2.5, True)]
+    assert prices.notes[0].endswith("in dollars an hour.")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "output",
+    ['step 1, loss 0.5; "open\n' * 60_000, '{"loss": 1}\n==PROF== Connected\n', "\nID and time,3\n", "10 W\n"],
+    ids=["long", "json", "blank", "watts"],
+)
+def test_nsight_compute_after_the_programs_output(saved, output, encoding):
+    table = '"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n"0","k","Duration","ns","2,048"\n'
+    assert open_trace(saved(output + table, encoding)).kernel_ns() == 2048
+    with pytest.raises(InputError, match="'cycle', which is not one of time"):
+        open_trace(saved(output + table.replace('"ns"', '"cycle"'), encoding))
