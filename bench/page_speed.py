@@ -16,8 +16,8 @@ from pathlib import Path
 from playwright.sync_api import Browser, sync_playwright
 
 import solbound
-from solbound import page
-from solbound.render.document import Fields
+from solbound.views.blocks import Fields
+from solbound.views.writers.html import as_page
 
 SIZES, RUNS = (100, 100_000), 3
 EXAMPLE = Path(__file__).parent.parent / "examples" / "attention.loop"
@@ -44,7 +44,7 @@ def report_of(count: int) -> Fields:
 
 def measure(browser: Browser, report: Fields, file: Path) -> dict[str, float]:
     start = time.process_time()
-    file.write_text(page.html("analyze", report), encoding="utf-8")
+    file.write_text(as_page("analyze", report), encoding="utf-8")
     found = {"megabytes": file.stat().st_size / 1e6, "seconds to write": time.process_time() - start}
     with browser.new_page() as tab:
         tab.set_default_timeout(300_000)

@@ -17,11 +17,11 @@ from markdown_it import MarkdownIt
 
 import solbound
 from oddly_named import COMMANDS, NAME, SHOWN, product_on
-from solbound.render.document import Fact, Notes, Table, Title
-from solbound.render.markdown import as_markdown
-from solbound.render.terminal import as_text
-from solbound.tables import TABLES
-from solbound.tables.spreadsheet import as_csv
+from solbound.views.blocks import Column, Facts, Notes, Table, Title, in_order
+from solbound.views.registry import KINDS, view
+from solbound.views.writers.markdown import as_markdown
+from solbound.views.writers.spreadsheet import as_csv
+from solbound.views.writers.terminal import as_text
 
 pytestmark = pytest.mark.usefixtures("among_odd_names")
 ANALYZE = ("analyze", "plain.loop", "--hw", "l4")
@@ -50,7 +50,7 @@ def assert_no_formula(text):
 
 
 def test_every_kind_of_result_is_tried():
-    assert COMMANDS.keys() == TABLES.keys()
+    assert sorted(COMMANDS) == sorted(KINDS)
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
@@ -70,7 +70,7 @@ def test_names_stay_text_in_every_output(run, kind):
     assert rendered.count("<h3>") == 1
 
 
-@pytest.mark.parametrize(("kind", "table"), [(kind, name) for kind in TABLES for name in list(TABLES[kind])[1:]])
+@pytest.mark.parametrize(("kind", "table"), [(kind, name) for kind in KINDS for name in list(view(kind).SHEETS)[1:]])
 def test_every_further_table(run, kind, table):
     several = ("plain.loop", "--hw", "chip.toml", "--devices", 2, "--parallel", "data", "--interconnect", "1GB/s")
     arguments = (*several[:-3], "tensor", *several[-2:]) if table == "collectives" else COMMANDS[kind]
@@ -102,10 +102,11 @@ def test_names_do_not_act_on_a_terminal(run, monkeypatch, command):
 
 
 def test_a_long_table_is_laid_out_like_a_short_one():
-    rows = [[NAME, "1"], ["\u4e2d", "1234"]]
-    short, long = (as_text([Table(["name", ">calls"], rows * times)]).splitlines() for times in (1, 300))
+    rows = [[NAME, 1, "a"], ["\u4e2d", 1234, "bc"]]
+    columns = [*in_order("name", calls=str), Column("note", 2)]
+    short, long = (as_text({"": Table(rows * times, columns)}).splitlines() for times in (1, 300))
     assert long == short + short[1:] * 299
-    assert as_text([Table(["name"], [["a" * 200]] * 600)]).count("a" * 200) == 600
+    assert as_text({"": Table([["a" * 200]] * 600, in_order("name"))}).count("a" * 200) == 600
 
 
 @pytest.mark.parametrize(("options", "shown"), [((), rb"gr\xf6\xdfe"), (("--markdown", "-"), "größe".encode())])
@@ -120,21 +121,23 @@ def test_any_text_is_shown_as_typed_in_markdown():
     draw = random.Random(0)
     for _ in range(500):
         name = "".join(draw.choices(pieces, k=draw.randint(1, 6))).strip() or "a"
-        document = [Title(name), name, Fact("a", name), Fact("", name), Table([f">{name}", "b"], [[name, "c"]])]
-        rendered = MARKDOWN.render(as_markdown([*document, Notes("d", [name])], []))
+        table = Table([[name, "c"]], [Column(name, 0, str), Column("b", 1)], footer=name)
+        blocks = [Title(name, [name]), name, Facts([("a", name), ("", name)]), table, Notes("d", [name])]
+        rendered = MARKDOWN.render(as_markdown(dict(enumerate(blocks)), []))
         assert set(re.findall(r"<(\w+)", rendered)) <= OUR_TAGS, name
-        expected = [name, name, f"a: {name}", name, name, "b", name, "c", "D", name]
+        expected = [name, name, name, f"a: {name}", name, name, "b", name, "c", name, "D", name]
         assert [line for line in text_of(rendered).splitlines() if line] == expected
 
 
 @pytest.mark.parametrize("name", ["https://a.test/x", "www.a.test", "a@b.test", "@someone", ":tada:"])
 def test_what_github_would_link_is_code(name):
-    assert as_markdown([f"see {name} here"], []) == f"see `{name}` here\n"
+    assert as_markdown({"": f"see {name} here"}, []) == f"see `{name}` here\n"
 
 
 def test_only_text_is_guarded_in_csv():
-    written = as_csv(["=a"], [[-1.5, "-1", " =b", "\t=c", "\uff1dd", "e;@f", ["+g", "h"], "i-j", None, True]])
-    assert written == "'=a\n-1.5,'-1,' =b,\\t=c,'\uff1dd,e;'@f,'+g; h,i-j,,true\n"
+    values = [-1.5, "-1", " =b", "\t=c", "\uff1dd", "e;@f", ["+g", "h"], "i-j", None, True]
+    written = as_csv(Table([values], in_order("=a", *"bcdefghij")))
+    assert written == "'=a,b,c,d,e,f,g,h,i,j\n-1.5,'-1,' =b,\\t=c,'\uff1dd,e;'@f,'+g; h,i-j,,true\n"
 
 
 def test_csv_has_the_figures_of_the_json(run):

@@ -14,9 +14,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import solbound
-from solbound import page
-from solbound.page.roofline import MOST_POINTS
-from solbound.page.treemap import MOST_BOXES
+from solbound.views.charts.roofline import MOST_POINTS
+from solbound.views.charts.treemap import MOST_BOXES
+from solbound.views.writers.html import as_fragment, as_page
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ATTENTION, TRACE, CPU = (str(EXAMPLES / name) for name in ("attention.loop", "mlp_trace.json.gz", "cpu.toml"))
@@ -114,7 +114,7 @@ def products(write, modules, widths, name="layers.loop"):
         (["curve", ATTENTION, *HW], 1, "Traffic, Points"),
         (["headroom", ATTENTION, *HW, "--measured", "400us"], 2, "Bounds, Headroom, Roofline, Traffic, Devices"),
         (["trace", TRACE, "--hw", CPU], 2, "Gap, Roofline, Modules, Most to win, Details, Operators"),
-        (["diff", "before.json", "after.json"], 0, "Results, Kernels, All kernels"),
+        (["diff", "before.json", "after.json"], 0, "Kernels, All kernels"),
         (["power", "watts.csv"], 0, "Power, Power log"),
         (["advise", ATTENTION, *HW], 0, "Savings, Exact changes, Notes"),
         (["compare", ATTENTION, "--hw", "all", "--price", "l4=0.40/h"], 0, "Devices, Ceilings, Notes"),
@@ -216,7 +216,7 @@ def test_the_waterfall_runs_from_the_bound_to_the_measured_time(opened):
     gap = {"bound_seconds": 1, "measured_seconds": 10, "causes": {"synchronisation": 3, "waiting_for_input": 6}}
     fields = solbound.trace(TRACE).to_dict()
     fields["gap"] |= gap | {"causes": dict.fromkeys(fields["gap"]["causes"], 0) | gap["causes"]}
-    with opened(page.notebook("trace", fields).replace("<style>", "<link rel=icon href=data:,><style>")) as tab:
+    with opened(as_fragment("trace", fields).replace("<style>", "<link rel=icon href=data:,><style>")) as tab:
         bars = part(tab, "Gap")
         spans = bars.locator(".fill").evaluate_all("all => all.map(({style}) => [style.left, style.width])")
         assert spans == [["0%", "10%"], ["10%", "60%"], ["70%", "30%"], ["0%", "100%"]]
@@ -231,7 +231,7 @@ def test_opaque_operators_and_assumptions_are_in_plain_view(opened, write):
     """
     report = solbound.analyze(write("opaque.loop", text), hw="h100-sxm")
     fields = report.to_dict()
-    with opened(page.html("analyze", fields)) as tab:
+    with opened(as_page("analyze", fields)) as tab:
         assert "leaving out 1 opaque operator" in tab.title()
         expect(tab.locator(".alert").get_by_text(report.warnings[0])).to_be_in_viewport()
         assert column(part(tab, "Opaque operators"), "source") == ["m.py:3"]
@@ -256,7 +256,7 @@ def test_the_roofs_are_the_peaks_that_price_the_workload():
     fields = solbound.analyze(ATTENTION, hw="h100-sxm").to_dict()
     matrix = {"unit": "matrix", "format": "bf16", "ops_per_second": pytest.approx(989e12, rel=1e-3)}
     assert [each for each in fields["hardware"]["peaks"] if each["unit"] == "matrix"] == [matrix]
-    slope, *others = figure(page.html("analyze", fields), "Roofline")["data"]
+    slope, *others = figure(as_page("analyze", fields), "Roofline")["data"]
     assert [y / x for x, y in zip(slope["x"], slope["y"], strict=True)] == pytest.approx([3.35232e12] * 2)
     [kernels] = [each for each in others if each["name"] == "memory-bound"]
     assert sorted(kernels["x"]) == pytest.approx(sorted(k["unfused"]["flops_per_byte"] for k in fields["kernels"]))
@@ -266,7 +266,7 @@ def test_the_roofs_are_the_peaks_that_price_the_workload():
 def test_equal_layers_share_a_box_and_areas_add_up(write):
     modules = [f"layers.{k}.{name}" for k in range(6) for name in ("up", "down")] + ["layers.5", "head", ""]
     fields = solbound.analyze(products(write, modules, [512] * 15), hw="h100-sxm").to_dict()
-    [boxes] = figure(page.html("analyze", fields), "Modules")["data"]
+    [boxes] = figure(as_page("analyze", fields), "Modules")["data"]
     areas = sorted((name, round(15 * area, 6)) for name, area in zip(boxes["labels"], boxes["values"], strict=True))
     leaves = [("(own)", 1), ("(own)", 1), ("down", 1), ("down", 5), ("head", 1), ("up", 1), ("up", 5)]
     assert [each for each in areas if each[1]] == leaves
@@ -282,7 +282,7 @@ def test_a_large_report_draws_a_bounded_number_of_marks_and_lists_every_kernel(o
         for figures in [{"macs": chance.randrange(1, 10**9), "seconds": chance.uniform(1e-6, 1e-3)}]
     ]
     fields["bounds"]["unfused"]["seconds"] = sum(each["unfused"]["seconds"] for each in fields["kernels"])
-    html = page.html("analyze", fields)
+    html = as_page("analyze", fields)
     [texts] = [each["hovertext"] for each in figure(html, "Roofline")["data"] if each["name"] == "memory-bound"]
     assert sum(1 + int(text.partition("<br>and ")[2].partition(" ")[0] or 0) for text in texts) == count
     assert MOST_POINTS / 4 < len(texts) <= MOST_POINTS
@@ -297,5 +297,5 @@ def test_a_large_report_draws_a_bounded_number_of_marks_and_lists_every_kernel(o
 def test_nothing_of_pages_is_imported_unless_one_is_asked_for():
     code = f"import sys, solbound; str(solbound.analyze({ATTENTION!r}, hw='l4')); print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "solbound.render" in modules
-    assert not modules & {"solbound.page", "jinja2", "plotly"}
+    assert "solbound.views.writers.terminal" in modules
+    assert not modules & {"solbound.views.writers.html", "jinja2", "plotly"}

@@ -4,9 +4,9 @@ import pytest
 from pytest import approx
 
 from solbound import InputError
-from solbound.render.power import power_summary
-from solbound.render.terminal import as_text
 from solbound.runs.power_logs import power_log_format, power_section, read_power_log
+from solbound.views.power import document
+from solbound.views.writers.terminal import as_text
 
 ORIN = "VDD_IN {0}mW/1mW VDD_CPU_GPU_CV 1669mW/1669mW VDD_SOC 2308mW/2308mW"
 
@@ -67,7 +67,7 @@ def test_energy_is_that_of_the_run_with_its_short_dips(section):
     assert power["joules_per_inference"] == approx(0.97)
     assert power["joules_above_idle"] == approx(0.72)
     assert power["flops_per_joule"] == approx(1e10)
-    text = as_text(power_summary(power))
+    text = as_text(document({"power": power}))
     assert "970 mJ for each inference at 19.40 W, 720 mJ of it above idle; 10 GFLOP/s per watt" in text
     assert "1 of 42 lines" in text
 

@@ -12,9 +12,8 @@ from pytest import approx
 
 import solbound
 from solbound import InputError
-from solbound.render.document import Table
-from solbound.render.system import answer, system_summary
 from solbound.systems import system
+from solbound.views.system import answer, document
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "systems" / "camera-to-actuator.toml"
@@ -436,5 +435,5 @@ def test_models_that_fit_only_one_at_a_time_are_warned_of(judge):
 def test_edf_says_why_it_is_impossible(judge, other, reason):
     stages = {"a": {"rate": "100 Hz", "time": "1 ms", "deadline": "2 ms"}, "b": {"rate": "10 Hz", **other}}
     report = judge({name: each | {"on": "p"} for name, each in stages.items()})
-    notes = [row[-1] for part in system_summary(report) if isinstance(part, Table) for row in part.rows]
+    notes = [row[-1] for row in document(report)["resources"].cells()]
     assert [f"EDF: impossible, as {reason}"] in notes

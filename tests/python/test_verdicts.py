@@ -7,8 +7,8 @@ import pytest
 import solbound
 from solbound.advice import advise
 from solbound.planning import compare, provision
-from solbound.render.report import headline
 from solbound.systems import system
+from solbound.views.analyze import answer
 
 CHIP = """
 memory = { bandwidth = "1 TB/s", capacity = "1 GB" }
@@ -65,9 +65,9 @@ def pipeline(write, chip):
 )
 def test_the_headline_has_the_condition_that_matters_and_the_hard_floor(write, chip, program, ending):
     fields = solbound.analyze(write("m.loop", program), hw=chip).to_dict()
-    assert headline(fields).endswith(f"takes at least {ending}")
+    assert answer(fields).endswith(f"takes at least {ending}")
     del fields["credits"]
-    assert "from a cold chip, at its rated clock and with the usual algorithms; the hard floor is" in headline(fields)
+    assert "from a cold chip, at its rated clock and with the usual algorithms; the hard floor is" in answer(fields)
 
 
 @BETWEEN

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from solbound.batches.outcomes import Failure, Outcome, outcome_kind
-from solbound.render.document import Fields
 from solbound.result import Result
-from solbound.tables import BATCH_COLUMNS
+from solbound.views.batch import COLUMNS
+from solbound.views.blocks import Fields
 
 _BOUNDS = ("unfused", "fused", "cache_aware", "hard_floor")
 _OF_CACHE_AWARE = ("bottleneck", "macs", "bytes", "flops_per_byte")
@@ -60,7 +60,7 @@ class BatchSummary(Result):
         rows: list[Fields] = []
         causes: Counter[str] = Counter()
         for outcome in outcomes:
-            row: dict[str, Any] = dict.fromkeys(BATCH_COLUMNS.split()) | {"kind": outcome_kind(outcome)}
+            row: dict[str, Any] = dict.fromkeys(COLUMNS.split()) | {"kind": outcome_kind(outcome)}
             rows.append(row)
             if isinstance(outcome, Failure):
                 row.update(source=outcome.source, cause=outcome.cause, error=outcome.error)

@@ -9,8 +9,8 @@ import solbound
 from solbound.cli.options import Fp32, Fp32Option, OnChip, Step, Target, device_option, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.streams import output_to_stderr
-from solbound.render.advice import DEFAULT_TOP, advice_summary
 from solbound.settings import SettingArguments
+from solbound.views.advise import in_detail
 
 
 @with_settings
@@ -21,7 +21,10 @@ def advise(
     measured: Annotated[str | None, typer.Option(metavar="TIME", help="A run's time, which caps the savings.")] = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Rank by this profiler trace's times.")] = None,
     step: Step = None,
-    top: Annotated[int, typer.Option(metavar="N", min=1, help="Rows in each table; JSON has all.")] = DEFAULT_TOP,
+    top: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Show N exact changes and N others, in full; else one screen."),
+    ] = None,
     launch: Annotated[str | None, typer.Option(metavar="TIME", help="The cost of a launch; 5us by default.")] = None,
     prune: Annotated[str | None, typer.Option(metavar="SHARE", help="How much to prune; 25% by default.")] = None,
     near: Annotated[str | None, typer.Option(metavar="SHARE", help="Stop this near the limit; 10% by default.")] = None,
@@ -48,4 +51,4 @@ def advise(
             on_chip=on_chip,
             **settings,
         )
-    outputs.deliver(found, advice_summary(found.to_dict(), top))
+    outputs.deliver(found, None if top is None else in_detail(found.to_dict(), top))

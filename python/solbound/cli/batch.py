@@ -87,7 +87,7 @@ def deliver_batch(run: "Batch", outputs: Outputs) -> int:
 
 def _print(outcome: "Outcome", form: str | None) -> None:
     """Any other form than JSON is of the summary, and takes the place of the lines."""
-    from solbound.render.batch import outcome_line
+    from solbound.views.batch import outcome_line
 
     fields = outcome.to_dict()
     for warning in fields.get("warnings", ()):
@@ -100,7 +100,7 @@ def _with_progress(run: "Batch") -> Iterator["Outcome"]:
     """The bar shows only while the next outcome is awaited."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    from solbound.render.terminal import console
+    from solbound.views.writers.terminal import console
 
     errors = console(stderr=True)
     if not errors.is_terminal:

@@ -9,7 +9,7 @@ import typer
 import solbound
 from solbound.cli.options import Json, choice
 from solbound.cli.streams import show, tell
-from solbound.render.device import device_details
+from solbound.views.hw import device_details
 
 
 def calibrate(

@@ -13,8 +13,8 @@ from solbound.cli.options import Command, named_inputs, with_shared
 from solbound.cli.outputs import Outputs
 from solbound.cli.streams import show, tell
 from solbound.errors import InputError
-from solbound.render.diff import difference_summary
 from solbound.support.files import Destination
+from solbound.views import diff
 
 
 def _gate(form: str, meaning: str) -> Any:
@@ -73,7 +73,8 @@ class Gates:
             for warning in difference.warnings:
                 tell("warning", warning)
             if outputs.printed is None:
-                show(["", *difference_summary(difference.to_dict())])
+                print()
+                show(diff.document(difference.to_dict()))
         self.check(result)
 
     def check(self, result: _core.SavedResult) -> None:

@@ -10,7 +10,7 @@ from solbound.cli.completion import devices
 from solbound.cli.help import Command, Group
 from solbound.cli.options import Json
 from solbound.cli.streams import show
-from solbound.render.device import device_details, device_list
+from solbound.views.hw import device_details, device_list
 
 _LIST, _SHOW = "solbound hw list", "solbound hw show h100-sxm"
 

@@ -14,9 +14,9 @@ from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, device_op
 from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.streams import output_to_stderr, print_program
 from solbound.errors import InputError
-from solbound.render.report import breakdown
 from solbound.settings import SettingArguments
 from solbound.support.files import Destination
+from solbound.views.analyze import breakdown
 
 _SCHEMES = ("data", "tensor", "pipeline", "expert")
 

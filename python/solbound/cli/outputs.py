@@ -11,10 +11,10 @@ from solbound.cli.help import OUTPUT
 from solbound.cli.options import Command, Json, choice, named_inputs, with_shared
 from solbound.cli.streams import print_data, show, tell
 from solbound.errors import InputError
-from solbound.render.document import Document
-from solbound.render.markdown import as_markdown
 from solbound.support.files import Destination
-from solbound.tables import TABLES, sheet
+from solbound.views import registry
+from solbound.views.blocks import Document
+from solbound.views.writers.markdown import as_markdown
 
 if TYPE_CHECKING:
     from solbound.result import Result
@@ -87,7 +87,7 @@ def _file(meaning: str) -> Any:
 
 def with_outputs(kind: str) -> Callable[[Command], Command]:
     """Gives a command the output options for this kind of result, which it receives as its parameter `outputs`."""
-    tables = list(TABLES[kind])
+    tables = list(registry.view(kind).SHEETS)
     table_option = choice(tables, f"The table that --csv writes; else {tables[0]}.", OUTPUT, hidden=len(tables) == 1)
 
     def outputs(
@@ -98,7 +98,7 @@ def with_outputs(kind: str) -> Callable[[Command], Command]:
         csv: Annotated[str | None, _file("Write a table. For these three, - is standard output.")] = None,
         table: Annotated[str | None, table_option] = None,
     ) -> Outputs:
-        sheet(kind, table)
+        registry.find_sheet(kind, table)
         given = {"html": html, "markdown": markdown, "csv": csv}
         destinations = {form: where for form, where in given.items() if where is not None}
         return Outputs(as_json, destinations, table, named_inputs(ctx, *given, "table", "save"))

@@ -9,8 +9,8 @@ from solbound.cli.options import Fp32, Fp32Option, Target, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.planning import Devices, PerOption
 from solbound.cli.streams import output_to_stderr, tell
-from solbound.render.provision import screening
 from solbound.settings import SettingArguments
+from solbound.views.provision import screening
 
 
 @with_settings

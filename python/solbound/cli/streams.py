@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from solbound.render.document import Document
 from solbound.support.formats import one_line, printable
+from solbound.views.blocks import Document
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def tell(kind: str, message: str) -> None:
 
 
 def show(document: Document) -> None:
-    from solbound.render.terminal import console, write
+    from solbound.views.writers.terminal import console, write
 
     write(document, console())
 

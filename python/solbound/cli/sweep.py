@@ -9,8 +9,8 @@ from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, pairs, wi
 from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.planning import Bound, BoundOption, PerOption
 from solbound.cli.streams import output_to_stderr, tell
-from solbound.render.sweep import grid_answer
 from solbound.settings import SettingArguments
+from solbound.views.sweep import answer
 
 
 @with_settings
@@ -50,4 +50,4 @@ def sweep(
         )
     outputs.deliver(found)
     if outputs.printed == "csv":
-        tell("note", grid_answer(found.to_dict()))
+        tell("note", answer(found.to_dict()))

@@ -9,8 +9,8 @@ import typer
 import solbound
 from solbound.cli.options import Json, Target, with_settings
 from solbound.cli.streams import output_to_stderr, show
-from solbound.render.validation import verdict
 from solbound.settings import SettingArguments
+from solbound.views.validate import verdict
 
 
 class Mode(StrEnum):

@@ -1,1 +1,1 @@
-"""Results as text. Each result is described once, as a `document`, which `terminal` and `markdown` both write."""
+"""Only for `schemas`, with which this package goes."""

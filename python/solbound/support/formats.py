@@ -2,17 +2,6 @@
 
 from collections.abc import Sequence
 
-BOUNDS = ("hard_floor", "fused", "cache_aware", "unfused")
-"""In the order in which they are shown."""
-_AXIS_UNITS = {
-    "bandwidth": "B/s",
-    "capacity": "B",
-    "peak.": "FLOP/s",
-    "measured.": "FLOP/s",
-    "clock.": "Hz",
-    "power": "W",
-}
-
 
 def _scaled(value: float, units: Sequence[str]) -> str:
     power = 0
@@ -22,6 +11,8 @@ def _scaled(value: float, units: Sequence[str]) -> str:
 
 
 def duration(seconds: float) -> str:
+    if 0 < seconds < 0.9995e-9:
+        return f"{seconds * 1e12:.3g} ps" if seconds >= 1e-15 else "<0.001 ps"
     return _scaled(seconds * 1e9, ("ns", "us", "ms", "s"))
 
 
@@ -35,13 +26,35 @@ def binary(size: int) -> str:
     return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
-def axis_unit(axis: str) -> str:
-    """Of a figure that a sweep varies: "x" for a factor, and none for a count or a setting."""
-    if axis.startswith("size."):
-        return ""
-    if axis == "peak" or axis.endswith(".margin"):
-        return "x"
-    return "B" if axis.startswith("on_chip") else next((u for part, u in _AXIS_UNITS.items() if part in axis), "")
+def size(count: float) -> str:
+    return amount(count, "B")
+
+
+def signed_duration(seconds: float) -> str:
+    return ("-" if seconds < 0 else "+") + duration(abs(seconds))
+
+
+def percentage(ratio: float) -> str:
+    return f"{100 * ratio:.3g}%" if 1e-6 <= ratio < 9.99 else "<0.0001%" if 0 < ratio < 1e-6 else f"{ratio:,.0%}"
+
+
+def share(part: float, whole: float = 1) -> str:
+    """Coarser than `percentage`, for the parts of a whole."""
+    ratio = part / whole if whole > 0 else 0
+    return f"{ratio:.0%}" if ratio >= 0.095 or ratio == 0 else f"{ratio:.1%}" if ratio >= 0.001 else "<0.1%"
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 999 else f"{value:.3g}"
+
+
+def factor(value: float) -> str:
+    """One just over 1 must not read as 1, and the digits of a huge one say nothing."""
+    return f"{value:.4f}x" if 1 < value < 1.005 else "over 10,000x" if value > 10_000 else f"{figure(value)}x"
+
+
+def plural(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"
 
 
 def listed(items: Sequence[str], last: str = "and") -> str:

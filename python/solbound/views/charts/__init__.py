@@ -1,0 +1,1 @@
+"""The charts of the pages. A longer bar always stands for more time, power or load."""

@@ -1,0 +1,114 @@
+"""What a target needs, and the devices that it rules out."""
+
+from collections.abc import Callable, Iterator
+
+from solbound.support.formats import amount, binary, duration, listed, size
+from solbound.views.blocks import Column, Document, Fields, Table, named, sheet
+from solbound.views.charts.capacity import frontier_section
+from solbound.views.page import Page, Tile, wide
+from solbound.views.plans import STANDING, closing, fit, least_resident, marked_name, timed, verdict
+from solbound.views.words import BOUNDS, HOLDS_FOR, is_for_one_path, opaque_caveat, opening
+
+SHEETS = {
+    "devices": sheet(
+        "devices",
+        f"name title ruled_out ruled_out_by proven needs_warm_chip bound factor {STANDING} "
+        "credits_needed needed_efficiency tight_fit",
+    ),
+    "required": sheet(
+        lambda plan: named(plan["required"]),
+        "bound=name flops_per_second vector_ops_per_second bytes_per_second memory_bytes on_chip_bytes",
+    ),
+    "trade": sheet("trade", "on_chip_bytes cache_aware_bytes_per_second hard_floor_bytes_per_second"),
+}
+_RATES = (
+    ("matrix", "flops_per_second", "FLOP/s"),
+    ("vector", "vector_ops_per_second", "op/s"),
+    ("bandwidth", "bytes_per_second", "B/s"),
+)
+
+
+def _rate(unit: str) -> Callable[[float], str]:
+    return lambda value: amount(value, unit) if value else "none"
+
+
+def screening(plan: Fields) -> str:
+    devices = plan["devices"]
+    if left := sum(not each["ruled_out"] for each in devices):
+        pressed = sum(bool(each.get("needs")) for each in devices)
+        but = f", {pressed} of them only with what the verdict names" if pressed else ""
+        return f"Devices that are not ruled out: {left} of {len(devices)}{but}."
+    nearest = min(devices, key=lambda each: max(each["factor"], each["memory_share"] or 0))
+    target = f"{duration(plan['target']['seconds'])}{timed(plan)}"
+    return f"No device here could meet {target}. The nearest is {nearest['name']}, {verdict(nearest)}."
+
+
+def _least_hardware(required: Fields) -> str:
+    """Without the rates of which it needs none."""
+    matrix, vector, bandwidth = (
+        required["alone"][key] and amount(required["alone"][key], unit) for _, key, unit in _RATES
+    )
+    return listed(
+        [each for each in (matrix or vector, bandwidth, f"{size(required['memory_bytes'])} of memory") if each]
+    )
+
+
+def _answer(plan: Fields) -> str:
+    required, target = plan["required"]["cache_aware"], plan["target"]
+    at = f" at {100 * target['efficiency']:.3g}% efficiency" if target["efficiency"] else ""
+    chip = f" that holds {binary(round(required['on_chip_bytes']))}" if required["on_chip_bytes"] else ""
+    given = [f"from a cold chip{chip}", *["for the inputs given"] * is_for_one_path(plan), "with the usual algorithms"]
+    return (
+        f"{plan['workload']['source']} in {duration(target['seconds'])}{timed(plan)}{at} needs at least "
+        f"{_least_hardware(required)}, {listed(given)}; "
+        f"the hard floor needs {_least_hardware(plan['required']['hard_floor'])}{opaque_caveat(plan)}"
+    )
+
+
+def _notes(plan: Fields) -> Iterator[str]:
+    required = plan["required"]["cache_aware"]
+    yield "A device that is not ruled out may still miss the target: these are floors, not forecasts."
+    if any(required[key] > 1.001 * least for key, least in required["alone"].items()):
+        yield "Each figure in the first line is the least by itself; those of a row suffice together."
+    if efficiency := plan["target"]["efficiency"]:
+        budget = duration(plan["target"]["seconds"] * efficiency)
+        yield f"At this efficiency cache_aware must be within {budget}. That alone rules no device out."
+    if len(types := plan["work"]["macs_by_type"]) == 1:
+        yield f"The matrix figure is a dense peak for {next(iter(types))}."
+    elif types:
+        shares = ", ".join(f"{100 * macs / plan['work']['macs']:.3g}% {name}" for name, macs in types.items())
+        yield f"The matrix figure is one dense peak for all of the contractions: {shares}."
+    if plan["workload"]["per"] == "answer":
+        yield "For a target on each decode step, give --per token."
+
+
+def document(plan: Fields) -> Document:
+    required = [Column("bound", "name"), *(Column(name, key, _rate(unit)) for name, key, unit in _RATES)]
+    required.append(Column("memory", "memory_bytes", size))
+    required.append(Column("given on chip", lambda row: round(row["on_chip_bytes"] or 0) or None, binary))
+    trade = [
+        (name, *(each[f"{name}_bytes_per_second"] for each in plan["trade"])) for name in ("cache_aware", "hard_floor")
+    ]
+    capacities = [Column(binary(each["on_chip_bytes"]), k, _rate("B/s")) for k, each in enumerate(plan["trade"], 1)]
+    devices = [Column("device", marked_name), Column("at least", "seconds", duration), Column("by", "bound")]
+    return {
+        **opening(plan, _answer(plan), screening(plan)),
+        "required": Table(named(plan["required"], BOUNDS), [*required, HOLDS_FOR]),
+        "trade": Table(trade, [Column("on chip", 0), *capacities], "The least bandwidth for each on-chip capacity."),
+        "devices": Table(
+            plan["devices"], [*devices, Column("fits", fit), Column("verdict", verdict)], is_sortable=True
+        ),
+        **closing(plan, list(_notes(plan))),
+    }
+
+
+def page(plan: Fields, said: Document) -> Page:
+    least = plan["required"]["cache_aware"]["alone"]
+    tiles = [Tile(name.title(), amount(least[key], unit), "by cache_aware") for name, key, unit in _RATES if least[key]]
+    sections = [
+        frontier_section(plan),
+        wide("Required", "The hardware whose bound is the target.", said["required"]),
+        wide("Devices", "Click a heading to sort.", said["devices"]),
+        wide("Notes", "", said["notes"]),
+    ]
+    return Page([*tiles, Tile("Memory", least_resident(plan["memory"]), "at least")], sections)

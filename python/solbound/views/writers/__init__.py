@@ -1,0 +1,1 @@
+"""Blocks as terminal text, Markdown, HTML and CSV. Only these escape the text of a result."""

@@ -1,0 +1,134 @@
+"""Reports explain themselves: what was analysed, what each bound means, and what to do first."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import solbound
+from oddly_named import COMMANDS
+from solbound.support.formats import duration, factor
+from solbound.views import advise, system, words
+from solbound.views.charts.bars import device_bars
+from solbound.views.writers.terminal import as_text
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ATTENTION = EXAMPLES / "attention.loop"
+COPY = """
+    version 1
+    input x: f32[4]
+    output y: f32[4]
+    kernel twice { for i < 4: y[i] = x[i] * 2.0 }
+"""
+
+
+def flat(text):
+    return " ".join(str(text).split())
+
+
+@pytest.mark.usefixtures("among_odd_names")
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_no_line_ends_in_spaces(run, kind):
+    lines = run(kind, *COMMANDS[kind]).stdout.splitlines()
+    assert lines
+    assert [line for line in lines if line != line.rstrip()] == []
+
+
+@pytest.mark.parametrize("command", [["analyze"], ["headroom", "--measured", "1ms"], ["provision", "--target", "1ms"]])
+def test_each_bound_has_its_meaning_beside_it(run, command):
+    lines = run(*command, ATTENTION, "--hw", "l4").stdout.splitlines()
+    for name, meaning in words.BOUNDS.items():
+        assert any(line.startswith(name) and meaning[:25] in line for line in lines)
+
+
+def test_many_inputs_are_grouped_and_the_largest_are_kept():
+    inputs = [{"name": f"flag{k}", "dtype": "bool", "shape": [k]} for k in range(1, 8)]
+    inputs += [{"name": f"cache{k}", "dtype": "bf16", "shape": [8, 64]} for k in range(40)]
+    (_, shapes), _ = words.subject({"inputs": inputs, "mode": "inference", "what_ifs": []})
+    assert shapes.startswith("flag3: bool[3]; ")
+    assert shapes.endswith("flag7: bool[7]; cache0 and 39 more: bf16[8, 64]; --json lists 2 smaller")
+
+
+def test_a_stored_result_without_its_inputs_is_shown():
+    fields = solbound.analyze(ATTENTION, hw="l4").to_dict()
+    fields["workload"] = {key: fields["workload"][key] for key in ("source", "kernels")}
+    stored = solbound.Report(json.dumps(fields))
+    assert all("takes at least" in text for text in (str(stored), stored.to_markdown(), stored._repr_html_()))
+    assert "what-ifs" not in str(stored)
+
+
+@pytest.fixture(scope="module")
+def advice():
+    return solbound.advise(str(EXAMPLES / "resnet18.py"), hw="l4", measured="5ms")
+
+
+def test_advice_fits_a_screen_and_leads_with_the_three_largest_savings(advice):
+    fields = advice.to_dict()
+    fields["notes"] += [f"Note {k}." for k in range(30)]
+    lines = as_text(advise.document(fields)).splitlines()
+    assert len(lines) == 24
+    assert max(map(len, lines)) <= 100
+    savings = [" ".join(line.split()[:2]) for line in lines if "%  " in line]
+    largest = sorted((each["saved_seconds"] for each in advice.opportunities), reverse=True)
+    assert savings[:3] == list(map(duration, largest[:3]))
+    assert len(savings) < len(largest)
+    assert "Note 29." in type(advice)(json.dumps(fields)).to_markdown()
+
+
+def test_top_shows_more_of_each_sort(run):
+    shown = flat(run("advise", ATTENTION, "--hw", "h100-sxm", "--least", "0", "--top", "50").stdout)
+    items = solbound.advise(ATTENTION, hw="h100-sxm", least=0).opportunities
+    assert "changes that alter the results" in shown
+    assert all(each["change"][:30] in shown for each in items)
+
+
+def test_a_longer_bar_is_slower(advice):
+    for devices in ("l4,l40s", "all"):
+        plan = solbound.compare(ATTENTION, hw=devices).to_dict()
+        lengths = [bar.length for bar in device_bars(plan).blocks[0].bars]
+        by_time = [length for _, length in sorted(zip((d["seconds"] for d in plan["devices"]), lengths, strict=True))]
+        assert by_time == sorted(by_time)
+        assert 0 < by_time[0] < by_time[-1]
+    fields = advice.to_dict()
+    now, best, *_ = advise.page(fields, {}).sections[0].blocks[0].bars
+    assert (now.length, best.length) == (5e-3, 5e-3 - advice.opportunities[0]["saved_seconds"])
+
+
+def test_a_stored_system_has_no_timeline():
+    fields = solbound.system(EXAMPLES / "systems" / "camera-to-actuator.toml").to_dict()
+    for each in fields["stages"]:
+        each.pop("start_seconds", None)
+    said = system.document(fields)
+    assert "timeline" not in as_text(said)
+    assert "Timeline" not in [each.title for each in system.page(fields, said).sections if each]
+
+
+@pytest.mark.parametrize("decides", [True, False])
+def test_headlines_say_when_data_decides_the_path(decides):
+    def model(x):
+        return x @ x if not decides or x.sum() > 0 else x
+
+    given = (model, (torch.ones(512, 512),))
+    for result in (
+        solbound.compare(*given, hw="l4"),
+        solbound.compare(*given, hw="l4", bound="unfused"),
+        solbound.provision(*given, hw="l4", target="1ms"),
+        solbound.analyze(*given, hw="h100-sxm", devices=2, parallel="data"),
+    ):
+        assert ("for the inputs given" in repr(result)) == decides
+
+
+def test_a_floor_of_zero_has_no_limit(write):
+    target = write("copy.loop", COPY)
+    lines = str(solbound.analyze(target, hw="l4")).splitlines()
+    assert "the hard floor is zero" in flat(" ".join(lines))
+    assert not any("memory" in line for line in lines if line.startswith("hard_floor"))
+    assert "-bound" not in repr(solbound.compare(target, hw="l4", bound="hard_floor"))
+    assert repr(solbound.provision(target, hw="l4", target="1us")).endswith("the hard floor needs 16 B of memory>")
+
+
+def test_tiny_times_and_huge_factors():
+    assert [duration(each) for each in (0, 7.66e-12, 0.9996e-9)] == ["0 ns", "7.66 ps", "1 ns"]
+    assert words.beside(7.66e-12) == "; the hard floor is under 1 ns"
+    assert [factor(each) for each in (1.001, 337.2, 130_623_239)] == ["1.0010x", "337x", "over 10,000x"]
