@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "solbound/bounds/proof/phases.h"
 #include "solbound/bounds/proof/proof.h"
+#include "solbound/bounds/serial_phases.h"
 #include "solbound/support/text.h"
 
 namespace solbound {

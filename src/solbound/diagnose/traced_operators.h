@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "solbound/diagnose/recorded/operator_kind.h"
 #include "solbound/einsum/pass.h"
 #include "solbound/trace/trace.h"
 
@@ -11,13 +12,7 @@ namespace solbound {
 
 /// An operator with its recorded arguments. Equal calls share one.
 struct TracedOperator {
-  enum class Kind : std::uint8_t {
-    Contraction,
-    Reduction,  ///< Norms, softmax and pooling too
-    Pointwise,
-    Layout,  ///< Copies, casts and concatenations: no arithmetic
-    Other,
-  };
+  using Kind = OperatorKind;
   std::string name;
   /// Like "bf16[141, 512], bf16[512, 2048]".
   std::string operands;

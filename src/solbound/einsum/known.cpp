@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "solbound/einsum/fold.h"
-#include "solbound/einsum/mask_pattern.h"
 
 namespace solbound {
 namespace {

@@ -24,6 +24,9 @@ enum class Unfollowed : std::uint8_t {
   Hides,   ///< No work that uses it is counted, which is never above the truth
 };
 
+/// Part of a tensor set to this or less is masked: models write -1e4, -1e9 or the type's minimum for minus infinity.
+inline constexpr double mask_fill = -9900;
+
 /// A constant of up to this many elements is cheap to compute, where it cannot be followed.
 inline constexpr Int most_evaluated_elements = Int{1} << 24;
 

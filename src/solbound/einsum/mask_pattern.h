@@ -8,9 +8,6 @@
 
 namespace solbound {
 
-/// Part of a tensor set to this or less is masked: models write -1e4, -1e9 or the type's minimum for minus infinity.
-inline constexpr double mask_fill = -9900;
-
 /// A tensor whose elements are of two kinds, of which one may hide work.
 struct Mask {
   /// The part of the tensor that was read.

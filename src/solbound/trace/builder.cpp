@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "solbound/support/text.h"
-#include "solbound/trace/names.h"
 #include "solbound/trace/steps.h"
 
 namespace solbound {

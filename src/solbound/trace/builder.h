@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "solbound/trace/names.h"
 #include "solbound/trace/trace.h"
 
 namespace solbound {
@@ -73,9 +74,5 @@ class TraceBuilder {
   std::optional<Int> origin_;
   Int left_out_ = 0;
 };
-
-/// The direction in a copy's name, like "Memcpy HtoD (Pageable -> Device)" or "MEMORY_COPY_DEVICE_TO_HOST".
-/// Within the device if it has none.
-DeviceEvent::Kind copy_kind(std::string_view name);
 
 }  // namespace solbound

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "solbound/trace/builder.h"
-
 namespace solbound {
 namespace {
 

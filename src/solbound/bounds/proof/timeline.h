@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "solbound/bounds/dataflow.h"
+#include "solbound/bounds/proof/dataflow.h"
 
 namespace solbound {
 

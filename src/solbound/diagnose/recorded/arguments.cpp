@@ -165,7 +165,7 @@ class Binder {
   void broadcast(Layout& layout, const RecordedArgument& given, const Parameter& parameter) {
     const std::string_view target = schema_.target;
     int axes = length(layout.shape);
-    if (schema_.kind == TracedOperator::Kind::Contraction && parameter.name != "bias") {
+    if (schema_.kind == OperatorKind::Contraction && parameter.name != "bias") {
       const auto is_larger = [&](const RecordedArgument& other) {
         const std::pair own(volume(layout.shape), &given);
         return other.shapes.size() == 1 && std::pair(volume(other.shapes[0]), &other) > own;

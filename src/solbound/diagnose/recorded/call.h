@@ -10,6 +10,8 @@
 #include "solbound/diagnose/recorded/algorithms.h"
 #include "solbound/diagnose/recorded/call_graph.h"
 #include "solbound/diagnose/recorded/schemas.h"
+#include "solbound/einsum/pass.h"
+#include "solbound/trace/trace.h"
 
 namespace solbound::recorded {
 

@@ -174,7 +174,7 @@ Parameter parameter_of(std::string_view word) {
 }
 
 std::map<std::string_view, std::vector<Schema>> read_schemas() {
-  using enum TracedOperator::Kind;
+  using enum OperatorKind;
   std::map<std::string_view, std::vector<Schema>> schemas;
   for (auto [table, kind] : {std::pair(contractions, Contraction), std::pair(reductions, Reduction),
                              std::pair(pointwise, Pointwise), std::pair(layouts, Layout), std::pair(others, Other)}) {

@@ -4,7 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "solbound/diagnose/traced_operators.h"
+#include "solbound/diagnose/recorded/operator_kind.h"
+#include "solbound/ir/program.h"
 
 namespace solbound::recorded {
 
@@ -25,7 +26,7 @@ struct Schema {
   std::vector<Parameter> parameters;
   /// How many of the lowering's outputs the real call writes.
   int results = 1;
-  TracedOperator::Kind kind = TracedOperator::Kind::Other;
+  OperatorKind kind = OperatorKind::Other;
 };
 
 /// An operator's name, taken apart.

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "solbound/bounds/dataflow.h"
+#include "solbound/bounds/proof/dataflow.h"
 #include "solbound/einsum/sources.h"
 #include "solbound/plan/parallel/layout.h"
 

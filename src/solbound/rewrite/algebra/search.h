@@ -4,8 +4,9 @@
 #include <set>
 #include <vector>
 
+#include "solbound/einsum/pass.h"
 #include "solbound/rewrite/algebra/order.h"
-#include "solbound/rewrite/algebra/shortcuts.h"
+#include "solbound/rewrite/algebra/shortcut_kind.h"
 #include "solbound/rewrite/draft.h"
 
 namespace solbound {

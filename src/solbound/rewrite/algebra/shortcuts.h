@@ -1,20 +1,14 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "solbound/einsum/pass.h"
+#include "solbound/rewrite/algebra/shortcut_kind.h"
 
 namespace solbound {
-
-enum class ShortcutKind : std::uint8_t {
-  ContractionOrder,  ///< Two contractions are done in the other order
-  MovedSum,          ///< A sum or a mean is taken before a linear map, not after
-  FoldedWeights,     ///< Work on the weights is done once, ahead of the run
-};
 
 /// `contraction_order`, `moved_sum` or `folded_weights`.
 std::string_view name(ShortcutKind kind);

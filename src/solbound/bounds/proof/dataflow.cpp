@@ -1,4 +1,4 @@
-#include "solbound/bounds/dataflow.h"
+#include "solbound/bounds/proof/dataflow.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "solbound/bounds/proof/phases.h"
+#include "solbound/bounds/serial_phases.h"
 
 #include <algorithm>
 #include <map>
