@@ -3,7 +3,7 @@ project(solbound VERSION 0.1.0 LANGUAGES CXX)
 
 option(SOLBOUND_PYTHON "Build the Python extension" OFF)
 option(SOLBOUND_TESTS "Build the C++ tests" OFF)
-option(SOLBOUND_SANITIZE "Build only for the C++ tests, under AddressSanitizer and UBSan" OFF)
+option(SOLBOUND_SANITIZE "Build the core and its tests under AddressSanitizer and UBSan" OFF)
 option(SOLBOUND_UNITY "Compile each folder as one file: quicker from nothing, slower after an edit" ON)
 
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -23,8 +23,6 @@ if(SOLBOUND_SANITIZE)
   add_compile_options(-Og -fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-sanitize=vptr,null,alignment,pointer-overflow,object-size)
   add_link_options(-fsanitize=address,undefined)
-  # These are tested from Python.
-  list(FILTER core_sources EXCLUDE REGEX "src/solbound/(plan|report|diagnose/advice)/")
 endif()
 add_library(solbound_core STATIC ${core_sources})
 add_library(solbound::core ALIAS solbound_core)

@@ -1,14 +1,17 @@
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 UNITY ?= ON
-SANITIZE ?= ON
+CCACHE ?= $(shell command -v ccache)
 FUZZ_SECONDS ?= 600
 BIN := $(CURDIR)/.venv/bin
 CXX_FILES = $(shell find src tests examples -name '*.cpp' -o -name '*.h')
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# Paths are hashed from here, so that clones share the cache.
+export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: demo build test test-cxx test-python test-install test-versions fuzz lint lint-python lint-cxx format
+.PHONY: demo build build-tests check test test-cxx test-python test-sanitized test-install test-versions fuzz \
+  lint lint-python lint-cxx format docs
 
 demo: build
 	$(BIN)/solbound analyze examples/resnet18.py --hw h100-sxm --html build/report.html
@@ -22,18 +25,27 @@ demo: build
 
 build: .venv/installed
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build \
-	  --config-settings cmake.define.SOLBOUND_UNITY=$(UNITY) --editable .
+	  --config-settings cmake.define.SOLBOUND_UNITY=$(UNITY) \
+	  --config-settings cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE) --editable .
+
+.venv/googletest: | .venv/installed
+	cmake/googletest-sources.sh $(CURDIR)/$@ > /dev/null
+
+WITH_TESTS = -Wno-deprecated -DSOLBOUND_TESTS=ON $$(cmake/googletest-sources.sh $(CURDIR)/.venv/googletest)
+RUN_IN_SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I {} env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX={}
+
+# The C++ tests link the library that the extension links, so an edited folder is compiled once.
+build-tests: build .venv/googletest
+	$(BIN)/cmake -B build $(WITH_TESTS) > /dev/null
+	$(BIN)/cmake --build build --target core_tests
+
+check:
+	$(MAKE) test lint --jobs --keep-going --output-sync=target
 
 test: test-cxx test-python
 
-GOOGLETEST = $$(cmake/googletest-sources.sh $(CURDIR)/.venv/googletest)
-
-test-cxx: build
-	$(BIN)/cmake -B build/checked -G Ninja -Wno-deprecated -DSOLBOUND_TESTS=ON -DSOLBOUND_SANITIZE=$(SANITIZE) \
-	  -DSOLBOUND_UNITY=$(UNITY) -DPython_EXECUTABLE=$(BIN)/python $(GOOGLETEST) > /dev/null
-	$(BIN)/cmake --build build/checked --target core_tests
-	seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I {} env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX={} \
-	  build/checked/tests/cpp/core_tests --gtest_brief=1
+test-cxx: build-tests
+	$(RUN_IN_SHARDS) build/tests/cpp/core_tests --gtest_brief=1
 	$(BIN)/cmake --install build --component core --prefix build/prefix > /dev/null
 	$(BIN)/cmake -S examples/cpp -B build/example -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix > /dev/null
 	$(BIN)/cmake --build build/example
@@ -41,6 +53,13 @@ test-cxx: build
 
 test-python: build
 	$(BIN)/pytest --quiet --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
+
+# Compiles the core again, with other flags, so it is not part of `test`.
+test-sanitized: .venv/installed .venv/googletest
+	$(BIN)/cmake -B build/sanitized -G Ninja $(WITH_TESTS) -DSOLBOUND_SANITIZE=ON -DSOLBOUND_UNITY=$(UNITY) \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE) -DPython_EXECUTABLE=$(BIN)/python > /dev/null
+	nice $(BIN)/cmake --build build/sanitized --target core_tests
+	$(RUN_IN_SHARDS) build/sanitized/tests/cpp/core_tests --gtest_brief=1
 
 # Needs clang with libFuzzer (Debian: clang and libclang-rt-dev).
 fuzz: build
@@ -54,21 +73,20 @@ test-install:
 test-versions:
 	PYTHON=$(PYTHON) tests/versions.sh $(TESTS)
 
-lint: build
-	$(MAKE) --jobs 2 lint-python lint-cxx
+lint: lint-python lint-cxx
 
-lint-python: .venv/installed
+lint-python: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# Checks the files as they are compiled, a folder at a time, so it needs what `make build` leaves.
-lint-cxx: .venv/installed
-	$(BIN)/cmake -B build -Wno-deprecated -DSOLBOUND_TESTS=ON $(GOOGLETEST) > /dev/null
+lint-cxx: build-tests
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	sed -n 's/^ *"file": "\(.*\)",*$$/\1/p' build/compile_commands.json | grep -v -e /.venv/ -e /_deps/ > build/own_files
-	ls examples/cpp/*.cpp >> build/own_files
-	xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy -p build --config-file .clang-tidy --quiet < build/own_files
+	nice cmake/tidy.sh build $(JOBS)
+	nice $(BIN)/clang-tidy --config-file .clang-tidy --quiet examples/cpp/*.cpp -- -std=c++20 -Isrc
+
+docs: build
+	$(BIN)/python docs/generate.py
 
 format: .venv/installed
 	$(BIN)/ruff check --fix-only
