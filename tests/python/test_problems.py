@@ -66,8 +66,8 @@ def test_the_example_gives_a_report_for_each_workload(run):
 def test_labels(problem):
     trace = {"definition": "one", "solution": None, "workload": {"uuid": "9f3c-traced", "axes": {"M": 6}}}
     folder = problem(FIRST, "", {"axes": {"M": 5}}, trace, FIRST | {"axes": {"M": 7}}, "{damaged")
-    assert workloads(folder) == ["first", "3", "9f3c-traced", "5", "6"]
-    rows = {"first": 4, "1": 4, "3": 5, "9f3c": 6, "5": 7}
+    assert workloads(folder) == ["first", "M=5", "9f3c-traced", "M=7", "6"]
+    rows = {"first": 4, "1": 4, "3": 5, "9f3c": 6, "5": 7, "M=4": 4, "M=7": 7}
     assert {label: analyze(folder, label).fused.macs / (16 * 30) for label in rows} == rows
     with pytest.raises(solbound.InputError, match=r"no workloads named '2'.*#first"):
         analyze(folder, "2")

@@ -98,6 +98,10 @@ def test_tables_read_the_same_however_they_are_saved(saved, seed):
         ("latency_us;load\n2.000;0,5\n3.000;1,5", {}, "'latency_us', in us"),
         ('latency_us,load\n"2,000",0.5\n"3,000",1.5', {}, "'latency_us', in us"),
         ("latency_us\n2 000\n3 000", {}, "'latency_us', in us"),
+        ("Latency, ms\n2,0\n3,0", {}, "'Latency, ms', in ms"),
+        ("Report 2026\n1 2.0\n2 3.0", {"unit": "ms"}, "column 2, in ms"),
+        ("t_s,duration_ms\n1700000000.5,2\n1700000001.5,3", {}, "'duration_ms', in ms"),
+        ("model ms\nresnet 2,0\nresnet 3,0", {}, "'ms', in ms"),
         ("[2. 3.]", {"unit": "ms"}, "the file, in ms"),
         ("9 2\n7 3", {"column": "2", "unit": "ms"}, "column 2, in ms"),
         (lines({"loss": float("nan"), "t": {"latency_ms": 2}}, {"t": {"latency_ms": 3}}), {}, "'t.latency_ms', in ms"),
@@ -134,6 +138,7 @@ def test_the_column_and_unit_are_named(saved, content, options, note):
         ('note,ms\n"open,2\nplain,3\nmore,4', {}, "line 2: its quotes"),
         ({"runs": [{"ms": [9]}, {"ms": [2, 3]}]}, {}, "runs.0.ms, runs.1.ms"),
         ('{"ms": 2}\n{"ms": 3}\n{"ms', {}, "line 3: not valid JSON"),
+        ('// a note\n{"ms": 2}', {}, "not valid JSON"),
         ('{"a":' * 40 + "1" + "}" * 40, {}, "32 levels"),
     ],
 )
@@ -277,7 +282,7 @@ def test_prices_in_other_units_are_refused(saved, heading):
         read_prices(saved(f"GPU,{heading}\nl4,2\n"))
 
 
-@pytest.mark.parametrize("rows", ["l4,€2,", "l4,2 ct/h,", "l4,2/s,", "l4,2,EUR", "l4,$2,month"])
+@pytest.mark.parametrize("rows", ["l4,ask us,\nt4,2,", "l4,€2,", "l4,2 ct/h,", "l4,2/s,", "l4,2,EUR", "l4,$2,month"])
 def test_a_price_in_another_unit_is_refused(saved, rows):
     with pytest.raises(InputError, match="line 2: the price of l4"):
         read_prices(saved(f"GPU,price,unit\n{rows}\n"))
@@ -287,6 +292,7 @@ def test_a_price_in_another_unit_is_refused(saved, rows):
     "content",
     [
         "GPU,USD/hr\nl4,2.5",
+        "GPU,USD/hr\nt4,-\nl4,2.5",
         "GPU count,GPU,Price per GPU hour (US$)\n8,l4,2.5",
         "GPU,price,currency,unit\nl4,2.5,USD,hour",
         "GPU,price\nl4,$ 2.50 per hour",

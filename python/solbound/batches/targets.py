@@ -10,7 +10,7 @@ from solbound.errors import InputError, read_text
 from solbound.runs.traces.finding import is_trace_file, repeats_an_xplane_file
 from solbound.support.structured import parse_json
 from solbound.targets.kinds import is_problem, split_problem
-from solbound.targets.zoo.problem_files import DEFINITION, WORKLOADS, labelled_lines, read_definition
+from solbound.targets.zoo.problem_files import DEFINITION, WORKLOADS, list_workloads, read_definition
 
 _MODEL_SUFFIXES = (".py", ".loop", ".onnx")
 _NAMED_MODEL = re.compile(r"(hf|timm):|.*\.(py|PY):\w+\Z")
@@ -57,7 +57,7 @@ def _expanded(target: str) -> list[str]:
     if is_problem(folder := Path(target)):
         with suppress(InputError):
             read_definition(folder)
-            return [f"{folder}#{label}" for label in labelled_lines(folder)]
+            return [f"{folder}#{each.label}" for each in list_workloads(folder)]
     return [target]
 
 

@@ -52,7 +52,12 @@ _TOOLS = (
     _Tool("vLLM", "avg_latency", "latencies avg_latency"),
     _Tool("vLLM", "completed request_throughput", "latencies ttfts+itls median_e2el_ms", "", "errors"),
     _Tool("vLLM", "num_requests requests_per_second", "elapsed_time"),
-    _Tool("a kernel benchmark", "definition evaluation.status", "evaluation.performance.latency_ms", "workload.uuid"),
+    _Tool(
+        "SOL-ExecBench or FlashInfer-Bench",
+        "definition evaluation.status",
+        "evaluation.performance.latency_ms",
+        "workload.uuid",
+    ),
 )
 
 

@@ -52,9 +52,9 @@ def _is_position(table: Table, column: Column) -> bool:
     name = _name(table, column)
     if _POSITION.fullmatch(name) or (_COUNTER.fullmatch(name) and not _has_unit(column)):
         return True
-    steps = [] if _has_unit(column) else _steps(column)
-    counts = set(steps) == {1} and not (_DURATION.match(name) or _TIME.match(name))
-    return counts or (min(steps, default=-1) >= 0 and bool(re.match(r"\d{10}", column.head()[0])))
+    steps = [] if _has_unit(column) and not _CLOCK.fullmatch(name) else _steps(column)
+    counts = set(steps) == {1} and not _has_unit(column)
+    return counts or (min(steps, default=-1) >= 0 and bool(re.match(r"1\d{9}", column.head()[0])))
 
 
 def _has_unit(column: Column) -> bool:
@@ -72,7 +72,7 @@ def _likely_column(table: Table) -> Column:
     numeric = [each for each in numeric if each.arrays] or numeric
     if not numeric:
         raise InputError('it has no times; write one on each line, like "3.2 ms"')
-    if len(table.columns) == 1:
+    if len(table.columns) == 1 or (len(numeric) == 1 and _TIME.match(_name(table, numeric[0]))):
         return numeric[0]
     left = [each for each in numeric if not _is_position(table, each)]
     names = {each: _name(table, each) for each in left if not has_other_unit(each.heading, "s")}
@@ -82,7 +82,7 @@ def _likely_column(table: Table) -> Column:
         each: len(steps) for each in times if _CLOCK.fullmatch(names[each]) and min(steps := _steps(each) or [0]) > 0
     }
     has_duration = any(_DURATION.match(names[each]) for each in times)
-    others = [each for each in times if rises.get(each, 0) < (4 if has_duration or len(times) == 1 else 20)]
+    others = [each for each in times if rises.get(each, 0) < (1 if has_duration else 4 if len(times) == 1 else 20)]
     for found in (left, [each for each in times if _LATENCY.fullmatch(names[each])], others):
         if len(found) == 1:
             return found[0]
@@ -95,7 +95,7 @@ def _likely_column(table: Table) -> Column:
     )
 
 
-def _column(table: Table, name: str) -> Column:
+def find_column(table: Table, name: str) -> Column:
     if name == "all":
         heading = " ".join([table.title, *(each.heading for each in table.columns)]).strip()
         return Column(heading, heapq.merge(*table.columns, key=lambda cell: cell[0]))
@@ -126,12 +126,12 @@ def _as_list(table: Table) -> None:
 
 
 def _is_summary(table: Table) -> bool:
-    if table.has_totals and not any(map(_numbers, table.columns)):
+    if table.totals and not any(map(_numbers, table.columns)):
         return True
     for column in table.columns:
         cells = column.head()
         labels = {cell for cell in cells if STATISTIC.fullmatch(cell)}
-        is_labelled = table.has_totals and column is table.columns[0] and len(set(cells)) == len(cells) < 9
+        is_labelled = column is table.columns[0] and len(set(cells)) == len(cells) < table.totals
         if re.fullmatch(r"(?i)stat|statistic|percentile|quantile", column.heading) or 2 * len(labels) > len(cells) > 1:
             return True
         # Statistics whose names are not known, such as iqr, among those that were left out.
@@ -140,8 +140,10 @@ def _is_summary(table: Table) -> bool:
     return False
 
 
-def _with_unit_column(table: Table, column: Column) -> Column:
+def with_unit_column(table: Table, column: Column) -> Column:
     """A column "unit" or "time_unit" gives each row's unit, or in JSON that of all."""
+    if _has_unit(column):
+        return column
     parent = column.heading.rpartition(".")[0]
     for units in table.columns:
         is_near = table.separator or units.heading.rpartition(".")[0] in ("", parent)
@@ -159,6 +161,8 @@ def _with_unit_column(table: Table, column: Column) -> Column:
 
 def column_seconds(table: Table, column: Column, unit: str = "") -> Iterable[tuple[int, float]]:
     """By row. `unit` is for values with none of their own or in their heading."""
+    if unit and not scale(unit, "s"):
+        raise InputError(f"--unit takes ns, us, ms or s, not '{unit}'")
     named = heading_unit(column.heading, "s")
     if named and unit and scale(named, "s") != scale(unit, "s"):
         raise InputError(f"--unit {unit} contradicts the heading '{column.heading}'")
@@ -175,6 +179,11 @@ def column_seconds(table: Table, column: Column, unit: str = "") -> Iterable[tup
         yield row, seconds
 
 
+def units_of(column: Column, unit: str) -> str:
+    """Those that `column_seconds` takes."""
+    return " and ".join(sorted({own or heading_unit(column.heading, "s") or unit for _, own in _numbers(column)}))
+
+
 def _samples(table: Table, name: str, unit: str) -> Samples:
     table.refuse_long_rows()
     if found := tool_times(table, name):
@@ -185,20 +194,19 @@ def _samples(table: Table, name: str, unit: str) -> Samples:
             table.columns[0].heading = table.columns[0].heading or table.title
         if _is_summary(table):
             raise InputError(_SUMMARY)
-        column, origin = _column(table, name), ""
+        column, origin = find_column(table, name), ""
     place = f"'{column.heading}'" if column.heading else "the file"
     if not column.heading and len(table.columns) > 1 and column in table.columns:
         place = f"column {table.columns.index(column) + 1}"
-    if not _has_unit(column):
-        column = _with_unit_column(table, column)
+    column.heading = column.heading or table.title * (not name)
+    column = with_unit_column(table, column)
     if found and not _has_unit(column):
         column.heading += " (s)"
     samples = Samples((seconds for _, seconds in column_seconds(table, column, unit)), table.notes)
     if not samples:
         raise InputError(f"the column {place} is empty")
-    units = {own or heading_unit(column.heading, "s") or unit for _, own in _numbers(column)}
-    samples.notes.insert(0, f"The samples are those in {place}{origin}, in {' and '.join(sorted(units))}.")
-    if table.has_totals:
+    samples.notes.insert(0, f"The samples are those in {place}{origin}, in {units_of(column, unit)}.")
+    if table.totals:
         samples.notes.append("Rows labelled as a total, a mean or the like were left out.")
     if table.is_cut:
         samples.notes.append("The file is cut off; its last row was left out.")
@@ -214,8 +222,6 @@ def read_table(path: Path, column: str = "") -> Table:
 
 def read_samples(path: Path, column: str | None = None, unit: str | None = None) -> Samples:
     """`column` is a heading, a path in JSON, a benchmark's name, a number from 1, or "all"."""
-    if unit and not scale(unit, "s"):
-        raise InputError(f"--unit takes ns, us, ms or s, not '{unit}'")
     table = read_table(path, column or "")
     with naming(path):
         return _samples(table, column or "", unit or "")

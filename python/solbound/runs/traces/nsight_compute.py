@@ -12,7 +12,7 @@ from solbound.support.table.cells import scale, shown_mark, split_number, to_flo
 from solbound.support.table.delimited import parse_delimited
 
 # The program's own output comes first. Columns may have been moved, but the header names both of these.
-_HEADER = re.compile(r"^(?=.*\bID\b)(?=.*Kernel Name).*[,;\t|]", re.MULTILINE)
+_HEADER = re.compile(r"""^(?=.*(?:^|[,;\t|])[ "]*ID[ "]*(?:[,;\t|]|$))(?=.*Kernel Name)""", re.MULTILINE | re.IGNORECASE)
 # The base unit of each figure, and its names on the details page and on the raw one.
 _METRICS = {
     "s": ("Duration", "gpu__time_duration.sum"),
@@ -31,7 +31,7 @@ class _Kernel:
     """By base unit, but for the duration, which is in nanoseconds."""
 
     def number(self, column: str) -> int:
-        cell = self.columns.get(column, "")
+        cell = self.columns.get(column, "").removesuffix(".0")
         return int(cell) if re.fullmatch(r"\d{1,9}", cell) else 0
 
 
@@ -51,7 +51,7 @@ def _readings(table: Table) -> list[tuple[int, str, str, str]]:
 
 
 def _kernels(table: Table) -> list[_Kernel]:
-    ids = {row: cell for row, cell in table.get("ID") if cell.isdecimal()}
+    ids = {row: cell for row, cell in table.get("ID") if split_number(cell)}
     kernels: dict[str, _Kernel] = defaultdict(_Kernel)
     for label in _LABELS:
         for row, cell in table.get(label):
@@ -94,6 +94,8 @@ def read(path: Path) -> Trace:
         table = parse_delimited(text, header.start())
         kernels = _kernels(table)
     timed = [kernel for kernel in kernels if _duration(kernel)]
+    if not table.get("ID") and any(table.columns):
+        raise InputError(f"{path} has no values under ID; save it with `ncu --csv`")
     if not timed:
         way_out = "it is cut off" if table.is_cut else "record with `ncu --csv --section SpeedOfLight`"
         raise InputError(f"{path} is from Nsight Compute, but has no kernel with a Duration; {way_out}")

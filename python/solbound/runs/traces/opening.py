@@ -82,9 +82,9 @@ def _names_kernels(head: bytes, rest: Iterator[bytes]) -> bool:
     is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     if not is_wide and (head.startswith(tuple(_REFUSED)) or re.search(rb"[\0-\7\x0e-\x1a]", head[:16])):
         return False
-    heading, tail = "Kernel Name".encode("utf-16-le" if is_wide else "utf-8").rstrip(b"\0"), b""
+    heading, tail = "kernel name".encode("utf-16-le" if is_wide else "utf-8").rstrip(b"\0"), b""
     for chunk in itertools.chain([head], itertools.islice(rest, _MOST_TEXT_CHUNKS)):
-        if heading in tail + chunk:
+        if heading in (tail + chunk).lower():
             return True
         tail = chunk[-len(heading) :]
     return False

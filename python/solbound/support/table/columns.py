@@ -65,15 +65,15 @@ class Table:
     short_rows: "array[int]" = field(default_factory=lambda: array("I"))
     long_rows: "array[int]" = field(default_factory=lambda: array("I"))
     """Those with fewer cells than the header, and with more."""
-    has_totals: bool = False
-    """Rows labelled as a total, a mean or the like were left out."""
+    totals: int = 0
+    """The number of rows that were left out, being labelled as a total, a mean or the like."""
     is_cut: bool = False
     """The file ends inside quotes, and its last row was left out."""
     notes: list[str] = field(default_factory=list)
 
     def get(self, heading: str) -> Column:
         """Empty if there is none."""
-        return next((each for each in self.columns if each.heading == heading), Column(""))
+        return next((each for each in self.columns if each.heading.lower() == heading.lower()), Column(""))
 
     def place(self, row: int) -> str:
         return f"line {row}" if self.separator else f"entry {row}"
@@ -108,11 +108,11 @@ class Table:
         if not self.separator and not has_comma:
             return "."
         shown = {mark for each in self.columns if each is not column and (mark := each.shown_mark())}
+        # Spreadsheets write semicolons just where the comma is decimal.
+        if has_comma and self.separator == ";":
+            shown.add(",")
         if len(shown) == 1:
             return shown.pop()
-        # Spreadsheets write semicolons just where the comma is decimal.
-        if not shown and has_comma and self.separator == ";":
-            return ","
         # 950 beside 1.250 is hardly a thousand times as much.
         has_hundreds = self.separator != "," and any(re.fullmatch(r"\d{3}", cell) for cell in column.head())
         if shown or has_comma or has_hundreds:

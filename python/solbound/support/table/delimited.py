@@ -19,7 +19,8 @@ _HEAD_LINES, _HEAD_LETTERS = 500, 2000
 _BLANK = re.compile(r'[\s,;|"]*$|"?sep=|```|[-=+|: ]{3,}$')
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
 _MOMENT = re.compile(r"\d+[-/:.]\d+[-/:.]\d|0x[\da-fA-F]+$")
-_FAILED = re.compile(r"\W*(nan|inf|infinity|null|none|n/a)\W*|#[A-Z/0]+[!?]", re.IGNORECASE)
+_FAILED = re.compile(r"\W*(nan|inf|infinity|null|none|n/?a)\W*|-|#[A-Z/0]+[!?]", re.IGNORECASE)
+_MEASURE = re.compile(r"latenc|duration|time\b|power|watt|price|cost|usd|\$", re.IGNORECASE)
 STATISTIC = re.compile(
     r"(?:grand |sub)?(?:totals?|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|std(?:\.? ?dev)?|stdev|count"
     r"|p\d\d(?:\.?\d+)?|\d+th percentile)(?:[ _](?:latency|time|power|price))?\W*(?:(?<=[ :=])\d.*)?",
@@ -101,7 +102,7 @@ def _sniffed(line: str, above: str = "") -> str:
 
 
 def _are_numbered(lines: list[_Line], separator: str) -> bool:
-    starts = [line.text.partition(separator)[0].strip('"') for line in lines]
+    starts = [line.text.partition(separator)[0].strip('"') * (separator in line.text) for line in lines]
     if len(lines) < 2 or not all(each.isdecimal() and len(each) < 10 for each in starts):
         return False
     return int(starts[0]) < 2 and all(int(one) + 1 == int(after) for one, after in pairwise(starts))
@@ -110,12 +111,15 @@ def _are_numbered(lines: list[_Line], separator: str) -> bool:
 def _list_separator(rows: list[_Line], typical: str, above: str) -> str:
     """Commas and spaces can also stand inside a number, which a sniffer cannot know."""
     typical = typical[:_HEAD_LETTERS]
-    if "," in typical and len(_cells(above, ",")) > 1:
-        return ","
     tokens, number = _tokens(typical), split_number(typical.strip('"')) if _is_value(typical.strip('"')) else None
+    if "," in typical and len(names := _cells(above, ",")) > 1:
+        is_one_heading = re.search("(?i)latenc|duration|power", names[0]) and len(names) == 2 and is_unit(names[1])
+        return "\n" if is_one_heading and number and not _are_numbered(rows, ",") else ","
     is_one = number is not None and bool(number[1] or (above and len(_tokens(above, True)) == 1))
     if len(tokens) > 1 and all(split_number(each) and _is_value(each) for each in tokens):
         return "\n" if is_one and not _are_numbered(rows, " ") else " "
+    if above and len(tokens) > 1 and ", " not in typical and all(split_number(each) for each in tokens if "," in each):
+        return " "
     if number is None or ("," in typical and not (above or number[1])):
         return "," if "," in typical else " "
     if len(rows) == 1 and typical.count(",") > 1:
@@ -135,8 +139,9 @@ def _dialect(head: list[_Line]) -> tuple[str, _Line]:
     rows = [line for line in head if _holds_values(line.text)]
     if not rows:
         return _sniffed(head[-1].text), head[-1]
-    texts = (line.text for line in reversed(head) if line.number < rows[len(rows) // 2].number)
-    above = next((text for text in texts if not _COMMENT.match(text) and not _holds_values(text)), "")
+    earlier = (line for line in reversed(head) if line.number < rows[len(rows) // 2].number)
+    start, above = next((each for each in earlier if not _COMMENT.match(each.text) and each not in rows), (0, ""))
+    rows = [line for line in rows if line.number > start]
     voters = {line: _sniffed(line.text, above) for line in rows[len(rows) // 8 :: len(rows) // 16 + 1]}
     votes = Counter(voters.values())
     separator = max(votes, key=lambda each: (votes[each], each != " "))
@@ -164,7 +169,8 @@ def _layout(head: list[_Line], separator: str, typical: _Line) -> _Layout:
 
     def is_row(line: _Line, cells: list[str], may_be_damaged: bool = False) -> bool:
         found = [at < len(cells) and (_is_value(cells[at]) or bool(_FAILED.fullmatch(cells[at]))) for at in numeric]
-        is_like = any(found) and len(cells) + 1 >= len(pattern) if may_be_damaged else all(found)
+        lines_up = len(cells) + 1 >= len(pattern) and (numeric[0] > 0 or found[0])
+        is_like = any(found) and lines_up if may_be_damaged else all(found)
         return not _COMMENT.match(line.text) and (is_like or all(map(_is_value, _loose(line.text))))
 
     def as_header(line: _Line, cells: list[str]) -> list[str]:
@@ -172,7 +178,7 @@ def _layout(head: list[_Line], separator: str, typical: _Line) -> _Layout:
             cells = _cells(line.text, ",") if "," in line.text else _tokens(line.text.lstrip("# "), True)
         # R and pandas give the row numbers no heading.
         if len(cells) + 1 == len(pattern) and (separator != "," or typical.text.startswith('"')):
-            cells = ["", *cells] if numeric[:1] == [0] and pattern[0].isdecimal() else cells
+            cells = ["", *cells] if _are_numbered([each for each in head if each.number > line.number][:2], separator) else cells
         is_text = not any(_is_value(cell) or _FAILED.fullmatch(cell) for at, cell in enumerate(cells) if at in numeric)
         fills = all(at < len(cells) and cells[at] for at in numeric if at) and len(cells) >= len(pattern) - 1
         return cells if is_text and fills and (separator != " " or len(cells) == len(pattern)) else []
@@ -188,7 +194,11 @@ def _layout(head: list[_Line], separator: str, typical: _Line) -> _Layout:
     choices = choices or list(headers)[: len(pattern) > 1]
     if choices:
         at = choices[-1]
-        at -= at - 1 in choices and _is_units_row(headers[at])
+        # Under the header, a row of units or one with text for its numbers looks like another.
+        if at - 1 in choices and _is_units_row(headers[at]):
+            at -= 1
+        elif len(pattern) > 1:
+            at = max(choices, key=lambda k: (any(_MEASURE.search("".join(headers[k][n : n + 1])) for n in numeric), k))
         units = lines[at + 1][1] if _is_units_row(lines[at + 1][1]) else []
         return _Layout(headers[at], units, "", lines[at + bool(units)][0].number + 1)
     first = next((at for at, each in enumerate(lines) if is_row(*each, may_be_damaged=True)), first)
@@ -231,7 +241,7 @@ def _fill(
         label = cells[0] or next(filter(None, cells), "") if cells else ""
         # pandas lists its quartiles, such as 25%, among the other statistics.
         follows_total = may_have_totals and (bool(STATISTIC.fullmatch(label)) or (follows_total and label[-1:] == "%"))
-        table.has_totals |= follows_total
+        table.totals += follows_total
         if follows_total or (label in repeated and list(filter(None, cells)) == list(filter(None, header))):
             continue
         if len(cells) < width:
@@ -264,6 +274,6 @@ def parse_delimited(text: str, header_at: int | None = None, reads_lists: bool =
     columns = [Column(heading + named.get(at, "")) for at, heading in enumerate(header[:MOST_COLUMNS])]
     table = Table(columns or [Column("")], separator, bool(header), title)
     body = [line for line in head if line.number >= first_row]
-    is_list = reads_lists and len(body) == 1 and len(header) < 2
+    is_list = reads_lists and sum(not (_COMMENT.match(text) or STATISTIC.fullmatch(text)) for _, text in body) == 1 and len(header) < 2
     _fill(table, chain(body, lines), header, len(header or _cells(typical.text, separator)), is_list, header_at is None)
     return table

@@ -3,11 +3,14 @@
 import ast
 import json
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from solbound.errors import InputError, read_text
 from solbound.support.structured import parse_json
@@ -15,6 +18,8 @@ from solbound.support.structured import parse_json
 DEFINITION, WORKLOADS = "definition.json", "workload.jsonl"
 _KINDS = {dict: "an object", list: "a list", str: "a string", int: "a whole number", float: "a number"}
 _LARGEST = 2**62
+# A uuid that tells a reader nothing, unlike "decode".
+_MACHINE_MADE = re.compile(r"[\da-f-]{8,}", re.IGNORECASE)
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -83,35 +88,83 @@ def _workload(text: str, file: Path, line: int) -> Fields:
     return fields.object("workload") if "workload" in fields.values else fields
 
 
-def labelled_lines(folder: Path) -> dict[str, tuple[int, str]]:
-    """A damaged line has a label too, so that it costs only its own report."""
+class Listed(NamedTuple):
+    """A line of the workloads' file."""
+
+    label: str
+    """What follows # in its name."""
+    line: int
+    text: str
+    uuid: str
+    axes: dict[str, int]
+
+
+def axes_text(axes: Mapping[str, int]) -> str:
+    return ",".join(f"{name}={value}" for name, value in axes.items())
+
+
+def list_workloads(folder: Path) -> list[Listed]:
+    """Each is labelled by its axes, unless it has a name. A damaged line is too, so that it costs only its own report."""
     file = folder / WORKLOADS
-    lines: dict[str, tuple[int, str]] = {}
+    listed, uuids = [], set()
     for number, text in enumerate(read_text(file).split("\n"), 1):
         if text.strip():
-            try:
-                uuid = _workload(text, file, number).get("uuid", str)
-            except InputError:
+            uuid, axes = "", {}
+            with suppress(InputError):
+                fields = _workload(text, file, number)
+                given = fields.object("axes", required=False).values
+                axes = {name: value for name, value in given.items() if name.isidentifier() and type(value) is int}
+                uuid = fields.get("uuid", str)
+            if uuid in uuids or uuid.isdecimal() or "#" in uuid:
                 uuid = ""
-            is_usable = uuid and uuid not in lines and not uuid.isdecimal() and "#" not in uuid
-            lines[uuid if is_usable else str(number)] = number, text
-    if not lines:
+            uuids.add(uuid)
+            name = "" if _MACHINE_MADE.fullmatch(uuid) else uuid
+            listed.append(Listed(name or axes_text(axes) or uuid or str(number), number, text, uuid, axes))
+    if not listed:
         raise InputError(f"{file} has no workload; each line must be an object with axes and inputs")
-    return lines
+    # Workloads with the same axes differ in their inputs.
+    counts = Counter(frozenset(each.axes.items()) for each in listed)
+    return [
+        each._replace(label=f"{each.label}@{each.line}")
+        if counts[frozenset(each.axes.items())] > 1 and each.label == axes_text(each.axes)
+        else each
+        for each in listed
+    ]
+
+
+def matching(listed: Sequence[Listed], label: str) -> list[Listed]:
+    """By its label, uuid or line number, a start of its uuid, or some of its axes in any order."""
+    axes = set(label.replace(" ", "").split(","))
+    return (
+        [each for each in listed if label and label in (each.uuid, str(each.line))]
+        or [each for each in listed if label == each.label]
+        or [each for each in listed if each.uuid.startswith(label) and len(label) > 3]
+        or [each for each in listed if each.axes and axes <= set(axes_text(each.axes).split(","))]
+    )
+
+
+def find_workload(folder: Path, label: str) -> Listed:
+    listed = list_workloads(folder)
+    if len(found := matching(listed, label)) != 1:
+        raise InputError(
+            f"{folder / WORKLOADS} has {len(found) or 'no'} workloads named '{label}'; give the axes, uuid or line "
+            f"number of one, as in {folder}#{(found or listed)[0].label}"
+        )
+    return found[0]
+
+
+def with_axes(source: str) -> str:
+    """For a reader: a workload that goes by a name gets its axes after that. Any other source stays as it is."""
+    folder, _, label = source.rpartition("#")
+    with suppress(InputError):
+        if folder and "=" not in label and (axes := find_workload(Path(folder), label).axes):
+            return f"{source} ({axes_text(axes)})"
+    return source
 
 
 def read_workload(folder: Path, label: str) -> Fields:
-    """By its line number, its uuid, or a start of its uuid that no other has."""
-    lines = labelled_lines(folder)
-    found = [line for name, line in lines.items() if label in (name, str(line[0]))]
-    found = found or [line for name, line in lines.items() if name.startswith(label) and len(label) > 3]
-    if len(found) != 1:
-        raise InputError(
-            f"{folder / WORKLOADS} has {len(found) or 'no'} workloads named '{label}'; give a uuid or a line number, "
-            f"as in {folder}#{next(iter(lines))}"
-        )
-    number, text = found[0]
-    return _workload(text, folder / WORKLOADS, number)
+    found = find_workload(folder, label)
+    return _workload(found.text, folder / WORKLOADS, found.line)
 
 
 def _evaluate(node: ast.expr, axes: Mapping[str, int]) -> Fraction:

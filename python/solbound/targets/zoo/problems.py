@@ -13,7 +13,7 @@ import torch
 from solbound.capture.invocation import Invocation
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
-from solbound.targets.zoo.problem_files import Fields, labelled_lines, read_definition, read_workload, resolve_axes
+from solbound.targets.zoo.problem_files import Fields, list_workloads, read_definition, read_workload, resolve_axes
 from solbound.targets.zoo.problem_inputs import (
     BLOB_FOLDER,
     Declared,
@@ -28,9 +28,9 @@ _MODULE_NAME = "_solbound_reference"
 
 
 def workloads(folder: Path) -> list[str]:
-    """A label for each workload: its uuid, or else its line number."""
+    """A label for each workload: its name, or else its axes."""
     read_definition(folder)
-    return list(labelled_lines(folder))
+    return [each.label for each in list_workloads(folder)]
 
 
 class _Reference:
