@@ -8,6 +8,7 @@ import random
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -173,6 +174,16 @@ def test_hover_sort_filter_and_paging(opened, write):
         expect(tab.locator("html")).to_have_css("background-color", "rgb(21, 24, 29)")
         tab.emulate_media(media="print")
         expect(tab.locator("html")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_toolbar_and_the_legend_cover_nothing(opened, width):
+    with opened(solbound.provision(ATTENTION, target="1ms").to_html()) as tab:
+        tab.set_viewport_size({"width": width, "height": 700})
+        chart = tab.locator(".chart")
+        expect(chart.locator(".main-svg").first).to_have_attribute("width", str(round(chart.bounding_box()["width"])))
+        from_the_top = [chart.locator(each).bounding_box() for each in (".modebar", ".nsewdrag", ".xtitle", ".legend")]
+        assert all(above["y"] + above["height"] <= below["y"] + 1 for above, below in pairwise(from_the_top))
 
 
 def test_names_are_shown_as_typed(opened, write):
