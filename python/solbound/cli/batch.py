@@ -34,7 +34,7 @@ def batch(
     fp32: Fp32Option = Fp32.TF32,
     on_chip: OnChip = None,
     step: Annotated[str | None, typer.Option(metavar="N|NAME|all", help="Of each trace: one step, or all.")] = None,
-    results: Annotated[Path | None, _running("Keep each result here, and go on from there.", metavar="FILE")] = None,
+    results: Annotated[Path | None, _running("Keep each result here, and resume from it.", metavar="FILE")] = None,
     retry: Annotated[bool, _running("Run the failures in that file again.", "--retry")] = False,
     workers: Annotated[
         int | None,

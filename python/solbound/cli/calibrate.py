@@ -20,7 +20,7 @@ def calibrate(
     seconds: Annotated[float, typer.Option(metavar="N", help="About how long to measure for.")] = 10,
     as_json: Json = False,
 ) -> None:
-    """Measure this machine's roofs, for --hw local."""
+    """Measure this machine's peak rates and bandwidth, for --hw local."""
     from solbound.support.machine import calibration_path
 
     fields = solbound.calibrate(output, device=device, seconds=seconds).to_dict()

@@ -25,7 +25,7 @@ def trace(
     outputs: Outputs,
     gates: Gates,
 ) -> None:
-    """Hold a profiler's trace against its bound, and split the gap into causes."""
+    """Compare a profiler's trace with its bound, and split the gap into causes."""
     gates.check_apart(outputs)
     found = solbound.trace(file, hw, step=step, device=device, fp32=fp32.value, power=power)
     if found.to_dict()["hardware"] is None:

@@ -4,23 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from solbound.support.formats import amount, binary, duration, listed, plural, size
-from solbound.views import bounds
+from solbound.views import bounds, words
 from solbound.views.blocks import Column, Document, Facts, Fields, Table, in_order, named, sheet
 from solbound.views.charts.treemap import model_treemap
 from solbound.views.page import LIMITS, Page, Tile, section, wide
 from solbound.views.plans import least_resident
-from solbound.views.words import (
-    BOUNDS,
-    HOLDS_FOR,
-    assumptions,
-    beside,
-    condition,
-    explained,
-    limit,
-    opaque_caveat,
-    opening,
-    source_line,
-)
+from solbound.views.words import BOUNDS, HOLDS_FOR, limit, opening, source_line
 
 _TOP_ROWS = 5
 _PART_COLUMNS = [*bounds.bound_columns("unfused", "unfused"), Column("fused", "fused.seconds", duration)]
@@ -61,10 +50,9 @@ def answer(report: Fields) -> str:
         bound, floor, hardware = parallel["floor"], parallel["hard_floor"], f"{parallel['devices']:,} x {hardware}"
         scheme = f"{_schemes(parallel)}, "
     bottleneck = f"{bound['bottleneck']}-bound" if bound["seconds"] else "no work or traffic"
-    return (
-        f"{report['workload']['source']} takes at least {duration(bound['seconds'])} "
-        f"on {hardware} ({scheme}{bottleneck}{opaque_caveat(report)}){condition(report)}{beside(floor['seconds'])}"
-    )
+    least = f"{report['workload']['source']} takes at least {duration(bound['seconds'])} on {hardware}"
+    caveat, condition = words.opaque_caveat(report), words.condition(report)
+    return f"{least} ({scheme}{bottleneck}{caveat}){condition}{words.beside(floor['seconds'])}"
 
 
 def _of_capacity(memory: Fields) -> str:
@@ -148,7 +136,7 @@ def _facts(report: Fields) -> Iterator[tuple[str, str]]:
     yield "memory", f"{size(memory['weight_bytes'])} of weights; {live}"
     if held := report["training"]:
         kinds = {"gradient": "gradients", "optimizer_state": "optimiser state", "saved_activation": "saved activations"}
-        yield "", ", ".join(f"{size(held[f'{key}_bytes'])} of {words}" for key, words in kinds.items())
+        yield "", ", ".join(f"{size(held[f'{key}_bytes'])} of {name}" for key, name in kinds.items())
     if allowed := [each["text"] for each in report.get("credits", [])]:
         yield "floor", f"the hard floor allows {listed(allowed)}"
     if report["traffic"]:
@@ -196,14 +184,14 @@ def document(report: Fields) -> Document:
         "facts": Facts(_facts(report)),
         "phases": Table(phases, by_phase) if len(phases) > 1 else None,
         "largest": _largest_kernels(report),
-        "assumptions": assumptions(report),
+        "assumptions": words.assumptions(report),
     }
 
 
 def breakdown(report: Fields, by: str) -> Document:
     """Each kernel or module as written, and last its bound as one fused kernel."""
     columns = [Column(by, "name"), *[Column("module", "module"), Column("source", source_line)] * (by == "kernel")]
-    table = Table(report[f"{by}s"], [*columns, *_PART_COLUMNS], explained("unfused", "fused"))
+    table = Table(report[f"{by}s"], [*columns, *_PART_COLUMNS], words.explained("unfused", "fused"))
     return {**opening(report, answer(report)), "parts": table}
 
 

@@ -35,7 +35,7 @@ def device_details(device: Fields) -> Document:
         Column("note", "note"),
     ]
     date = device.get("calibration", {}).get("date", "an unknown date")
-    origin = [f"These roofs were measured, on {date}. They are not the vendor's ratings."] * ("calibration" in device)
+    origin = [f"These rates were measured, on {date}. They are not the vendor's ratings."] * ("calibration" in device)
     on_chip = f"On chip, all levels together: {binary(round(device['on_chip_bytes']))}."
     return {
         "answer": Title(f"{device['name']}: {device['title']}", origin),

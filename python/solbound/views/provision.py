@@ -94,7 +94,7 @@ def document(plan: Fields) -> Document:
     return {
         **opening(plan, _answer(plan), screening(plan)),
         "required": Table(named(plan["required"], BOUNDS), [*required, HOLDS_FOR]),
-        "trade": Table(trade, [Column("on chip", 0), *capacities], "The least bandwidth for each on-chip capacity."),
+        "trade": Table(trade, [Column("least bandwidth, with on chip", 0), *capacities]),
         "devices": Table(
             plan["devices"], [*devices, Column("fits", fit), Column("verdict", verdict)], is_sortable=True
         ),

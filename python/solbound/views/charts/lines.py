@@ -1,7 +1,6 @@
 """A sweep's bound against its longest axis of numbers, with a line for each setting of the others."""
 
 from collections import defaultdict
-from functools import partial
 from typing import TypeVar
 
 from solbound.support.formats import duration
@@ -27,7 +26,7 @@ def _spread(items: list[_Item], most: int) -> list[_Item]:
 def _across(name: str, values: list[float]) -> Fields:
     ticks = _spread(values, _MOST_TICKS)
     is_geometric = values[0] > 0 and values[len(values) // 2] - values[0] < 0.4 * (values[-1] - values[0])
-    texts = [label(text) for text in map(partial(axis_value, name), ticks)]
+    texts = [label(axis_value(name, each)) for each in ticks]
     return axis(name, type="log" if is_geometric else "linear", tickvals=ticks, ticktext=texts)
 
 

@@ -74,12 +74,8 @@ def _series(name: str, tone: Tone, clusters: Iterable[list[Point]], total: float
 
 def _whole(each: Point, symbol: str) -> Fields:
     spot = (each.intensity, each.rate, hover(each.name, "the whole workload", duration(each.seconds), _figures(each)))
-    marker = {
-        "color": COLOURS[each.tone],
-        "size": 12,
-        "symbol": symbol,
-        "line": {"width": 2, "color": COLOURS[each.tone]},
-    }
+    colour = COLOURS[each.tone]
+    marker = {"color": colour, "size": 12, "symbol": symbol, "line": {"width": 2, "color": colour}}
     return scatter(each.name, [spot], "markers", marker=marker)
 
 

@@ -42,9 +42,8 @@ class _Box:
         """Gives a box to the time that is in none of the modules inside it, which would be a blank."""
         own = self.seconds - sum(each.seconds for each in self.inside.values())
         if self.inside and own > 0.01 * self.seconds:
-            self.inside[""] = _Box(
-                "(own)", f"the own kernels of {self.path}", self, seconds=own, compute_bound=self.compute_bound
-            )
+            path = f"the own kernels of {self.path}"
+            self.inside[""] = _Box("(own)", path, self, seconds=own, compute_bound=self.compute_bound)
 
 
 def _ranked(root: _Box) -> list[_Box]:
@@ -64,7 +63,7 @@ def _treemap(caption: str, root: _Box, compared: str) -> Section | None:
     if len(ranked) > len(boxes):
         caption += f" The largest {MOST_BOXES:,} of {len(ranked) - 1:,} are drawn."
     ids = {id(box): f"box{k}" for k, box in enumerate(boxes)}
-    drawn_inside = [sum(each.seconds for each in box.inside.values() if id(each) in ids) for box in boxes]
+    own = [box.seconds - sum(each.seconds for each in box.inside.values() if id(each) in ids) for box in boxes]
 
     def about(box: _Box) -> str:
         others = f"and {box.members - 1:,} more like it" * (box.members > 1)
@@ -82,9 +81,7 @@ def _treemap(caption: str, root: _Box, compared: str) -> Section | None:
         "ids": list(ids.values()),
         "parents": [ids.get(id(box.parent), "") for box in boxes],
         "labels": [label(box.name) for box in boxes],
-        "values": [
-            max(box.seconds - inside, 0) / root.seconds for box, inside in zip(boxes, drawn_inside, strict=True)
-        ],
+        "values": [max(seconds, 0) / root.seconds for seconds in own],
         "text": [duration(box.seconds) for box in boxes],
         "hovertext": list(map(about, boxes)),
         "hoverinfo": "text",
