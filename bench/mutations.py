@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solbound import InputError, _core
-from solbound.translation.checking import check_program, signature_of
-from solbound.translation.reference import Reference, Sample, Sizes
-from solbound.translation.sources import open_source, small_settings
+from solbound.validation.checking import check_program, signature_of
+from solbound.validation.reference import Reference, Sample, Sizes
+from solbound.validation.sources import open_source, small_settings
 
 Values = NDArray[np.float64]
 NAME = r"[A-Za-z_][\w.]*"

@@ -19,8 +19,8 @@ from typing import Any
 from solbound import _core
 from solbound.errors import TranslationFailed
 from solbound.settings import Settings
-from solbound.translation.sources import open_source
 from solbound.translation.translate import Attempt, translate_source
+from solbound.validation.sources import open_source
 from solbound.workload import Workload
 
 SOURCES = Path(__file__).parent / "sources"

@@ -25,5 +25,5 @@ from .sweeps import Sweep as Sweep
 from .systems import System as System, system as system
 from .translation.translate import Translation as Translation, translate as translate
 from .validation.result import Check as Check, Validation as Validation
-from .validator import validate as validate
+from .validation.validator import validate as validate
 from .workload import Workload as Workload, analyze as analyze, load as load

@@ -13,8 +13,8 @@ from torch.nn import functional
 
 import solbound
 from solbound import _core
-from solbound.translation.checking import check_program, declarations, limits, signature_of
-from solbound.translation.reference import Sample
+from solbound.validation.checking import check_program, declarations, limits, signature_of
+from solbound.validation.reference import Sample
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 HEADER = "size M = 4096, K = 1024\ninput x: f32[M, K]\nweight w: f32[K]\noutput y: f32[M]\n"
@@ -86,9 +86,9 @@ def matvec():
 
 
 @pytest.fixture
-def unrehearsed(monkeypatch):
+def without_dry_run(monkeypatch):
     """Spares the child processes where the programs are known to be harmless."""
-    monkeypatch.setattr(limits, "rehearse", lambda *_, **__: None)
+    monkeypatch.setattr(limits, "dry_run", lambda *_, **__: None)
 
 
 def test_a_right_program_passes_at_full_size(matvec):
@@ -149,7 +149,7 @@ def times(factor, before=""):
     ],
     ids=lambda each: each[-40:].strip(),
 )
-@pytest.mark.usefixtures("unrehearsed")
+@pytest.mark.usefixtures("without_dry_run")
 def test_each_fault_is_named(matvec, text, kind, words):
     verdict = check_program(text, matvec)
     assert (verdict.kind, verdict.program) == (kind, None), verdict.fault
@@ -168,7 +168,7 @@ def test_a_window_that_the_source_has_is_reached_and_passes():
 
 
 @pytest.mark.parametrize("value", ["0", "3", "nan", "inf"])
-@pytest.mark.usefixtures("unrehearsed")
+@pytest.mark.usefixtures("without_dry_run")
 def test_constant_results_check_nothing(value):
     reference = Function(HEADER, lambda x, _: torch.full([len(x)], float(value)))
     assert check_program(f"{HEADER}for i < M: y[i] = {value}", reference).kind == "reference"
@@ -190,7 +190,7 @@ def test_constant_results_check_nothing(value):
     ],
     ids=["NaN in place", "infinity in place", "a small term", "chaos is no excuse", "mixed magnitudes"],
 )
-@pytest.mark.usefixtures("unrehearsed")
+@pytest.mark.usefixtures("without_dry_run")
 def test_tolerances(dtype, function, right, wrong):
     start = POINTWISE.replace("f32", dtype) + "for i < M, k < K: y[i, k] = "
     reference = Function(start + right, function)
@@ -198,14 +198,14 @@ def test_tolerances(dtype, function, right, wrong):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.usefixtures("unrehearsed")
+@pytest.mark.usefixtures("without_dry_run")
 def test_cancellation_in_the_source_is_no_fault(dtype):
     text = POINTWISE.replace("f32", dtype) + "for i < M, k < K: y[i, k] = x[i, k] * (1 + tanh(-abs(x[i, k])))"
     reference = Function(text, lambda x: x * (1 + torch.tanh(-x.abs())))
     assert [check_program(text, reference, seed).fault for seed in range(5)] == [""] * 5
 
 
-@pytest.mark.usefixtures("unrehearsed")
+@pytest.mark.usefixtures("without_dry_run")
 def test_a_change_far_along_a_narrow_sum_does_not_drown():
     start = HEADER.replace("f32", "bf16") + "for i < M, reduce k < K: y[i] += "
     reference = Function(start + "0", lambda x, _: x.abs().sum(1))
@@ -242,7 +242,7 @@ def test_a_state_is_declared_with_its_update_and_compared():
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.usefixtures("unrehearsed")
+@pytest.mark.usefixtures("without_dry_run")
 def test_no_mutant_is_accepted(dtype):
     outcomes = runpy.run_path(str(Path(__file__).parents[2] / "bench" / "mutations.py"))["outcomes"]
     counts = Counter()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import solbound
-from solbound.translation.sources import open_reference, python_file
+from solbound.validation.sources import open_reference, python_file
 
 ATTENTION = Path(__file__).parents[2] / "examples" / "attention.loop"
 PATIENCE = 120

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from solbound.errors import InputError
-from solbound.translation.checking import check_program
-from solbound.translation.reference import Operand, Signature
-from solbound.translation.sources import c_program, open_reference, open_source, small_settings
-from solbound.translation.sources.extents import evaluate
+from solbound.validation.checking import check_program
+from solbound.validation.reference import Operand, Signature
+from solbound.validation.sources import c_program, open_reference, open_source, small_settings
+from solbound.validation.sources.extents import evaluate
 
 ROOT = Path(__file__).parents[2]
 BENCH = tomllib.loads((ROOT / "bench/sources/manifest.toml").read_text())["source"]

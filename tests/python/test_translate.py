@@ -10,11 +10,11 @@ import pytest
 import solbound
 from scripted_server import SILENCE, completion, failure
 from solbound.translation import client, prompt
-from solbound.translation.checking import check_program, declarations
 from solbound.translation.grammar import grammar
-from solbound.translation.reference import Operand, Signature
-from solbound.translation.sources import open_source
 from solbound.translation.translate import translate_source
+from solbound.validation.checking import check_program, declarations
+from solbound.validation.reference import Operand, Signature
+from solbound.validation.sources import open_source
 
 SOURCE = """
     import numpy as np
@@ -380,13 +380,24 @@ def tiny_model(tmp_path):
     return str(tmp_path / "tiny")
 
 
+@pytest.mark.parametrize("kind", ["mamba", "rwkv"])
+def test_a_local_model_with_recurrent_layers_is_refused(tiny_model, run, source, kind):
+    import transformers
+
+    config = transformers.AutoConfig.for_model(kind, vocab_size=264, hidden_size=16, num_hidden_layers=2)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tiny_model)
+    done = run("translate", source, "--model", f"local:{tiny_model}", "--attempts", 1, "--max-tokens", 5)
+    assert (done.returncode, "has recurrent layers" in done.stderr) == (2, True)
+
+
 def test_a_local_model(tiny_model, run, source, tmp_path):
-    from solbound.translation.chat import Message, open_writer
+    from solbound.translation.chat import Message
+    from solbound.translation.models import open_language_model
 
     def ask(writer, text):
         return writer.write([Message("user", text)], 'root ::= "<" [a-z]{12} ">"', 0, seed=0).text
 
-    used, fresh = (open_writer(None, f"local:{tiny_model}", 600, None) for _ in range(2))
+    used, fresh = (open_language_model(None, f"local:{tiny_model}", 600, None) for _ in range(2))
     first = ask(used, "the same start, then one end")
     assert re.fullmatch("<[a-z]{12}>", first)
     assert ask(used, "the same start, then another") == ask(fresh, "the same start, then another") != first

@@ -8,7 +8,7 @@ subscripts or write an input.
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, islice
 
-from solbound.translation.reference import Operand, Signature
+from solbound.validation.reference import Operand, Signature
 
 _UNARY = (
     "abs sqrt rsqrt exp exp2 expm1 log log2 log10 log1p tanh sigmoid erf erfc erfinv sin cos tan asin acos atan sinh "

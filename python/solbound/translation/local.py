@@ -9,6 +9,7 @@ import llguidance
 import llguidance.hf
 import torch
 import transformers
+from transformers.cache_utils import LinearAttentionCacheLayerMixin
 
 from solbound.errors import InputError
 from solbound.translation.chat import Message, Reply, cut_off
@@ -16,6 +17,13 @@ from solbound.translation.chat import Message, Reply, cut_off
 # Made for code, under Apache 2.0, and 3 GB.
 DEFAULT = "Qwen/Qwen2.5-Coder-1.5B-Instruct"
 _MAX_TOKENS = 1024
+
+
+def _is_recurrent(model: Any) -> bool:
+    """Such a state cannot be cut back to the start that two prompts share."""
+    layers = transformers.DynamicCache(config=model.config).layers
+    has_state = any(isinstance(each, LinearAttentionCacheLayerMixin) for each in layers)
+    return has_state or not model._supports_default_dynamic_cache()
 
 
 class LocalModel:
@@ -40,7 +48,7 @@ class LocalModel:
             ) from None
         if not self._tokenizer.chat_template:
             raise InputError(f"{self.name} has no chat template; name an instruction-tuned model")
-        if getattr(self._model, "_is_stateful", False):
+        if _is_recurrent(self._model):
             raise InputError(f"{self.name} has recurrent layers, which --model local does not run; use --endpoint")
         self._model.to("cuda" if torch.cuda.is_available() else "cpu")
         self._config = self._model.config.get_text_config()

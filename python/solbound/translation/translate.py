@@ -15,10 +15,11 @@ from solbound.targets.kinds import front_end
 from solbound.targets.lifting import Lifted, lift_target
 from solbound.translation import prompt
 from solbound.translation.cache import Entry, entry_path, read_entry, write_entry
-from solbound.translation.chat import Message, Writer, open_writer
-from solbound.translation.checking import Verdict, check_program, declarations
+from solbound.translation.chat import LanguageModel, Message
 from solbound.translation.grammar import grammar
-from solbound.translation.sources import Source, open_source
+from solbound.translation.models import open_language_model
+from solbound.validation.checking import Verdict, check_program, declarations
+from solbound.validation.sources import Source, open_source
 
 _ATTEMPTS = 6
 _TEMPERATURE = 0.7
@@ -115,7 +116,7 @@ def _tidied(verdict: Verdict, source: Source, entry: Entry) -> Translation:
     return Translation(kept.program, name, entry.model, entry.attempts, kept.checked_on, warnings=warnings)
 
 
-def _replies(source: Source, writer: Writer, attempts: int) -> Iterator[tuple[Attempt, Verdict | None]]:
+def _replies(source: Source, writer: LanguageModel, attempts: int) -> Iterator[tuple[Attempt, Verdict | None]]:
     """Only the last reply and its fault are sent back, so the prompt does not grow."""
     signature = source.reference.signature
     opening = prompt.opening(prompt.Task(source.language, source.text, declarations(signature)))
@@ -149,7 +150,7 @@ def _replies(source: Source, writer: Writer, attempts: int) -> Iterator[tuple[At
 
 def _ask(source: Source, options: Options) -> tuple[Translation, Entry]:
     attempts, timeout = options.get("attempts") or _ATTEMPTS, options.get("timeout", 600)
-    writer = open_writer(options.get("endpoint"), options.get("model"), timeout, options.get("max_tokens"))
+    writer = open_language_model(options.get("endpoint"), options.get("model"), timeout, options.get("max_tokens"))
     right: list[tuple[Translation, Entry]] = []
     warnings: tuple[str, ...] = ()
     try:

@@ -1,1 +1,1 @@
-"""Running a captured model beside its Loop IR, for each front end."""
+"""Runs Loop IR beside what it stands for: a captured model, or the source that a person or a language model rewrote."""

@@ -40,6 +40,8 @@ def of_operator(name: str, shapes: Sequence[Sequence[int]], checks: Iterable[Che
 
 @dataclass(frozen=True)
 class Validation:
+    """From `validate`: whether Loop IR computes what its source does, with each comparison that was made."""
+
     source: str
     mode: Literal["whole", "operators", "reference"]
     """`whole` ran the model end to end. `operators` ran each distinct operator alone, at reduced sizes. `reference` ran
@@ -50,9 +52,11 @@ class Validation:
 
     @property
     def passed(self) -> bool:
+        """Whether something was compared, and all of it agreed."""
         return bool(self.checks) and all(check.passed for check in self.checks)
 
     def to_dict(self) -> dict[str, Any]:
+        """What `solbound validate --json` prints."""
         checks = [asdict(check) for check in self.checks]
         return {
             "schema": 1,

@@ -1,21 +1,16 @@
 """Scans, while loops and conditionals."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from solbound import _core
 from solbound.capture.branches import NO_CHEAPEST, cheapest_branch
+from solbound.capture.jax.interpreter import ControlRule, Interpreter
 from solbound.capture.jax.op_graph import External, write_op_graph
 from solbound.capture.jax.repetition import Repetition
 from solbound.capture.values import Value
-
-if TYPE_CHECKING:
-    from solbound.capture.jax.interpreter import Interpreter
 
 
 def _scan(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
@@ -83,7 +78,7 @@ def _while(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[
 
 def _tried(run: Interpreter, branch: ClosedJaxpr, operands: list[Value]) -> _core.Program:
     """A branch as a program of its own."""
-    trial = type(run)(run.hints, run.trips)
+    trial = Interpreter(CONTROL_RULES, run.hints, run.trips)
     inputs = [
         trial.external(External(Value.new(each.dtype, each.shape), "input", "", is_argument=True), aval)
         if (known := run.tape.known(each)) is None or aval.shape or each.shape
@@ -109,8 +104,4 @@ def _cond(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[V
         return run.call(branches[min(max(int(chosen or 0), 0), len(branches) - 1)], operands[1:])
 
 
-RULES: dict[str, Callable[[Interpreter, JaxprEqn, list[Value]], list[Value]]] = {
-    "scan": _scan,
-    "while": _while,
-    "cond": _cond,
-}
+CONTROL_RULES: dict[str, ControlRule] = {"scan": _scan, "while": _while, "cond": _cond}

@@ -1,6 +1,6 @@
 """Walks a jaxpr, and writes what each equation does on a tape."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -8,14 +8,13 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from solbound.capture.graph import NOWHERE, Site
-from solbound.capture.jax import control_flow, indexing, reductions  # noqa: F401  They fill the table of rules.
+from solbound.capture.jax import indexing, reductions  # noqa: F401  They fill the table of rules.
 from solbound.capture.jax.avals import is_complex, is_key, type_of
 from solbound.capture.jax.complex_parts import on_parts, paired, parts_of
 from solbound.capture.jax.elementwise import as_one_operator
 from solbound.capture.jax.jaxprs import COLLECTIVES, Path, called, has_control_flow, is_draw, passed
 from solbound.capture.jax.loop_tape import Key, LoopTape, NotInLoopError, new_key
 from solbound.capture.jax.op_graph import External
-from solbound.capture.jax.repetition import UnrollHints
 from solbound.capture.jax.rules import RULES
 from solbound.capture.jax.sites import is_constant, is_recomputed, library_file, site_of
 from solbound.capture.jax.stored_masks import array_contents
@@ -31,8 +30,26 @@ class Draw(NamedTuple):
     output: int
 
 
+class UnrollHints(NamedTuple):
+    """What the choice between unrolling and a loop needs to know of the whole program."""
+
+    recomputes: bool = False
+    is_small: bool = False
+    """There is room to unroll every scan."""
+
+
+ControlRule = Callable[["Interpreter", JaxprEqn, list[Value]], list[Value]]
+"""For a primitive whose bodies the interpreter has to walk."""
+
+
 class Interpreter:
-    def __init__(self, hints: UnrollHints, trips: int | None, observed: Mapping[Path, Any] | None = None) -> None:
+    def __init__(
+        self,
+        control_rules: Mapping[str, ControlRule],
+        hints: UnrollHints,
+        trips: int | None,
+        observed: Mapping[Path, Any] | None = None,
+    ) -> None:
         """`observed` has the branches and trip counts of a real run, which are then followed."""
         self.tape = LoopTape()
         self.hints = hints
@@ -47,6 +64,7 @@ class Interpreter:
         self.path: Path = ()
         self.site = NOWHERE
         self.cheapest: dict[JaxprEqn, int | None] = {}
+        self._control_rules = control_rules
         self._is_one_kernel = False
         self._sites: dict[tuple[JaxprEqn, Site], Site] = {}
         self._closed_over: dict[int, Value] = {}
@@ -122,8 +140,8 @@ class Interpreter:
             return [self.tape.zeros(each) for each in avals]
         if is_draw(equation):
             return self._draw(equation, operands)
-        if name in control_flow.RULES:
-            return control_flow.RULES[name](self, equation, operands)
+        if name in self._control_rules:
+            return self._control_rules[name](self, equation, operands)
         if (function := called(equation)) is not None:
             return self._call(equation, function, operands)
         if name in _CONTRACTIONS and self._is_recomputed_in_loop(equation):

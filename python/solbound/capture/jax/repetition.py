@@ -4,27 +4,23 @@ Unrolling is the most exact: counters are constants, repeats merge and caches ar
 loop, so that it costs what one step does.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from solbound.capture.jax.avals import is_key, type_of
 from solbound.capture.jax.elementwise import counting
+from solbound.capture.jax.interpreter import Interpreter, UnrollHints
 from solbound.capture.jax.jaxprs import equations_in, is_draw, opened
 from solbound.capture.jax.loop_tape import Key, Loop, LoopTape, NotInLoopError, Slice, new_key
 from solbound.capture.tape import Kernel, Node
 from solbound.capture.values import Value
 from solbound.capture.views import flipped, is_whole, selected
 from solbound.errors import InputError
-
-if TYPE_CHECKING:
-    from solbound.capture.jax.interpreter import Interpreter
 
 UNROLL_EQUATIONS = 20_000
 """A loop that comes to no more than this is unrolled."""
@@ -45,17 +41,9 @@ def _size(function: ClosedJaxpr | Jaxpr, unrolled_up_to: float) -> int:
     return total
 
 
-class UnrollHints(NamedTuple):
-    """What the choice between unrolling and a loop needs to know of the whole program."""
-
-    recomputes: bool = False
-    is_small: bool = False
-    """There is room to unroll every scan."""
-
-    @staticmethod
-    def of(program: ClosedJaxpr) -> UnrollHints:
-        recomputes = any(each.params.get("differentiated") for each in equations_in(program))
-        return UnrollHints(recomputes, _size(program, math.inf) <= MOST_EQUATIONS)
+def unroll_hints(program: ClosedJaxpr) -> UnrollHints:
+    recomputes = any(each.params.get("differentiated") for each in equations_in(program))
+    return UnrollHints(recomputes, _size(program, math.inf) <= MOST_EQUATIONS)
 
 
 def _increment(body: Jaxpr, carried: Any, following: Any) -> int | None:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from solbound.capture.graph import Assumption, Traced
 from solbound.capture.invocation import Invocation
 from solbound.capture.jax.avals import type_of
+from solbound.capture.jax.control_flow import CONTROL_RULES
 from solbound.capture.jax.interpreter import Interpreter
 from solbound.capture.jax.jaxprs import Path
 from solbound.capture.jax.loop_tape import Key
 from solbound.capture.jax.op_graph import External, write_op_graph
-from solbound.capture.jax.repetition import UnrollHints
+from solbound.capture.jax.repetition import unroll_hints
 from solbound.capture.jax.tracing import Call, trace_call
 from solbound.capture.jax.train import with_training
 from solbound.capture.values import Value
@@ -25,7 +26,7 @@ class Captured(NamedTuple):
 
 
 def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] | None = None) -> Captured:
-    run = Interpreter(UnrollHints.of(call.jaxpr), trips, observed)
+    run = Interpreter(CONTROL_RULES, unroll_hints(call.jaxpr), trips, observed)
     inputs = [
         run.external(External(Value.new(*type_of(aval)), port.role, port.name, port.is_argument, port.contents), aval)
         for port, aval in zip(call.ports, call.jaxpr.in_avals, strict=True)

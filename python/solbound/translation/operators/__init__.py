@@ -10,13 +10,13 @@ from pathlib import Path
 from solbound import _core
 from solbound.errors import InputError, TranslationFailed, read_text
 from solbound.settings import Settings
-from solbound.translation.checking import Verdict, check_program, declared_by, signature_of
 from solbound.translation.operators.calls import Call, Row
 from solbound.translation.operators.fitting import Fit, fit
 from solbound.translation.provenance import Provenance
-from solbound.translation.reference import Reference
-from solbound.translation.sources import Source, open_reference
-from solbound.translation.sources.executed import Executed
+from solbound.validation.checking import Verdict, check_program, declared_by, signature_of
+from solbound.validation.reference import Reference
+from solbound.validation.sources import Source, open_reference
+from solbound.validation.sources.executed import Executed
 
 _WAY_OUT = "Give what it should compute with --reference FILE.py:NAME, or recorded runs with --reference FILE.npz"
 

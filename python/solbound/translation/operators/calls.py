@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from solbound.translation.sources.runnable import ir_name
+from solbound.validation.sources.runnable import ir_name
 
 Row = dict[str, Any]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from solbound import _core
 from solbound.errors import InputError
-from solbound.translation.checking import signature_of
 from solbound.translation.operators.calls import Call, Held, Row
-from solbound.translation.reference import Operand
-from solbound.translation.sources.extents import evaluate
+from solbound.validation.checking import signature_of
+from solbound.validation.reference import Operand
+from solbound.validation.sources.extents import evaluate
 
 _LARGEST_SIZE = 2**40
 

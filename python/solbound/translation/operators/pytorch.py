@@ -22,10 +22,10 @@ from solbound.capture.values import is_float
 from solbound.errors import InputError
 from solbound.translation.operators.calls import Call
 from solbound.translation.operators.fitting import Fit
-from solbound.translation.reference import Sizes
-from solbound.translation.sources.extents import evaluate
-from solbound.translation.sources.pytorch import read_tensor
-from solbound.translation.sources.runnable import MOST_ELEMENTS, Fill, Run, Runnable, Shapes, Tensor, ir_name, widened
+from solbound.validation.reference import Sizes
+from solbound.validation.sources.extents import evaluate
+from solbound.validation.sources.pytorch import read_tensor
+from solbound.validation.sources.runnable import MOST_ELEMENTS, Fill, Run, Runnable, Shapes, Tensor, ir_name, widened
 
 
 def _torch_type(name: str) -> torch.dtype:

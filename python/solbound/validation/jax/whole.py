@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from solbound import _core
-from solbound.capture.jax.avals import as_pairs, is_complex, is_key
+from solbound.capture.jax.avals import as_pairs, element_type, is_complex, is_key
 from solbound.capture.jax.interpreter import Draw
 from solbound.capture.jax.jaxprs import Path, equations_in
 from solbound.capture.jax.run import capture
@@ -20,9 +20,9 @@ from solbound.capture.tape import Node
 from solbound.capture.user_code import call_user
 from solbound.capture.values import Value
 from solbound.errors import InputError
-from solbound.validation.compare import Pair, Values, compare, excuse_rounding, nudged
 from solbound.validation.jax.observe import observe
 from solbound.validation.result import Check
+from solbound.validation.rounding import Pair, Values, compare_captured
 
 
 def _is_float(aval: Any) -> bool:
@@ -83,12 +83,12 @@ def _drawn(draw: Draw, value: Value, observed: Mapping[Path, Any]) -> Values:
     return np.stack([_as_values(observed[each][draw.output]) for each in paths])
 
 
-def _float_bytes(function: ClosedJaxpr) -> set[int]:
+def _types(function: ClosedJaxpr) -> set[str]:
     avals: list[Any] = [
         *function.in_avals,
         *(each.aval for equation in equations_in(function) for each in equation.outvars),
     ]
-    return {jnp.finfo(each.dtype).dtype.itemsize for each in avals if _is_float(each)}
+    return {element_type(each.dtype) for each in avals if _is_float(each)}
 
 
 def _pairs(call: Call, outputs: Sequence[Any], results: Sequence[Values], states: Mapping[int, Values]) -> list[Pair]:
@@ -101,7 +101,7 @@ def _pairs(call: Call, outputs: Sequence[Any], results: Sequence[Values], states
         for port, each in dict(zip(call.updated, outputs[count:], strict=True)).items()
         if port in states
     ]
-    return [Pair(name, got, _as_values(each), not _is_float(each)) for name, got, each in found]
+    return [Pair(name, got, _as_values(each), element_type(each.dtype)) for name, got, each in found]
 
 
 def check_whole(call: Call, seed: int) -> list[Check]:
@@ -114,24 +114,15 @@ def check_whole(call: Call, seed: int) -> list[Check]:
     externals = [each.value for each in run.externals]
     made = [each.outputs[0] for each in run.tape.open[0].body if isinstance(each, Node)]
     draws = [_drawn(run.draws[each], each, observed) for each in made if each in run.draws]
+    drawn = {tensor: np.ravel(each) for tensor, each in zip(program.random_tensors(), draws, strict=True)}
 
-    def paired(is_nudged: bool) -> list[Pair]:
-        feeds = dict(zip(program.random_tensors(), draws, strict=True))
-        for number, array in enumerate(map(arrays.__getitem__, externals)):
-            nudges = is_nudged and _is_float(array)
-            feeds[number] = (
-                nudged(_as_values(array), float(jnp.finfo(array.dtype).eps)) if nudges else _as_values(array)
-            )
-        results, states = program.execute({tensor: np.ravel(each) for tensor, each in feeds.items()})
-        final = {value: states.get(number, feeds[number].ravel()) for number, value in enumerate(externals)}
+    def paired(feeds: Mapping[int, Values]) -> list[Pair]:
+        results, states = program.execute({**drawn, **feeds})
+        final = {value: states.get(number, feeds[number]) for number, value in enumerate(externals)}
         return _pairs(call, outputs, results, {port: final[each] for port, each in enumerate(inputs) if each in final})
 
+    feeds = {number: _as_values(arrays[each]).ravel() for number, each in enumerate(externals)}
     try:
-        pairs = paired(False)
-        checks = compare(pairs, _float_bytes(call.jaxpr))
-        if all(check.passed for check in checks):
-            return checks
-        again = paired(True)
+        return compare_captured(paired, feeds, dict(enumerate(each.dtype for each in externals)), _types(call.jaxpr))
     except InputError as error:
         return [Check("execution", False, str(error))]
-    return [excuse_rounding(check, pair, other.got) for check, pair, other in zip(checks, pairs, again, strict=True)]

@@ -17,11 +17,9 @@ from solbound.capture.onnx.model import capture, find_inputs
 from solbound.capture.values import Array, is_float
 from solbound.errors import InputError
 from solbound.settings import Settings
-from solbound.validation.compare import Pair, Values, compare, excuse_rounding, nudged
 from solbound.validation.result import Check, fits_executor
+from solbound.validation.rounding import Pair, Values, compare_captured, with_ties_settled
 
-_FLOAT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "f8e4m3": 1, "f8e5m2": 1, "f4": 1}
-_EPSILONS = {"f64": 2.0**-52, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 _MOST_ELEMENTS = 2**28
 
 
@@ -105,15 +103,13 @@ class Trial:
             fits_executor(self.program) and not self.has_draws and all(each.load for each in self._captured.externals)
         )
 
-    def execute(self, is_nudged: bool = False) -> list[Values]:
-        feeds = {}
+    def _operands(self) -> dict[int, Array]:
+        arrays = {}
         for number, (_, name, load) in enumerate(self._captured.externals):
             if load is None:
                 raise InputError(f"the weight '{name}' is in a file that is missing; fetch it, or use --mode operators")
-            array = load()
-            epsilon = _EPSILONS.get(element_type(helper.np_dtype_to_tensor_dtype(array.dtype))) if is_nudged else None
-            feeds[number] = nudged(as_floats(array), epsilon) if epsilon else as_floats(array)
-        return self.program.execute(feeds)[0]
+            arrays[number] = load()
+        return arrays
 
     def check(self, expected: Sequence[Array] | None = None) -> list[Check]:
         """Against ONNX Runtime, unless the outputs are given."""
@@ -122,7 +118,7 @@ class Trial:
         if self.has_draws:
             raise InputError("the model draws random numbers, which ONNX Runtime does not share; use --mode operators")
         results = self._captured.results
-        computed = self.execute()
+        operands = self._operands()
         wanted = run_in_runtime(self._model, self._folder, self._inputs) if expected is None else expected
         names = [each.name for each in self._model.graph.output]
         names = names if len(names) == len(results) else [f"output {number}" for number in range(len(results))]
@@ -133,17 +129,16 @@ class Trial:
                 ]
         types = {each.dtype for step in self._steps for each in step.outputs} | {each.dtype for each in results}
         rounds = any(step.op == "onnx.quantise" for step in self._steps)
-        pairs = []
-        for name, result, got, array in zip(names, results, computed, wanted, strict=False):
-            values = as_floats(array).reshape(array.shape)
-            if rounds and result.dtype in ("i8", "u8", "i4", "u4"):
-                # A value that lies half way between two steps may go to either.
-                is_near = np.abs(got - values.ravel()) == 1
-                got = np.where(is_near & (is_near.sum() <= 1 + got.size / 100), values.ravel(), got)
-            pairs.append(Pair(name, got, values, not is_float(result.dtype)))
+        values = [as_floats(array).reshape(array.shape) for array in wanted]
+
+        def paired(given: Mapping[int, Values]) -> list[Pair]:
+            pairs, computed = [], self.program.execute(dict(given))[0]
+            for name, result, got, own in zip(names, results, computed, values, strict=False):
+                is_quantised = rounds and result.dtype in ("i8", "u8", "i4", "u4")
+                pairs.append(Pair(name, with_ties_settled(got, own) if is_quantised else got, own, result.dtype))
+            return pairs
+
+        feeds = {number: as_floats(each) for number, each in operands.items()}
+        input_types = {at: element_type(helper.np_dtype_to_tensor_dtype(each.dtype)) for at, each in operands.items()}
         # A runtime and the IR round a quantised tensor inside the model differently now and then.
-        inner_bytes = [2] if rounds else []
-        checks = compare(pairs, [*(_FLOAT_BYTES[each] for each in types if each in _FLOAT_BYTES), *inner_bytes])
-        if all(check.passed for check in checks):
-            return checks
-        return [excuse_rounding(*each) for each in zip(checks, pairs, self.execute(is_nudged=True), strict=False)]
+        return compare_captured(paired, feeds, input_types, types | {"f16"} if rounds else types)

@@ -1,6 +1,6 @@
 """Runs a call for real and as Loop IR, on the same inputs and random draws."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,13 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from solbound import _core
 from solbound.capture.invocation import Invocation
 from solbound.capture.patches.torch_on_cpu import on_cpu
+from solbound.capture.pytorch.dtypes import ir_type
 from solbound.capture.pytorch.run import capture, tensors_in
 from solbound.capture.pytorch.schema import describe
 from solbound.capture.pytorch.tape import Storage
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
-from solbound.validation.compare import Pair, Values, compare, excuse_rounding, nudged
 from solbound.validation.result import Check
+from solbound.validation.rounding import Pair, Values, compare_captured
 
 
 @contextmanager
@@ -35,8 +36,8 @@ def as_values(tensor: torch.Tensor) -> Values:
     return tensor.to(torch.float64, memory_format=torch.contiguous_format, copy=True).numpy()
 
 
-def _is_float(dtype: torch.dtype) -> bool:
-    return dtype.to_real().is_floating_point
+def _type_name(dtype: torch.dtype) -> str:
+    return ir_type(dtype.to_real())
 
 
 def _contents(storage: Storage) -> torch.Tensor:
@@ -72,10 +73,6 @@ class _Draws(TorchDispatchMode):
         return result
 
 
-def _nudged(values: Values, dtype: torch.dtype) -> Values:
-    return nudged(values, torch.finfo(dtype).eps) if _is_float(dtype) else values
-
-
 def check_whole(build: Callable[[], Invocation]) -> list[Check]:
     """Compares the returned tensors, the gradients and attributes left behind, and the tensors changed in place."""
     captured = capture(build, builds_real_tensors=True)
@@ -92,22 +89,18 @@ def check_whole(build: Callable[[], Invocation]) -> list[Check]:
     if len(drawn) != len(draws.values):
         return [Check("random draws", False, f"the IR makes {len(drawn)}, the source {len(draws.values)}")]
 
-    def paired(inputs: dict[int, Values]) -> list[tuple[str, Values, torch.Tensor]]:
-        results, states = program.execute(inputs | dict(zip(drawn, draws.values, strict=True)))
-        changed = [
+    def paired(inputs: Mapping[int, Values]) -> list[Pair]:
+        results, states = program.execute({**inputs, **dict(zip(drawn, draws.values, strict=True))})
+        found = [(name, got, tensor) for (name, tensor), got in zip(expected, results, strict=False)]
+        found += [
             (f"{externals[each].name or 'a tensor'} after the run", got, _contents(externals[each]))
             for each, got in states.items()
         ]
-        return [(name, got, tensor) for (name, tensor), got in zip(expected, results, strict=False)] + changed
+        return [Pair(name, got, as_values(tensor), _type_name(tensor.dtype)) for name, got, tensor in found]
 
+    made = [ref.storage for step in captured.steps for ref in step.outputs if ref is not None]
     try:
-        pairs = [Pair(name, got, as_values(tensor), not _is_float(tensor.dtype)) for name, got, tensor in paired(feeds)]
-        made = [ref.storage for step in captured.steps for ref in step.outputs if ref is not None]
-        types = {storage.layout.dtype for storage in externals + made}
-        checks = compare(pairs, [dtype.to_real().itemsize for dtype in types if _is_float(dtype)])
-        if all(check.passed for check in checks):
-            return checks
-        again = paired({number: _nudged(values, externals[number].layout.dtype) for number, values in feeds.items()})
+        types = [_type_name(storage.layout.dtype) for storage in externals + made]
+        return compare_captured(paired, feeds, dict(zip(feeds, types, strict=False)), types)
     except InputError as error:
         return [Check("execution", False, str(error))]
-    return [excuse_rounding(check, pair, got) for check, pair, (_, got, _) in zip(checks, pairs, again, strict=True)]

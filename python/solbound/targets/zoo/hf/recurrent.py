@@ -143,7 +143,8 @@ def scanning_whole(model: Any) -> Patch:
         dtype = _state_type(model.config.get_text_config(decoder=True), model.dtype)
         return one_kernel(function.__name__, partial(_with_state_in, dtype, function), *args, **kwargs)
 
-    scans: dict[Shared, Callable[..., Any]] = {MAMBA2_SCAN: state_space_dual, **dict.fromkeys(DELTA_RULES, delta_rule)}
+    scans: dict[Shared, Callable[..., Any]] = dict.fromkeys(DELTA_RULES, delta_rule)
+    scans[MAMBA2_SCAN] = state_space_dual
     # Mamba's scan has no gradient here. It has no products of matrices either.
     if not torch.is_grad_enabled():
         scans[MAMBA_SCAN] = selective_scan

@@ -11,9 +11,9 @@ from solbound.capture.patches.triton import checking_accesses, interpreting
 from solbound.capture.pytorch.tape import instances
 from solbound.capture.values import Array
 from solbound.errors import InputError
-from solbound.translation.reference import Sizes
-from solbound.translation.sources.pytorch import PyTorch
-from solbound.translation.sources.runnable import Shapes, own_values
+from solbound.validation.reference import Sizes
+from solbound.validation.sources.pytorch import PyTorch
+from solbound.validation.sources.runnable import Shapes, own_values
 
 
 class _Guard:

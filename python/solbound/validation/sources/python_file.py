@@ -14,8 +14,8 @@ from solbound.capture.named_sizes import rewrite_sizes
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError, read_text
 from solbound.support.interrupts import time_limit
-from solbound.translation.reference import Sizes
-from solbound.translation.sources.runnable import BrokenSourceError, ir_name, overridden
+from solbound.validation.reference import Sizes
+from solbound.validation.sources.runnable import BrokenSourceError, ir_name, overridden
 
 SECONDS = 120.0
 

@@ -7,14 +7,13 @@ from typing import Any, Unpack
 from solbound.errors import InputError, read_text
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.targets.kinds import Model, builder, front_end, source_name
+from solbound.validation.checking import check_program, declared_by
 from solbound.validation.result import Check, Mode, Validation
+from solbound.validation.sources import open_reference
 
 
 def _validate_loop(source: str, reference: str, sizes: Mapping[str, int], seed: int) -> Validation:
     """Of a file that a person or a coding agent wrote."""
-    from solbound.translation.checking import check_program, declared_by
-    from solbound.translation.sources import open_reference
-
     text = read_text(Path(source))
     opened = open_reference(reference, sizes, declared_by(text, source))
     verdict = check_program(text, opened, seed, file=source, by_hand=True)

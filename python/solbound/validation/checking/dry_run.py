@@ -1,4 +1,4 @@
-"""The child process of `limits.rehearse`. It loads the core alone, so that it starts in milliseconds."""
+"""The child process of `limits.dry_run`. It loads the core alone, so that it starts in milliseconds."""
 
 import json
 import resource

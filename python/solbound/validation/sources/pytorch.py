@@ -13,11 +13,11 @@ from solbound.capture.pytorch.dtypes import ir_type
 from solbound.capture.pytorch.run import Session
 from solbound.capture.values import Array, is_float
 from solbound.errors import InputError
-from solbound.translation.reference import Sizes
-from solbound.translation.sources.eager import Child, Eager, Place
-from solbound.translation.sources.python_file import seeded as seeded_numpy
-from solbound.translation.sources.runnable import Shapes, Tensor, check_small, widened
 from solbound.validation.pytorch.whole import seeded
+from solbound.validation.reference import Sizes
+from solbound.validation.sources.eager import Child, Eager, Place
+from solbound.validation.sources.python_file import seeded as seeded_numpy
+from solbound.validation.sources.runnable import Shapes, Tensor, check_small, widened
 
 _SECOND_LISTS = {each.name for each in RECURRENT_WEIGHT_LISTS}
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from solbound.capture.values import Array, is_float
-from solbound.translation.sources.runnable import Tensor
+from solbound.validation.sources.runnable import Tensor
 
 OWN = "own"
 _CLAMPING = re.compile(r"clamp|clip|min|max|where|tanh|thresh|limit|cap|[<>]", re.IGNORECASE)

@@ -17,10 +17,10 @@ import numpy as np
 from solbound.capture.values import is_float
 from solbound.errors import InputError, read_text
 from solbound.support.reads import declare_read
-from solbound.translation.reference import Signature, Sizes
-from solbound.translation.sources.c_text import CText, Parameter
-from solbound.translation.sources.extents import evaluate
-from solbound.translation.sources.runnable import (
+from solbound.validation.reference import Signature, Sizes
+from solbound.validation.sources.c_text import CText, Parameter
+from solbound.validation.sources.extents import evaluate
+from solbound.validation.sources.runnable import (
     BrokenSourceError,
     Fill,
     Run,

@@ -1,4 +1,4 @@
-"""Opens the source that is to be translated, and the reference that a translation is held against."""
+"""Opens a source in any language, as the reference that written Loop IR is held against."""
 
 import re
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ from pathlib import Path
 from solbound.capture.detect import packages_of_target
 from solbound.capture.file_target import FileTarget
 from solbound.errors import InputError, read_text, require
-from solbound.translation.reference import Reference, Signature, Sizes
-from solbound.translation.sources.c_program import CProgram
-from solbound.translation.sources.eager import Eager
-from solbound.translation.sources.executed import Executed
-from solbound.translation.sources.python_file import PythonFile
-from solbound.translation.sources.recorded import Recorded
-from solbound.translation.sources.runnable import Runnable
-from solbound.translation.sources.settings import small_settings
+from solbound.validation.reference import Reference, Signature, Sizes
+from solbound.validation.sources.c_program import CProgram
+from solbound.validation.sources.eager import Eager
+from solbound.validation.sources.executed import Executed
+from solbound.validation.sources.python_file import PythonFile
+from solbound.validation.sources.recorded import Recorded
+from solbound.validation.sources.runnable import Runnable
+from solbound.validation.sources.settings import small_settings
 
 __all__ = ["Source", "open_reference", "open_source", "small_settings"]
 
@@ -61,23 +61,23 @@ def _runnable(target: FileTarget, language: str, sizes: Sizes, declared: Signatu
     file, purpose = PythonFile(target, sizes), f"running {target.path}"
     if language == "PyTorch":
         require("torch", purpose, "torch")
-        from solbound.translation.sources.pytorch import PyTorch
+        from solbound.validation.sources.pytorch import PyTorch
 
         return PyTorch(file)
     if language == "Triton":
         for package in ("torch", "triton"):
             require(package, purpose, "triton")
-        from solbound.translation.sources.triton import Triton
+        from solbound.validation.sources.triton import Triton
 
         return Triton(file)
     if language == "JAX":
         require("jax", purpose, "jax")
-        from solbound.translation.sources.jax import Jax
+        from solbound.validation.sources.jax import Jax
 
         return Jax(file)
     if language == "TensorFlow":
         require("tensorflow", purpose, "tensorflow")
-        from solbound.translation.sources.tensorflow import TensorFlow
+        from solbound.validation.sources.tensorflow import TensorFlow
 
         return TensorFlow(file)
     return Eager(file)

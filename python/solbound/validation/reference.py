@@ -1,4 +1,4 @@
-"""What a translation is held against."""
+"""What written Loop IR is held against."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -49,5 +49,5 @@ class Reference(Protocol):
         """Runs on signed values, several at each of two or more small settings of the sizes with unequal extents.
 
         `beyond` is the largest number in the program under test. Where it can be afforded, each size passes it in
-        some setting, so that no guard or block size lies dormant.
+        some setting, so that no guard or block size goes untested.
         """

@@ -14,9 +14,9 @@ from solbound.capture.invocation import Invocation
 from solbound.capture.user_code import global_names, shown
 from solbound.capture.values import Array, as_band, type_name
 from solbound.errors import InputError
-from solbound.translation.reference import Sizes
-from solbound.translation.sources.python_file import PythonFile, seeded
-from solbound.translation.sources.runnable import (
+from solbound.validation.reference import Sizes
+from solbound.validation.sources.python_file import PythonFile, seeded
+from solbound.validation.sources.runnable import (
     BrokenSourceError,
     Fill,
     Run,

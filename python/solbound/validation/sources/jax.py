@@ -10,9 +10,9 @@ from solbound.capture.jax.tracing import Call, trace_call
 from solbound.capture.user_code import call_user
 from solbound.capture.values import type_name
 from solbound.errors import InputError
-from solbound.translation.reference import Sizes
-from solbound.translation.sources.python_file import PythonFile, seeded
-from solbound.translation.sources.runnable import (
+from solbound.validation.reference import Sizes
+from solbound.validation.sources.python_file import PythonFile, seeded
+from solbound.validation.sources.runnable import (
     BrokenSourceError,
     Fill,
     Run,

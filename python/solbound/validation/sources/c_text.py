@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from solbound.capture.values import is_float
 from solbound.errors import InputError
-from solbound.translation.reference import Signature, Sizes
-from solbound.translation.sources.extents import evaluate
-from solbound.translation.sources.runnable import ir_name, overridden
+from solbound.validation.reference import Signature, Sizes
+from solbound.validation.sources.extents import evaluate
+from solbound.validation.sources.runnable import ir_name, overridden
 
 _TYPES = {
     **{"float": "f32", "double": "f64", "_Float16": "f16", "bool": "bool", "_Bool": "bool"},

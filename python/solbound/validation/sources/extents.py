@@ -9,7 +9,7 @@ import numpy as np
 
 from solbound.capture.named_sizes import constant
 from solbound.errors import InputError
-from solbound.translation.reference import Sizes
+from solbound.validation.reference import Sizes
 
 _DIVISORS = (*range(2, 17), 32, 64, 128, 256, 512, 1024)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from solbound import _core
 from solbound.errors import InternalError
-from solbound.translation.checking.verdict import FaultError
-from solbound.translation.reference import Sizes
+from solbound.validation.checking.verdict import FaultError
+from solbound.validation.reference import Sizes
 
 MOST_CHARACTERS = 2**16
 MOST_SECONDS = 20
@@ -23,11 +23,11 @@ def check_length(text: str) -> None:
         raise FaultError("limit", f"the program has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}")
 
 
-def rehearse(text: str, settings: Sequence[Sizes], *, lift: bool = False) -> None:
+def dry_run(text: str, settings: Sequence[Sizes], *, lift: bool = False) -> None:
     """Parses and verifies in a child process, which can be stopped. What ends in time there is safe to do here."""
     job = {"core": _core.__file__, "text": text, "settings": [dict(each) for each in settings], "lift": lift}
     job |= {"bytes": 2 * MOST_BYTES, "seconds": MOST_SECONDS}
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rehearsal.py"))]
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("dry_run.py"))]
     too_intricate = (
         f"the program cannot be analysed within {MOST_SECONDS} s and {2 * MOST_BYTES >> 30} GiB; "
         "write fewer statements, with simpler guards and subscripts"

@@ -12,7 +12,7 @@ import numpy as np
 from solbound import _core
 from solbound.capture.values import Array, is_float
 from solbound.errors import InputError
-from solbound.translation.reference import Sizes
+from solbound.validation.reference import Sizes
 
 Shapes = dict[str, tuple[int, ...]]
 MOST_ELEMENTS = 2**22

@@ -8,9 +8,9 @@ from typing import Any
 from solbound.capture.invocation import Invocation
 from solbound.capture.values import Array, type_name
 from solbound.errors import InputError
-from solbound.translation.reference import Sizes
-from solbound.translation.sources.eager import Child, Eager, Place
-from solbound.translation.sources.runnable import Tensor, widened
+from solbound.validation.reference import Sizes
+from solbound.validation.sources.eager import Child, Eager, Place
+from solbound.validation.sources.runnable import Tensor, widened
 
 tf: Any = import_module("tensorflow")
 

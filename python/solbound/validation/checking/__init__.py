@@ -7,19 +7,19 @@ from dataclasses import replace
 from solbound import _core
 from solbound.errors import InputError
 from solbound.settings import Settings
-from solbound.translation.checking import limits
-from solbound.translation.checking.dormant import dormant_fault, dormant_switches, refuse_single_points
-from solbound.translation.checking.operands import Binding, at_sizes, declarations, refuse_uncheckable, signature_of
-from solbound.translation.checking.values import (
-    FLOATS,
+from solbound.validation.checking import limits
+from solbound.validation.checking.operands import Binding, at_sizes, declarations, refuse_uncheckable, signature_of
+from solbound.validation.checking.unreached import refuse_single_points, unreached_fault, unreached_predicates
+from solbound.validation.checking.values import (
     compare_setting,
-    refuse_untelling,
-    telling_settings,
+    informative_settings,
+    refuse_uninformative,
     working_type,
 )
-from solbound.translation.checking.verdict import FaultError, Kind, Verdict
-from solbound.translation.reference import Reference, Sample, Signature, Sizes
+from solbound.validation.checking.verdict import FaultError, Kind, Verdict
+from solbound.validation.reference import Reference, Sample, Signature, Sizes
 from solbound.validation.result import Check
+from solbound.validation.rounding import FLOATS
 
 __all__ = ["Verdict", "check_program", "declarations", "declared_by", "signature_of"]
 
@@ -28,7 +28,7 @@ _MOST_BEYOND = 2**31
 
 
 @contextmanager
-def _blamed(kind: Kind, where: str = "") -> Iterator[None]:
+def _reported_as(kind: Kind, where: str = "") -> Iterator[None]:
     """The core's errors inside are the program's. Those of the reference, outside, are the user's."""
     try:
         yield
@@ -36,20 +36,20 @@ def _blamed(kind: Kind, where: str = "") -> Iterator[None]:
         raise FaultError(kind, f"{where} {error}".strip()) from error
 
 
-class _Trial:
+class _Checker:
     def __init__(self, text: str, file: str, reference: Reference, seed: int, by_hand: bool) -> None:
         self.text, self.reference, self.seed = text, reference, seed
         self.settings: list[list[Sample]] = []
         signature = reference.signature
         limits.check_length(text)
-        limits.rehearse(text, [{}], lift=True)
-        with _blamed("syntax"):
+        limits.dry_run(text, [{}], lift=True)
+        with _reported_as("syntax"):
             program = _core.parse_program(text, file)
-        with _blamed("structure"):
+        with _reported_as("structure"):
             refuse_uncheckable(program.outline(), by_hand)
             self.binding = Binding.of(program, signature, by_hand)
             if by_hand:
-                limits.rehearse(text, [self.binding.own_sizes(signature.sizes)], lift=True)
+                limits.dry_run(text, [self.binding.own_sizes(signature.sizes)], lift=True)
             for sized in self._full(self.binding):
                 sized.verify()
 
@@ -58,7 +58,7 @@ class _Trial:
         """A person's file may state other sizes than its source, and is analysed at those."""
         return [binding.at(binding.signature.sizes), *[binding.program] * binding.by_hand]
 
-    def _lopsided(self, groups: Sequence[Sequence[Sample]]) -> list[Sizes]:
+    def _one_size_full(self, groups: Sequence[Sequence[Sample]]) -> list[Sizes]:
         """Each size that varies at its full value, and the others small, as `--size` may set them later."""
         small, full = groups[0][0].sizes, self.binding.signature.sizes
         varied = [name for name in small if any(group[0].sizes[name] != small[name] for group in groups)]
@@ -67,17 +67,17 @@ class _Trial:
     def run(self, beyond: int) -> list[Check]:
         """Compares at the settings that are new."""
         samples = self.reference.samples(self.seed, beyond)
-        refuse_untelling(samples, self.binding.signature)
+        refuse_uninformative(samples, self.binding.signature)
         known = [group[0].sizes for group in self.settings]
-        groups = [group for group in telling_settings(samples) if group[0].sizes not in known]
+        groups = [group for group in informative_settings(samples) if group[0].sizes not in known]
         if not self.settings and not groups:
             raise FaultError("reference", "the source's results are constant at each size, which checks nothing")
-        settings = [*(group[0].sizes for group in groups), *self._lopsided(self.settings + groups)]
-        limits.rehearse(self.text, [self.binding.own_sizes(each) for each in settings])
+        settings = [*(group[0].sizes for group in groups), *self._one_size_full(self.settings + groups)]
+        limits.dry_run(self.text, [self.binding.own_sizes(each) for each in settings])
         checks = []
         for group in groups:
             where = at_sizes(group[0].sizes)
-            with _blamed("structure", where):
+            with _reported_as("structure", where):
                 sized = self.binding.at(group[0].sizes)
                 sized.verify()
                 excess = limits.excess_cost(sized)
@@ -90,24 +90,24 @@ class _Trial:
             self.settings.append(group)
         return checks
 
-    def dormant(self, binding: Binding) -> list[_core.IndexPredicate]:
+    def unreached(self, binding: Binding) -> list[_core.IndexPredicate]:
         large = self._full(binding)
-        for sizes in self._lopsided(self.settings):
+        for sizes in self._one_size_full(self.settings):
             # The source may have no meaning there, as with a window longer than its sequence.
             with suppress(InputError, FaultError):
                 (sized := binding.at(sizes)).verify()
                 large.append(sized)
-        with _blamed("structure"):
+        with _reported_as("structure"):
             run = [binding.at(group[0].sizes) for group in self.settings]
             extents = [extent for each in run for row in each.outline().tensors for extent in row.shape]
-            return dormant_switches(run, large, max(extents, default=0))
+            return unreached_predicates(run, large, max(extents, default=0))
 
     def _holds_with(self, types: dict[int, str]) -> bool:
         changed = replace(self.binding, program=self.binding.program.with_types(types))
         with suppress(FaultError):
             for group in self.settings:
                 compare_setting(changed, group)
-            return not self.dormant(changed)
+            return not self.unreached(changed)
         return False
 
     def narrower_temps(self) -> dict[int, str]:
@@ -133,10 +133,10 @@ def _checked_on(settings: Sequence[Sequence[Sample]], reference: Reference) -> s
     return f"It agrees with {reference.description} in {runs} {'run' if runs == 1 else 'runs'}: {where}."
 
 
-def _passed(trial: _Trial, checks: list[Check]) -> Verdict:
-    binding, notes = trial.binding, []
+def _passed(checker: _Checker, checks: list[Check]) -> Verdict:
+    binding, notes = checker.binding, []
     program, tensors = binding.at(binding.signature.sizes), binding.program.outline().tensors
-    if narrower := trial.narrower_temps():
+    if narrower := checker.narrower_temps():
         names, dtype = ", ".join(tensors[each].name for each in narrower), working_type(binding.signature)
         notes.append(
             f"It also agrees with {names} in {dtype}, which may lower its bounds."
@@ -147,16 +147,16 @@ def _passed(trial: _Trial, checks: list[Check]) -> Verdict:
         notes.append(f"The quantisation of {', '.join(scaled)} is taken as stated.")
     if not binding.by_hand:
         program = program.with_types(narrower).without_contract_marks()
-    with _blamed("structure"):
+    with _reported_as("structure"):
         _core.lift(program, Settings().type_changes())
-    return Verdict("passed", "", program, _checked_on(trial.settings, trial.reference), tuple(checks), tuple(notes))
+    return Verdict("passed", "", program, _checked_on(checker.settings, checker.reference), tuple(checks), tuple(notes))
 
 
 def declared_by(text: str, file: str) -> Signature:
     """The signature of a person's file. One that is not Loop IR is bad input, not a failed check."""
     try:
         limits.check_length(text)
-        limits.rehearse(text, [{}])
+        limits.dry_run(text, [{}])
     except FaultError as fault:
         raise InputError(f"{file}: {fault}") from fault
     return signature_of(_core.parse_program(text, file))
@@ -175,15 +175,15 @@ def check_program(
         by_hand: A person wrote it, so it may name things otherwise and state quantisation, and is not rewritten.
     """
     try:
-        trial = _Trial(text, file, reference, seed, by_hand)
-        checks = trial.run(beyond=0)
-        switches = trial.binding.program.index_predicates()
-        refuse_single_points(switches, FLOATS[working_type(reference.signature)].rounding, text)
+        checker = _Checker(text, file, reference, seed, by_hand)
+        checks = checker.run(beyond=0)
+        predicates = checker.binding.program.index_predicates()
+        refuse_single_points(predicates, FLOATS[working_type(reference.signature)].rounding, text)
         # Just past a threshold, the few terms that it changes in a long sum would drown in rounding.
-        if beyond := int(min(2 * max((each.threshold for each in switches), default=0), _MOST_BEYOND)):
-            checks += trial.run(beyond)
-        if dormant := trial.dormant(trial.binding):
-            raise dormant_fault(dormant[0], text)
-        return _passed(trial, checks)
+        if beyond := int(min(2 * max((each.threshold for each in predicates), default=0), _MOST_BEYOND)):
+            checks += checker.run(beyond)
+        if unreached := checker.unreached(checker.binding):
+            raise unreached_fault(unreached[0], text)
+        return _passed(checker, checks)
     except FaultError as fault:
         return Verdict(fault.kind, str(fault))

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from solbound.errors import InputError
-from solbound.translation.reference import Sizes
-from solbound.translation.sources.extents import evaluate, fit
-from solbound.translation.sources.runnable import (
+from solbound.validation.reference import Sizes
+from solbound.validation.sources.extents import evaluate, fit
+from solbound.validation.sources.runnable import (
     MOST_ELEMENTS,
     BrokenSourceError,
     Runnable,
@@ -17,7 +17,7 @@ from solbound.translation.sources.runnable import (
     TooLargeError,
     written,
 )
-from solbound.translation.sources.settings import small_settings, stretched
+from solbound.validation.sources.settings import small_settings, stretched
 
 _TUNING = re.compile(r"(^|_)(block|tile|warps|stages|unroll|seed)(_|$)", re.IGNORECASE)
 _MOST_POINTS = 2**25

@@ -11,9 +11,9 @@ import numpy as np
 
 from solbound.capture.values import Array, type_name
 from solbound.errors import InputError
-from solbound.translation.reference import Operand, Sample, Signature, Sizes
-from solbound.translation.sources.extents import evaluate, fit
-from solbound.translation.sources.runnable import ir_name, overridden, widened, written
+from solbound.validation.reference import Operand, Sample, Signature, Sizes
+from solbound.validation.sources.extents import evaluate, fit
+from solbound.validation.sources.runnable import ir_name, overridden, widened, written
 
 _KEY = re.compile(r"(?:run(\d+)_)?(?:(in|weight|out|size)_)?(.+)")
 _NAMING = "name the arrays in_NAME, weight_NAME, out_NAME and size_NAME, after run0_, run1_ and so on for several runs"

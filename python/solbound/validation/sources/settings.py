@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
-from solbound.translation.reference import Sizes
+from solbound.validation.reference import Sizes
 
 Accepts = Callable[[Sizes], bool]
 _DRAWS = 3

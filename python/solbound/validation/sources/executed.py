@@ -9,10 +9,11 @@ import numpy as np
 
 from solbound.capture.values import Array
 from solbound.errors import InputError
-from solbound.translation.reference import Operand, Sample, Signature, Sizes
-from solbound.translation.sources import values
-from solbound.translation.sources.runnable import BrokenSourceError, Run, Runnable, Tensor, own_values, written
-from solbound.translation.sources.shapes import Shaping
+from solbound.validation.reference import Operand, Sample, Signature, Sizes
+from solbound.validation.rounding import is_repeated
+from solbound.validation.sources import values
+from solbound.validation.sources.runnable import BrokenSourceError, Run, Runnable, Tensor, own_values, written
+from solbound.validation.sources.shapes import Shaping
 
 _SETTINGS = 3
 
@@ -22,13 +23,7 @@ def _same(first: Array, second: Array) -> bool:
 
 
 def _differing(first: Run, second: Run) -> list[str]:
-    """Threads may add in any order, so the last bits are free."""
-    theirs = second.results
-    return [
-        name
-        for name, ours in first.results.items()
-        if not np.allclose(ours, theirs[name], 1e-5, 1e-6 * np.abs(ours[np.isfinite(ours)]).max(initial=0), True)
-    ]
+    return [name for name, each in first.results.items() if not is_repeated(each, second.results[name])]
 
 
 class Executed:

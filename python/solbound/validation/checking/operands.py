@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from solbound import _core
-from solbound.translation.checking.verdict import FaultError
-from solbound.translation.reference import Operand, Signature, Sizes
+from solbound.validation.checking.verdict import FaultError
+from solbound.validation.reference import Operand, Signature, Sizes
 
 _UNCHECKABLE = {
     "constant": "a 'constant kernel' counts as free, which no run can check; write a plain kernel",
