@@ -99,7 +99,7 @@ def test_tables_read_the_same_however_they_are_saved(saved, seed):
         ('latency_us,load\n"2,000",0.5\n"3,000",1.5', {}, "'latency_us', in us"),
         ("latency_us\n2 000\n3 000", {}, "'latency_us', in us"),
         ("Latency, ms\n2,0\n3,0", {}, "'Latency, ms', in ms"),
-        ("Report 2026\n1 2.0\n2 3.0", {"unit": "ms"}, "column 2, in ms"),
+        ("Report 2026\n1 2ms\n2 3ms", {}, "column 2, in ms"),
         ("t_s,duration_ms\n1700000000.5,2\n1700000001.5,3", {}, "'duration_ms', in ms"),
         ("model ms\nresnet 2,0\nresnet 3,0", {}, "'ms', in ms"),
         ("[2. 3.]", {"unit": "ms"}, "the file, in ms"),

@@ -66,7 +66,9 @@ def _workloads(table: Table, listed: Sequence[Listed], rows: set[int]) -> tuple[
     labels = _named(table, *_LABELS)
     if not (axes or labels):
         columns = " and ".join(names) or "uuid"
-        raise InputError(f"it does not say which workload each time is of; add the columns {columns}, or name one as FOLDER#N")
+        raise InputError(
+            f"it does not say which workload each time is of; add the columns {columns}, or name one as FOLDER#N"
+        )
     sizes = defaultdict(list)
     for name, column in axes.items():
         for row, cell in column:
@@ -77,7 +79,8 @@ def _workloads(table: Table, listed: Sequence[Listed], rows: set[int]) -> tuple[
         by_label = [each for each in matching(listed, written.get(row, "")) if each in by_axes or not sizes[row]]
         if len(matches := by_label or by_axes) > 1:
             raise InputError(f"{table.place(row)} fits {len(matches)} workloads; give its uuid, or all of its axes")
-        found |= {row: each.label for each in matches}
+        if matches:
+            found[row] = matches[0].label
     return found, [labels, *axes.values()]
 
 

@@ -12,7 +12,9 @@ from solbound.support.table.cells import scale, shown_mark, split_number, to_flo
 from solbound.support.table.delimited import parse_delimited
 
 # The program's own output comes first. Columns may have been moved, but the header names both of these.
-_HEADER = re.compile(r"""^(?=.*(?:^|[,;\t|])[ "]*ID[ "]*(?:[,;\t|]|$))(?=.*Kernel Name)""", re.MULTILINE | re.IGNORECASE)
+_HEADER = re.compile(
+    r"""^(?=.*(?:^|[,;\t|])[ "]*ID[ "]*(?:[,;\t|]|$))(?=.*Kernel Name)""", re.MULTILINE | re.IGNORECASE
+)
 # The base unit of each figure, and its names on the details page and on the raw one.
 _METRICS = {
     "s": ("Duration", "gpu__time_duration.sum"),

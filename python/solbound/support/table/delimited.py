@@ -178,7 +178,11 @@ def _layout(head: list[_Line], separator: str, typical: _Line) -> _Layout:
             cells = _cells(line.text, ",") if "," in line.text else _tokens(line.text.lstrip("# "), True)
         # R and pandas give the row numbers no heading.
         if len(cells) + 1 == len(pattern) and (separator != "," or typical.text.startswith('"')):
-            cells = ["", *cells] if _are_numbered([each for each in head if each.number > line.number][:2], separator) else cells
+            cells = (
+                ["", *cells]
+                if _are_numbered([each for each in head if each.number > line.number][:2], separator)
+                else cells
+            )
         is_text = not any(_is_value(cell) or _FAILED.fullmatch(cell) for at, cell in enumerate(cells) if at in numeric)
         fills = all(at < len(cells) and cells[at] for at in numeric if at) and len(cells) >= len(pattern) - 1
         return cells if is_text and fills and (separator != " " or len(cells) == len(pattern)) else []
@@ -274,6 +278,10 @@ def parse_delimited(text: str, header_at: int | None = None, reads_lists: bool =
     columns = [Column(heading + named.get(at, "")) for at, heading in enumerate(header[:MOST_COLUMNS])]
     table = Table(columns or [Column("")], separator, bool(header), title)
     body = [line for line in head if line.number >= first_row]
-    is_list = reads_lists and sum(not (_COMMENT.match(text) or STATISTIC.fullmatch(text)) for _, text in body) == 1 and len(header) < 2
+    is_list = (
+        reads_lists
+        and sum(not (_COMMENT.match(text) or STATISTIC.fullmatch(text)) for _, text in body) == 1
+        and len(header) < 2
+    )
     _fill(table, chain(body, lines), header, len(header or _cells(typical.text, separator)), is_list, header_at is None)
     return table

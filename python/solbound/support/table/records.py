@@ -12,7 +12,9 @@ from solbound.support.structured import MOST_LEVELS, TOO_DEEP, parse_json
 from solbound.support.table.columns import MOST_COLUMNS, Column, Table
 
 _MOST_KEYS = 256
-_START = re.compile(r'\s*((?://|#|```).*\n\s*\[?\s*\{|\{|\[\s*([\[\]{"]|(NaN|null|-?Infinity|-?[\d.eE+-]+)\s*(,|\]|\Z)))')
+_START = re.compile(
+    r'\s*((?://|#|```).*\n\s*\[?\s*\{|\{|\[\s*([\[\]{"]|(NaN|null|-?Infinity|-?[\d.eE+-]+)\s*(,|\]|\Z)))'
+)
 
 
 def is_json(text: str) -> bool:

@@ -104,7 +104,7 @@ def axes_text(axes: Mapping[str, int]) -> str:
 
 
 def list_workloads(folder: Path) -> list[Listed]:
-    """Each is labelled by its axes, unless it has a name. A damaged line is too, so that it costs only its own report."""
+    """Each is labelled by its name or else its axes. A damaged line is listed too, to cost only its own report."""
     file = folder / WORKLOADS
     listed, uuids = [], set()
     for number, text in enumerate(read_text(file).split("\n"), 1):
