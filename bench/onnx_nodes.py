@@ -22,7 +22,7 @@ from onnx.backend.test.case.test_case import TestCase
 from solbound import _core
 from solbound.errors import InputError
 from solbound.settings import Settings
-from solbound.validation.onnx.whole import RuntimeRefusalError, Trial
+from solbound.validation.onnx.whole import Comparison, RuntimeRefusalError
 
 _NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15)}
 
@@ -45,19 +45,19 @@ def outcome(case: TestCase) -> tuple[str, str]:
     given = dict(zip((each.name for each in case.model.graph.input), arrays, strict=False))
     empty = {f"{name}.0": 0 for name, array in given.items() if array.shape[:1] == (0,)}
     try:
-        trial = Trial(case.model, Path(f"{case.name}.onnx"), Settings(sizes=empty), given)
+        comparison = Comparison(case.model, Path(f"{case.name}.onnx"), Settings(sizes=empty), given)
     except InputError as error:
         return "refused", str(error)
-    _core.lift(trial.program, Settings().type_changes())
-    if trial.has_draws and not trial.opaque:
+    _core.lift(comparison.program, Settings().type_changes())
+    if comparison.has_draws and not comparison.opaque:
         return "random", ""
-    failed = [check for check in trial.check(expected) if not check.passed]
+    failed = [check for check in comparison.check(expected) if not check.passed]
     if not failed:
         return "passed", ""
-    if trial.opaque:
-        return "opaque", trial.opaque[0]
+    if comparison.opaque:
+        return "opaque", comparison.opaque[0]
     with suppress(RuntimeRefusalError):
-        if all(check.passed for check in trial.check()):
+        if all(check.passed for check in comparison.check()):
             return "disputed", f"ONNX Runtime agrees with the IR, but {failed[0].detail}"
     return "wrong", failed[0].detail
 

@@ -27,3 +27,5 @@ from .translation.translate import Translation as Translation, translate as tran
 from .validation.result import Check as Check, Validation as Validation
 from .validation.validator import validate as validate
 from .workload import Workload as Workload, analyze as analyze, load as load
+
+__all__: list[str]

@@ -9,7 +9,7 @@ import transformers
 
 import solbound
 from solbound.capture.pytorch import pretrained
-from solbound.targets.zoo.hf.fields import Reading
+from solbound.targets.zoo.hf.fields import FieldUsage
 from test_hf import LATENT, LLAMA, analyze
 
 
@@ -45,9 +45,9 @@ def test_a_field_that_nothing_reads_is_refused_by_name(config, fields, message):
 @pytest.mark.parametrize(("model_type", "built_in", "other"), [("mimo_v2_flash", 4, 2), ("llama", 2, 4)])
 def test_a_field_of_the_authors_code_must_say_what_the_class_has_built_in(model_type, built_in, other):
     config = transformers.AutoConfig.for_model(model_type, num_key_value_heads=2)
-    Reading("file", {"swa_num_key_value_heads": built_in}, config)
+    FieldUsage("file", {"swa_num_key_value_heads": built_in}, config)
     with pytest.raises(solbound.InputError, match='"swa_num_key_value_heads" would change'):
-        Reading("file", {"swa_num_key_value_heads": other}, config)
+        FieldUsage("file", {"swa_num_key_value_heads": other}, config)
 
 
 def test_unread_fields_that_cannot_change_the_work_are_no_error(config):

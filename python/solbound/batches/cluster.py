@@ -19,7 +19,7 @@ from distributed import Client, Future, KilledWorker
 from tornado.platform.asyncio import BaseAsyncIOLoop
 
 from solbound.batches.guard import Limits
-from solbound.batches.inputs import stamp
+from solbound.batches.inputs import fingerprint
 from solbound.batches.installation import release
 from solbound.batches.job import Finished, Job
 from solbound.batches.outcomes import Failure
@@ -58,7 +58,7 @@ def _as_seen_here(target: str, worker: str, result: Finished | Failure) -> Finis
     if isinstance(result, Finished):
         for path, there in result.inputs.files.items():
             is_the_machines = path.startswith(f"{Path.home()}/.") and path not in own_files(target)
-            if not is_the_machines and stamp(path) not in (there, None):
+            if not is_the_machines and fingerprint(path) not in (there, None):
                 error = (
                     f"the Dask worker {worker} {'has another version of' if there else 'cannot read'} {path}; "
                     "workers need the same files at the same paths, as on a shared file system"
@@ -82,7 +82,7 @@ class Cluster:
         # Given nothing, Dask would start a cluster of its own.
         if not address.strip():
             raise InputError("--cluster takes the address of a Dask scheduler, like tcp://HOST:8786")
-        self._address, self._patience = address, patience
+        self._address, self._wait_seconds = address, patience
         try:
             self._client = Client(address, timeout=patience, set_as_default=False, name="solbound")
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -95,7 +95,7 @@ class Cluster:
         with suppress(OSError):
             self._client.close(timeout=1)
 
-    def _soon(self, start: Callable[[], Awaitable[Any]]) -> futures.Future[Any]:
+    def _call_async(self, start: Callable[[], Awaitable[Any]]) -> futures.Future[Any]:
         """On the client's own thread, so that no call can hang this one."""
 
         async def awaited() -> Any:
@@ -111,17 +111,17 @@ class Cluster:
         if self._client.status != "running":
             raise self._lost()
         try:
-            threads: dict[str, int] = self._soon(self._client.nthreads).result(self._patience)
+            threads: dict[str, int] = self._call_async(self._client.nthreads).result(self._wait_seconds)
         except (OSError, RuntimeError, futures.CancelledError) as error:
             raise self._lost() from error
         return threads
 
     def _awaited_threads(self, suspects: Sequence[str] = ()) -> dict[str, int]:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._wait_seconds
         while not (threads := self._threads()):
             if time.monotonic() >= deadline:
                 raise InputError(
-                    f"the Dask scheduler at {self._address} has had no worker for {self._patience:g} s"
+                    f"the Dask scheduler at {self._address} has had no worker for {self._wait_seconds:g} s"
                     + (f", since the last one died while it ran {suspects[-1]}" if suspects else "")
                     + f"; start some with `dask worker {self._address}`, or raise --cluster-wait"
                 )
@@ -132,7 +132,7 @@ class Cluster:
         worker = next(iter(self._awaited_threads()))
         call = (_remote_call(), release(), module, function, *arguments)
         try:
-            replies = self._soon(lambda: self._client.run(*call, workers=[worker])).result(self._patience)
+            replies = self._call_async(lambda: self._client.run(*call, workers=[worker])).result(self._wait_seconds)
         except OSError as error:
             raise InputError(f"the Dask worker {worker} does not answer") from error
         return _checked(worker, replies[worker])
@@ -164,7 +164,7 @@ class Cluster:
             if self._client.status != "running":
                 raise self._lost()
             future = self._client.submit(*call, plan, target, key=key, workers=[worker])
-            running[self._soon(lambda: future)] = _Task(target, worker, future, is_second_try)
+            running[self._call_async(lambda: future)] = _Task(target, worker, future, is_second_try)
 
         while upcoming is not None or suspects or running:
             if time.monotonic() >= next_look or not threads:

@@ -44,7 +44,7 @@ def _spawn(plan: bytes) -> Guard:
     return Guard(ours, process.wait)
 
 
-def _take(run: str) -> Guard | None:
+def _take_idle(run: str) -> Guard | None:
     with _lock:
         for guard, (its_run, timer) in _idle.items():
             if its_run == run:
@@ -54,15 +54,15 @@ def _take(run: str) -> Guard | None:
     return None
 
 
-def _dismiss(guard: Guard) -> None:
+def _close_idle(guard: Guard) -> None:
     with _lock:
         was_idle = _idle.pop(guard, None)
     if was_idle:
         guard.close()
 
 
-def _leave(run: str, guard: Guard) -> None:
-    timer = threading.Timer(_IDLE_SECONDS, _dismiss, [guard])
+def _keep_idle(run: str, guard: Guard) -> None:
+    timer = threading.Timer(_IDLE_SECONDS, _close_idle, [guard])
     timer.daemon = True
     with _lock:
         _idle[guard] = run, timer
@@ -81,7 +81,7 @@ def _cancellation() -> Callable[[], bool]:
 def run_task(run: str, plan: bytes, target: str) -> bytes:
     """`plan` is the pickled folder, job and limits. Returns the pickled result."""
     is_cancelled = _cancellation()
-    guard = _take(run) or _spawn(plan)
+    guard = _take_idle(run) or _spawn(plan)
     guard.start(target)
     while not wait([guard.fileno()], _TICK_SECONDS):
         if is_cancelled():
@@ -89,5 +89,5 @@ def run_task(run: str, plan: bytes, target: str) -> bytes:
             return b""
     result = guard.result()
     if guard.is_open:
-        _leave(run, guard)
+        _keep_idle(run, guard)
     return pickle.dumps(result)

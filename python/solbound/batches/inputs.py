@@ -20,7 +20,7 @@ _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 _LIBRARIES = tuple(f"{folder}/" for folder in (*_INSTALLED, "/proc", "/sys", "/etc", "/usr/lib", "/usr/share"))
 
 
-def stamp(path: str) -> str | None:
+def fingerprint(path: str) -> str | None:
     """A digest of the content, or the size and time of a large file or a pipe. None if it cannot be read."""
     try:
         status = Path(path).stat()
@@ -35,7 +35,7 @@ def stamp(path: str) -> str | None:
 @dataclass(frozen=True)
 class Inputs:
     files: dict[str, str | None]
-    """The stamp of each, by the path that it was opened with."""
+    """The fingerprint of each, by the path that it was opened with."""
     packages: dict[str, str] = field(default_factory=dict)
     variables: list[str] = field(default_factory=list)
     salt: str = ""
@@ -44,7 +44,7 @@ class Inputs:
 
     @staticmethod
     def of(paths: Iterable[str]) -> "Inputs":
-        return Inputs({path: stamp(path) for path in paths})
+        return Inputs({path: fingerprint(path) for path in paths})
 
 
 class Recording(Listener):
@@ -66,9 +66,9 @@ class Recording(Listener):
             return
         # A file that is missing now may be there next time. These two raise nothing, which a hook must not.
         if os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113
-            self._read[path] = stamp(path)
+            self._read[path] = fingerprint(path)
 
-    def forget_neighbours(self, folder: Path) -> None:
+    def unload_sibling_modules(self, folder: Path) -> None:
         """The caller may have imported a model's modules before they were edited. Others that it holds are noted."""
         for name, module in list(sys.modules.items()):
             file = getattr(module, "__dict__", {}).get("__file__")

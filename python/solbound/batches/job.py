@@ -74,7 +74,7 @@ class Job:
                 raise InputError(NEEDS_DEVICE)
             else:
                 if files and files[0].lower().endswith(".py"):
-                    recording.forget_neighbours(Path(files[0]).resolve().parent)
+                    recording.unload_sibling_modules(Path(files[0]).resolve().parent)
                 outcome = load(target, **self.settings).analyze(self.device, fp32=self.fp32)
         except Exception as error:
             outcome = Failure.of(target, error)

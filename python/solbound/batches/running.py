@@ -11,12 +11,12 @@ from typing import Any, Self, Unpack
 from solbound import _core
 from solbound.batches.environment import digest
 from solbound.batches.guard import Limits
-from solbound.batches.inputs import Inputs, stamp
+from solbound.batches.inputs import Inputs, fingerprint
 from solbound.batches.installation import package_versions
 from solbound.batches.job import NEEDS_DEVICE, Finished, Job, warm_up
 from solbound.batches.outcomes import Failure, Outcome
 from solbound.batches.pool import run_here
-from solbound.batches.store import Entry, Store, companions
+from solbound.batches.store import Entry, Store, database_files
 from solbound.batches.targets import find_targets, own_files
 from solbound.errors import InputError, naming, require
 from solbound.hardware import Capacity, Hardware, load_device, written_capacity
@@ -37,7 +37,7 @@ def _left_to_do(
 ) -> list[str]:
     """`versions` and `environment` speak for the place where the workloads run."""
     current_values = cache(lambda names, salt: environment(list(names), salt))
-    current_stamp, current_versions = lru_cache(256)(stamp), cache(versions)
+    current_fingerprint, current_versions = lru_cache(256)(fingerprint), cache(versions)
 
     def holds(entry: Entry | None) -> bool:
         if entry is None or (entry.cause and retry):
@@ -46,7 +46,7 @@ def _left_to_do(
             return False
         inputs = entry.inputs
         return (
-            all(current_stamp(path) == then for path, then in inputs.files.items())
+            all(current_fingerprint(path) == then for path, then in inputs.files.items())
             and all(current_versions().get(name) == then for name, then in inputs.packages.items())
             and (not inputs.variables or current_values(tuple(inputs.variables), inputs.salt) == inputs.values)
         )
@@ -200,7 +200,7 @@ def batch(
     job = Job(device, fp32, None if step is None else str(step), settings)
     file = None if results is None else Path(results)
     # A shell's `*` names the results file too, from the second run on.
-    own = {os.path.realpath(each) for each in companions(file)} if file else set()
+    own = {os.path.realpath(each) for each in database_files(file)} if file else set()
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     # Looking into a folder's files, an earlier summary among them, does not make them inputs.
     with unheard():

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     inputs: Inputs
 
 
-def companions(path: Path) -> list[Path]:
+def database_files(path: Path) -> list[Path]:
     """The file, and those that SQLite keeps beside it."""
     return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal")]
 

@@ -29,7 +29,7 @@ def global_names(code: CodeType) -> Iterator[str]:
 
 
 @cache
-def shown(filename: str) -> str:
+def user_path(filename: str) -> str:
     """A file's name as reports show it, or nothing for files that are not the user's."""
     path = Path(filename)
     if any(path.is_relative_to(root) for root in _framework_folders()) or filename.startswith("<frozen"):
@@ -49,8 +49,8 @@ def call_user(doing: str, function: Callable[..., Any], /, *args: Any, **kwargs:
     except InternalError:
         raise
     except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if shown(frame.filename)]
-        place = f"{shown(frames[-1].filename)}:{frames[-1].lineno}: " if frames else ""
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if user_path(frame.filename)]
+        place = f"{user_path(frames[-1].filename)}:{frames[-1].lineno}: " if frames else ""
         if isinstance(error, InputError):
             raise InputError(f"{place}{error}") from error
         first_paragraph = str(error).split("\n\n")[0].split("\nException raised from")[0]

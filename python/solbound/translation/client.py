@@ -28,15 +28,15 @@ _OPTIONAL = {
 _UNKNOWN = r"unsupported|not supported|unknown|unrecogni[sz]ed|unexpected|not (?:permitted|allowed)|deprecated|instead"
 
 
-def _complaint(body: object) -> str:
+def _error_text(body: object) -> str:
     """The text of an error, without the request that a validator may quote in it."""
     if isinstance(body, dict):
-        return " ".join(_complaint(value) for key, value in body.items() if key != "input")
-    return " ".join(map(_complaint, body)) if isinstance(body, list) else str(body)
+        return " ".join(_error_text(value) for key, value in body.items() if key != "input")
+    return " ".join(map(_error_text, body)) if isinstance(body, list) else str(body)
 
 
 def _refused_parameters(body: object, sent: set[str]) -> set[str]:
-    said = _complaint(body).lower()
+    said = _error_text(body).lower()
     blamed = body.get("param") if isinstance(body, dict) else None
     naming = blamed if isinstance(blamed, str) and blamed in sent else said
     refused = {name for name, pattern in _OPTIONAL.items() if name in sent and re.search(pattern, naming)}

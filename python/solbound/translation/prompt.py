@@ -85,7 +85,7 @@ def repair(answer: str, fault: str) -> list[Message]:
     return [Message("assistant", _fenced(answer, "loop")), Message("user", request)]
 
 
-def cheapen(answer: str) -> list[Message]:
+def ask_for_cheaper(answer: str) -> list[Message]:
     request = "That is right. Write it again with less arithmetic, or unchanged if it needs all that it has."
     return [Message("assistant", _fenced(answer, "loop")), Message("user", request)]
 

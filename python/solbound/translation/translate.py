@@ -116,16 +116,16 @@ def _tidied(verdict: Verdict, source: Source, entry: Entry) -> Translation:
     return Translation(kept.program, name, entry.model, entry.attempts, kept.checked_on, warnings=warnings)
 
 
-def _replies(source: Source, writer: LanguageModel, attempts: int) -> Iterator[tuple[Attempt, Verdict | None]]:
+def _replies(source: Source, model: LanguageModel, attempts: int) -> Iterator[tuple[Attempt, Verdict | None]]:
     """Only the last reply and its fault are sent back, so the prompt does not grow."""
     signature = source.reference.signature
     opening = prompt.opening(prompt.Task(source.language, source.text, declarations(signature)))
     rules = grammar(signature)
     verdicts: dict[str, Verdict] = {}
     follow_up: list[Message] = []
-    repairs, heeds_faults = 0, True
+    repairs, uses_feedback = 0, True
     for number in range(1, attempts + 1):
-        reply = writer.write(opening + follow_up, rules, _TEMPERATURE if number > 1 else 0, seed=number)
+        reply = model.write(opening + follow_up, rules, _TEMPERATURE if number > 1 else 0, seed=number)
         if reply.fault:
             yield Attempt(number, "", "reply", reply.fault), None
             follow_up, repairs = [], 0
@@ -135,14 +135,14 @@ def _replies(source: Source, writer: LanguageModel, attempts: int) -> Iterator[t
         verdict = verdicts[answer] = _check(answer, source) if is_new else verdicts[answer]
         if verdict.passed:
             yield Attempt(number, answer, None, None), verdict if is_new else None
-            follow_up = prompt.cheapen(answer)
+            follow_up = prompt.ask_for_cheaper(answer)
             continue
         if verdict.kind == "reference":
             raise InputError(f"no translation can be checked against {source.reference.description}: {verdict.fault}")
         yield Attempt(number, answer, verdict.kind, verdict.fault), None
         # A small model copies its last reply whatever it is told, and only a new draw helps it.
-        heeds_faults &= is_new or not follow_up
-        if heeds_faults and is_new and repairs < _REPAIRS:
+        uses_feedback &= is_new or not follow_up
+        if uses_feedback and is_new and repairs < _REPAIRS:
             follow_up, repairs = prompt.repair(answer, verdict.fault), repairs + 1
         else:
             follow_up, repairs = [], 0
@@ -150,15 +150,15 @@ def _replies(source: Source, writer: LanguageModel, attempts: int) -> Iterator[t
 
 def _ask(source: Source, options: Options) -> tuple[Translation, Entry]:
     attempts, timeout = options.get("attempts") or _ATTEMPTS, options.get("timeout", 600)
-    writer = open_language_model(options.get("endpoint"), options.get("model"), timeout, options.get("max_tokens"))
+    model = open_language_model(options.get("endpoint"), options.get("model"), timeout, options.get("max_tokens"))
     right: list[tuple[Translation, Entry]] = []
     warnings: tuple[str, ...] = ()
     try:
-        for attempt, verdict in _replies(source, writer, attempts):
+        for attempt, verdict in _replies(source, model, attempts):
             if progress := options.get("progress"):
                 progress(attempt)
             if verdict is not None:
-                entry = Entry(attempt.answer, writer.name, attempt.number)
+                entry = Entry(attempt.answer, model.name, attempt.number)
                 right.append((_tidied(verdict, source, entry), entry))
             if right and attempt.number + 1 >= right[0][1].attempts + options.get("candidates", 2):
                 break
@@ -168,7 +168,7 @@ def _ask(source: Source, options: Options) -> tuple[Translation, Entry]:
         warnings = (f"the search for a cheaper translation ended early: {error}",)
     if not right:
         raise TranslationFailed(
-            f"{writer.name} gave no translation that agrees with {source.reference.description} in {attempts} "
+            f"{model.name} gave no translation that agrees with {source.reference.description} in {attempts} "
             f"attempt{'s' * (attempts > 1)}. Raise --attempts or use a stronger model. The last fault: {attempt.fault}"
         )
     best, entry = min(right, key=lambda pair: _cost(pair[0]))
@@ -200,7 +200,7 @@ def translate_source(source: Source, **options: Unpack[Options]) -> Translation:
     return translation
 
 
-def _beside_capture(translation: Translation, target: str) -> Translation:
+def _compared_with_capture(translation: Translation, target: str) -> Translation:
     """A translation that counts more than the captured source would raise the bound."""
     try:
         captured = _on_any_device(lift_target(target, (), Settings(), front_end(target, (), Settings())))
@@ -239,5 +239,5 @@ def translate(
     translation = replace(translate_source(source, **options), source=str(target))
     # Capture takes its sizes from the source's own inputs.
     if source.language.lower() in ("pytorch", "jax") and not sizes and reference is None:
-        return _beside_capture(translation, target)
+        return _compared_with_capture(translation, target)
     return translation

@@ -21,7 +21,7 @@ def hear(event, arguments):
     if event != "open" or not str(arguments[0]).endswith(".loop"):
         return
     callers = [frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())]
-    if "load" not in callers or "stamp" in callers:
+    if "load" not in callers or "fingerprint" in callers:
         return
     path = Path(arguments[0])
     log("started.log", f"{path.stem} {os.getpid()}")

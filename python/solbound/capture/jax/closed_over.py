@@ -11,7 +11,7 @@ import numpy as np
 
 from solbound.capture.jax.sites import ROOTED
 from solbound.capture.patches.flax import is_nnx, mutable_in_trace, with_named_calls
-from solbound.capture.user_code import global_names, shown
+from solbound.capture.user_code import global_names, user_path
 
 Name = tuple[str, ...]
 
@@ -23,7 +23,7 @@ def is_array(thing: Any) -> bool:
 def _children(thing: Any) -> Iterator[tuple[Any, Any]]:
     """Each with its name, or None."""
     if isinstance(thing, FunctionType):
-        is_users = bool(shown(thing.__code__.co_filename))
+        is_users = bool(user_path(thing.__code__.co_filename))
         cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
         yield from ((name if is_users else None, cell.cell_contents) for name, cell in cells if cell != CellType())
         if is_users:
@@ -57,7 +57,7 @@ def closed_over(thing: Any, name: Name = (), seen: dict[int, Any] | None = None)
 
 
 @contextmanager
-def borrowed(held: list[tuple[Name, Any]], outer_trace: Any) -> Iterator[None]:
+def using_nnx_objects(held: list[tuple[Name, Any]], outer_trace: Any) -> Iterator[None]:
     """Lets the trace change NNX objects that were made before it, names their calls, and restores them afterwards."""
     variables = [each for _, each in held if is_nnx(each, "Variable")]
     objects = {".".join(name): each for name, each in held if is_nnx(each, "Pytree")}

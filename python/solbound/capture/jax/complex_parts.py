@@ -22,19 +22,19 @@ _LINEAR = frozenset(
 )
 
 
-def _times(a: Parts, b: Parts, product: Callable[[Any, Any], Any] = jnp.multiply) -> Parts:
+def _multiply(a: Parts, b: Parts, product: Callable[[Any, Any], Any] = jnp.multiply) -> Parts:
     if len(a) == 1 or len(b) == 1:
         return tuple(product(x, y) for x in a for y in b)
     return product(a[0], b[0]) - product(a[1], b[1]), product(a[0], b[1]) + product(a[1], b[0])
 
 
-def _over(a: Parts, b: Parts) -> Parts:
+def _divide(a: Parts, b: Parts) -> Parts:
     squared = b[0] * b[0] + b[1] * b[1]
-    return tuple(each / squared for each in _times(a, (b[0], -b[1])))
+    return tuple(each / squared for each in _multiply(a, (b[0], -b[1])))
 
 
 def _exp(a: Parts) -> Parts:
-    return _times((jnp.exp(a[0]),), (jnp.cos(a[1]), jnp.sin(a[1])))
+    return _multiply((jnp.exp(a[0]),), (jnp.cos(a[1]), jnp.sin(a[1])))
 
 
 def _abs(a: Parts) -> Parts:
@@ -48,11 +48,11 @@ def _log(a: Parts) -> Parts:
 def _power(a: Parts, exponent: int) -> Parts:
     if exponent <= 0:
         one = (jnp.ones_like(a[0]), jnp.zeros_like(a[0]))
-        return _over(one, _power(a, -exponent)) if exponent else one
+        return _divide(one, _power(a, -exponent)) if exponent else one
     if exponent == 1:
         return a
-    half = _power(_times(a, a), exponent // 2)
-    return _times(half, a) if exponent % 2 else half
+    half = _power(_multiply(a, a), exponent // 2)
+    return _multiply(half, a) if exponent % 2 else half
 
 
 _FORMULAS: dict[str, Callable[..., Parts]] = {
@@ -60,14 +60,14 @@ _FORMULAS: dict[str, Callable[..., Parts]] = {
     "imag": lambda a: a[1:],
     "complex": lambda a, b: tuple(jnp.broadcast_arrays(*a, *b)),
     "conj": lambda a: (a[0], -a[1]) if len(a) == 2 else (a[0], jnp.zeros_like(a[0])),
-    "mul": _times,
-    "square": lambda a: _times(a, a),
-    "div": _over,
+    "mul": _multiply,
+    "square": lambda a: _multiply(a, a),
+    "div": _divide,
     "exp": _exp,
     "log": _log,
     "abs": _abs,
-    "sqrt": lambda a: _exp(_times(_log(a), (0.5,))),
-    "pow": lambda a, b: _exp(_times(_log(a), b)),
+    "sqrt": lambda a: _exp(_multiply(_log(a), (0.5,))),
+    "pow": lambda a, b: _exp(_multiply(_log(a), b)),
     "eq": lambda a, b: ((a[0] == b[0]) & (a[1] == b[1]),),
     "ne": lambda a, b: ((a[0] != b[0]) | (a[1] != b[1]),),
 }
@@ -88,7 +88,7 @@ def _outputs(equation: JaxprEqn, operands: Sequence[Parts]) -> list[Parts] | Non
         return [tuple(each.astype(_real_type(aval)) for each in parts)]
     if name in ("dot_general", "conv_general_dilated"):
         real = {**params, "preferred_element_type": _real_type(aval)}
-        return [_times(operands[0], operands[1], lambda a, b: equation.primitive.bind(a, b, **real))]
+        return [_multiply(operands[0], operands[1], lambda a, b: equation.primitive.bind(a, b, **real))]
     if name not in _LINEAR:
         return None
     halves = [equation.primitive.bind(*(each[part] for each in operands), **params) for part in (0, -1)]

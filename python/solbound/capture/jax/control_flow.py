@@ -9,7 +9,7 @@ from solbound import _core
 from solbound.capture.branches import NO_CHEAPEST, cheapest_branch
 from solbound.capture.jax.interpreter import ControlRule, Interpreter
 from solbound.capture.jax.op_graph import External, write_op_graph
-from solbound.capture.jax.repetition import Repetition
+from solbound.capture.jax.repetition import RepeatedBody
 from solbound.capture.values import Value
 
 
@@ -17,7 +17,7 @@ def _scan(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[V
     params = equation.params
     first, end = params["num_consts"], params["num_consts"] + params["num_carry"]
     parts = operands[:first], operands[first:end], operands[end:]
-    return Repetition(run, equation, params["jaxpr"], *parts, params["reverse"]).repeat(int(params["length"]))
+    return RepeatedBody(run, equation, params["jaxpr"], *parts, params["reverse"]).repeat(int(params["length"]))
 
 
 def _most_steps(test: Jaxpr, atom: Any, counters: dict[Any, tuple[int, int]]) -> tuple[int | None, bool]:
@@ -42,7 +42,7 @@ def _most_steps(test: Jaxpr, atom: Any, counters: dict[Any, tuple[int, int]]) ->
 def _while(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
     params, tape = equation.params, run.tape
     test, first, end = params["cond_jaxpr"], params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-    loop = Repetition(run, equation, params["body_jaxpr"], operands[first:end], operands[end:])
+    loop = RepeatedBody(run, equation, params["body_jaxpr"], operands[first:end], operands[end:])
     tested = zip(test.jaxpr.invars, [*operands[:first], *loop.carry], [0] * first + loop.increments(), strict=True)
     counters = {
         variable: (start, increment)
@@ -62,7 +62,7 @@ def _while(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[
         if not truth:
             return loop.carry
         loop.step()
-        loop.require_room(0, f"{loop.done:,} or more", " to count them")
+        loop.check_equation_limit(0, f"{loop.done:,} or more", " to count them")
     if run.observed is not None:
         steps = run.observed[(*run.path, (equation, 0))]
     elif run.trips is None:
@@ -76,7 +76,7 @@ def _while(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[
     return loop.repeat(steps - loop.done)
 
 
-def _tried(run: Interpreter, branch: ClosedJaxpr, operands: list[Value]) -> _core.Program:
+def _branch_program(run: Interpreter, branch: ClosedJaxpr, operands: list[Value]) -> _core.Program:
     """A branch as a program of its own."""
     trial = Interpreter(CONTROL_RULES, run.hints, run.trips)
     inputs = [
@@ -95,7 +95,7 @@ def _cond(run: Interpreter, equation: JaxprEqn, operands: list[Value]) -> list[V
         chosen = run.observed[(*run.path, (equation, 0))]
     elif chosen is None and len(branches) > 1:
         if equation not in run.cheapest:
-            run.cheapest[equation] = cheapest_branch([_tried(run, each, operands[1:]) for each in branches])
+            run.cheapest[equation] = cheapest_branch([_branch_program(run, each, operands[1:]) for each in branches])
         if (chosen := run.cheapest[equation]) is None:
             run.assume(f"Data picks the branch of the cond{{}}, and {NO_CHEAPEST}")
             return run.opaque(equation, operands)

@@ -56,7 +56,7 @@ _OPERATORS = {name: _Operator(name) for name in _SAME_NAMES.split()} | {
 }
 
 
-def _spread(value: Value, aval: Any) -> Value:
+def _broadcast(value: Value, aval: Any) -> Value:
     return value if value.shape == aval.shape else value.expanded(aval.shape)
 
 
@@ -64,7 +64,7 @@ def elementwise(
     tape: LoopTape, aval: Any, operator: _Operator, operands: Sequence[Value], more: Mapping[str, Any] | None = None
 ) -> Value:
     """Axes along which every operand repeats are left to the result's layout."""
-    spread = [_spread(each, aval) for each in operands]
+    spread = [_broadcast(each, aval) for each in operands]
     shape = [
         1 if all(repeats_along(each, axis) for each in spread) else int(extent)
         for axis, extent in enumerate(aval.shape)
@@ -86,7 +86,7 @@ def elementwise(
         result = tape.remember(computed, define)
     else:
         result = define()
-    return _spread(result, aval)
+    return _broadcast(result, aval)
 
 
 def as_one_operator(tape: LoopTape, call: JaxprEqn, operands: Sequence[Value]) -> Value | None:
@@ -142,7 +142,7 @@ def _reduce_precision(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | N
 @rule("mul")
 def _multiply(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
     aval = result_aval(equation)
-    factors = [converted(tape, aval, _spread(each, aval)) for each in operands]
+    factors = [converted(tape, aval, _broadcast(each, aval)) for each in operands]
     product = elementwise(tape, aval, _Operator("mul", np.multiply), factors)
     if tape.depth:
         tape.factors[product] = factors
@@ -174,7 +174,7 @@ def _round(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
 def _shift_in_zeros(tape: LoopTape, equation: JaxprEqn, x: Value, amount: Value) -> Value:
     aval = result_aval(equation)
     unsigned = aval.update(dtype=jax.numpy.dtype(f"uint{x.dtype[1:]}"))
-    operands = [converted(tape, unsigned, _spread(each, aval)) for each in (x, amount)]
+    operands = [converted(tape, unsigned, _broadcast(each, aval)) for each in (x, amount)]
     return converted(tape, aval, elementwise(tape, unsigned, _OPERATORS["shift_right_arithmetic"], operands))
 
 

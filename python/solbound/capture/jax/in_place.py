@@ -70,9 +70,9 @@ class Placement:
         body: Sequence[Node | Loop],
         kept: Sequence[Value],
         fixed: Collection[Storage],
-        homes: Mapping[Storage, Value],
+        destinations: Mapping[Storage, Value],
     ) -> None:
-        """`kept` are read at the end, `fixed` must not change, and `homes` are where some outputs have to go."""
+        """`kept` are read at the end, `fixed` must not change, and `destinations` are where some outputs have to go."""
         self.moved: dict[Storage, Value] = {}
         self.in_place: set[Node] = set()
         """The updates whose result is their operand, and the concatenations whose parts lie in a row already."""
@@ -88,7 +88,7 @@ class Placement:
         }
         for time, entry in enumerate(body):
             if isinstance(entry, Node):
-                self._place(time, entry, homes)
+                self._place(time, entry, destinations)
 
     def __call__(self, value: Value) -> Value:
         place = self.moved.get(value.storage)
@@ -99,7 +99,7 @@ class Placement:
     def is_read(self, storage: Storage) -> bool:
         return storage in self._reads
 
-    def _place(self, time: int, node: Node, homes: Mapping[Storage, Value]) -> None:
+    def _place(self, time: int, node: Node, destinations: Mapping[Storage, Value]) -> None:
         place = None
         if _is_update(node) and self._is_free(operand := self(node.arguments["operand"]), time):
             place = operand
@@ -108,8 +108,12 @@ class Placement:
         if place is not None:
             self.in_place.add(node)
             self._move(node.outputs[0].storage, place)
-        elif len(node.outputs) == 1 and (home := homes.get(node.outputs[0].storage)) and self._is_free(home, time):
-            self._move(node.outputs[0].storage, home)
+        elif (
+            len(node.outputs) == 1
+            and (destination := destinations.get(node.outputs[0].storage))
+            and self._is_free(destination, time)
+        ):
+            self._move(node.outputs[0].storage, destination)
 
     def _is_free(self, value: Value, time: int) -> bool:
         if value.storage in self._fixed or isinstance(value.storage, Constant) or not _is_dense(value):
@@ -142,17 +146,19 @@ def find_placement(
     arguments: Collection[Storage],
 ) -> Placement:
     """`updates` has new values for externals. One of the `arguments` may change too, if it is then returned."""
-    homes = {new.storage: old for old, new in updates.items() if is_whole(new)}
+    destinations = {new.storage: old for old, new in updates.items() if is_whole(new)}
     changing = {old.storage for old in updates}
     kept = [*results, *updates.values()]
-    placement = Placement(body, kept, {*externals} - changing - {*arguments}, homes)
+    placement = Placement(body, kept, {*externals} - changing - {*arguments}, destinations)
     changing |= {placement(each).storage for each in results if each.storage in placement.moved and _is_all(each)}
     if all(each.storage in changing or each.storage not in externals for each in placement.moved.values()):
         return placement
-    return Placement(body, kept, {*externals} - changing, homes)
+    return Placement(body, kept, {*externals} - changing, destinations)
 
 
-def find_homes(body: Sequence[Node | Loop], results: Sequence[Value], buffers: Sequence[Value]) -> dict[Value, Value]:
+def assign_donated_buffers(
+    body: Sequence[Node | Loop], results: Sequence[Value], buffers: Sequence[Value]
+) -> dict[Value, Value]:
     """Gives results donated buffers of their size: to the first that is written, the first that is no longer read."""
     if not buffers:
         return {}
@@ -163,8 +169,8 @@ def find_homes(body: Sequence[Node | Loop], results: Sequence[Value], buffers: S
     free: defaultdict[tuple[str, int], list[Value]] = defaultdict(list)
     for buffer in sorted(buffers, key=lambda each: -last_read.get(each.storage, -1)):
         free[buffer.dtype, math.prod(buffer.shape)].append(buffer)
-    homes = {}
+    destinations = {}
     for result in sorted(dict.fromkeys(results), key=lambda each: written.get(each.storage, len(body))):
         if 0 not in result.shape and (fitting := free[result.dtype, math.prod(result.shape)]):
-            homes[result] = Value(fitting.pop().storage, dense(result.dtype, result.shape))
-    return homes
+            destinations[result] = Value(fitting.pop().storage, dense(result.dtype, result.shape))
+    return destinations

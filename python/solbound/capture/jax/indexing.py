@@ -9,7 +9,7 @@ from jax.extend.core import JaxprEqn
 
 from solbound.capture.jax.loop_tape import LoopTape
 from solbound.capture.jax.rules import integers, result_aval, result_type, rule
-from solbound.capture.jax.structure import overlaid
+from solbound.capture.jax.structure import with_slice_updated
 from solbound.capture.values import Value
 from solbound.capture.views import selected, window
 
@@ -87,7 +87,7 @@ def _dynamic_slice(tape: LoopTape, equation: JaxprEqn, operand: Value, *starts: 
 def _dynamic_update(tape: LoopTape, equation: JaxprEqn, operand: Value, update: Value, *starts: Value) -> Value:
     slices = _dynamic(tape, operand, update.shape, starts)
     if slices.is_static:
-        return overlaid(tape, operand, update, slices.fixed)
+        return with_slice_updated(tape, operand, update, slices.fixed)
     return tape.emit(
         "lax.scatter", {"operand": operand, "update": update, **slices.arguments()}, *result_type(equation)
     )
@@ -132,7 +132,7 @@ def _scatter(tape: LoopTape, equation: JaxprEqn, operand: Value, indices: Value,
         if combine:
             op = {"min": "minimum", "max": "maximum"}.get(combine, combine)
             update = tape.emit(op, {"self": window(operand, slices.fixed, shape), "other": update}, update.dtype, shape)
-        return overlaid(tape, operand, update, slices.fixed)
+        return with_slice_updated(tape, operand, update, slices.fixed)
     if combine == "sub":
         update, combine = tape.emit("neg", {"self": update}, update.dtype, update.shape), "add"
     arguments = {"operand": operand, "update": update, "combine": combine, "drops": _leaves_out(equation)}

@@ -12,7 +12,7 @@ from solbound.capture.jax import indexing, reductions  # noqa: F401  They fill t
 from solbound.capture.jax.avals import is_complex, is_key, type_of
 from solbound.capture.jax.complex_parts import on_parts, paired, parts_of
 from solbound.capture.jax.elementwise import as_one_operator
-from solbound.capture.jax.jaxprs import COLLECTIVES, Path, called, has_control_flow, is_draw, passed
+from solbound.capture.jax.jaxprs import COLLECTIVES, Path, callee, callee_operands, has_control_flow, is_draw
 from solbound.capture.jax.loop_tape import Key, LoopTape, NotInLoopError, new_key
 from solbound.capture.jax.op_graph import External
 from solbound.capture.jax.rules import RULES
@@ -142,7 +142,7 @@ class Interpreter:
             return self._draw(equation, operands)
         if name in self._control_rules:
             return self._control_rules[name](self, equation, operands)
-        if (function := called(equation)) is not None:
+        if (function := callee(equation)) is not None:
             return self._call(equation, function, operands)
         if name in _CONTRACTIONS and self._is_recomputed_in_loop(equation):
             self.assume("The product{} that `remat` recomputes in a long loop is left out of every count")
@@ -179,7 +179,7 @@ class Interpreter:
             return [whole]
         is_one_kernel = self.tape.kernel.is_constant or (is_library and not has_control_flow(function))
         with self.inside(equation, is_one_kernel=is_one_kernel):
-            return self.call(function, passed(equation, operands))
+            return self.call(function, callee_operands(equation, operands))
 
     def _complex(self, equation: JaxprEqn, operands: list[Value]) -> list[Value] | None:
         if equation not in self._on_parts:

@@ -24,11 +24,11 @@ _GENERATORS = frozenset(
 )
 
 
-def opened(function: ClosedJaxpr | Jaxpr) -> Jaxpr:
+def open_jaxpr(function: ClosedJaxpr | Jaxpr) -> Jaxpr:
     return function.jaxpr if isinstance(function, ClosedJaxpr) else function
 
 
-def called(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:
+def callee(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:
     """The function that an equation only calls."""
     name, params = equation.primitive.name, equation.params
     if name == "custom_linear_solve":
@@ -38,8 +38,8 @@ def called(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:
     return params[_CALLS[name]] if is_call else None
 
 
-def passed(call: JaxprEqn, operands: list[Any]) -> list[Any]:
-    """The operands that the `called` function takes."""
+def callee_operands(call: JaxprEqn, operands: list[Any]) -> list[Any]:
+    """The operands that the `callee` function takes."""
     if call.primitive.name != "custom_linear_solve":
         return operands
     counts = call.params["const_lengths"]
@@ -48,7 +48,7 @@ def passed(call: JaxprEqn, operands: list[Any]) -> list[Any]:
 
 def equations_in(function: ClosedJaxpr | Jaxpr) -> Iterator[JaxprEqn]:
     """At any depth."""
-    for equation in opened(function).eqns:
+    for equation in open_jaxpr(function).eqns:
         yield equation
         for inner in jaxprs_in_params(equation.params):
             yield from equations_in(inner)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solbound.capture.graph import NOWHERE, Role, Tables
-from solbound.capture.jax.in_place import Placement, find_homes, find_placement, is_same, window_of
+from solbound.capture.jax.in_place import Placement, assign_donated_buffers, find_placement, is_same, window_of
 from solbound.capture.jax.loop_tape import Constant, Key, Loop, LoopTape
 from solbound.capture.masks import Contents
 from solbound.capture.tape import Kernel, Node, new_tables
@@ -104,12 +104,14 @@ def write_op_graph(
     arguments = {each.value.storage for each in externals if each.is_argument}
     place = find_placement(body, results, updates, storages, arguments)
     taken = changed.union(place(each).storage for each in results)
-    homeless = [each for each in results if place(each).storage not in storages]
-    if homes := find_homes(body, homeless, [each for each in buffers if each.storage not in taken]):
-        updates |= {home: result for result, home in homes.items()}
-        changed |= {home.storage for home in homes.values()}
-        place = find_placement(body, [each for each in results if each not in homes], updates, storages, arguments)
-        results = [homes.get(each, each) for each in results]
+    unplaced = [each for each in results if place(each).storage not in storages]
+    if destinations := assign_donated_buffers(body, unplaced, [each for each in buffers if each.storage not in taken]):
+        updates |= {destination: result for result, destination in destinations.items()}
+        changed |= {destination.storage for destination in destinations.values()}
+        place = find_placement(
+            body, [each for each in results if each not in destinations], updates, storages, arguments
+        )
+        results = [destinations.get(each, each) for each in results]
     donated = {each.storage for each in place.moved.values()} - changed
     body = [*body, *(Node(Kernel("copy", last), "clone", {"self": new}, [old]) for old, new in updates.items())]
 

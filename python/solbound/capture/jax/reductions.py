@@ -8,7 +8,7 @@ from jax.extend.core import JaxprEqn, Literal
 from solbound.capture.jax.avals import type_of
 from solbound.capture.jax.loop_tape import LoopTape
 from solbound.capture.jax.rules import integers, result_aval, result_type, rule
-from solbound.capture.jax.structure import overlaid
+from solbound.capture.jax.structure import with_slice_updated
 from solbound.capture.values import Value
 from solbound.capture.views import flipped, repeats_along
 
@@ -121,7 +121,7 @@ def _windows(tape: LoopTape, equation: JaxprEqn, op: str, combine: str, operand:
             return None
         shape = [(extent - 1) * step + 1 for extent, step in zip(operand.shape, spacing, strict=True)]
         zeros = tape.zeros(result_aval(equation).update(shape=tuple(shape)))
-        operand = overlaid(tape, zeros, operand, [0] * len(shape), spacing)
+        operand = with_slice_updated(tape, zeros, operand, [0] * len(shape), spacing)
     arguments = {
         "size": integers(params["window_dimensions"]),
         "strides": integers(params["window_strides"]),

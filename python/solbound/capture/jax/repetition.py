@@ -15,7 +15,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_par
 from solbound.capture.jax.avals import is_key, type_of
 from solbound.capture.jax.elementwise import counting
 from solbound.capture.jax.interpreter import Interpreter, UnrollHints
-from solbound.capture.jax.jaxprs import equations_in, is_draw, opened
+from solbound.capture.jax.jaxprs import equations_in, is_draw, open_jaxpr
 from solbound.capture.jax.loop_tape import Key, Loop, LoopTape, NotInLoopError, Slice, new_key
 from solbound.capture.tape import Kernel, Node
 from solbound.capture.values import Value
@@ -32,7 +32,7 @@ _MOST_DEPTH = 4
 def _size(function: ClosedJaxpr | Jaxpr, unrolled_up_to: float) -> int:
     """About how many equations a call walks."""
     total = 0
-    for equation in opened(function).eqns:
+    for equation in open_jaxpr(function).eqns:
         inner = (
             0 if is_draw(equation) else sum(_size(each, unrolled_up_to) for each in jaxprs_in_params(equation.params))
         )
@@ -63,7 +63,7 @@ def _increment(body: Jaxpr, carried: Any, following: Any) -> int | None:
 
 
 @dataclass
-class Repetition:
+class RepeatedBody:
     """The body takes the constants, the carry and an entry of each input. It gives the carry and output entries."""
 
     run: Interpreter
@@ -115,7 +115,7 @@ class Repetition:
         self.carry, self.done = outputs[: len(self.carry)], self.done + 1
         return outputs[len(self.carry) :]
 
-    def require_room(self, equations: int, steps: str, reason: str) -> None:
+    def check_equation_limit(self, equations: int, steps: str, reason: str) -> None:
         if self.run.equations + equations > MOST_EQUATIONS:
             place = f"{self.run.site.source}: " if self.run.site.source else ""
             raise InputError(
@@ -128,7 +128,7 @@ class Repetition:
         for position in range(steps)[:: -1 if self.is_reversed else 1]:
             before = self.run.equations
             given.append(self.step([self._entry(each, position) for each in self.inputs]))
-            self.require_room((steps - len(given)) * max(self.run.equations - before, 1), f"{steps:,}", reason)
+            self.check_equation_limit((steps - len(given)) * max(self.run.equations - before, 1), f"{steps:,}", reason)
         tape.kernel, outputs = kernel, []
         for number, aval in enumerate(self.avals[len(self.carry) :]):
             entries = [each[number] for each in (given[::-1] if self.is_reversed else given)]

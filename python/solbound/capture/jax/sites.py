@@ -9,7 +9,7 @@ from jax.extend.core import JaxprEqn
 
 from solbound.capture.graph import Site
 from solbound.capture.patches.jax import RECOMPUTED_SCOPE, TRANSFORM
-from solbound.capture.user_code import shown
+from solbound.capture.user_code import user_path
 
 ROOTED = "@"
 """Starts a scope that is a whole module path."""
@@ -28,7 +28,7 @@ def _source(equation: JaxprEqn) -> str:
     if (traceback := equation.source_info.traceback) is None:
         return ""
     for code, instruction in zip(*traceback.raw_frames(), strict=True):
-        if file := shown(code.co_filename):
+        if file := user_path(code.co_filename):
             return f"{file}:{type(traceback).code_addr2line(code, instruction)}"
         if code.co_filename.startswith(_OURS) and code.co_name != "scoped":
             break

@@ -15,7 +15,7 @@ IDENTITIES = (
 )
 
 
-def overlaid(
+def with_slice_updated(
     tape: LoopTape, operand: Value, update: Value, starts: Sequence[int], steps: Sequence[int] | None = None
 ) -> Value:
     """The operand with the update in place of a strided box."""
@@ -110,4 +110,4 @@ def _pad(tape: LoopTape, equation: JaxprEqn, x: Value, fill: Value) -> Value:
         x = x.sliced(axis, kept)
         starts.append(low + kept.start * step)
         steps.append(step)
-    return overlaid(tape, fill.expanded(shape), x, starts, steps)
+    return with_slice_updated(tape, fill.expanded(shape), x, starts, steps)

@@ -27,7 +27,7 @@ from jax.extend.core import (
 from solbound.capture.graph import Role
 from solbound.capture.invocation import Invocation
 from solbound.capture.jax.avals import is_key
-from solbound.capture.jax.closed_over import Name, borrowed, closed_over, is_array
+from solbound.capture.jax.closed_over import Name, closed_over, is_array, using_nnx_objects
 from solbound.capture.jax.jaxprs import equations_in, is_draw
 from solbound.capture.jax.sites import CONSTANT
 from solbound.capture.jax.stored_masks import array_contents, possible_masks
@@ -152,7 +152,7 @@ class _Recording:
             tree, (paths[position][1] if number is None else fresh[number] for position, number in places.items())
         )
 
-        with borrowed(held, self._outer_trace):
+        with using_nnx_objects(held, self._outer_trace):
             for (_, variable), tracer in zip(variables, fresh, strict=False):
                 variable.set_raw_value(tracer)
             kwargs = {name: named.pop(name) for name in kwargs}

@@ -13,7 +13,7 @@ from solbound.capture.views import replaced, unsqueezed
 Operand = Value | float
 
 
-class Algebra(LazyTape):
+class OpBuilder(LazyTape):
     def __init__(self) -> None:
         super().__init__()
         self.caches: set[Value] = set()

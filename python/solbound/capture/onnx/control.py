@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import onnx
 
 from solbound.capture.branches import NO_CHEAPEST, cheapest_branch
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import Item, Node
 from solbound.capture.tape import Kernel, values_in
 from solbound.capture.values import Value
@@ -20,7 +20,7 @@ def tensors_in(items: Sequence[Item]) -> list[Value]:
     return list(values_in(items))
 
 
-def _scalar(tape: Algebra, item: Item) -> int | None:
+def _scalar(tape: OpBuilder, item: Item) -> int | None:
     array = tape.known(tensors_in([item])[0])
     return None if array is None else int(array.item())
 
@@ -56,7 +56,7 @@ def _if(node: Node, run: Run, _: int | None) -> list[Item]:
     return [next(made) if isinstance(item, Value) else [next(made) for _ in item] for item in outputs]
 
 
-def _stacked(tape: Algebra, trips: Sequence[Sequence[Item]], count: int) -> list[Value]:
+def _stacked(tape: OpBuilder, trips: Sequence[Sequence[Item]], count: int) -> list[Value]:
     """Without any trips, there is one that only shows the shapes."""
     columns = [tensors_in(column) for column in zip(*trips, strict=True)]
     return [tape.stack(each, 0) if count else unsqueezed(each[0], 0).sliced(0, range(0)) for each in columns]
@@ -85,8 +85,8 @@ def _loop(node: Node, run: Run, given_trips: int | None) -> list[Item]:
         _check_trips(limit if limit is not None and condition is true else len(trips) + 1)
         carried = outputs[: len(carried)]
         trips.append(outputs[len(carried) :])
-    shown = trips or [run(body, [tape.literal(0, "i64"), condition, *carried])[1 + len(carried) :]]
-    return [*carried, *_stacked(tape, shown, len(trips))]
+    user_path = trips or [run(body, [tape.literal(0, "i64"), condition, *carried])[1 + len(carried) :]]
+    return [*carried, *_stacked(tape, user_path, len(trips))]
 
 
 def _scan(node: Node, run: Run, _: int | None) -> list[Item]:

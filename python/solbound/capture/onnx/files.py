@@ -11,7 +11,7 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from solbound._core import MASK_FILL
 from solbound.capture.masks import contents_of
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.lazy_tape import External
 from solbound.capture.tape import Kernel
 from solbound.capture.values import LITERAL_LIMIT, Array, Value, as_band, type_name
@@ -80,7 +80,7 @@ def _loader(tensor: onnx.TensorProto, folder: Path) -> Callable[[], Array] | Non
     return None if is_external and not any(place.is_file() for place in places) else load
 
 
-def _as_mask(tape: Algebra, array: Array, dtype: str) -> Value | None:
+def _as_mask(tape: OpBuilder, array: Array, dtype: str) -> Value | None:
     """Exporters fold a causal or window mask into a stored tensor. This gives it its definition back."""
     rows, columns = array.shape[-2:]
     first = array.reshape(-1, rows, columns)[0]
@@ -95,7 +95,7 @@ def _as_mask(tape: Algebra, array: Array, dtype: str) -> Value | None:
     return mask.expanded(array.shape)
 
 
-def stored_tensor(tape: Algebra, tensor: onnx.TensorProto, name: str, folder: Path, is_initializer: bool) -> Value:
+def stored_tensor(tape: OpBuilder, tensor: onnx.TensorProto, name: str, folder: Path, is_initializer: bool) -> Value:
     """A weight, unless it is a scalar, a small tensor of positions, a small Constant node or a mask."""
     dtype, shape, load = element_type(tensor.data_type), tuple(tensor.dims), _loader(tensor, folder)
     if min(shape, default=0) < 0:

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.values import Array, Value
 from solbound.capture.views import axis_of
 
@@ -37,7 +37,7 @@ class Node:
     outputs: list[str]
     codes: list[int]
     """ONNX's element type of each input."""
-    tape: Algebra
+    tape: OpBuilder
     output_type: Callable[[int], tuple[str, tuple[int, ...]]]
     """By ONNX's inference, else as the file declares it or the user gives it."""
 
@@ -97,7 +97,7 @@ class Node:
             raise UnsupportedError
 
 
-Definition = Callable[[Algebra, Node], Value | Sequence[Item | None]]
+Definition = Callable[[OpBuilder, Node], Value | Sequence[Item | None]]
 DEFINITIONS: dict[tuple[str, str], Definition] = {}
 
 

@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 
 from solbound.capture.graph import Site
 from solbound.capture.onnx import control, operators, schemas
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.files import OLDEST_OPSET, element_type, stored_tensor
 from solbound.capture.onnx.node import DataDependentError, Item, Node, UnsupportedError, attribute_value
 from solbound.capture.onnx.sizes import Sizes, dimensions
@@ -94,7 +94,7 @@ def _resolved(node: onnx.NodeProto, scope: _Scope) -> onnx.NodeProto:
 
 class Walker:
     def __init__(self, model: onnx.ModelProto, path: Path, sizes: Sizes, trips: int | None) -> None:
-        self.tape = Algebra()
+        self.tape = OpBuilder()
         self.visits: list[Visit] = []
         self.codes: dict[Storage, int] = {}
         """ONNX's element types, where several share a Loop IR type."""

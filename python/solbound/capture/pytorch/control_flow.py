@@ -10,29 +10,29 @@ from solbound import _core
 from solbound.capture.branches import NO_CHEAPEST, cheapest_branch
 from solbound.capture.patches.symbol import Patch
 from solbound.capture.patches.torch_fake_tensors import higher_order_operators
+from solbound.capture.pytorch.composites import opaque
 from solbound.capture.pytorch.flex import flex_attention
 from solbound.capture.pytorch.op_graph import write_op_graph
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.replay import depends_on_data
 from solbound.capture.pytorch.sites import source_line
 from solbound.capture.pytorch.tape import Ref, flat_outputs, instances, mapped
-from solbound.capture.pytorch.whole import opaque
 from solbound.errors import InputError
 
 Body = Callable[..., Any]
 Tensors = Sequence[torch.Tensor]
 
 
-def _tried(recorder: Recorder, branch: Body, operands: Tensors) -> tuple[_core.Program, Any]:
+def _branch_program(recorder: Recorder, branch: Body, operands: Tensors) -> tuple[_core.Program, Any]:
     """A branch as a program of its own, and what it returns. Its steps are taken back."""
     tape = recorder.tape
-    first, reads, deciders = len(tape.steps), len(recorder.read_by_host), len(recorder.deciders)
+    first, reads, required = len(tape.steps), len(recorder.read_by_host), len(recorder.required)
     returned = branch(*operands)
     with recorder.paused():
         results = list(instances(tape.refs(returned), Ref))
-    graph = write_op_graph([], tape.steps[first:], results + recorder.deciders[deciders:], [], is_part=True)
+    graph = write_op_graph([], tape.steps[first:], results + recorder.required[required:], [], is_part=True)
     tape.rewind(first)
-    del recorder.read_by_host[reads:], recorder.deciders[deciders:]
+    del recorder.read_by_host[reads:], recorder.required[required:]
     return _core.lower(graph.json), returned
 
 
@@ -41,8 +41,8 @@ def _cond(recorder: Recorder, predicate: Any, if_true: Body, if_false: Body, ope
     ref = recorder.tape.ref(predicate) if isinstance(predicate, torch.Tensor) else None
     if ref is None or recorder.follows_data or not depends_on_data(ref.storage):
         return (if_true if predicate else if_false)(*operands)
-    recorder.deciders.append(ref)
-    programs, returned = zip(*(_tried(recorder, each, operands) for each in (if_true, if_false)), strict=True)
+    recorder.required.append(ref)
+    programs, returned = zip(*(_branch_program(recorder, each, operands) for each in (if_true, if_false)), strict=True)
     chosen = cheapest_branch(programs)
     outcome = NO_CHEAPEST if chosen is None else "the cheapest is taken"
     recorder.omissions[f"Data picks the branch at {source_line()}: {outcome}."] = None

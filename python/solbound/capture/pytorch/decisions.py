@@ -12,12 +12,12 @@ from types import FrameType
 from typing import NamedTuple
 
 from solbound.capture.patches import torch_names, transformers_models
-from solbound.capture.pytorch.checking_code import checking_lines
+from solbound.capture.pytorch.check_only_lines import check_only_lines
 from solbound.capture.pytorch.replay import history, is_random
 from solbound.capture.pytorch.tape import Ref, Step, Storage
-from solbound.capture.user_code import call_user, shown
+from solbound.capture.user_code import call_user, user_path
 
-_NEVER_STEERING = (*torch_names.READ_WITHOUT_BRANCHING, *transformers_models.READ_WITHOUT_BRANCHING)
+_NEVER_BRANCHING = (*torch_names.READ_WITHOUT_BRANCHING, *transformers_models.READ_WITHOUT_BRANCHING)
 _TESTS_INFINITY = {"isinf", "isposinf", "isneginf"}
 
 
@@ -29,30 +29,30 @@ class HostRead(NamedTuple):
     source: str
     position: int
     """The number of steps on the tape then."""
-    may_steer: bool
+    may_branch: bool
     """False if the code only checks or logs it."""
 
 
-def caller_may_steer() -> bool:
+def caller_may_branch() -> bool:
     """Judges the statements on the stack, out to the first of the user's."""
-    harmless = [unwrap(each.get()).__code__ for each in _NEVER_STEERING if each.is_imported]
+    harmless = [unwrap(each.get()).__code__ for each in _NEVER_BRANCHING if each.is_imported]
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not call_user.__code__:
         code = frame.f_code
         if code in harmless:
             return False
         # The statement on a lambda's line is not its own.
-        if code.co_name != "<lambda>" and frame.f_lineno in checking_lines(
+        if code.co_name != "<lambda>" and frame.f_lineno in check_only_lines(
             "".join(linecache.getlines(code.co_filename))
         ):
             return False
-        if shown(code.co_filename):
+        if user_path(code.co_filename):
             break
         frame = frame.f_back
     return True
 
 
-def _is_foregone(step: Step) -> bool:
+def _has_known_result(step: Step) -> bool:
     """Data are taken to be finite, and a uniform draw is never below a drop rate of zero."""
     if step.name == "isnan" or (step.name in ("eq", "ne") and step.args[1] == step.args[0]):
         return True
@@ -66,7 +66,7 @@ def _is_foregone(step: Step) -> bool:
 
 
 def first_decision(reads: Sequence[HostRead], steps: Sequence[Step], rebound: set[Storage | None]) -> HostRead | None:
-    """The first read that may steer the run and can differ between runs. Weights that no step changes cannot."""
+    """The first read that may decide a branch and can differ between runs. Weights that no step changes cannot."""
     own = set(steps)
     written = rebound | {ref.storage for step in steps for ref in step.outputs if ref is not None}
     fixed: set[Step] = set()
@@ -75,9 +75,9 @@ def first_decision(reads: Sequence[HostRead], steps: Sequence[Step], rebound: se
         return writer not in own and (storage.is_argument or storage.is_state or storage in written)
 
     for read in reads:
-        if not read.may_steer:
+        if not read.may_branch:
             continue
-        causes = history([read.writer], lambda step: step not in own or step in fixed or _is_foregone(step))
+        causes = history([read.writer], lambda step: step not in own or step in fixed or _has_known_result(step))
         if varies(read.ref.storage, read.writer) or any(
             is_random(step) or any(varies(*each) for each in step.inputs.items()) for step in causes
         ):

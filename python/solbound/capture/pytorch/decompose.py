@@ -9,7 +9,7 @@ from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
-from solbound.capture.pytorch.blame import holds_decompositions
+from solbound.capture.pytorch.error_origin import holds_decompositions
 from solbound.capture.pytorch.quantised import quantised_decomposition
 from solbound.capture.pytorch.schema import Operator
 from solbound.capture.pytorch.tape import mapped

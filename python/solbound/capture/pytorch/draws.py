@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from solbound.capture.pytorch.tape import Node, Ref, mapped
 
 
-class Draws:
+class RandomDraws:
     def __init__(self) -> None:
         self._first: dict[Hashable, tuple[int, Node]] | None = None
         self._states: dict[int, tuple[torch.Generator, torch.Tensor]] = {}

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from solbound.capture.pytorch.fake_mode import outside_capture
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.replay import history
 from solbound.capture.pytorch.stored_masks import is_given, values_of
-from solbound.capture.pytorch.weightless import outside_capture
 
 Tensors = Sequence[torch.Tensor]
 
@@ -25,7 +25,7 @@ def _listed(lists: Tensors, columns: int) -> torch.Tensor:
 
 def _block_mask(recorder: Recorder, lists: Tensors, columns: int) -> torch.Tensor | None:
     """None if the lists hide nothing or their values cannot be had, as when they follow from a huge mask function."""
-    refs = [recorder.tape.ref(recorder.stand_ins.of(each)) for each in lists]
+    refs = [recorder.tape.ref(recorder.fakes.of(each)) for each in lists]
     storages = [ref.storage for ref in refs]
     if is_given(history(each.writer for each in storages), storages):
         return _listed(lists, columns)

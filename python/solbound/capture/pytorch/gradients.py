@@ -13,9 +13,9 @@ import torch
 
 from solbound.capture.patches.torch_fake_tensors import watching_gradients
 from solbound.capture.patches.torch_names import CHECKPOINT
+from solbound.capture.pytorch.fakes import is_plain
 from solbound.capture.pytorch.recorder import Recorder
-from solbound.capture.pytorch.stand_ins import is_plain
-from solbound.capture.user_code import call_user, global_names, shown
+from solbound.capture.user_code import call_user, global_names, user_path
 
 _GRAD = torch.autograd.grad
 _CALL_USER = unwrap(call_user).__code__
@@ -26,7 +26,7 @@ class NeedsGradients(BaseException):
 
 
 def _is_own(code: CodeType) -> bool:
-    return bool(shown(code.co_filename)) and "site-packages" not in Path(code.co_filename).parts
+    return bool(user_path(code.co_filename)) and "site-packages" not in Path(code.co_filename).parts
 
 
 def _function_of(value: Any) -> FunctionType | None:
@@ -75,7 +75,7 @@ def note_gradient_test(recorder: Recorder, caller: FrameType) -> None:
     """Code that asks whether there are gradients, and can start a backward pass, would leave that out without them."""
     if not recorder.tries_inference or torch._C.is_grad_enabled():
         return
-    if not shown(caller.f_code.co_filename):
+    if not user_path(caller.f_code.co_filename):
         # Most of PyTorch asks only to choose a path, but its tools for hooks and edges fail without a graph.
         recorder.saw_gradients_off |= caller.f_globals.get("__name__") == torch.autograd.graph.__name__
         return

@@ -7,10 +7,10 @@ import torch
 
 from solbound.capture import graph
 from solbound.capture.pytorch.dtypes import ir_type
+from solbound.capture.pytorch.fake_mode import outside_capture
 from solbound.capture.pytorch.replay import history, reads_data
 from solbound.capture.pytorch.stored_masks import stored_contents
 from solbound.capture.pytorch.tape import Layout, Node, Ref, Step, Storage, instances
-from solbound.capture.pytorch.weightless import outside_capture
 
 _MASKING = {"tril", "triu", "eq", "ne", "lt", "le", "gt", "ge"}
 
@@ -51,7 +51,7 @@ class OpGraph:
     """External k is tensor k of the lowered program."""
 
 
-class Certain(NamedTuple):
+class Unconditional(NamedTuple):
     """What a run does before data first decides its path."""
 
     steps: int
@@ -65,7 +65,7 @@ def write_op_graph(
     results: list[Ref],
     declared: list[Storage],
     is_part: bool = False,
-    certain: Certain | None = None,
+    unconditional: Unconditional | None = None,
 ) -> OpGraph:
     """`earlier` built the model and `steps` are its run. `declared` storages exist even if it leaves them alone.
 
@@ -91,7 +91,7 @@ def write_op_graph(
     externals = [storage for storage in existing if writers.get(storage) not in constant_steps]
 
     tables = graph.Tables(Ref, _as_layout, _as_word)
-    conditional = set(steps[certain.steps :] if certain else ())
+    conditional = set(steps[unconditional.steps :] if unconditional else ())
     for step in [*filter(constant_steps.__contains__, earlier), *steps]:
         site = step.site._replace(conditional=True) if step in conditional else step.site
         tables.begin_kernel(step.name, site, step in constant_steps)
@@ -106,4 +106,4 @@ def write_op_graph(
     with outside_capture():
         contents = {each: stored_contents(each) for each in {*used}.intersection(externals) - written if not is_part}
     rows = [(each, role(each), each.name) for each in externals]
-    return OpGraph(tables.to_json(rows, results, contents, certain.results if certain else None), externals)
+    return OpGraph(tables.to_json(rows, results, contents, unconditional.results if unconditional else None), externals)

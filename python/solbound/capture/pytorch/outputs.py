@@ -8,7 +8,7 @@ import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from solbound.capture.pytorch.blame import calls_pytorch
+from solbound.capture.pytorch.error_origin import calls_pytorch
 from solbound.capture.pytorch.tape import SCALARS, Layout, mapped
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")

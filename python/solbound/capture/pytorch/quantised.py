@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 
-from solbound.capture.pytorch.blame import holds_decompositions
+from solbound.capture.pytorch.error_origin import holds_decompositions
 from solbound.capture.pytorch.schema import Operator
 
 holds_decompositions(__name__)

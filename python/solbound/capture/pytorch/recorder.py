@@ -13,16 +13,16 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 
 from solbound import _core
-from solbound.capture.pytorch.blame import calls_pytorch, is_our_fault
 from solbound.capture.pytorch.collectives import local_part, sent
-from solbound.capture.pytorch.decisions import HostRead, caller_may_steer
+from solbound.capture.pytorch.decisions import HostRead, caller_may_branch
 from solbound.capture.pytorch.decompose import find_decomposition, without_masks
-from solbound.capture.pytorch.draws import Draws
+from solbound.capture.pytorch.draws import RandomDraws
+from solbound.capture.pytorch.error_origin import calls_pytorch, is_internal_error
+from solbound.capture.pytorch.fakes import Fakes, is_plain
 from solbound.capture.pytorch.outputs import FakeOutputs
 from solbound.capture.pytorch.replay import Replay
 from solbound.capture.pytorch.schema import Operator, describe
 from solbound.capture.pytorch.sites import Sites
-from solbound.capture.pytorch.stand_ins import StandIns, is_plain
 from solbound.capture.pytorch.tape import (
     Layout,
     Lookups,
@@ -57,14 +57,14 @@ class Recorder(TorchDispatchMode):
     def __init__(self, sites: Sites) -> None:
         super().__init__()
         self.tape = Tape()
-        self.stand_ins = StandIns(self.tape, self.paused)
-        self.fake_outputs = FakeOutputs(self.stand_ins.mode)
+        self.fakes = Fakes(self.tape, self.paused)
+        self.fake_outputs = FakeOutputs(self.fakes.mode)
         self.is_fake = True
         self.is_paused = False
-        self.whole: dict[OpOverload, Callable[..., Any]] = {}
+        self.composites: dict[OpOverload, Callable[..., Any]] = {}
         """Composite operators that are kept as one kernel."""
         self.read_by_host: list[HostRead] = []
-        self.deciders: list[Ref] = []
+        self.required: list[Ref] = []
         """What any run must compute, though it is not returned: predicates, and what it sends to other ranks."""
         self.sparse: dict[Storage, Lookups] = {}
         """By embedding table."""
@@ -75,7 +75,7 @@ class Recorder(TorchDispatchMode):
         """The model has asked about them in that state."""
         self.began_with_gradients: bool | None = None
         """Whether they were on at the first kernel since this was set to None."""
-        self.draws = Draws()
+        self.draws = RandomDraws()
         self.omissions: dict[str, None] = {}
         """Ways in which the bound may be too low, for the report."""
         self.leaves: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
@@ -163,8 +163,8 @@ class Recorder(TorchDispatchMode):
             result = function(*mapped(args, torch.Tensor, torch.clone), **kwargs)
         if is_from_data and is_read:
             # Inside a kernel it is a shape that is read, and that decides work wherever it is used.
-            may_steer = self.is_in_kernel or caller_may_steer()
-            place = self._sites.current().source, len(self.tape.steps), may_steer
+            may_branch = self.is_in_kernel or caller_may_branch()
+            place = self._sites.current().source, len(self.tape.steps), may_branch
             self.read_by_host += [HostRead(ref, ref.storage.writer, *place) for ref in instances(refs, Ref)]
         return result
 
@@ -198,7 +198,7 @@ class Recorder(TorchDispatchMode):
 
     def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
         self.note_leaf(tensor)
-        return self.stand_ins.of(tensor) if self.is_fake else tensor
+        return self.fakes.of(tensor) if self.is_fake else tensor
 
     @calls_pytorch
     def _dispatch(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -210,8 +210,8 @@ class Recorder(TorchDispatchMode):
         # Composite operators get this far when autograd is off, as in inference mode.
         if operator.is_composite:
             with self:
-                if func in self.whole and self.is_fake:
-                    return self.whole[func](*args, **kwargs)
+                if func in self.composites and self.is_fake:
+                    return self.composites[func](*args, **kwargs)
                 return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if operator.is_view:
             self.tape.ref(args[0])
@@ -222,7 +222,7 @@ class Recorder(TorchDispatchMode):
         try:
             return self.kernel(operator.name, lambda: self._record(operator, args, kwargs), func, args, kwargs)
         except Exception as error:
-            if is_our_fault(error):
+            if is_internal_error(error):
                 raise InternalError(f"recording {operator.name} raised {type(error).__name__}: {error}") from error
             raise
 
@@ -272,7 +272,7 @@ class Recorder(TorchDispatchMode):
         op = _core_name(operator.name, list(instances(arguments, torch.Tensor)), outputs)
         if _core.has_lowering(op) or not self._decomposed(operator, args, kwargs, result):
             self.add_node(op, arguments, outputs)
-            self.deciders += self.tape.refs(sent(operator.name, arguments))
+            self.required += self.tape.refs(sent(operator.name, arguments))
             if operator.is_random and self._step is not None:
                 self.draws.add(self._step.nodes[-1], generator)
         return result
@@ -291,7 +291,7 @@ class Recorder(TorchDispatchMode):
             with self:
                 parts = decomposition(*args, **kwargs)
         except Exception as error:
-            if isinstance(error, InternalError | MemoryError) or is_our_fault(error):
+            if isinstance(error, InternalError | MemoryError) or is_internal_error(error):
                 raise
             # The operator itself ran, so its decomposition does not cover this use. It is then listed as opaque.
             parts = NotImplemented
@@ -299,13 +299,13 @@ class Recorder(TorchDispatchMode):
             self._decomposing.pop()
         is_complete = parts is not NotImplemented and len(flat_outputs(parts)) == len(flat_outputs(result))
         if is_complete:
-            self._deliver(operator, flat_outputs(result), flat_outputs(parts))
+            self._copy_results(operator, flat_outputs(result), flat_outputs(parts))
         if is_complete and all(_core.has_lowering(node.op) for node in nodes[first:]):
             return True
         del nodes[first:]
         return False
 
-    def _deliver(
+    def _copy_results(
         self, operator: Operator, outputs: list[torch.Tensor | None], parts: list[torch.Tensor | None]
     ) -> None:
         """Copies what a decomposition returned into the operator's own outputs."""

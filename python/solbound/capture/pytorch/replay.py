@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch._ops import OpOverload
 
-from solbound.capture.pytorch.blame import calls_pytorch
+from solbound.capture.pytorch.error_origin import calls_pytorch
 from solbound.capture.pytorch.schema import describe
 from solbound.capture.pytorch.tape import Ref, Step, Storage, flat_outputs, instances, mapped
 from solbound.errors import InputError

@@ -18,23 +18,23 @@ from solbound.capture.patches.torch_names import BLOCK_MASK
 from solbound.capture.patches.torch_on_cpu import on_cpu
 from solbound.capture.patches.torch_padding import skipping_padding
 from solbound.capture.patches.triton import without_launches
+from solbound.capture.pytorch.composites import keeping_composites
 from solbound.capture.pytorch.control_flow import running_bodies
 from solbound.capture.pytorch.decisions import HostRead, first_decision
+from solbound.capture.pytorch.fake_mode import running_on_fakes
+from solbound.capture.pytorch.fakes import is_plain
 from solbound.capture.pytorch.gradients import NeedsGradients, names_gradients, without_gradients
-from solbound.capture.pytorch.op_graph import Certain, OpGraph, write_op_graph
+from solbound.capture.pytorch.op_graph import OpGraph, Unconditional, write_op_graph
 from solbound.capture.pytorch.pretrained import adapting_transformers
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.sharding import ShardingStates
 from solbound.capture.pytorch.sites import Sites
-from solbound.capture.pytorch.stand_ins import is_plain
 from solbound.capture.pytorch.tape import Ref, Step, Storage, instances
-from solbound.capture.pytorch.weightless import weightless
-from solbound.capture.pytorch.whole import keeping_whole
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 
 Made = TypeVar("Made")
-LeftBehind = list[tuple[str, Callable[[], Any]]]
+SideEffects = list[tuple[str, Callable[[], Any]]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Capture:
     assumptions: list[Assumption]
     steps: list[Step]
     invocation: Invocation
-    left_behind: LeftBehind
+    side_effects: SideEffects
     """The results that follow the returned ones, and how to find each after a real run."""
     has_gradients: bool
     """Whether the call was made with them on."""
@@ -90,7 +90,7 @@ def _merged(tables: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 @contextmanager
-def _surroundings() -> Iterator[None]:
+def _environment() -> Iterator[None]:
     with on_cpu(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torch")
         yield
@@ -113,20 +113,20 @@ class Session:
         recorder.is_fake = is_fake
         with ExitStack() as stack:
             stack.enter_context(adapting_transformers(recorder))
-            for fake_context in (keeping_whole, running_bodies, weightless) if is_fake else ():
+            for fake_context in (keeping_composites, running_bodies, running_on_fakes) if is_fake else ():
                 stack.enter_context(fake_context(recorder))
             stack.enter_context(recorder)
             yield
 
     def make(self, function: Callable[[], Made]) -> Made:
         """Calls `function` under fake tensors. Later captures can use the tensors that it makes."""
-        with _surroundings(), self._recording(is_fake=True):
+        with _environment(), self._recording(is_fake=True):
             return function()
 
     def capture(self, build: Callable[[], Invocation], builds_real_tensors: bool = False) -> Capture:
         shared = len(self._tape.steps)
         try:
-            with _surroundings():
+            with _environment():
                 return self._capture(build, builds_real_tensors)
         finally:
             self._undo(shared)
@@ -147,22 +147,22 @@ class Session:
         has_gradients = outcome is None
         if outcome is None:
             self._undo(first)
-        results, left_behind = outcome or self._record(invocation)
+        results, side_effects = outcome or self._record(invocation)
         earlier, steps = self._tape.steps[:first], self._tape.steps[first:]
         reads = self._recorder.read_by_host
         decision = first_decision(reads, steps, self._rebound()) if reads else None
-        certain = None
+        unconditional = None
         kept = [each for each in reads if each.writer is each.ref.storage.writer]
         if decision is not None:
             places = [len(results) + k for k, each in enumerate(kept) if each.position <= decision.position]
-            certain = Certain(decision.position - first, places)
-        results += [each.ref for each in kept] + self._recorder.deciders
+            unconditional = Unconditional(decision.position - first, places)
+        results += [each.ref for each in kept] + self._recorder.required
         if not steps and not results:
             raise InputError("the model ran no PyTorch operator and returned no tensor, so there is nothing to bound")
-        graph = write_op_graph(earlier, steps, results, self._declared, certain=certain)
-        return Capture(graph, self._assumptions(decision), steps, invocation, left_behind, has_gradients)
+        graph = write_op_graph(earlier, steps, results, self._declared, unconditional=unconditional)
+        return Capture(graph, self._assumptions(decision), steps, invocation, side_effects, has_gradients)
 
-    def _record_inference(self, invocation: Invocation) -> tuple[list[Ref], LeftBehind] | None:
+    def _record_inference(self, invocation: Invocation) -> tuple[list[Ref], SideEffects] | None:
         """None if the call turns out to need gradients."""
         try:
             with without_gradients(self._recorder):
@@ -188,10 +188,10 @@ class Session:
         text = f"What Python reads at {lines} depends on data, but is taken to decide nothing."
         return [Assumption(text, False), *found] if lines else found
 
-    def _record(self, invocation: Invocation) -> tuple[list[Ref], LeftBehind]:
+    def _record(self, invocation: Invocation) -> tuple[list[Ref], SideEffects]:
         recorder = self._recorder
         recorder.read_by_host.clear()
-        recorder.deciders.clear()
+        recorder.required.clear()
         recorder.sparse.clear()
         recorder.omissions.clear()
         # A validation's real run is under a function mode, which turns the nested path off.
@@ -206,7 +206,7 @@ class Session:
         ):
             return self._run(invocation)
 
-    def _run(self, invocation: Invocation) -> tuple[list[Ref], LeftBehind]:
+    def _run(self, invocation: Invocation) -> tuple[list[Ref], SideEffects]:
         recorder = self._recorder
         function, args, kwargs = invocation
         with recorder.paused():
@@ -217,20 +217,20 @@ class Session:
         returned = call_user("the model", function, *args, **kwargs)
         with recorder.paused():
             results = [self._tape.ref(each) for each in tensors_in(returned)]
-            left_behind = []
-            for name, tensor, find in self._left_behind():
+            side_effects = []
+            for name, tensor, find in self._side_effects():
                 results.append(self._tape.ref(tensor))
-                left_behind.append((name, find))
-        return results, left_behind
+                side_effects.append((name, find))
+        return results, side_effects
 
-    def _left_behind(self) -> Iterator[tuple[str, torch.Tensor, Callable[[], Any]]]:
+    def _side_effects(self) -> Iterator[tuple[str, torch.Tensor, Callable[[], Any]]]:
         """Gradients, and the new values of module attributes whose old values the run has read."""
         for leaf in self._recorder.leaves.values():
             if leaf.is_leaf and leaf.grad is not None:
                 if lookups := self._recorder.sparse.get(self._tape.ref(leaf).storage):
-                    self._recorder.deciders += lookups.gradients
+                    self._recorder.required += lookups.gradients
                     continue
-                original = self._recorder.stand_ins.original(leaf)
+                original = self._recorder.fakes.original(leaf)
                 yield (
                     f"the gradient of {self._tape.ref(leaf).storage.name or 'a tensor'}",
                     leaf.grad,

@@ -11,13 +11,13 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from solbound.capture.graph import Phase, Site
-from solbound.capture.user_code import call_user, shown
+from solbound.capture.user_code import call_user, user_path
 
 
 def source_line() -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not call_user.__code__:
-        if file := shown(frame.f_code.co_filename):
+        if file := user_path(frame.f_code.co_filename):
             return f"{file}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

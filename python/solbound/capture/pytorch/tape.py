@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from solbound.capture.graph import Site
 from solbound.capture.patches.torch_names import PARAMETER_MARK
-from solbound.capture.pytorch.blame import calls_pytorch
+from solbound.capture.pytorch.error_origin import calls_pytorch
 from solbound.errors import InputError
 
 _PARAMETER_MARK = PARAMETER_MARK.name

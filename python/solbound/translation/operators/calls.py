@@ -10,7 +10,7 @@ from solbound.validation.sources.runnable import ir_name
 Row = dict[str, Any]
 
 
-class Held(NamedTuple):
+class TensorArgument(NamedTuple):
     """A tensor of a call."""
 
     dtype: str
@@ -23,8 +23,8 @@ class Held(NamedTuple):
 class Call:
     op: str
     arguments: dict[str, Any]
-    """By the operator's names, with each tensor as a `Held`."""
-    outputs: list[Held | None]
+    """By the operator's names, with each tensor as a `TensorArgument`."""
+    outputs: list[TensorArgument | None]
     """What it returns, and then the arguments that it changes."""
 
     @staticmethod
@@ -37,7 +37,7 @@ class Call:
             if "float" in value:
                 return float(value["float"])
             layout = layouts[value["layout"]]
-            return Held(layout["dtype"], tuple(layout["shape"]), value["slot"], value["layout"])
+            return TensorArgument(layout["dtype"], tuple(layout["shape"]), value["slot"], value["layout"])
 
         arguments = {name: read(value) for name, value in signature["args"].items()}
         return Call(signature["op"], arguments, read(signature["outputs"]))
@@ -69,22 +69,24 @@ class Call:
         return {name: rebuilt(value) for name, value in self.arguments.items()}
 
     @property
-    def tensors(self) -> dict[str, Held]:
-        return {name: value for name, value in self.leaves.items() if isinstance(value, Held)}
+    def tensors(self) -> dict[str, TensorArgument]:
+        return {name: value for name, value in self.leaves.items() if isinstance(value, TensorArgument)}
 
     @property
-    def returned(self) -> list[Held]:
+    def returned(self) -> list[TensorArgument]:
         return [each for each in self.outputs if each and each not in self.tensors.values()]
 
     @property
     def key(self) -> str:
         """The same for calls that differ only in where their tensors lie."""
-        leaves = {name: value[:2] if isinstance(value, Held) else value for name, value in self.leaves.items()}
+        leaves = {
+            name: value[:2] if isinstance(value, TensorArgument) else value for name, value in self.leaves.items()
+        }
         return json.dumps([self.op, leaves, [each[:2] for each in self.returned]])
 
     def __str__(self) -> str:
         def shown(value: Any) -> str:
-            return f"{value.dtype}{list(value.shape)}" if isinstance(value, Held) else repr(value)
+            return f"{value.dtype}{list(value.shape)}" if isinstance(value, TensorArgument) else repr(value)
 
         arguments = ", ".join(f"{name}: {shown(value)}" for name, value in self.leaves.items())
         return f"{self.op}({arguments}) -> ({', '.join(map(shown, self.returned))})"

@@ -7,7 +7,7 @@ from typing import Any
 
 from solbound import _core
 from solbound.errors import InputError
-from solbound.translation.operators.calls import Call, Held, Row
+from solbound.translation.operators.calls import Call, Row, TensorArgument
 from solbound.validation.checking import signature_of
 from solbound.validation.reference import Operand
 from solbound.validation.sources.extents import evaluate
@@ -34,14 +34,16 @@ class Fit:
         made = [row.name for role in ("output", "return") for row in rows if row.role == role]
         leaves, returned = self.call.leaves, iter(self.returned)
 
-        def source(output: Held) -> int:
+        def source(output: TensorArgument) -> int:
             changed = [each for name, each in self.arguments.items() if leaves[name] == output]
             operand = max(changed, key=lambda each: each.role in ("state", "output")) if changed else next(returned)
             return made.index(operand.name) if operand.role == "output" else ~given[operand.name]
 
         def written(value: Any) -> Any:
             return (
-                {"slot": value.slot, "layout": value.layout} if isinstance(value, Held) else {"float": str(value + 0)}
+                {"slot": value.slot, "layout": value.layout}
+                if isinstance(value, TensorArgument)
+                else {"float": str(value + 0)}
             )
 
         outputs = [each for each in self.call.outputs if each]

@@ -82,7 +82,7 @@ class OperatorRun(Runnable):
         shapes = {name: tuple(names.get(n, str(n)) for n in held.shape) for name, held in call.tensors.items()}
         return OperatorRun(call, {name: value for value, name in names.items()}, shapes)
 
-    def weigh(self, sizes: Sizes) -> Shapes | None:
+    def infer_shapes(self, sizes: Sizes) -> Shapes | None:
         if self.stated is not None or sizes != self.sizes:
             return None
         tensors = self._call.tensors | dict(zip(self._returned, self._call.returned, strict=True))

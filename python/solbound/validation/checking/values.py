@@ -58,7 +58,7 @@ class _Comparison:
         try:
             return _run(self.wide, self.binding, given)
         except InputError:
-            # Other rounding took a computed subscript out of range, so this run excuses nothing.
+            # Other rounding took a computed subscript out of range, so this run widens no tolerance.
             return self.written
 
     @cached_property
@@ -81,7 +81,7 @@ class _Comparison:
     def judge(self, name: str) -> tuple[float, FaultError | None]:
         """Raises on a difference that rounding does not explain.
 
-        Returns the largest relative difference, and the fault that it would be if nothing were excused.
+        Returns the largest relative difference, and the fault that it would be without the allowance for sensitivity.
         """
         wanted = np.asarray(self.sample.results[name], np.float64).reshape(self.written[name].shape)
         found = compare_written(
@@ -133,8 +133,8 @@ def informative_settings(samples: Sequence[Sample]) -> list[list[Sample]]:
 def compare_setting(binding: Binding, samples: Sequence[Sample]) -> list[Check]:
     """Raises on a difference.
 
-    The program's own sensitivity widens the tolerance, so a chaotic one could excuse itself. Hence each result must
-    also agree without that excuse on some sample, and there each row and column is held to its own size.
+    The program's own sensitivity widens the tolerance, so a chaotic one could pass by that alone. Hence each result
+    must also agree without that allowance on some sample, and there each row and column is held to its own size.
     """
     checks = []
     with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from solbound.capture.jax.jaxprs import Path, called, equations_in, is_draw, opened, passed
+from solbound.capture.jax.jaxprs import Path, callee, callee_operands, equations_in, is_draw, open_jaxpr
 
 
 def bind(equation: JaxprEqn, *operands: Any) -> list[Any]:
@@ -30,7 +30,7 @@ class _Observer:
         )
 
     def call(self, function: ClosedJaxpr | Jaxpr, operands: Sequence[Any], path: Path) -> list[Any]:
-        jaxpr = opened(function)
+        jaxpr = open_jaxpr(function)
         values = dict(
             zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(function, "consts", ()), *operands], strict=True)
         )
@@ -60,8 +60,8 @@ class _Observer:
             return carry
         if self._holds_any(equation) and name == "scan" and params["length"]:
             return self._scan(equation, operands, path)
-        if self._holds_any(equation) and (function := called(equation)):
-            return self.call(function, passed(equation, operands), own)
+        if self._holds_any(equation) and (function := callee(equation)):
+            return self.call(function, callee_operands(equation, operands), own)
         return bind(equation, *operands)
 
     def _scan(self, equation: JaxprEqn, operands: list[Any], path: Path) -> list[Any]:

@@ -11,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_par
 
 from solbound.capture.graph import NOWHERE, Site
 from solbound.capture.jax.avals import is_key
-from solbound.capture.jax.jaxprs import COLLECTIVES, CONTROL_FLOW, called, is_draw, opened
+from solbound.capture.jax.jaxprs import COLLECTIVES, CONTROL_FLOW, callee, is_draw, open_jaxpr
 from solbound.capture.jax.sites import site_of
 from solbound.capture.jax.tracing import Call, Port
 from solbound.errors import InputError
@@ -26,11 +26,11 @@ _Form = tuple[list[tuple[int, ...]], dict[str, Any]]
 
 def _primitives(function: ClosedJaxpr | Jaxpr, around: Site) -> Iterator[tuple[JaxprEqn, Site]]:
     """Those that compute values. Draws and keys have none to check."""
-    for equation in opened(function).eqns:
+    for equation in open_jaxpr(function).eqns:
         name, site = equation.primitive.name, site_of(equation, around)
         if is_draw(equation) or name in COLLECTIVES:
             continue
-        if name in CONTROL_FLOW or called(equation):
+        if name in CONTROL_FLOW or callee(equation):
             for inner in jaxprs_in_params(equation.params):
                 yield from _primitives(inner, site)
         elif equation.outvars and not any(is_key(each.aval) for each in (*equation.invars, *equation.outvars)):

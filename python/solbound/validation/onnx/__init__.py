@@ -13,15 +13,15 @@ def validate(source: str, path: Path, settings: Settings, mode: Mode, seed: int)
     require("onnxruntime", "validating an ONNX file", "onnx")
     from solbound.capture.onnx.files import read_model
     from solbound.validation.onnx.operators import check_operators
-    from solbound.validation.onnx.whole import Trial, random_inputs
+    from solbound.validation.onnx.whole import Comparison, random_inputs
 
     model = read_model(path)
     inputs = random_inputs(model, settings, seed)
-    trial = cache(lambda: Trial(model, path, settings, inputs))
+    comparison = cache(lambda: Comparison(model, path, settings, inputs))
     return in_mode(
         source,
         mode,
-        lambda: trial().is_possible(),
-        lambda: trial().check(),
+        lambda: comparison().is_possible(),
+        lambda: comparison().check(),
         lambda: check_operators(model, path, settings, inputs, seed),
     )

@@ -15,14 +15,14 @@ from solbound.capture.onnx.walker import Visit
 from solbound.capture.values import Array, Value, is_float
 from solbound.errors import InputError
 from solbound.settings import Settings
-from solbound.validation.onnx.whole import Trial, random_array
+from solbound.validation.onnx.whole import Comparison, random_array
 from solbound.validation.result import Check, fits_executor, worst_of
 
 _MAKE_SEQUENCES = {"SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
 _POSITIVE_OPERANDS = {"Sqrt", "Log", "Pow", "Div", "Reciprocal", "BatchNormalization", "ReduceLogSum"}
 
 
-def _alone(
+def _single_node_model(
     tape: LazyTape, visit: Visit, ir_version: int, generator: np.random.Generator
 ) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """A model of the one node. Operands keep their real values where those can be had, and else are random."""
@@ -66,12 +66,12 @@ def check_operators(
         has_sequences = any(isinstance(each, list) for each in visit.inputs) or node.op_type in _MAKE_SEQUENCES
         if key in checks or has_sequences:
             continue
-        single, given = _alone(walker.tape, visit, model.ir_version, generator)
+        single, given = _single_node_model(walker.tape, visit, model.ir_version, generator)
         try:
-            trial = Trial(single, path, Settings(), given)
-            if not fits_executor(trial.program):
+            comparison = Comparison(single, path, Settings(), given)
+            if not fits_executor(comparison.program):
                 raise InputError("it is too big for the executor; give smaller sizes")
-            found = [] if trial.has_draws else trial.check()
+            found = [] if comparison.has_draws else comparison.check()
         except InputError as error:
             found = [Check(name, False, str(error))]
         checks[key] = replace(worst_of(found), name=name) if found else None

@@ -87,7 +87,7 @@ def run_in_runtime(model: onnx.ModelProto, folder: Path, inputs: Mapping[str, Ar
     return [_from_runtime(each) for each in outputs]
 
 
-class Trial:
+class Comparison:
     """A model on given inputs."""
 
     def __init__(self, model: onnx.ModelProto, path: Path, settings: Settings, inputs: Mapping[str, Array]) -> None:

@@ -9,9 +9,9 @@ import torch
 from torch._ops import OpOverload
 
 from solbound.capture.invocation import Invocation
+from solbound.capture.pytorch.composites import WITH_OWN_BACKWARD
 from solbound.capture.pytorch.run import tensors_in
 from solbound.capture.pytorch.tape import Ref, Step, instances, mapped
-from solbound.capture.pytorch.whole import WITH_OWN_BACKWARD
 from solbound.errors import InputError
 from solbound.validation.pytorch.shrink import Arguments, allocate, shrink
 from solbound.validation.pytorch.whole import check_whole
@@ -20,8 +20,8 @@ from solbound.validation.result import Check, of_operator
 _MAX_ELEMENTS = 2**27
 
 
-def _fillings(arguments: Arguments) -> Iterator[Arguments]:
-    """Random operands: signed values and any index first, then kinder ones for operators that need them."""
+def _random_operands(arguments: Arguments) -> Iterator[Arguments]:
+    """Random operands: signed values and any index first, then positive ones for operators that need them."""
     extents = sorted(
         {each for ref in instances(arguments, Ref) for each in ref.layout.shape if each > 0} | {1}, reverse=True
     )
@@ -76,7 +76,7 @@ def _check(step: Step, overload: OpOverload, is_differentiated: bool) -> Check:
         shapes = [list(ref.layout.shape) for ref in instances(form, Ref)]
         if sum(map(math.prod, shapes)) > _MAX_ELEMENTS:
             break
-        arguments = next((each for each in _fillings(form) if _runs_cleanly(overload, each)), None)
+        arguments = next((each for each in _random_operands(form) if _runs_cleanly(overload, each)), None)
         if arguments is None:
             continue
         invocation = _invocation(overload, arguments, is_differentiated)
@@ -89,7 +89,7 @@ def _check(step: Step, overload: OpOverload, is_differentiated: bool) -> Check:
 
 
 def check_operators(steps: list[Step]) -> list[Check]:
-    # A backward pass that we keep whole is checked with its forward one.
+    # A backward pass that is recorded as one operator is checked with its forward one.
     has_backward = any(step.function is None and step.name.endswith("_backward") for step in steps)
     checks: dict[str, Check] = {}
     for step in steps:

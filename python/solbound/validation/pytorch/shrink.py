@@ -65,8 +65,8 @@ def _excess(overload: OpOverload, arguments: Arguments) -> float:
     return math.inf if not any(sizes) else max(sum(sizes) / _ELEMENTS, counter.get_total_flops() / _FLOPS)
 
 
-def _reductions(arguments: Arguments) -> Iterator[dict[int, int]]:
-    """Ways to shrink, the boldest first. Equal extents stay equal, and unequal ones unequal."""
+def _smaller_sizes(arguments: Arguments) -> Iterator[dict[int, int]]:
+    """Ways to shrink, the largest reduction first. Equal extents stay equal, and unequal ones unequal."""
     extents = {each for ref in instances(arguments, Ref) for each in ref.layout.shape}
     extents |= {each for name in _SIZE_ARGUMENTS & arguments.keys() for each in instances(arguments[name], int)}
     for extent in sorted(extents, reverse=True):
@@ -90,7 +90,7 @@ def shrink(overload: OpOverload, args: Any, kwargs: Any) -> list[Arguments]:
     forms = [dict(zip(operator.parameters, args, strict=False)) | kwargs]
     excess = _excess(overload, forms[-1])
     while 1 < excess < math.inf:
-        candidates = (_resized(forms[-1], sizes) for sizes in _reductions(forms[-1]))
+        candidates = (_resized(forms[-1], sizes) for sizes in _smaller_sizes(forms[-1]))
         better = next(((each, found) for each in candidates if (found := _excess(overload, each)) < excess), None)
         if better is None:
             break

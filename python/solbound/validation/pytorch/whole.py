@@ -47,7 +47,7 @@ def _contents(storage: Storage) -> torch.Tensor:
     return storage.layout.on(real)
 
 
-class _Draws(TorchDispatchMode):
+class _RandomDraws(TorchDispatchMode):
     """Keeps what each random operator gives."""
 
     supports_higher_order_operators = True
@@ -80,10 +80,10 @@ def check_whole(build: Callable[[], Invocation]) -> list[Check]:
     externals = captured.graph.externals
     feeds = {number: as_values(_contents(storage)) for number, storage in enumerate(externals)}
     function, args, kwargs = captured.invocation
-    with on_cpu(), torch.set_grad_enabled(captured.has_gradients and torch.is_grad_enabled()), _Draws() as draws:
+    with on_cpu(), torch.set_grad_enabled(captured.has_gradients and torch.is_grad_enabled()), _RandomDraws() as draws:
         returned = call_user("the model", function, *args, **kwargs)
     expected = [(f"output {number}", tensor.detach()) for number, tensor in enumerate(tensors_in(returned))]
-    expected += [(name, find()) for name, find in captured.left_behind]
+    expected += [(name, find()) for name, find in captured.side_effects]
     del returned
     drawn = program.random_tensors()
     if len(drawn) != len(draws.values):

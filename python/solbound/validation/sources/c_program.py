@@ -130,7 +130,7 @@ class CProgram(Runnable):
             self._programs[code] = program
         return self._programs[code]
 
-    def weigh(self, sizes: Sizes) -> Shapes:
+    def infer_shapes(self, sizes: Sizes) -> Shapes:
         return {name: tuple(evaluate(each, sizes) for each in shape) for name, shape in (self.stated or {}).items()}
 
     def _execute(self, program: Path, blocks: list[bytes]) -> bytes:
@@ -150,7 +150,7 @@ class CProgram(Runnable):
         return file.read_bytes()
 
     def run(self, sizes: Sizes, seed: int, fill: Fill) -> Run:
-        shapes, random = self.weigh(sizes), np.random.default_rng(seed)
+        shapes, random = self.infer_shapes(sizes), np.random.default_rng(seed)
         if any(extent < 1 for shape in shapes.values() for extent in shape):
             raise InputError("an array is empty")
         check_small(shapes)

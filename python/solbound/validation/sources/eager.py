@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from solbound.capture.invocation import Invocation
-from solbound.capture.user_code import global_names, shown
+from solbound.capture.user_code import global_names, user_path
 from solbound.capture.values import Array, as_band, type_name
 from solbound.errors import InputError
 from solbound.validation.reference import Sizes
@@ -32,7 +32,7 @@ Put = Callable[[Any], object] | None
 Child = tuple[str | None, Any, Put]
 
 
-class Place(NamedTuple):
+class Slot(NamedTuple):
     tensor: Any
     put: Put
     """Stores another tensor there, if that can be done."""
@@ -56,7 +56,7 @@ class Eager(Runnable):
         dtype = type_name(np.asarray(tensor).dtype.name)
         return Tensor(dtype, widened(tensor, dtype))
 
-    def write(self, place: Place, values: Array) -> None:
+    def write(self, place: Slot, values: Array) -> None:
         if not place.tensor.flags.writeable:
             raise InputError("an operand is a read-only array; pass a copy of it")
         place.tensor[...] = values
@@ -79,7 +79,7 @@ class Eager(Runnable):
             for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
                 if cell != CellType():
                     yield name, cell.cell_contents, partial(setattr, cell, "cell_contents")
-            for name in global_names(thing.__code__) if shown(thing.__code__.co_filename) else ():
+            for name in global_names(thing.__code__) if user_path(thing.__code__.co_filename) else ():
                 yield name, thing.__globals__.get(name), partial(thing.__globals__.__setitem__, name)
             yield "default", thing.__defaults__, None
         elif isinstance(thing, MethodType):
@@ -105,7 +105,7 @@ class Eager(Runnable):
         for key, child, inner in self.children(thing):
             yield from self._walk(child, path if key is None else f"{path}.{key}".lstrip("."), inner, seen)
 
-    def places(self, invocation: Invocation) -> dict[str, Place]:
+    def places(self, invocation: Invocation) -> dict[str, Slot]:
         """Arguments are inputs, and what the callable holds are weights."""
         function, args, kwargs = invocation
         try:
@@ -117,14 +117,14 @@ class Eager(Runnable):
             names = []
         names += [f"x{position}" for position in range(len(names), len(args))]
         roots = [(names[int(key or 0)], each, put) for key, each, put in self.children(args)]
-        found: dict[str, Place] = {}
+        found: dict[str, Slot] = {}
         seen: dict[int, Any] = {}
         for name, root, put in [*roots, *self.children(kwargs), (None, function, None)]:
             for path, tensor, inner in self._walk(root, name or "", put, seen):
-                found[ir_name(path, {*found, *self.sizes})] = Place(tensor, inner, "input" if name else "weight")
+                found[ir_name(path, {*found, *self.sizes})] = Slot(tensor, inner, "input" if name else "weight")
         return found
 
-    def outputs(self, returned: Any, places: Mapping[str, Place]) -> dict[str, Any]:
+    def outputs(self, returned: Any, places: Mapping[str, Slot]) -> dict[str, Any]:
         """An operand that is returned is no further result."""
 
         def leaves(thing: Any) -> Iterator[Any]:
@@ -137,7 +137,7 @@ class Eager(Runnable):
         fresh = [each for each in leaves(returned) if all(each is not place.tensor for place in places.values())]
         return dict(zip(output_names(len(fresh), {*places, *self.sizes}), fresh, strict=True))
 
-    def _check_apart(self, places: Mapping[str, Place]) -> None:
+    def _refuse_overlap(self, places: Mapping[str, Slot]) -> None:
         arrays = {name: each for name, place in places.items() if (each := self.memory(place.tensor)) is not None}
         for first, second in combinations(arrays, 2):
             if np.shares_memory(arrays[first], arrays[second]):
@@ -158,7 +158,7 @@ class Eager(Runnable):
             held = {name: self.read(each.tensor).values for name, each in places.items() if each.role == "weight"}
             self.masks = {name for name, values in held.items() if as_band(values)}
             places = {name: each for name, each in places.items() if name not in self.masks}
-            self._check_apart(places)
+            self._refuse_overlap(places)
 
             def contents() -> dict[str, Tensor]:
                 now = places | self.places(invocation)

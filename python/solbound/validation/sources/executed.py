@@ -13,7 +13,7 @@ from solbound.validation.reference import Operand, Sample, Signature, Sizes
 from solbound.validation.rounding import is_repeated
 from solbound.validation.sources import values
 from solbound.validation.sources.runnable import BrokenSourceError, Run, Runnable, Tensor, own_values, written
-from solbound.validation.sources.shapes import Shaping
+from solbound.validation.sources.shapes import ShapeModel
 
 _SETTINGS = 3
 
@@ -28,31 +28,31 @@ def _differing(first: Run, second: Run) -> list[str]:
 
 class Executed:
     def __init__(self, source: Runnable) -> None:
-        self._source, self._shaping = source, Shaping(source)
+        self._source, self._shape_model = source, ShapeModel(source)
         self._samples: dict[tuple[int, tuple[int, ...]], list[Sample]] = {}
-        small = next(self._shaping.settings(0))
+        small = next(self._shape_model.settings(0))
         own = source.run(small, 0, own_values)
         tensors = own.given | own.returned
         is_narrow = any(each.dtype in ("f16", "bf16", "f8e4m3", "f8e5m2") for each in tensors.values())
         self._scales = values.scales(source.shown(), source.sizes, is_narrow)
         # A translation that leaves out a window or a block of the source is wrong only at sizes beyond it.
         numbers = {int(each) for each in re.findall(r"(?<![\w.])\d{1,4}(?![\w.])", source.shown())}
-        numbers = numbers - set(source.sizes.values()) | {source.sizes[name] for name in self._shaping.fixed}
+        numbers = numbers - set(source.sizes.values()) | {source.sizes[name] for name in self._shape_model.fixed}
         self._thresholds = {16, *(max(each for each in (0, *numbers) if each <= most) for most in (128, 4096))}
         # Infinities that the source's own inputs give too, as a mask does, are part of what it computes.
         self._may_be_infinite = {name for name, each in own.results.items() if np.isinf(each).any()}
         self._domains = self._choose_domains(small, own.given)
         changed = self._find_changes(small)
         operands = [
-            Operand(name, each.role, each.dtype, self._shaping.expressions[name])
+            Operand(name, each.role, each.dtype, self._shape_model.expressions[name])
             if name not in changed
-            else Operand(name, "state" if changed[name] else "output", each.dtype, self._shaping.expressions[name])
+            else Operand(name, "state" if changed[name] else "output", each.dtype, self._shape_model.expressions[name])
             for name, each in tensors.items()
         ]
         if not changed and not own.returned:
             raise InputError(f"{source.description}: it returns no tensor and changes none, so nothing can be compared")
         self.signature = Signature(source.sizes, tuple(sorted(operands, key=lambda each: each.role == "output")))
-        kept = written({name: value for name, value in source.sizes.items() if name in self._shaping.fixed})
+        kept = written({name: value for name, value in source.sizes.items() if name in self._shape_model.fixed})
         self.description = source.description + (f", always at {kept}" if kept else "")
 
     def _run(self, sizes: Sizes, domains: Mapping[str, str], scale: float, seed: int) -> Run:
@@ -66,7 +66,9 @@ class Executed:
             raise
         except InputError:
             return None
-        for name in (name for name, shape in self._shaping.predicted(sizes).items() if run.shapes.get(name) != shape):
+        for name in (
+            name for name, shape in self._shape_model.predicted(sizes).items() if run.shapes.get(name) != shape
+        ):
             raise BrokenSourceError(
                 f"{self._source.description}: the shape of '{name}' depends on the values, which Loop IR cannot say"
             )
@@ -131,22 +133,22 @@ class Executed:
         return self._samples[key]
 
     def samples(self, seed: int, beyond: int = 0) -> list[Sample]:
-        found = (self._samples_at(each, seed, self._scales) for each in islice(self._shaping.settings(seed), 12))
+        found = (self._samples_at(each, seed, self._scales) for each in islice(self._shape_model.settings(seed), 12))
         groups = list(islice(filter(None, found), _SETTINGS))
-        varied = [name for name in self._source.sizes if name not in self._shaping.fixed]
+        varied = [name for name in self._source.sizes if name not in self._shape_model.fixed]
         if len(groups) < (2 if varied else 1):
             raise InputError(f"{self.description}: it gives finite results at too few small sizes to check anything")
         samples = [sample for group in groups for sample in group]
         small, full = samples[0].sizes, self._source.sizes
         rising = sorted(varied, key=small.__getitem__)
         turned = {**small, **{name: small[other] for name, other in zip(rising, reversed(rising), strict=True)}}
-        if all(each.sizes != turned for each in samples) and self._shaping.predicts(turned):
+        if all(each.sizes != turned for each in samples) and self._shape_model.predicts(turned):
             samples += self._samples_at(turned, seed, self._scales[:3])
         for name, passed in product(rising, sorted({beyond, *self._thresholds}, reverse=True)):
             if all(each.sizes[name] <= min(passed, full[name] - 1) for each in samples):
                 for keeps_order in (True, False):
-                    sizes = self._shaping.stretch(small, name, [passed + 3], keeps_order)
-                    if sizes and self._shaping.predicts(sizes):
+                    sizes = self._shape_model.enlarge(small, name, [passed + 3], keeps_order)
+                    if sizes and self._shape_model.predicts(sizes):
                         samples += self._samples_at(sizes, seed, self._scales[:3])
                         break
         return samples

@@ -76,7 +76,7 @@ class Jax(Runnable):
         check_small(shapes)
         return shapes
 
-    def weigh(self, sizes: Sizes) -> Shapes | None:
+    def infer_shapes(self, sizes: Sizes) -> Shapes | None:
         # Arrays that NumPy makes are real even in a trace.
         if re.search(r"(?<![\w.])(np|numpy)\.", self.text):
             return None

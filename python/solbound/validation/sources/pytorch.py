@@ -15,7 +15,7 @@ from solbound.capture.values import Array, is_float
 from solbound.errors import InputError
 from solbound.validation.pytorch.whole import seeded
 from solbound.validation.reference import Sizes
-from solbound.validation.sources.eager import Child, Eager, Place
+from solbound.validation.sources.eager import Child, Eager, Slot
 from solbound.validation.sources.python_file import seeded as seeded_numpy
 from solbound.validation.sources.runnable import Shapes, Tensor, check_small, widened
 
@@ -37,7 +37,7 @@ class PyTorch(Eager):
     def read(self, tensor: Any) -> Tensor:
         return read_tensor(tensor) if isinstance(tensor, torch.Tensor) else super().read(tensor)
 
-    def write(self, place: Place, values: Array) -> None:
+    def write(self, place: Slot, values: Array) -> None:
         if not isinstance(place.tensor, torch.Tensor):
             super().write(place, values)
         elif any(stride == 0 and n > 1 for stride, n in zip(place.tensor.stride(), values.shape, strict=True)):
@@ -63,10 +63,10 @@ class PyTorch(Eager):
     def running(self) -> AbstractContextManager[object]:
         return on_cpu()
 
-    def weighing(self) -> AbstractContextManager[object]:
+    def inferring_shapes(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def weigh(self, sizes: Sizes) -> Shapes | None:
+    def infer_shapes(self, sizes: Sizes) -> Shapes | None:
         def shapes() -> Shapes:
             invocation = self.build(sizes)
             places = self.places(invocation)
@@ -75,7 +75,7 @@ class PyTorch(Eager):
             return {name: tuple(getattr(each, "shape", ())) for name, each in tensors.items()}
 
         try:
-            with self.file.target.importable(), seeded(0), seeded_numpy(0), self.weighing():
+            with self.file.target.importable(), seeded(0), seeded_numpy(0), self.inferring_shapes():
                 return Session().make(shapes)
         except InputError:
             return None
@@ -83,7 +83,7 @@ class PyTorch(Eager):
     def check_before_allocating(self, sizes: Sizes) -> None:
         """An extent that is no named size stays as large as it is written."""
         if not self._is_known_small:
-            shapes = self.weigh(sizes)
+            shapes = self.infer_shapes(sizes)
             check_small(shapes or {})
             self._is_known_small = shapes is not None
 

@@ -75,7 +75,7 @@ class Runnable(ABC):
         """The shapes at a small setting, or an `InputError` if the source rejects it."""
         return self.run(sizes, 0, own_values).shapes
 
-    def weigh(self, sizes: Sizes) -> Shapes | None:
+    def infer_shapes(self, sizes: Sizes) -> Shapes | None:
         """The shapes at any setting, if they can be had without memory."""
         return None
 

@@ -14,7 +14,7 @@ _MOST = 2**25
 """For the product of the three largest sizes."""
 
 
-class _Drawer:
+class _SizeSampler:
     """Sizes keep the order that they have at full size, so that a window stays shorter than its sequence."""
 
     def __init__(self, full: Sizes, fixed: Collection[str], seed: int) -> None:
@@ -64,7 +64,7 @@ class _Drawer:
         blocks = [partial(self.blocks, unit) for unit in (8, 32, 128, 1024)]
         return [self.plain, *multiples, self.doubling, self.tied, partial(self.plain, 16), *blocks]
 
-    def loosened(self, setting: dict[str, int], accepts: Accepts) -> dict[str, int]:
+    def relaxed(self, setting: dict[str, int], accepts: Accepts) -> dict[str, int]:
         """Takes each size off the multiples and ties that the source does not need."""
         for name in self.order:
             for step in self.random.sample((-1, 1), 2):
@@ -82,17 +82,17 @@ def small_settings(
 
     Those in `fixed` keep their value. It ends when no new setting is found.
     """
-    drawer = _Drawer(full, fixed, seed)
+    sampler = _SizeSampler(full, fixed, seed)
     seen: list[Sizes] = []
-    for family in drawer.families():
+    for family in sampler.families():
         misses = 0
         while misses < _DRAWS * (4 if seen else 1):
             # Sizes that are equal at full size take turns to be the larger.
-            drawer.order.reverse()
+            sampler.order.reverse()
             setting = family()
-            is_taken = math.prod(sorted(setting[name] for name in drawer.order)[-3:]) <= _MOST and accepts(setting)
-            if is_taken and family != drawer.plain:
-                setting = drawer.loosened(setting, accepts)
+            is_taken = math.prod(sorted(setting[name] for name in sampler.order)[-3:]) <= _MOST and accepts(setting)
+            if is_taken and family != sampler.plain:
+                setting = sampler.relaxed(setting, accepts)
             if is_taken and setting not in seen:
                 misses = 0
                 seen.append(setting)
@@ -101,7 +101,7 @@ def small_settings(
                 misses += 1
 
 
-def stretched(full: Sizes, small: Sizes, name: str, least: int, fixed: Collection[str] = ()) -> Iterator[Sizes]:
+def enlarged(full: Sizes, small: Sizes, name: str, least: int, fixed: Collection[str] = ()) -> Iterator[Sizes]:
     """Forms of `small` where one size is at least `least`. Those that are larger at full size stay larger."""
     above = sorted((each for each in full if full[each] > full[name] and each not in fixed), key=full.__getitem__)
     factor, power = -(-least // small[name]), 1 << (least - 1).bit_length()

@@ -17,7 +17,7 @@ from solbound.validation.sources.runnable import (
     TooLargeError,
     written,
 )
-from solbound.validation.sources.settings import small_settings, stretched
+from solbound.validation.sources.settings import enlarged, small_settings
 
 _TUNING = re.compile(r"(^|_)(block|tile|warps|stages|unroll|seed)(_|$)", re.IGNORECASE)
 _MOST_POINTS = 2**25
@@ -28,13 +28,13 @@ _FARTHEST = 4099
 _ROUNDS = 6
 
 
-class Shaping:
+class ShapeModel:
     def __init__(self, source: Runnable) -> None:
         self._source, self._full = source, source.sizes
         self._probed: dict[tuple[int, ...], Shapes | None] = {}
         self._fault: str | None = None
         self.expressions: Mapping[str, tuple[str, ...]] = {}
-        at_full = source.weigh(self._full)
+        at_full = source.infer_shapes(self._full)
         for fixed in self._choices_of_fixed():
             self.fixed = fixed
             if self._find(at_full):
@@ -88,26 +88,26 @@ class Shaping:
             is_fitted = self._fit([(each, self._probe(each) or {}) for each in settings], at_full)
             trials: list[Sizes] = list(islice(fresh, 2 if is_fitted else 6))
             if is_fitted and at_full is None:
-                trials += self._far((trials or settings)[-1], len(settings))
+                trials += self._larger_settings((trials or settings)[-1], len(settings))
             if is_fitted and all(self.predicts(each) for each in trials):
                 return True
             settings += trials
         self._fault = self._fault or "no expression of the sizes gives its shapes"
         return False
 
-    def _far(self, small: Sizes, seed: int) -> Iterator[Sizes]:
+    def _larger_settings(self, small: Sizes, seed: int) -> Iterator[Sizes]:
         """Settings on the way to full size. A count of blocks looks like the constant 1 until a size outgrows one."""
         varied, shift = [name for name in self._full if name not in self.fixed], random.Random(seed).randrange
         for name in varied:
-            if sizes := self.stretch(small, name, (_FARTHEST, 1031, 263, 67)):
+            if sizes := self.enlarge(small, name, (_FARTHEST, 1031, 263, 67)):
                 yield sizes
         for power in (0.4, 0.6, 0.8):
             steps = {name: int(min(self._full[name], _FARTHEST) ** power) + shift(2) for name in varied}
             sizes = {name: value + steps.get(name, 0) for name, value in small.items()}
-            if self._affords(sizes):
+            if self._is_within_budget(sizes):
                 yield sizes
 
-    def _affords(self, sizes: Sizes) -> bool:
+    def _is_within_budget(self, sizes: Sizes) -> bool:
         points = math.prod(value for name, value in sizes.items() if name not in self.fixed)
         held = sum(map(math.prod, self.predicted(sizes).values()))
         return points <= _MOST_POINTS and held <= _MOST_HELD and self._accepts(sizes)
@@ -144,19 +144,21 @@ class Shaping:
         """Those come first in which no extent is 1 by chance, as that of a window which only just fits."""
         at_full = self.predicted(self._full)
 
-        def is_roomy(sizes: Sizes) -> bool:
+        def has_no_chance_ones(sizes: Sizes) -> bool:
             shapes = self.predicted(sizes).items()
             pairs = (pair for name, shape in shapes for pair in zip(shape, at_full[name], strict=True))
             return all(small > 1 or full <= 1 for small, full in pairs) and self.predicts(sizes)
 
-        yield from small_settings(self._full, is_roomy, seed, self.fixed)
-        yield from (each for each in small_settings(self._full, self.predicts, seed, self.fixed) if not is_roomy(each))
+        yield from small_settings(self._full, has_no_chance_ones, seed, self.fixed)
+        yield from (
+            each for each in small_settings(self._full, self.predicts, seed, self.fixed) if not has_no_chance_ones(each)
+        )
 
-    def stretch(self, small: Sizes, name: str, targets: Iterable[int], keeps_order: bool = True) -> Sizes | None:
+    def enlarge(self, small: Sizes, name: str, targets: Iterable[int], keeps_order: bool = True) -> Sizes | None:
         """A setting in which a size reaches the first of the targets that can be afforded, or its full value."""
         for target in (min(each, self._full[name]) for each in targets):
             others = self.fixed if keeps_order else self._full.keys() - {name}
-            for sizes in stretched(self._full, small, name, target, others) if target > small[name] else ():
-                if self._affords(sizes):
+            for sizes in enlarged(self._full, small, name, target, others) if target > small[name] else ():
+                if self._is_within_budget(sizes):
                     return sizes
         return None

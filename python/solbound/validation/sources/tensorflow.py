@@ -9,7 +9,7 @@ from solbound.capture.invocation import Invocation
 from solbound.capture.values import Array, type_name
 from solbound.errors import InputError
 from solbound.validation.reference import Sizes
-from solbound.validation.sources.eager import Child, Eager, Place
+from solbound.validation.sources.eager import Child, Eager, Slot
 from solbound.validation.sources.runnable import Tensor, widened
 
 tf: Any = import_module("tensorflow")
@@ -27,7 +27,7 @@ class TensorFlow(Eager):
         dtype = type_name(tf.as_dtype(tensor.dtype).name)
         return Tensor(dtype, widened(tensor.numpy(), dtype))
 
-    def write(self, place: Place, values: Array) -> None:
+    def write(self, place: Slot, values: Array) -> None:
         if not hasattr(place.tensor, "numpy"):
             super().write(place, values)
             return

@@ -16,7 +16,7 @@ from solbound.validation.sources.pytorch import PyTorch
 from solbound.validation.sources.runnable import Shapes, own_values
 
 
-class _Guard:
+class _BoundsCheck:
     """The interpreter follows raw pointers, so a kernel without masks would overrun our own memory at a small size."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Triton(PyTorch):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        guard = _Guard()
+        guard = _BoundsCheck()
         with ExitStack() as stack:
             stack.enter_context(super().running())
             stack.enter_context(interpreting(guard.launch))
@@ -51,7 +51,7 @@ class Triton(PyTorch):
             torch.set_deterministic_debug_mode("warn")
             yield
 
-    def weighing(self) -> AbstractContextManager[object]:
+    def inferring_shapes(self) -> AbstractContextManager[object]:
         """Kernels make no tensors, so they need not be launched."""
         return interpreting(lambda *args, **kwargs: None)
 

@@ -21,7 +21,7 @@ def scales(text: str, sizes: Mapping[str, int], is_narrow: bool) -> list[float]:
 
 
 def domains(tensor: Tensor) -> list[str]:
-    """What an operand could be filled with, the most searching first."""
+    """What an operand could be filled with, the widest domain first."""
     own = tensor.values.reshape(-1)
     if tensor.dtype == "bool":
         return ["coin", OWN]

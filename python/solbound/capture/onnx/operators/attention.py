@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.onnx.operators.contraction import matmul
 from solbound.capture.onnx.operators.quantised import integer_linear
@@ -10,7 +10,7 @@ from solbound.capture.values import Value
 from solbound.capture.views import moved, selected, split, unsqueezed
 
 
-def _by_head(tape: Algebra, value: Value, heads: int) -> Value:
+def _by_head(tape: OpBuilder, value: Value, heads: int) -> Value:
     """As [batch, head, position, feature]."""
     return (
         value
@@ -19,13 +19,13 @@ def _by_head(tape: Algebra, value: Value, heads: int) -> Value:
     )
 
 
-def _joined(tape: Algebra, value: Value) -> Value:
+def _joined(tape: OpBuilder, value: Value) -> Value:
     batch, heads, length, width = value.shape
     return tape.reshape(moved(value, 1, 2), (batch, length, heads * width))
 
 
 def _attend(
-    tape: Algebra,
+    tape: OpBuilder,
     node: Node,
     operands: Sequence[Value],
     masks: Sequence[Value | None],
@@ -54,7 +54,7 @@ def _attend(
 
 
 @defines("Attention")
-def _attention(tape: Algebra, node: Node) -> list[Value]:
+def _attention(tape: OpBuilder, node: Node) -> list[Value]:
     node.refuse(6)
     query = _by_head(tape, node[0], node.get("q_num_heads"))
     new = [_by_head(tape, node[k], node.get("kv_num_heads")) for k in (1, 2)]
@@ -67,7 +67,7 @@ def _attention(tape: Algebra, node: Node) -> list[Value]:
     return [result if len(node[0].shape) == 4 else _joined(tape, result), key, value]
 
 
-def _padding_mask(tape: Algebra, mask: Value | None, batch: int, keys: int) -> Value | None:
+def _padding_mask(tape: OpBuilder, mask: Value | None, batch: int, keys: int) -> Value | None:
     """From each sequence's length, or from ones and zeros for each key or each pair."""
     if mask is None:
         return None
@@ -81,7 +81,7 @@ def _padding_mask(tape: Algebra, mask: Value | None, batch: int, keys: int) -> V
 
 
 def _self_attention(
-    tape: Algebra, node: Node, packed: Value, masks: Sequence[Value | None], past: Value | None
+    tape: OpBuilder, node: Node, packed: Value, masks: Sequence[Value | None], past: Value | None
 ) -> list[Value]:
     """`past` holds the keys and the values."""
     if node.get("do_rotary") or node.get("past_present_share_buffer"):
@@ -101,19 +101,19 @@ def _self_attention(
 
 
 @defines("Attention", MICROSOFT)
-def _projected_attention(tape: Algebra, node: Node) -> list[Value]:
+def _projected_attention(tape: OpBuilder, node: Node) -> list[Value]:
     packed = tape.plus(matmul(tape, node[0], node[1]), node.optional(2))
     return _self_attention(tape, node, packed, [node.optional(3), node.optional(5)], node.optional(4))
 
 
 @defines("QAttention", MICROSOFT)
-def _quantised_attention(tape: Algebra, node: Node) -> list[Value]:
+def _quantised_attention(tape: OpBuilder, node: Node) -> list[Value]:
     packed = integer_linear(tape, (node[0], node[3], node.optional(6)), (node[1], node[4], node.optional(7)))
     return _self_attention(tape, node, tape.plus(packed, node[2]), [node.optional(5)], node.optional(8))
 
 
 @defines("MultiHeadAttention", MICROSOFT)
-def _multi_head(tape: Algebra, node: Node) -> list[Value]:
+def _multi_head(tape: OpBuilder, node: Node) -> list[Value]:
     node.refuse(8, 9)
     if len(node[0].shape) != 3 or node.optional(2) is None:
         raise UnsupportedError
@@ -130,7 +130,7 @@ def _multi_head(tape: Algebra, node: Node) -> list[Value]:
     return [_joined(tape, result), key, value]
 
 
-def _rotated(tape: Algebra, value: Value, tables: Sequence[Value], places: Value, is_interleaved: bool) -> Value:
+def _rotated(tape: OpBuilder, value: Value, tables: Sequence[Value], places: Value, is_interleaved: bool) -> Value:
     """Turns pairs of features by the angles of their positions, which are [batch, position]."""
     cosine, sine = (unsqueezed(tape.take(table, 0, places), 1) for table in tables)
     half = cosine.shape[3]
@@ -145,7 +145,7 @@ def _rotated(tape: Algebra, value: Value, tables: Sequence[Value], places: Value
 
 
 @defines("RotaryEmbedding", MICROSOFT)
-def _rotary(tape: Algebra, node: Node) -> Value:
+def _rotary(tape: OpBuilder, node: Node) -> Value:
     if node.get("is_packed_batching") or node.get("scale", 1) != 1:
         raise UnsupportedError
     value = _by_head(tape, node[0], node.get("num_heads") or node[0].shape[-1] // (2 * node[2].shape[1]))
@@ -155,7 +155,7 @@ def _rotary(tape: Algebra, node: Node) -> Value:
 
 
 @defines("GroupQueryAttention", MICROSOFT)
-def _grouped(tape: Algebra, node: Node) -> list[Value]:
+def _grouped(tape: OpBuilder, node: Node) -> list[Value]:
     node.refuse(*range(11, len(node.items)))
     heads, groups = node.get("num_heads"), node.get("kv_num_heads")
     if node.optional(1) and node[1].shape[-1]:

@@ -4,14 +4,14 @@ from collections import Counter
 
 import numpy as np
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import MICROSOFT, Node, defines
 from solbound.capture.onnx.operators.pointwise import activated
 from solbound.capture.values import Value
 from solbound.capture.views import moved, selected, unsqueezed
 
 
-def matmul(tape: Algebra, left: Value, right: Value) -> Value:
+def matmul(tape: OpBuilder, left: Value, right: Value) -> Value:
     """As NumPy has it: a vector is a row on the left and a column on the right."""
     if len(right.shape) == 1:
         product = matmul(tape, left, unsqueezed(right, 1))
@@ -25,7 +25,7 @@ def matmul(tape: Algebra, left: Value, right: Value) -> Value:
     return tape.emit("onnx.matmul", {"left": left, "right": right}, left.dtype, shape)
 
 
-def gemm(tape: Algebra, node: Node, left: Value, right: Value) -> Value:
+def gemm(tape: OpBuilder, node: Node, left: Value, right: Value) -> Value:
     """The scaled product of operands that the node's attributes may transpose."""
 
     def arranged(value: Value, side: str) -> Value:
@@ -37,7 +37,7 @@ def gemm(tape: Algebra, node: Node, left: Value, right: Value) -> Value:
 
 @defines("MatMul Gemm")
 @defines("FusedMatMul FusedGemm", MICROSOFT)
-def _product(tape: Algebra, node: Node) -> Value:
+def _product(tape: OpBuilder, node: Node) -> Value:
     result = gemm(tape, node, node[0], node[1])
     if node.optional(2) and node.get("beta", 1):
         result = tape.pointwise("add", result, other=node[2], alpha=node.get("beta", 1))
@@ -61,7 +61,7 @@ def _spread(value: Value, own: list[str], labels: list[str], extents: dict[str, 
 
 
 @defines("Einsum")
-def _einsum(tape: Algebra, node: Node) -> Value:
+def _einsum(tape: OpBuilder, node: Node) -> Value:
     """Operands are contracted from left to right."""
     given, arrow, wanted = node.get("equation").replace(" ", "").partition("->")
     values = node.tensors

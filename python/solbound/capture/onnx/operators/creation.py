@@ -4,24 +4,24 @@ import math
 
 from onnx import numpy_helper
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.files import element_type
 from solbound.capture.onnx.node import Node, defines
 from solbound.capture.values import Value, is_float
 
 
 @defines("Shape")
-def _shape(tape: Algebra, node: Node) -> Value:
+def _shape(tape: OpBuilder, node: Node) -> Value:
     return tape.literal(node[0].shape[node.get("start") : node.get("end")], "i64")
 
 
 @defines("Size")
-def _size(tape: Algebra, node: Node) -> Value:
+def _size(tape: OpBuilder, node: Node) -> Value:
     return tape.literal(math.prod(node[0].shape), "i64")
 
 
 @defines("ConstantOfShape")
-def _filled(tape: Algebra, node: Node) -> Value:
+def _filled(tape: OpBuilder, node: Node) -> Value:
     fill = node.get("value")
     if fill is None:
         return tape.full(node.numbers(0), 0, "f32")
@@ -29,7 +29,7 @@ def _filled(tape: Algebra, node: Node) -> Value:
 
 
 @defines("Range")
-def _range(tape: Algebra, node: Node) -> Value:
+def _range(tape: OpBuilder, node: Node) -> Value:
     if any(tape.known(each) is None for each in node.tensors):
         dtype, (count,) = node.output_type(0)
         return tape.plus(tape.times(tape.cast(tape.arange(count), dtype), node[2]), node[0])
@@ -41,27 +41,27 @@ def _range(tape: Algebra, node: Node) -> Value:
 
 
 @defines("EyeLike")
-def _eye(tape: Algebra, node: Node) -> Value:
+def _eye(tape: OpBuilder, node: Node) -> Value:
     rows, columns = node[0].shape
     return tape.cast(tape.band(rows, columns, node.get("k"), node.get("k")), node.output_type(0)[0])
 
 
-def _drawn(tape: Algebra, op: str, dtype: str, shape: tuple[int, ...]) -> Value:
+def _drawn(tape: OpBuilder, op: str, dtype: str, shape: tuple[int, ...]) -> Value:
     return tape.emit(op, {"size": shape, "dtype": dtype}, dtype, shape)
 
 
 @defines("RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
-def _random(tape: Algebra, node: Node) -> Value:
+def _random(tape: OpBuilder, node: Node) -> Value:
     return _drawn(tape, "randn" if "Normal" in node.op else "rand", *node.output_type(0))
 
 
 @defines("Multinomial")
-def _multinomial(tape: Algebra, node: Node) -> Value:
+def _multinomial(tape: OpBuilder, node: Node) -> Value:
     return tape.emit("multinomial", {"self": node[0], "num_samples": node.get("sample_size")}, *node.output_type(0))
 
 
 @defines("Dropout")
-def _dropout(tape: Algebra, node: Node) -> list[Value]:
+def _dropout(tape: OpBuilder, node: Node) -> list[Value]:
     value = node[0]
     ratio = (node.numbers(1) or [0.5])[0] if any(node.numbers(2)) else 0
     if ratio == 0 or not is_float(value.dtype):

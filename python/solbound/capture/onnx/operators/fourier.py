@@ -1,13 +1,13 @@
 """DFT and STFT. A signal has a last axis of 1 if it is real, and of 2 if it is complex."""
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import Node, defines
 from solbound.capture.onnx.operators.movement import padded
 from solbound.capture.values import Value
 from solbound.capture.views import axis_of, replaced, unsqueezed
 
 
-def _transform(tape: Algebra, node: Node, signal: Value, axis: int, length: int) -> Value:
+def _transform(tape: OpBuilder, node: Node, signal: Value, axis: int, length: int) -> Value:
     last, is_inverse, is_half = len(signal.shape) - 1, node.get("inverse", 0), node.get("onesided")
     given = length // 2 + 1 if is_inverse and is_half else length
     signal = padded(tape, padded(tape, signal, axis, 0, given - signal.shape[axis]), last, 0, 2 - signal.shape[last])
@@ -19,7 +19,7 @@ def _transform(tape: Algebra, node: Node, signal: Value, axis: int, length: int)
 
 
 @defines("DFT")
-def _dft(tape: Algebra, node: Node) -> Value:
+def _dft(tape: OpBuilder, node: Node) -> Value:
     axis = axis_of((node.numbers(2, "axis") or [-2])[0], len(node[0].shape))
     extent = node[0].shape[axis]
     whole = 2 * (extent - 1) if node.get("inverse") and node.get("onesided") else extent
@@ -27,7 +27,7 @@ def _dft(tape: Algebra, node: Node) -> Value:
 
 
 @defines("STFT")
-def _stft(tape: Algebra, node: Node) -> Value:
+def _stft(tape: OpBuilder, node: Node) -> Value:
     signal, hop, window = node[0], node.numbers(1)[0], node.optional(2)
     (batch, samples, parts), (outer, step, inner) = signal.shape, signal.layout.strides
     length = (node.numbers(3) or (window.shape if window else [samples]))[0]

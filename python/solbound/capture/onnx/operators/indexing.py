@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.lazy_tape import Origin
 from solbound.capture.onnx.node import Node, UnsupportedError, defines
 from solbound.capture.values import LITERAL_LIMIT, Value
@@ -12,7 +12,7 @@ from solbound.capture.views import axis_of, moved, replaced, selected, unsqueeze
 
 
 @defines("Gather")
-def _gather(tape: Algebra, node: Node) -> Value:
+def _gather(tape: OpBuilder, node: Node) -> Value:
     value, axis, position = node[0], node.axis(), tape.number(node[1])
     if isinstance(position, Value):
         return tape.take(value, axis, node[1])
@@ -22,7 +22,7 @@ def _gather(tape: Algebra, node: Node) -> Value:
 
 
 @defines("GatherElements GatherND")
-def _gather_points(tape: Algebra, node: Node) -> Value:
+def _gather_points(tape: OpBuilder, node: Node) -> Value:
     value, indices, batch = node[0], node[1], node.get("batch_dims", 0)
     if node.op == "GatherND":
         shape, how = (*indices.shape[:-1], *value.shape[batch + indices.shape[-1] :]), {"batch": batch}
@@ -31,7 +31,7 @@ def _gather_points(tape: Algebra, node: Node) -> Value:
     return tape.emit("onnx.gather", {"self": value, "indices": indices, "size": shape, **how}, value.dtype, shape)
 
 
-def _scattered(tape: Algebra, base: Value, indices: Value, updates: Value, axis: int | None, reduction: str) -> Value:
+def _scattered(tape: OpBuilder, base: Value, indices: Value, updates: Value, axis: int | None, reduction: str) -> Value:
     if reduction not in ("none", "add", "mul", "max", "min"):
         raise UnsupportedError
     if base in tape.caches:
@@ -44,13 +44,13 @@ def _scattered(tape: Algebra, base: Value, indices: Value, updates: Value, axis:
 
 
 @defines("Scatter ScatterElements ScatterND")
-def _scatter(tape: Algebra, node: Node) -> Value:
+def _scatter(tape: OpBuilder, node: Node) -> Value:
     axis = None if node.op == "ScatterND" else node.axis()
     return _scattered(tape, node[0], node[1], node[2], axis, node.get("reduction", "none"))
 
 
 @defines("TensorScatter")
-def _update_cache(tape: Algebra, node: Node) -> Value:
+def _update_cache(tape: OpBuilder, node: Node) -> Value:
     updates, axis = node[1], node.axis()
     places = unsqueezed(tape.arange(updates.shape[axis]), 0)
     if (starts := node.optional(2)) is not None:
@@ -61,7 +61,7 @@ def _update_cache(tape: Algebra, node: Node) -> Value:
 
 
 @defines("OneHot")
-def _one_hot(tape: Algebra, node: Node) -> Value:
+def _one_hot(tape: OpBuilder, node: Node) -> Value:
     depth, values = int(node.numbers(1)[0]), node[2]
     indices = unsqueezed(tape.cast(node[0], "i64"), len(node[0].shape))
     wrapped = tape.where(tape.compare("lt", indices, 0), tape.plus(indices, depth), indices, "i64")
@@ -69,7 +69,7 @@ def _one_hot(tape: Algebra, node: Node) -> Value:
     return tape.where(is_hot, selected(values, 0, 1), selected(values, 0, 0), values.dtype)
 
 
-def _nonzero(tape: Algebra, node: Node, value: Value, count_axis: int) -> Value:
+def _nonzero(tape: OpBuilder, node: Node, value: Value, count_axis: int) -> Value:
     """The positions, one in each row. If data decides their number, the output has it along an axis."""
     array = tape.known(value)
     count = node.output_type(0)[1][count_axis] if array is None else int(np.count_nonzero(array))
@@ -81,11 +81,11 @@ def _nonzero(tape: Algebra, node: Node, value: Value, count_axis: int) -> Value:
 
 
 @defines("NonZero")
-def _positions(tape: Algebra, node: Node) -> Value:
+def _positions(tape: OpBuilder, node: Node) -> Value:
     return _nonzero(tape, node, node[0], 1).permuted((1, 0))
 
 
 @defines("Compress")
-def _compress(tape: Algebra, node: Node) -> Value:
+def _compress(tape: OpBuilder, node: Node) -> Value:
     value, axis = (node[0], node.axis()) if "axis" in node.attributes else (tape.reshape(node[0], [-1]), 0)
     return tape.take(value, axis, selected(_nonzero(tape, node, node[1], axis), 1, 0))

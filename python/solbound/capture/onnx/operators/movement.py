@@ -4,19 +4,19 @@ import math
 
 import numpy as np
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import Item, Node, UnsupportedError, defines
 from solbound.capture.values import Value
 from solbound.capture.views import axis_of, replaced, split, unsqueezed
 
 
 @defines("Identity")
-def _identity(_: Algebra, node: Node) -> list[Item | None]:
+def _identity(_: OpBuilder, node: Node) -> list[Item | None]:
     return node.items
 
 
 @defines("Transpose")
-def _transpose(_: Algebra, node: Node) -> Value:
+def _transpose(_: OpBuilder, node: Node) -> Value:
     axes = list(range(len(node[0].shape)))
     if sorted(order := node.get("perm", axes[::-1])) != axes:
         raise ValueError(f"{order} is not an order of its axes")
@@ -24,19 +24,19 @@ def _transpose(_: Algebra, node: Node) -> Value:
 
 
 @defines("Reshape")
-def _reshape(tape: Algebra, node: Node) -> Value:
+def _reshape(tape: OpBuilder, node: Node) -> Value:
     copies = not node.get("allowzero")
     return tape.reshape(node[0], [node[0].shape[k] if n == 0 and copies else n for k, n in enumerate(node.numbers(1))])
 
 
 @defines("Flatten")
-def _flatten(tape: Algebra, node: Node) -> Value:
+def _flatten(tape: OpBuilder, node: Node) -> Value:
     shape, axis = node[0].shape, node.get("axis")
     return tape.reshape(node[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
 @defines("Squeeze")
-def _squeeze(tape: Algebra, node: Node) -> Value:
+def _squeeze(tape: OpBuilder, node: Node) -> Value:
     shape = node[0].shape
     is_given = "axes" in node.attributes or node.optional(1)
     axes = node.axes(1) if is_given else [k for k, extent in enumerate(shape) if extent == 1]
@@ -44,7 +44,7 @@ def _squeeze(tape: Algebra, node: Node) -> Value:
 
 
 @defines("Unsqueeze")
-def _unsqueeze(_: Algebra, node: Node) -> Value:
+def _unsqueeze(_: OpBuilder, node: Node) -> Value:
     value = node[0]
     for axis in sorted(node.axes(1, len(value.shape) + len(node.numbers(1, "axes")))):
         value = unsqueezed(value, axis)
@@ -52,12 +52,12 @@ def _unsqueeze(_: Algebra, node: Node) -> Value:
 
 
 @defines("Expand")
-def _expand(_: Algebra, node: Node) -> Value:
+def _expand(_: OpBuilder, node: Node) -> Value:
     return node[0].expanded(np.broadcast_shapes(node[0].shape, tuple(node.numbers(1))))
 
 
 @defines("Slice")
-def _slice(_: Algebra, node: Node) -> Value:
+def _slice(_: OpBuilder, node: Node) -> Value:
     value, starts, ends = node[0], node.numbers(1, "starts"), node.numbers(2, "ends")
     axes, steps = node.axes(3) or range(len(starts)), node.numbers(4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
@@ -68,19 +68,19 @@ def _slice(_: Algebra, node: Node) -> Value:
 
 
 @defines("Split")
-def _split(_: Algebra, node: Node) -> list[Value]:
+def _split(_: OpBuilder, node: Node) -> list[Value]:
     extent, count = node[0].shape[node.axis()], len(node.outputs)
     each = -(-extent // count)
     return split(node[0], node.axis(), node.numbers(1, "split") or [*[each] * (count - 1), extent - each * (count - 1)])
 
 
 @defines("Concat")
-def _concat(tape: Algebra, node: Node) -> Value:
+def _concat(tape: OpBuilder, node: Node) -> Value:
     return tape.append(node[0], node[1], node.axis()) if len(node.items) == 2 else tape.cat(node.tensors, node.axis())
 
 
 @defines("Tile")
-def _tile(tape: Algebra, node: Node) -> Value:
+def _tile(tape: OpBuilder, node: Node) -> Value:
     value, counts = node[0], tuple(node.numbers(1))
     shape = [extent * count for extent, count in zip(value.shape, counts, strict=True)]
     if all(1 in pair for pair in zip(value.shape, counts, strict=True)):
@@ -89,7 +89,7 @@ def _tile(tape: Algebra, node: Node) -> Value:
 
 
 @defines("DepthToSpace")
-def _depth_to_space(tape: Algebra, node: Node) -> Value:
+def _depth_to_space(tape: OpBuilder, node: Node) -> Value:
     (batch, channels, height, width), side = node[0].shape, node.get("blocksize")
     if node.get("mode") == "CRD":
         cells = tape.reshape(node[0], (batch, -1, side, side, height, width)).permuted((0, 1, 4, 2, 5, 3))
@@ -98,14 +98,14 @@ def _depth_to_space(tape: Algebra, node: Node) -> Value:
     return tape.reshape(cells, (batch, channels // side**2, height * side, width * side))
 
 
-def padded(tape: Algebra, value: Value, axis: int, before: int, after: int, fill: float = 0) -> Value:
+def padded(tape: OpBuilder, value: Value, axis: int, before: int, after: int, fill: float = 0) -> Value:
     amounts = (*(0, 0) * (len(value.shape) - 1 - axis), before, after)
     shape = replaced(value.shape, axis, value.shape[axis] + before + after)
     return tape.emit("constant_pad_nd", {"self": value, "pad": amounts, "value": fill}, value.dtype, shape)
 
 
 @defines("Pad")
-def _pad(tape: Algebra, node: Node) -> Value:
+def _pad(tape: OpBuilder, node: Node) -> Value:
     value, amounts, mode = node[0], node.numbers(1, "pads"), node.get("mode")
     axes = node.axes(3) or range(len(value.shape))
     fill = float((node.numbers(2, "value") or [0])[0])
@@ -135,13 +135,13 @@ def _pad(tape: Algebra, node: Node) -> Value:
 
 
 @defines("Trilu")
-def _triangle(tape: Algebra, node: Node) -> Value:
+def _triangle(tape: OpBuilder, node: Node) -> Value:
     arguments = {"self": node[0], "diagonal": (node.numbers(1) or [0])[0]}
     return tape.emit("triu" if node.get("upper") else "tril", arguments, node[0].dtype, node[0].shape)
 
 
 @defines("ReverseSequence")
-def _reverse_sequence(tape: Algebra, node: Node) -> Value:
+def _reverse_sequence(tape: OpBuilder, node: Node) -> Value:
     value, time = node[0], axis_of(node.get("time_axis"), 2)
     steps, lengths = unsqueezed(tape.arange(value.shape[time]), 1 - time), unsqueezed(node[1], time)
     mirrored = tape.pointwise("sub", tape.plus(lengths, -1), other=steps)

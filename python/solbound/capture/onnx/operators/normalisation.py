@@ -1,13 +1,13 @@
 """Norms, and the operators of ONNX Runtime that end in one."""
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.values import Value
 from solbound.capture.views import unsqueezed
 
 
 def _layer_norm(
-    tape: Algebra, node: Node, value: Value, axis: int, weight: Value, bias: Value | None, epsilon: float
+    tape: OpBuilder, node: Node, value: Value, axis: int, weight: Value, bias: Value | None, epsilon: float
 ) -> list[Value]:
     """The result, the mean unless it is an RMS norm, and the inverse deviation."""
     is_rms = "RMS" in node.op or "Simplified" in node.op
@@ -19,12 +19,12 @@ def _layer_norm(
 
 
 @defines("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
-def _norm(tape: Algebra, node: Node) -> list[Value]:
+def _norm(tape: OpBuilder, node: Node) -> list[Value]:
     return _layer_norm(tape, node, node[0], node.axis(-1), node[1], node.optional(2), 1e-5)
 
 
 @defines("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT)
-def _skip_norm(tape: Algebra, node: Node) -> list[Value | None]:
+def _skip_norm(tape: OpBuilder, node: Node) -> list[Value | None]:
     is_rms = "Simplified" in node.op
     total = tape.plus(tape.plus(node[0], node[1]), node.optional(3 if is_rms else 4))
     result, *moments = _layer_norm(
@@ -34,7 +34,7 @@ def _skip_norm(tape: Algebra, node: Node) -> list[Value | None]:
 
 
 @defines("EmbedLayerNormalization", MICROSOFT)
-def _embed_and_norm(tape: Algebra, node: Node) -> list[Value]:
+def _embed_and_norm(tape: OpBuilder, node: Node) -> list[Value]:
     batch, length = node[0].shape
     if node.optional(8) is None and length > node[3].shape[0]:
         raise ValueError(f"it has {node[3].shape[0]} positions")
@@ -47,7 +47,7 @@ def _embed_and_norm(tape: Algebra, node: Node) -> list[Value]:
 
 
 @defines("BatchNormalization")
-def _batch_norm(tape: Algebra, node: Node) -> Value:
+def _batch_norm(tape: OpBuilder, node: Node) -> Value:
     if node.get("training_mode") or not node.get("spatial", 1) or len(node[0].shape) < 2:
         raise UnsupportedError
     arguments = dict(zip(("input", "weight", "bias", "running_mean", "running_var"), node.tensors, strict=True))
@@ -55,7 +55,7 @@ def _batch_norm(tape: Algebra, node: Node) -> Value:
 
 
 @defines("InstanceNormalization GroupNormalization")
-def _group_norm(tape: Algebra, node: Node) -> Value:
+def _group_norm(tape: OpBuilder, node: Node) -> Value:
     value = node[0]
     if node[1].shape != value.shape[1:2]:
         raise UnsupportedError
@@ -64,6 +64,6 @@ def _group_norm(tape: Algebra, node: Node) -> Value:
 
 
 @defines("LpNormalization")
-def _unit_length(tape: Algebra, node: Node) -> Value:
+def _unit_length(tape: OpBuilder, node: Node) -> Value:
     norms = tape.reduce("linalg_vector_norm", node[0], [node.axis()], ord=node.get("p"))
     return tape.pointwise("div", node[0], other=tape.where(tape.compare("eq", norms, 0), 1, norms, norms.dtype))

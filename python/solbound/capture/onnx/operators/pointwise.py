@@ -5,7 +5,7 @@ from functools import reduce
 
 from onnx import TensorProto
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.files import element_type
 from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.values import Value, is_float
@@ -37,7 +37,7 @@ def rounded_type(code: int, saturates: bool) -> str:
     return element_type(code)
 
 
-def decoded(tape: Algebra, node: Node, position: int) -> Value:
+def decoded(tape: OpBuilder, node: Node, position: int) -> Value:
     """An input, with bare exponents made into the powers that they stand for."""
     if node.codes[position] != TensorProto.FLOAT8E8M0:
         return node[position]
@@ -45,42 +45,42 @@ def decoded(tape: Algebra, node: Node, position: int) -> Value:
 
 
 @defines(_SAME_NAME)
-def _function(tape: Algebra, node: Node) -> Value:
+def _function(tape: OpBuilder, node: Node) -> Value:
     return tape.pointwise(node.op.lower(), node[0])
 
 
 @defines(" ".join(_ARITHMETIC))
-def _arithmetic(tape: Algebra, node: Node) -> Value:
+def _arithmetic(tape: OpBuilder, node: Node) -> Value:
     return reduce(lambda left, right: tape.pointwise(_ARITHMETIC[node.op], left, other=right), node.tensors)
 
 
 @defines(" ".join(_TESTS))
-def _test(tape: Algebra, node: Node) -> Value:
+def _test(tape: OpBuilder, node: Node) -> Value:
     return tape.compare(_TESTS[node.op], node[0], node[1])
 
 
 @defines("Mean")
-def _mean(tape: Algebra, node: Node) -> Value:
+def _mean(tape: OpBuilder, node: Node) -> Value:
     return tape.times(reduce(tape.plus, node.tensors), 1 / len(node.tensors))
 
 
 @defines("Div")
-def _div(tape: Algebra, node: Node) -> Value:
+def _div(tape: OpBuilder, node: Node) -> Value:
     return tape.pointwise("div", node[0], other=node[1], rounding_mode=None if is_float(node[0].dtype) else "trunc")
 
 
 @defines("Mod")
-def _mod(tape: Algebra, node: Node) -> Value:
+def _mod(tape: OpBuilder, node: Node) -> Value:
     return tape.pointwise("fmod" if node.get("fmod") else "remainder", node[0], other=node[1])
 
 
 @defines("Pow")
-def _pow(tape: Algebra, node: Node) -> Value:
+def _pow(tape: OpBuilder, node: Node) -> Value:
     return tape.pointwise("pow", node[0], exponent=node[1])
 
 
 @defines("BitShift")
-def _shift(tape: Algebra, node: Node) -> Value:
+def _shift(tape: OpBuilder, node: Node) -> Value:
     amount = node[1]
     if amount.dtype[0] == "i":
         amount = tape.where(tape.compare("lt", amount, 0), int(amount.dtype[1:]), amount, amount.dtype)
@@ -88,17 +88,17 @@ def _shift(tape: Algebra, node: Node) -> Value:
 
 
 @defines("BitwiseNot")
-def _invert(tape: Algebra, node: Node) -> Value:
+def _invert(tape: OpBuilder, node: Node) -> Value:
     return tape.pointwise("bitwise_not", node[0])
 
 
 @defines("Not IsNaN")
-def _predicate(tape: Algebra, node: Node) -> Value:
+def _predicate(tape: OpBuilder, node: Node) -> Value:
     return tape.pointwise("logical_not" if node.op == "Not" else "isnan", node[0], "bool")
 
 
 @defines("IsInf")
-def _is_infinite(tape: Algebra, node: Node) -> Value:
+def _is_infinite(tape: OpBuilder, node: Node) -> Value:
     sign = node.get("detect_positive") - node.get("detect_negative")
     if sign:
         return tape.compare("eq", node[0], sign * float("inf"))
@@ -108,17 +108,17 @@ def _is_infinite(tape: Algebra, node: Node) -> Value:
 
 
 @defines("Where")
-def _where(tape: Algebra, node: Node) -> Value:
+def _where(tape: OpBuilder, node: Node) -> Value:
     return tape.where(node[0], node[1], node[2], node[1].dtype)
 
 
 @defines("Clip")
-def _clip(tape: Algebra, node: Node) -> Value:
+def _clip(tape: OpBuilder, node: Node) -> Value:
     low, high = node.optional(1) or node.get("min"), node.optional(2) or node.get("max")
     return node[0] if low is None and high is None else tape.pointwise("clamp", node[0], min=low, max=high)
 
 
-def activated(tape: Algebra, value: Value, name: str, parameters: Sequence[float]) -> Value:
+def activated(tape: OpBuilder, value: Value, name: str, parameters: Sequence[float]) -> Value:
     """The activations that ONNX Runtime also fuses into other operators."""
     if name == "LeakyRelu":
         return tape.pointwise("leaky_relu", value, negative_slope=parameters[0])
@@ -132,34 +132,34 @@ def activated(tape: Algebra, value: Value, name: str, parameters: Sequence[float
 
 
 @defines("LeakyRelu HardSigmoid")
-def _activation(tape: Algebra, node: Node) -> Value:
+def _activation(tape: OpBuilder, node: Node) -> Value:
     return activated(tape, node[0], node.op, [node.get("alpha"), node.get("beta")])
 
 
 @defines("Elu Selu")
-def _elu(tape: Algebra, node: Node) -> Value:
+def _elu(tape: OpBuilder, node: Node) -> Value:
     return tape.pointwise("elu", node[0], alpha=node.get("alpha"), scale=node.get("gamma", 1), input_scale=1)
 
 
 @defines("Softplus")
-def _softplus(tape: Algebra, node: Node) -> Value:
+def _softplus(tape: OpBuilder, node: Node) -> Value:
     return tape.pointwise("softplus", node[0], beta=1, threshold=20)
 
 
 @defines("Gelu")
 @defines("Gelu BiasGelu FastGelu", MICROSOFT)
-def _gelu(tape: Algebra, node: Node) -> Value:
+def _gelu(tape: OpBuilder, node: Node) -> Value:
     approximation = "tanh" if node.op == "FastGelu" else node.get("approximate")
     return tape.pointwise("gelu", tape.plus(node[0], node.optional(1)), approximate=approximation)
 
 
 @defines("QuickGelu", MICROSOFT)
-def _quick_gelu(tape: Algebra, node: Node) -> Value:
+def _quick_gelu(tape: OpBuilder, node: Node) -> Value:
     return tape.times(node[0], tape.pointwise("sigmoid", tape.times(node[0], node.get("alpha", 1.702))))
 
 
 @defines("Cast CastLike")
-def _cast(tape: Algebra, node: Node) -> Value:
+def _cast(tape: OpBuilder, node: Node) -> Value:
     code, saturates = node.get("to") or node.codes[1], node.get("saturate", 1)
     if code == node.codes[0]:
         return node[0]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.lazy_tape import External, Origin
 from solbound.capture.onnx.node import DEFINITIONS, MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.onnx.operators.contraction import gemm, matmul
@@ -20,7 +20,7 @@ Quantised = tuple[Value, Value | None, Value | None]
 """Values, their scale and their zero point."""
 
 
-def _rescale(tape: Algebra, op: str, operand: Quantised, dtype: str, axis: int, block: int, **limits: float) -> Value:
+def _rescale(tape: OpBuilder, op: str, operand: Quantised, dtype: str, axis: int, block: int, **limits: float) -> Value:
     value, scale, zero = operand
     rank = len(value.shape)
 
@@ -44,11 +44,11 @@ def _rescale(tape: Algebra, op: str, operand: Quantised, dtype: str, axis: int, 
     return tape.emit(op, arguments, dtype, value.shape)
 
 
-def _dequantise(tape: Algebra, operand: Quantised, axis: int = -1, block: int = 0, dtype: str = "") -> Value:
+def _dequantise(tape: OpBuilder, operand: Quantised, axis: int = -1, block: int = 0, dtype: str = "") -> Value:
     return _rescale(tape, "onnx.dequantise", operand, dtype or (operand[1].dtype if operand[1] else "i32"), axis, block)
 
 
-def _quantise(tape: Algebra, operand: Quantised, dtype: str, axis: int = -1, block: int = 0) -> Value:
+def _quantise(tape: OpBuilder, operand: Quantised, dtype: str, axis: int = -1, block: int = 0) -> Value:
     low, high = limits(dtype)
     return _rescale(tape, "onnx.quantise", operand, dtype, axis, block, low=low, high=high)
 
@@ -57,12 +57,12 @@ def _operand(node: Node, first: int) -> Quantised:
     return node[first], node.optional(first + 1), node.optional(first + 2)
 
 
-def _requantised(tape: Algebra, node: Node, value: Value, scale: int, like: Value) -> Value:
+def _requantised(tape: OpBuilder, node: Node, value: Value, scale: int, like: Value) -> Value:
     zero = node.optional(scale + 1)
     return _quantise(tape, (value, node[scale], zero), (zero or like).dtype)
 
 
-def _undone(tape: Algebra, result: Value) -> Value | None:
+def _cancelled_pair(tape: OpBuilder, result: Value) -> Value | None:
     """If a QuantizeLinear only undoes a DequantizeLinear, with views between them, the same view of the source."""
     outer = tape.writers[result.storage].arguments
     view: Value = outer["input"]
@@ -81,14 +81,14 @@ def _undone(tape: Algebra, result: Value) -> Value | None:
 
 @defines("QuantizeLinear")
 @defines("QuantizeLinear", MICROSOFT)
-def _quantize_linear(tape: Algebra, node: Node) -> Value:
+def _quantize_linear(tape: OpBuilder, node: Node) -> Value:
     code = node.codes[2] if node.optional(2) else node.get("output_dtype") or TensorProto.UINT8
     dtype = rounded_type(code, node.get("saturate", 1))
     if dtype == "f8e5m2" and not node.get("saturate", 1):
         raise UnsupportedError
     operand = node[0], decoded(tape, node, 1), node.optional(2)
     result = _quantise(tape, operand, dtype, node.get("axis", 1), node.get("block_size", 0))
-    if source := _undone(tape, result):
+    if source := _cancelled_pair(tape, result):
         return source
     if tape.origin(result) != Origin.WEIGHTS:
         return result
@@ -98,13 +98,13 @@ def _quantize_linear(tape: Algebra, node: Node) -> Value:
 
 @defines("DequantizeLinear")
 @defines("DequantizeLinear", MICROSOFT)
-def _dequantize_linear(tape: Algebra, node: Node) -> Value:
+def _dequantize_linear(tape: OpBuilder, node: Node) -> Value:
     dtype = rounded_type(node.get("output_dtype"), True) if node.get("output_dtype") else ""
     operand = node[0], decoded(tape, node, 1), node.optional(2)
     return _dequantise(tape, operand, node.get("axis", 1), node.get("block_size", 0), dtype)
 
 
-def _dynamic(tape: Algebra, value: Value) -> tuple[Value, Value, Value]:
+def _dynamic(tape: OpBuilder, value: Value) -> tuple[Value, Value, Value]:
     axes = range(len(value.shape))
     low = tape.pointwise("clamp", tape.reduce("amin", value, axes, False), max=0)
     high = tape.pointwise("clamp", tape.reduce("amax", value, axes, False), min=0)
@@ -115,45 +115,45 @@ def _dynamic(tape: Algebra, value: Value) -> tuple[Value, Value, Value]:
 
 
 @defines("DynamicQuantizeLinear")
-def _dynamic_quantize_linear(tape: Algebra, node: Node) -> tuple[Value, ...]:
+def _dynamic_quantize_linear(tape: OpBuilder, node: Node) -> tuple[Value, ...]:
     return _dynamic(tape, node[0])
 
 
-def integer_linear(tape: Algebra, left: Quantised, right: Quantised) -> Value:
+def integer_linear(tape: OpBuilder, left: Quantised, right: Quantised) -> Value:
     """A vector of scales is by row on the left and by column on the right."""
     return matmul(tape, _dequantise(tape, left, -2), _dequantise(tape, right, -1))
 
 
 @defines("MatMulInteger")
-def _matmul_integer(tape: Algebra, node: Node) -> Value:
+def _matmul_integer(tape: OpBuilder, node: Node) -> Value:
     return integer_linear(tape, (node[0], None, node.optional(2)), (node[1], None, node.optional(3)))
 
 
 @defines("QLinearMatMul")
-def _linear_matmul(tape: Algebra, node: Node) -> Value:
+def _linear_matmul(tape: OpBuilder, node: Node) -> Value:
     left, right = _dequantise(tape, _operand(node, 0), -2, 0, "f32"), _dequantise(tape, _operand(node, 3), -1, 0, "f32")
     return _requantised(tape, node, matmul(tape, left, right), 6, node[0])
 
 
 @defines("MatMulIntegerToFloat", MICROSOFT)
-def _matmul_to_float(tape: Algebra, node: Node) -> Value:
+def _matmul_to_float(tape: OpBuilder, node: Node) -> Value:
     product = integer_linear(tape, (node[0], node[2], node.optional(4)), (node[1], node[3], node.optional(5)))
     return tape.plus(product, node.optional(6))
 
 
 @defines("DynamicQuantizeMatMul", MICROSOFT)
-def _dynamic_matmul(tape: Algebra, node: Node) -> Value:
+def _dynamic_matmul(tape: OpBuilder, node: Node) -> Value:
     return tape.plus(integer_linear(tape, _dynamic(tape, node[0]), _operand(node, 1)), node.optional(4))
 
 
-def _bias(tape: Algebra, node: Node, position: int) -> Value | None:
+def _bias(tape: OpBuilder, node: Node, position: int) -> Value | None:
     """An integer bias has the product of the operands' scales."""
     bias = node.optional(position)
     return bias and _dequantise(tape, (bias, tape.times(node[1], node[4]), None))
 
 
 @defines("QGemm", MICROSOFT)
-def _gemm(tape: Algebra, node: Node) -> Value:
+def _gemm(tape: OpBuilder, node: Node) -> Value:
     weight = _dequantise(tape, _operand(node, 3), 0 if node.get("transB") else 1)
     result, bias = gemm(tape, node, _dequantise(tape, _operand(node, 0)), weight), _bias(tape, node, 6)
     result = tape.plus(result, bias and tape.times(bias, node.get("alpha", 1)))
@@ -161,31 +161,31 @@ def _gemm(tape: Algebra, node: Node) -> Value:
 
 
 @defines("ConvInteger")
-def _conv_integer(tape: Algebra, node: Node) -> Value:
+def _conv_integer(tape: OpBuilder, node: Node) -> Value:
     image, weight = (_dequantise(tape, (node[k], None, node.optional(k + 2)), 0) for k in (0, 1))
     return convolution(tape, node, image, weight, None)
 
 
 @defines("QLinearConv")
-def _linear_conv(tape: Algebra, node: Node) -> Value:
+def _linear_conv(tape: OpBuilder, node: Node) -> Value:
     image, weight = _dequantise(tape, _operand(node, 0)), _dequantise(tape, _operand(node, 3), 0)
     return _requantised(tape, node, convolution(tape, node, image, weight, _bias(tape, node, 8)), 6, node[0])
 
 
 @defines("QLinearAdd QLinearMul", MICROSOFT)
-def _linear_arithmetic(tape: Algebra, node: Node) -> Value:
+def _linear_arithmetic(tape: OpBuilder, node: Node) -> Value:
     left, right = _dequantise(tape, _operand(node, 0)), _dequantise(tape, _operand(node, 3))
     return _requantised(tape, node, tape.pointwise(node.op[-3:].lower(), left, other=right), 6, node[0])
 
 
 @defines("QLinearConcat", MICROSOFT)
-def _linear_concat(tape: Algebra, node: Node) -> Value:
+def _linear_concat(tape: OpBuilder, node: Node) -> Value:
     parts = [_dequantise(tape, _operand(node, first)) for first in range(2, len(node.items), 3)]
     return _requantised(tape, node, tape.cat(parts, axis_of(node.get("axis"), len(parts[0].shape))), 0, node[2])
 
 
 @defines("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearAveragePool QLinearGlobalAveragePool", MICROSOFT)
-def _linear_function(tape: Algebra, node: Node) -> Value:
+def _linear_function(tape: OpBuilder, node: Node) -> Value:
     value, op, channels = (
         _dequantise(tape, _operand(node, 0)),
         node.op.removeprefix("QLinear"),
@@ -209,7 +209,7 @@ def _nibbles(array: Array) -> Array:
     return np.stack([array & 15, array >> 4], -1)
 
 
-def _unpacked(tape: Algebra, packed: Value, bits: int, rows: tuple[int, ...], count: int) -> Value:
+def _unpacked(tape: OpBuilder, packed: Value, bits: int, rows: tuple[int, ...], count: int) -> Value:
     """The first `count` numbers of each row of a weight, where bytes may hold two each."""
     if bits == 4 and packed.dtype == "u8":
         storage = packed.storage
@@ -229,7 +229,7 @@ def _unpacked(tape: Algebra, packed: Value, bits: int, rows: tuple[int, ...], co
     return numbers.sliced(len(rows), range(count))
 
 
-def _block_weight(tape: Algebra, node: Node, packed: Value, rows: tuple[int, ...], count: int, block: int) -> Value:
+def _block_weight(tape: OpBuilder, node: Node, packed: Value, rows: tuple[int, ...], count: int, block: int) -> Value:
     """From packed rows, with scales and zero points as inputs 2 and 3."""
     bits, blocks = node.get("bits", 4), -(-count // block)
     zero = _unpacked(tape, node[3], bits, rows, blocks) if node.optional(3) else tape.literal(2 ** (bits - 1), "u8")
@@ -240,7 +240,7 @@ def _block_weight(tape: Algebra, node: Node, packed: Value, rows: tuple[int, ...
 
 
 @defines("MatMulNBits", MICROSOFT)
-def _matmul_bits(tape: Algebra, node: Node) -> Value:
+def _matmul_bits(tape: OpBuilder, node: Node) -> Value:
     node.refuse(4)
     if node.get("weight_prepacked"):
         raise UnsupportedError
@@ -256,7 +256,7 @@ def _matmul_bits(tape: Algebra, node: Node) -> Value:
 
 
 @defines("GatherBlockQuantized", MICROSOFT)
-def _gather_blocks(tape: Algebra, node: Node) -> Value:
+def _gather_blocks(tape: OpBuilder, node: Node) -> Value:
     data, block = node[0], node.get("block_size", 128)
     if data.dtype == "u8":
         table = _block_weight(tape, node, data, data.shape[:-1], data.shape[-1] * 8 // node.get("bits", 4), block)

@@ -1,6 +1,6 @@
 """LSTM, GRU and RNN. Their steps are a loop of the IR, and are not unrolled."""
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import Node, UnsupportedError, defines
 from solbound.capture.values import Value
 from solbound.capture.views import flipped, moved, selected, split, unsqueezed
@@ -20,7 +20,7 @@ def _cell(node: Node, direction: int) -> str:
 class _Lengths:
     """Sequences that may end before the last step, as [step, batch, feature]."""
 
-    def __init__(self, tape: Algebra, lengths: Value, steps: int) -> None:
+    def __init__(self, tape: OpBuilder, lengths: Value, steps: int) -> None:
         self._tape = tape
         after = tape.pointwise("sub", tape.plus(tape.cast(lengths, "i64"), -1), other=unsqueezed(tape.arange(steps), 1))
         self._steps_after = unsqueezed(after, 2)
@@ -38,7 +38,7 @@ class _Lengths:
         return self._tape.reduce("sum", kept, [0], keeps=False)
 
 
-def _direction(tape: Algebra, node: Node, steps: Value, direction: int, lengths: _Lengths | None) -> list[Value]:
+def _direction(tape: OpBuilder, node: Node, steps: Value, direction: int, lengths: _Lengths | None) -> list[Value]:
     """The hidden state at each step in time order, then the last states."""
     (length, batch, _), units = steps.shape, node[2].shape[2]
     is_reversed = direction == 1 or node.get("direction") == "reverse"
@@ -72,7 +72,7 @@ def _direction(tape: Algebra, node: Node, steps: Value, direction: int, lengths:
 
 
 @defines("LSTM GRU RNN")
-def _recurrent(tape: Algebra, node: Node) -> list[Value]:
+def _recurrent(tape: OpBuilder, node: Node) -> list[Value]:
     node.refuse(7)
     layout = node.get("layout", 0)
     steps = moved(node[0], layout, 0)

@@ -2,7 +2,7 @@
 
 import math
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import Node, defines
 from solbound.capture.onnx.operators.movement import padded
 from solbound.capture.values import Value
@@ -13,7 +13,7 @@ _THROUGH_SUMS = {"L1": ("abs", ""), "L2": ("square", "sqrt"), "SumSquare": ("squ
 
 
 @defines(" ".join(f"Reduce{name}" for name in _REDUCTIONS | _THROUGH_SUMS))
-def _reduce(tape: Algebra, node: Node) -> Value:
+def _reduce(tape: OpBuilder, node: Node) -> Value:
     value, name = node[0], node.op.removeprefix("Reduce")
     axes = node.axes(1) or ([] if node.get("noop_with_empty_axes") else range(len(value.shape)))
     before, after = _THROUGH_SUMS.get(name, ("", ""))
@@ -28,13 +28,13 @@ def _reduce(tape: Algebra, node: Node) -> Value:
 
 
 @defines("GlobalAveragePool GlobalMaxPool GlobalLpPool")
-def _global_pool(tape: Algebra, node: Node) -> Value:
+def _global_pool(tape: OpBuilder, node: Node) -> Value:
     op = {"GlobalAveragePool": "mean", "GlobalMaxPool": "amax"}.get(node.op, "linalg_vector_norm")
     return tape.reduce(op, node[0], range(2, len(node[0].shape)), ord=node.get("p"))
 
 
 @defines("ArgMax ArgMin")
-def _position_of_extreme(tape: Algebra, node: Node) -> Value:
+def _position_of_extreme(tape: OpBuilder, node: Node) -> Value:
     value, axis, takes_last = node[0], node.axis(), node.get("select_last_index")
     found = tape.reduce(
         node.op.lower(), flipped(value, axis) if takes_last else value, [axis], bool(node.get("keepdims"))
@@ -43,7 +43,7 @@ def _position_of_extreme(tape: Algebra, node: Node) -> Value:
 
 
 @defines("TopK")
-def _top(tape: Algebra, node: Node) -> list[Value]:
+def _top(tape: OpBuilder, node: Node) -> list[Value]:
     value, axis, count = node[0], node.axis(), node.numbers(1, "k")[0]
     if not 0 <= count <= value.shape[axis]:
         raise ValueError(f"axis {axis} does not have {count} elements")
@@ -53,7 +53,7 @@ def _top(tape: Algebra, node: Node) -> list[Value]:
 
 
 @defines("CumSum CumProd")
-def _scan(tape: Algebra, node: Node) -> Value:
+def _scan(tape: OpBuilder, node: Node) -> Value:
     axis = axis_of(node.numbers(1)[0], len(node[0].shape))
     value = flipped(node[0], axis) if node.get("reverse") else node[0]
     if node.get("exclusive"):
@@ -62,7 +62,7 @@ def _scan(tape: Algebra, node: Node) -> Value:
     return flipped(value, axis) if node.get("reverse") else value
 
 
-def softmax(tape: Algebra, op: str, value: Value, axis: int, version: int) -> Value:
+def softmax(tape: OpBuilder, op: str, value: Value, axis: int, version: int) -> Value:
     """Before operator set 13, a row is all of the axes from `axis` on."""
     rows = value if version >= 13 else tape.reshape(value, (*value.shape[:axis], math.prod(value.shape[axis:])))
     if op == "Hardmax":
@@ -76,5 +76,5 @@ def softmax(tape: Algebra, op: str, value: Value, axis: int, version: int) -> Va
 
 
 @defines("Softmax LogSoftmax Hardmax")
-def _softmax(tape: Algebra, node: Node) -> Value:
+def _softmax(tape: OpBuilder, node: Node) -> Value:
     return softmax(tape, node.op, node[0], node.axis(), node.version)

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import Node, UnsupportedError, defines
 from solbound.capture.values import Value
 from solbound.capture.views import axis_of, replaced
@@ -58,7 +58,7 @@ def _line(node: Node, old: int, new: int, scale: Fraction) -> tuple[int, int, in
 
 
 @defines("Resize Upsample")
-def _resize(tape: Algebra, node: Node) -> Value:
+def _resize(tape: OpBuilder, node: Node) -> Value:
     value, mode = node[0], node.get("mode")
     if mode == "cubic" and node.get("exclude_outside"):
         raise UnsupportedError

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import Node, UnsupportedError, defines
 from solbound.capture.onnx.operators.contraction import matmul
 from solbound.capture.onnx.operators.window import window_of
@@ -13,7 +13,7 @@ from solbound.capture.values import Value
 from solbound.capture.views import moved, selected
 
 
-def _taps(tape: Algebra, place: Value, extent: int, is_linear: bool) -> list[tuple[Value, Value]]:
+def _taps(tape: OpBuilder, place: Value, extent: int, is_linear: bool) -> list[tuple[Value, Value]]:
     """The positions that a place reads along one axis, and their weights, which are zero outside the image."""
     first = tape.pointwise("floor" if is_linear else "round", place)
     found: list[tuple[Value, Value | float]] = [(first, 1)]
@@ -29,7 +29,7 @@ def _taps(tape: Algebra, place: Value, extent: int, is_linear: bool) -> list[tup
     return taps
 
 
-def _sampled(tape: Algebra, image: Value, places: Sequence[Value], is_linear: bool) -> Value:
+def _sampled(tape: OpBuilder, image: Value, places: Sequence[Value], is_linear: bool) -> Value:
     """`places` are [batch, ...], one for each spatial axis. Gives [batch, ..., channel]."""
     shape, pixels = (*places[0].shape, image.shape[1]), moved(image, 1, -1)
     samples = tape.arange(shape[0]).expanded(shape[:-1], [0])
@@ -43,7 +43,7 @@ def _sampled(tape: Algebra, image: Value, places: Sequence[Value], is_linear: bo
 
 
 @defines("GridSample")
-def _grid_sample(tape: Algebra, node: Node) -> Value:
+def _grid_sample(tape: OpBuilder, node: Node) -> Value:
     image, grid, aligns, padding = node[0], node[1], node.get("align_corners"), node.get("padding_mode")
     if "cubic" in node.get("mode") or padding == "reflection":
         raise UnsupportedError
@@ -56,7 +56,7 @@ def _grid_sample(tape: Algebra, node: Node) -> Value:
 
 
 @defines("DeformConv")
-def _deformable_convolution(tape: Algebra, node: Node) -> Value:
+def _deformable_convolution(tape: OpBuilder, node: Node) -> Value:
     image, weight, groups = node[0], node[1], node.get("group")
     window = window_of(node, image.shape[2:], weight.shape[2:])
     kernel, positions, rank = window["kernel"], window["positions"], len(window["kernel"])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from solbound.capture.onnx.algebra import Algebra
+from solbound.capture.onnx.algebra import OpBuilder
 from solbound.capture.onnx.node import MICROSOFT, Node, UnsupportedError, defines
 from solbound.capture.onnx.operators.pointwise import activated
 from solbound.capture.values import Value
@@ -45,7 +45,7 @@ def window_of(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> dict
     return {name: tuple(each) for name, each in (lists | {"positions": positions}).items()}
 
 
-def convolution(tape: Algebra, node: Node, image: Value, weight: Value, bias: Value | None) -> Value:
+def convolution(tape: OpBuilder, node: Node, image: Value, weight: Value, bias: Value | None) -> Value:
     groups, is_transposed = node.get("group", 1), node.op == "ConvTranspose"
     channels, features = weight.shape[1] * groups, weight.shape[0]
     if is_transposed:
@@ -60,13 +60,13 @@ def convolution(tape: Algebra, node: Node, image: Value, weight: Value, bias: Va
 
 @defines("Conv ConvTranspose")
 @defines("FusedConv", MICROSOFT)
-def _convolution(tape: Algebra, node: Node) -> Value:
+def _convolution(tape: OpBuilder, node: Node) -> Value:
     result = tape.plus(convolution(tape, node, node[0], node[1], node.optional(2)), node.optional(3))
     return activated(tape, result, node.get("activation", ""), node.get("activation_params"))
 
 
 @defines("MaxPool")
-def _max_pool(tape: Algebra, node: Node) -> list[Value]:
+def _max_pool(tape: OpBuilder, node: Node) -> list[Value]:
     value = node[0]
     window = window_of(node, value.shape[2:], node.get("kernel_shape"))
     maxima, places = (Value.new(dtype, (*value.shape[:2], *window["positions"])) for dtype in (value.dtype, "i64"))
@@ -79,25 +79,25 @@ def _max_pool(tape: Algebra, node: Node) -> list[Value]:
     return [maxima, tape.plus(places, tape.times(planes, math.prod(value.shape[2:])))]
 
 
-def average_pool(tape: Algebra, node: Node, value: Value, divisor: int = 0) -> Value:
+def average_pool(tape: OpBuilder, node: Node, value: Value, divisor: int = 0) -> Value:
     window = window_of(node, value.shape[2:], node.get("kernel_shape"))
     arguments = {"input": value, "counts_padding": node.get("count_include_pad"), "divisor": divisor, **window}
     return tape.emit("onnx.average_pool", arguments, value.dtype, (*value.shape[:2], *window["positions"]))
 
 
 @defines("AveragePool")
-def _average_pool(tape: Algebra, node: Node) -> Value:
+def _average_pool(tape: OpBuilder, node: Node) -> Value:
     return average_pool(tape, node, node[0])
 
 
 @defines("LpPool")
-def _norm_pool(tape: Algebra, node: Node) -> Value:
+def _norm_pool(tape: OpBuilder, node: Node) -> Value:
     powers = tape.pointwise("pow", tape.pointwise("abs", node[0]), exponent=node.get("p"))
     return tape.pointwise("pow", average_pool(tape, node, powers, 1), exponent=1 / node.get("p"))
 
 
 @defines("LRN")
-def _local_response(tape: Algebra, node: Node) -> Value:
+def _local_response(tape: OpBuilder, node: Node) -> Value:
     value, size = tape.cast(node[0], "f64" if node[0].dtype == "f64" else "f32"), node.get("size")
     squares = moved(tape.times(value, value), 1, -1)
     window = {"kernel": size, "stride": 1, "dilation": 1, "before": (size - 1) // 2, "after": size // 2}

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from solbound.errors import require
 from solbound.settings import Settings
-from solbound.targets.zoo.hf.gc_pause import without_collection
+from solbound.targets.zoo.hf.gc_pause import gc_paused
 
 if TYPE_CHECKING:
     from solbound.targets.zoo.hf.model import Model
@@ -17,7 +17,7 @@ def open_model(target: str, settings: Settings) -> "Model":
     from solbound.checkpoints.files import read_fields
 
     fields = read_fields(target)
-    with without_collection():
+    with gc_paused():
         from solbound.targets.zoo.hf.model import Model
 
         return Model(target, fields, settings)

@@ -17,7 +17,7 @@ from solbound.capture.patches.torch_fake_tensors import first_modules
 from solbound.errors import InputError
 
 _PLAIN_LAYERS = {None, "full_attention", "sliding_attention", "chunked_attention"}
-_NOT_TELLING = {"layer_idx", "_kernel_funcs", *vars(nn.Module())}
+_IGNORED_ATTRIBUTES = {"layer_idx", "_kernel_funcs", *vars(nn.Module())}
 _FIRST_SLOT = 3
 
 
@@ -53,7 +53,7 @@ def _kind(layer: nn.Module) -> list[Any]:
     """All that tells a layer from another, apart from its number. Objects count as equal only if they are one."""
     found: list[Any] = []
     for module in layer.modules():
-        own = [value for name, value in vars(module).items() if name not in _NOT_TELLING]
+        own = [value for name, value in vars(module).items() if name not in _IGNORED_ATTRIBUTES]
         found += [type(module), *(each if isinstance(each, int | float | str | tuple) else id(each) for each in own)]
         tensors = [*module._parameters.values(), *module._buffers.values()]
         found += [(each.shape, each.dtype) for each in tensors if each is not None]
@@ -76,7 +76,7 @@ def _storages(nodes: list[list[int]]) -> list[int]:
     return [storage for node in nodes for storage in node[_FIRST_SLOT:]]
 
 
-class Repeats:
+class RepeatedLayers:
     def __init__(self, model: Any) -> None:
         decoder, config = model.get_decoder(), model.config.get_text_config(decoder=True)
         stacks = [each for each in decoder.children() if isinstance(each, nn.ModuleList)]

@@ -25,7 +25,7 @@ _ELSEWHERE = {"quantization", "quantization_config", "compression_config", "expe
 _ELSEWHERE |= {"dtype", "torch_dtype", "per_layer_config", "layer_types"}
 """Read by solbound, or by transformers for every model."""
 _OF_ANY_TEMPLATE = {"num_attention_heads", "num_key_value_heads", "head_dim"}
-_INERT = re.compile(
+_IRRELEVANT = re.compile(
     r"^_|^(pooler|summary|classifier|rope|task|adapter)_|mtp|nextn|chunk|^max_|token_i|label|_version$"
     r"|^(n_ctx|n_positions|ep_size|time_step_rank)$|ngram_size$"
     r"|(eps|epsilon|theta|dropout|drop|init|coef|scale|factor|offset)$|^(train|eval)_|norm"
@@ -80,7 +80,7 @@ def _is_built_in(config: Any, name: str, value: Any) -> bool:
         with suppress(AttributeError, TypeError, ValueError):
             return bool(_IMPLIED[name](config) == value)
     own = {key: each for key, each in vars(config).items() if key in _declared(config)}
-    if any(each == value for key, each in own.items() if _words(key) & _words(name) and not _INERT.search(key)):
+    if any(each == value for key, each in own.items() if _words(key) & _words(name) and not _IRRELEVANT.search(key)):
         return True
     return "window" in name and isinstance(value, int) and value >= (own.get("max_position_embeddings") or value + 1)
 
@@ -93,7 +93,7 @@ def _parts(config: Any, fields: dict[str, Any], prefix: str = "") -> Iterator[tu
             yield from _parts(part, given if isinstance(given, dict) else {}, f"{prefix}{name}.")
 
 
-class Reading:
+class FieldUsage:
     """What became of a file's fields."""
 
     def __init__(self, target: str, fields: dict[str, Any], config: Any, is_text_only: bool = False) -> None:
@@ -112,7 +112,7 @@ class Reading:
             readers = [each for inner, each, _ in self._parts if inner.startswith(prefix)]
             read = _ELSEWHERE.union(*map(_declared, readers), *(_named_in_source(each.__class__) for each in readers))
             for name, value in given.items():
-                if not value or name in read or _INERT.search(name) or isinstance(value, float):
+                if not value or name in read or _IRRELEVANT.search(name) or isinstance(value, float):
                     continue
                 if any(_is_built_in(each, name, value) for each in readers):
                     continue
@@ -146,7 +146,7 @@ class Reading:
             stated.update(re.findall(r"(?m)^ {8}self\.(\w+) =", inspect.getsource(type(part))))
             for each in dataclasses.fields(part):
                 name = each.name
-                is_shape = (_STRUCTURE.search(name) or _SIZE.search(name)) and not _INERT.search(name)
+                is_shape = (_STRUCTURE.search(name) or _SIZE.search(name)) and not _IRRELEVANT.search(name)
                 is_default = type(each.default) is int and each.default and vars(part).get(name) == each.default
                 if is_shape and is_default and name not in stated and (type(part), name) in self._used:
                     defaults.append(f"{prefix}{name} = {each.default}")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def without_collection() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Imports and captures keep nearly all that they make, and looking for garbage is a quarter of their time."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -24,10 +24,10 @@ from solbound.errors import InputError
 from solbound.settings import Settings
 from solbound.targets.zoo.hf import attention, cache, inputs
 from solbound.targets.zoo.hf.architecture import as_known, find_class, make_config
-from solbound.targets.zoo.hf.depth import Repeats
-from solbound.targets.zoo.hf.fields import Reading
-from solbound.targets.zoo.hf.gc_pause import without_collection
-from solbound.targets.zoo.hf.recurrent import scanning_whole
+from solbound.targets.zoo.hf.depth import RepeatedLayers
+from solbound.targets.zoo.hf.fields import FieldUsage
+from solbound.targets.zoo.hf.gc_pause import gc_paused
+from solbound.targets.zoo.hf.recurrent import fused_scans
 from solbound.targets.zoo.hf.selection import Selection
 from solbound.targets.zoo.hf.stated import StatedTypes
 
@@ -36,7 +36,7 @@ _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 
 @contextmanager
-def _without_advice() -> Iterator[None]:
+def _without_warnings() -> Iterator[None]:
     """transformers recommends packages of fast kernels, which would change nothing here."""
     before = logging.get_verbosity()
     logging.set_verbosity_error()
@@ -48,13 +48,13 @@ def _without_advice() -> Iterator[None]:
 
 class Model:
     def __init__(self, target: str, fields: dict[str, Any], settings: Settings) -> None:
-        self._surroundings = nullcontext if target.startswith("hf:") else without_hub
+        self._environment = nullcontext if target.startswith("hf:") else without_hub
         fields = as_known(fields)
-        with self._surroundings():
+        with self._environment():
             config: Any = make_config(target, fields)
         self._class = find_class(target, fields, config)
         is_text_only = self._class.can_generate() and self._class.main_input_name == "input_ids"
-        self._reading = Reading(target, fields, config, is_text_only)
+        self._field_usage = FieldUsage(target, fields, config, is_text_only)
         self._is_tied = fields.get("tie_word_embeddings")
         self._stated = StatedTypes(target, fields, config.model_type, settings)
         self.is_quantised = self._stated.is_quantised and not settings.train
@@ -132,7 +132,7 @@ class Model:
 
     def warnings(self) -> list[str]:
         """Once a pass has been captured."""
-        return self._stated.warnings + self._reading.warnings()
+        return self._stated.warnings + self._field_usage.warnings()
 
     def prefill(self) -> Traced:
         return self._trace(self._context, None)
@@ -142,17 +142,17 @@ class Model:
         return self._trace(cached - self._uncached, 1)
 
     def _make(self) -> Any:
-        with self._surroundings(), self._reading.watching():
+        with self._environment(), self._field_usage.watching():
             build = partial(from_config, self._class, self._config, self._dtype, self._is_tied)
             return call_user(f"{self._class.__name__}()", build)
 
     @contextmanager
     def _with_kernels(self, model: Any, queries: int | None = None) -> Iterator[None]:
-        """Stands in for the parts that transformers computes with more work than their kernels do."""
+        """Replaces the parts that transformers computes with more work than their kernels do."""
         with (
-            scanning_whole(model),
+            fused_scans(model),
             Selection(model).applied(),
-            _without_advice(),
+            _without_warnings(),
             attention.absorbing(model, queries) if queries else nullcontext(),
             attention.as_one_kernel() if queries else nullcontext(),
         ):
@@ -164,8 +164,8 @@ class Model:
         return self._built
 
     @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self._model)
+    def _repeats(self) -> RepeatedLayers:
+        return RepeatedLayers(self._model)
 
     def _check_length(self, model: Any, length: int) -> None:
         """Rotary and relative positions go on for ever, but a learned table ends."""
@@ -227,7 +227,7 @@ class Model:
         return cache.resumed(self._filled(length), None)
 
     def _trace(self, length: int, count: int | None) -> Traced:
-        with without_collection():
+        with gc_paused():
             self._check_length(self._model, length + (count or self.prompt))
             capture = partial(self._capture, length, count)
             return self.as_stated(self._repeats.trace(capture) or capture())

@@ -20,7 +20,7 @@ STATE_FIELDS = ("mamba_ssm_dtype", "mamba_ssm_cache_dtype")
 _STATE_TYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "auto": None}
 
 
-def _passed_on(values: Tensor, queries: Tensor | None, keys: Tensor, decays: Tensor, initial: Tensor) -> Any:
+def _chunk_states(values: Tensor, queries: Tensor | None, keys: Tensor, decays: Tensor, initial: Tensor) -> Any:
     # Defining an operator takes PyTorch a while, and few models need these.
     from solbound.capture.pytorch.linear_scan import linear_scan
     from solbound.targets.zoo.hf.delta_scan import delta_scan, delta_steps
@@ -61,17 +61,17 @@ def _chunked(
             return decayed(left @ key.mT, total - total.mT)
         return decayed(left, total) @ decayed(key, -total).mT
 
-    erasers = None
+    delta_keys = None
     if beta is not None:
         share = chunks(beta)
-        erasers, value = (decayed(key, total) * share).to(dtype), (value * share).to(dtype)
+        delta_keys, value = (decayed(key, total) * share).to(dtype), (value * share).to(dtype)
         if size > 1:
             system = (with_keys(key) * share).tril(-1).float()
             solve = partial(torch.linalg.solve_triangular, system, upper=False, unitriangular=True)
-            erasers, value = solve(erasers.float()).to(dtype), solve(value.float()).to(dtype)
+            delta_keys, value = solve(delta_keys.float()).to(dtype), solve(value.float()).to(dtype)
     shape = (batch * heads, key.shape[-1], value.shape[-1])
     initial = value.new_zeros(shape) if initial is None else initial.reshape(shape).to(dtype)
-    states, fresh = _passed_on(value, erasers, decayed(key, last - total), last.exp().mT.to(dtype), initial)
+    states, fresh = _chunk_states(value, delta_keys, decayed(key, last - total), last.exp().mT.to(dtype), initial)
     output = decayed(query, total) @ states[:-1] + with_keys(query).tril() @ fresh
     output = output.unflatten(1, (batch, heads)).permute(1, 0, 3, 2, 4).flatten(1, 2)[:, :length]
     return output.contiguous(), states[-1].unflatten(0, (batch, heads))
@@ -138,7 +138,7 @@ def _with_state_in(dtype: torch.dtype, function: Callable[..., Any], /, *args: A
     return result[0], result[1].to(dtype, memory_format=torch.contiguous_format, copy=True)
 
 
-def scanning_whole(model: Any) -> Patch:
+def fused_scans(model: Any) -> Patch:
     def as_kernel(function: Callable[..., Any], _own: Any, /, *args: Any, **kwargs: Any) -> Any:
         dtype = _state_type(model.config.get_text_config(decoder=True), model.dtype)
         return one_kernel(function.__name__, partial(_with_state_in, dtype, function), *args, **kwargs)

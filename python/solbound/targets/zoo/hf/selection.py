@@ -109,7 +109,7 @@ def _attend_picked(
 
 
 class Selection:
-    """Stands in for the functions that choose positions and make masks of them."""
+    """Replaces the functions that choose positions and make masks of them."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._is_training = torch.is_grad_enabled()

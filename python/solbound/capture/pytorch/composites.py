@@ -1,7 +1,7 @@
-"""Keeps attention, recurrent layers, RMS norm and dropout whole, forward and backward.
+"""Records attention, recurrent layers, RMS norm and dropout as one operator each, forward and backward.
 
-PyTorch splits these above the dispatch mode, in a way that depends on the device. So for the time of a capture they are
-overridden at the autograd key, and recorded under names that the core lowers.
+PyTorch decomposes these above the dispatch mode, in a way that depends on the device. So for the time of a capture they
+are overridden at the autograd key, and recorded under names that the core lowers.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ aten = torch.ops.aten
 Tensors = dict[str, torch.Tensor | None]
 
 
-class _Marker(torch.autograd.Function):
+class _Composite(torch.autograd.Function):
     """One node forward, and one named NAME_backward that gives a gradient for each tensor."""
 
     @staticmethod
@@ -47,7 +47,7 @@ class _Marker(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
         recorder, op, options, names = ctx.call
-        saved = mapped(ctx.saved_tensors, torch.Tensor, recorder.stand_ins.of)
+        saved = mapped(ctx.saved_tensors, torch.Tensor, recorder.fakes.of)
         tensors = dict(zip(names, saved, strict=False))
         with recorder.paused():
             results = [
@@ -65,22 +65,22 @@ class _Marker(torch.autograd.Function):
         return (None,) * 5 + tuple(recorder.kernel(f"{op}_backward", body, args=(arguments,)))
 
 
-def _mark(
+def _as_composite(
     recorder: Recorder,
     op: str,
     tensors: Tensors,
     options: dict[str, Any],
     allocate: Callable[[], list[torch.Tensor | None]],
 ) -> Any:
-    return _Marker.apply(recorder, op, options, list(tensors), allocate, *tensors.values())
+    return _Composite.apply(recorder, op, options, list(tensors), allocate, *tensors.values())
 
 
 def opaque(recorder: Recorder, op: str, operands: Sequence[Any], results: list[torch.Tensor]) -> Any:
     """A kernel with no definition, forward and backward, whose outputs are like `results`."""
     with torch._C.DisableTorchFunction():
-        given = map(recorder.stand_ins.of, instances(list(operands), torch.Tensor))
+        given = map(recorder.fakes.of, instances(list(operands), torch.Tensor))
         tensors: Tensors = {f"operand{number}": each for number, each in enumerate(given)}
-        body = partial(_mark, recorder, op, tensors, {}, lambda: [torch.empty_like(each) for each in results])
+        body = partial(_as_composite, recorder, op, tensors, {}, lambda: [torch.empty_like(each) for each in results])
         return recorder.kernel(op, body, args=(tensors,))
 
 
@@ -115,7 +115,7 @@ def _attention(
         ]
 
     tensors = {"query": query, "key": key, "value": value, "mask": attn_mask, "kept": kept}
-    return _mark(recorder, "attention", tensors, options, allocate)[0]
+    return _as_composite(recorder, "attention", tensors, options, allocate)[0]
 
 
 def _recurrent_layer(
@@ -153,7 +153,7 @@ def _recurrent_layer(
             else [hidden, None, None]
         )
 
-    trace = _mark(recorder, "recurrent", tensors, {"cell": cell, "reverse": reverse}, allocate)
+    trace = _as_composite(recorder, "recurrent", tensors, {"cell": cell, "reverse": reverse}, allocate)
     return trace[0][1:].flip(0) if reverse else trace[0][1:], [each[-1] for each in trace[: len(state)]]
 
 
@@ -199,7 +199,7 @@ def _rms_norm(
     wide = torch.promote_types(input.dtype, torch.float32)
     options = {"normalized_shape": list(normalized_shape), "eps": torch.finfo(wide).eps if eps is None else eps}
     statistics = [*input.shape[:leading], *[1] * len(normalized_shape)]
-    return _mark(
+    return _as_composite(
         recorder,
         "rms_norm",
         {"input": input, "weight": weight},
@@ -214,13 +214,13 @@ def _dropout(_recorder: Recorder, input: torch.Tensor, p: float, train: bool) ->
     return input * 0 if p == 1 else torch.native_dropout(input, p, True)[0]
 
 
-_WHOLE: dict[OpOverload, Callable[..., Any]] = {
+_COMPOSITES: dict[OpOverload, Callable[..., Any]] = {
     aten.scaled_dot_product_attention.default: _attention,
     aten.rms_norm.default: _rms_norm,
     aten.dropout.default: _dropout,
     **{getattr(aten, cell).input: partial(_recurrent, cell) for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
 }
-WITH_OWN_BACKWARD = frozenset(_WHOLE) - {aten.dropout.default}
+WITH_OWN_BACKWARD = frozenset(_COMPOSITES) - {aten.dropout.default}
 
 
 def _override(recorder: Recorder, overload: OpOverload, *args: Any, **kwargs: Any) -> Any:
@@ -228,11 +228,11 @@ def _override(recorder: Recorder, overload: OpOverload, *args: Any, **kwargs: An
         return overload._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
     operator = describe(overload)
     with torch._C.DisableTorchFunction():
-        args, kwargs = mapped((args, kwargs), torch.Tensor, recorder.stand_ins.of)
-        body = partial(_WHOLE[overload], recorder, **operator.named(args, kwargs))
+        args, kwargs = mapped((args, kwargs), torch.Tensor, recorder.fakes.of)
+        body = partial(_COMPOSITES[overload], recorder, **operator.named(args, kwargs))
         return recorder.kernel(operator.name, body, overload, args, kwargs)
 
 
-def keeping_whole(recorder: Recorder) -> Patch:
-    recorder.whole = {overload: partial(_override, recorder, overload) for overload in _WHOLE}
-    return overriding_autograd(recorder.whole)
+def keeping_composites(recorder: Recorder) -> Patch:
+    recorder.composites = {overload: partial(_override, recorder, overload) for overload in _COMPOSITES}
+    return overriding_autograd(recorder.composites)

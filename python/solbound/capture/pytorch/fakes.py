@@ -7,7 +7,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from solbound.capture.pytorch.blame import calls_pytorch
+from solbound.capture.pytorch.error_origin import calls_pytorch
 from solbound.capture.pytorch.tape import Storage, Tape
 
 
@@ -16,7 +16,7 @@ def is_plain(kind: type) -> bool:
     return kind is FakeTensor or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__  # type: ignore[attr-defined]
 
 
-class StandIns:
+class Fakes:
     def __init__(self, tape: Tape, paused: Callable[[], AbstractContextManager[None]]) -> None:
         self.mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
         self._tape = tape
@@ -34,9 +34,9 @@ class StandIns:
             return tensor
         if id(tensor) not in self._by_original:
             with self._paused(), torch.inference_mode(False), torch._C._DisableFuncTorch():
-                stand_in = self._make(tensor)
-            self._by_original[id(tensor)] = (tensor, stand_in)
-            self._originals[id(stand_in)] = tensor
+                fake = self._make(tensor)
+            self._by_original[id(tensor)] = (tensor, fake)
+            self._originals[id(fake)] = tensor
         return self._by_original[id(tensor)][1]
 
     def original(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -46,11 +46,11 @@ class StandIns:
         ref = self._tape.ref(tensor)
         with _disable_current_modes():
             memory = self._memories.setdefault(ref.storage, torch.UntypedStorage(ref.storage.nbytes, device="meta"))
-            stand_in = FakeTensor(self.mode, ref.layout.on(memory), torch.device("cpu"))
-        self._tape.bind(stand_in, ref.storage)
+            fake = FakeTensor(self.mode, ref.layout.on(memory), torch.device("cpu"))
+        self._tape.bind(fake, ref.storage)
         if tensor.is_conj():
-            return stand_in.conj()
-        stand_in.requires_grad = tensor.requires_grad
+            return fake.conj()
+        fake.requires_grad = tensor.requires_grad
         if tensor.is_leaf and tensor.grad is not None and not tensor.grad.is_sparse:
-            stand_in.grad = self.of(tensor.grad)
-        return stand_in
+            fake.grad = self.of(tensor.grad)
+        return fake

@@ -1,4 +1,4 @@
-"""Finds the lines of Python that only check or log a value, and so cannot steer a run with it."""
+"""Finds the lines of Python that only check or log a value, and so cannot change the control flow by it."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -32,11 +32,11 @@ def _is_finite_test(node: ast.AST) -> bool:
     return False
 
 
-def _is_inert(statement: ast.stmt) -> bool:
+def _only_logs(statement: ast.stmt) -> bool:
     """It logs a message, and calls nothing else but methods such as `x.max().item()`."""
     match statement:
         case ast.If(_, body, orelse):
-            return all(map(_is_inert, body + orelse))
+            return all(map(_only_logs, body + orelse))
         case ast.Expr(message) if _is_logging(statement):
             calls = (each for each in ast.walk(message) if isinstance(each, ast.Call) and each is not message)
             return not any(each.args or isinstance(each.func, ast.Name) for each in calls)
@@ -56,7 +56,7 @@ def _fails(arm: list[ast.stmt]) -> bool:
 def _only_checks(statement: ast.stmt, is_caught: bool) -> bool:
     if isinstance(statement, ast.If):
         guards = (_fails(statement.body) or _fails(statement.orelse)) and not is_caught
-        return guards or _is_finite_test(statement.test) or _is_inert(statement)
+        return guards or _is_finite_test(statement.test) or _only_logs(statement)
     asserts = isinstance(statement, ast.Expr) and _called(statement.value) in _ASSERTING
     return _is_logging(statement) or ((asserts or isinstance(statement, ast.Assert | ast.Raise)) and not is_caught)
 
@@ -90,7 +90,7 @@ def _uses(node: ast.AST) -> Iterator[tuple[str, str]]:
             yield from _uses(child)
 
 
-def _idle_records(function: ast.FunctionDef) -> Iterable[ast.AST]:
+def _logged_totals(function: ast.FunctionDef) -> Iterable[ast.AST]:
     """The statements that keep a number which the function then only adds up and logs."""
     uses = set(_uses(function))
     used = {""}
@@ -100,7 +100,7 @@ def _idle_records(function: ast.FunctionDef) -> Iterable[ast.AST]:
 
 
 @lru_cache(maxsize=64)
-def checking_lines(source: str) -> set[int]:
+def check_only_lines(source: str) -> set[int]:
     """The lines that hold nothing but an assertion, a test that guards an error, a message, or a total for one."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
@@ -108,11 +108,11 @@ def checking_lines(source: str) -> set[int]:
         return set()
     tries = [each for each in nodes if isinstance(each, ast.Try) and each.handlers]
     caught = {part for each in tries for statement in each.body for part in ast.walk(statement)}
-    idle = {record for each in nodes if isinstance(each, ast.FunctionDef) for record in _idle_records(each)}
+    logged = {record for each in nodes if isinstance(each, ast.FunctionDef) for record in _logged_totals(each)}
     lines: dict[bool, set[int]] = {True: set(), False: set()}
     for each in nodes:
         if isinstance(each, ast.stmt):
             last = each.body[0].lineno - 1 if hasattr(each, "body") else each.end_lineno or 0
-            is_checking = each in idle or _only_checks(each, each in caught)
+            is_checking = each in logged or _only_checks(each, each in caught)
             lines[is_checking].update(range(each.lineno, max(last, each.lineno) + 1))
     return lines[True] - lines[False]

@@ -1,4 +1,4 @@
-"""Tells our own faults from PyTorch's answers to a model's operands."""
+"""Tells our own bugs from the errors that PyTorch raises for a model's operands."""
 
 import traceback
 from collections.abc import Callable
@@ -24,10 +24,10 @@ def holds_decompositions(module: str) -> None:
     _DECOMPOSITIONS.add(module)
 
 
-def is_our_fault(error: Exception) -> bool:
+def is_internal_error(error: Exception) -> bool:
     if isinstance(error, InputError | InternalError | MemoryError):
         return False
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     ours = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("solbound.")][-1]
-    is_slip = ours is frames[-1] and isinstance(error, AttributeError | KeyError | NameError | AssertionError)
-    return is_slip or not (ours.f_code in _CALLERS or ours.f_globals["__name__"] in _DECOMPOSITIONS)
+    is_bug = ours is frames[-1] and isinstance(error, AttributeError | KeyError | NameError | AssertionError)
+    return is_bug or not (ours.f_code in _CALLERS or ours.f_globals["__name__"] in _DECOMPOSITIONS)

@@ -1,0 +1,93 @@
+"""Lets ordinary model code run under fake tensors."""
+
+import copy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from solbound.capture.patches.torch_fake_tensors import autograd_functions, without_values
+from solbound.capture.pytorch.gradients import NeedsGradients, note_gradient_test
+from solbound.capture.pytorch.recorder import Recorder
+from solbound.capture.pytorch.sparse_gradients import LOOKUPS, look_up, sparse_adam
+from solbound.capture.pytorch.tape import instances, mapped
+
+_TESTS_GRADIENTS = tuple(getattr(torch.Tensor, name).__get__ for name in ("requires_grad", "grad_fn"))
+_NEEDS_GRADIENTS = (torch.Tensor.register_hook, torch.Tensor.retain_grad)
+
+
+class _FakeOperands(TorchFunctionMode):
+    """Swaps real tensors for fake ones above autograd, and serves the methods that need real memory."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        args, kwargs = mapped((args, kwargs or {}), torch.Tensor, self._recorder.fakes.of)
+        if func is torch.Tensor.tolist:
+            return self._recorder.with_values(func, args, kwargs)
+        if func is torch.Tensor.numpy or func is torch.Tensor.__array__:
+            return self._as_array(func, args, kwargs)
+        if func is torch.Tensor.__deepcopy__:
+            return _copied(*args)
+        if func is torch.Tensor.__format__:
+            # A whole number may name a module. A floating one is only shown, which is not worth computing it.
+            is_whole = args[0].dim() == 0 and not args[0].is_floating_point()
+            return self._recorder.with_values(func, args, kwargs) if is_whole else repr(args[0])
+        if func in _TESTS_GRADIENTS:
+            note_gradient_test(self._recorder, sys._getframe(1))
+        if func in _NEEDS_GRADIENTS and self._recorder.tries_inference and not args[0].requires_grad:
+            raise NeedsGradients
+        if func in LOOKUPS:
+            return look_up(self._recorder, func, args, kwargs)
+        return func(*args, **kwargs)
+
+    def _as_array(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What NumPy does with data cannot be seen, so it is listed as opaque."""
+        recorder = self._recorder
+        reads = len(recorder.read_by_host)
+        array = recorder.with_values(func, args, kwargs)
+        if len(recorder.read_by_host) > reads:
+            with torch._C.DisableTorchFunction():
+                recorder.kernel("numpy", lambda: recorder.add_node("numpy", {"self": args[0]}, []), args=args[:1])
+        return array
+
+
+def _copied(tensor: torch.Tensor, memo: dict[int, Any]) -> torch.Tensor:
+    twin = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    twin.__dict__.update(
+        {name: copy.deepcopy(value, memo) for name, value in vars(tensor).items() if name not in vars(twin)}
+    )
+    return twin
+
+
+@contextmanager
+def outside_capture() -> Iterator[None]:
+    """Tensors that are made here are real, and are not recorded."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
+
+
+@contextmanager
+def running_on_fakes(recorder: Recorder) -> Iterator[None]:
+    def as_leaves(args: tuple[Any, ...]) -> Any:
+        args = mapped(args, torch.Tensor, recorder.fakes.of)
+        with torch._C.DisableTorchFunction():
+            for tensor in instances(args, torch.Tensor):
+                recorder.note_leaf(tensor)
+        return args
+
+    with (
+        autograd_functions(as_leaves, lambda: _FakeOperands(recorder)),
+        without_values(sparse_adam),
+        recorder.fakes.mode,
+        _FakeOperands(recorder),
+    ):
+        yield
