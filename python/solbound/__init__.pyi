@@ -18,6 +18,7 @@ from .result import Result as Result
 from .runs.baselines import Difference as Difference, diff as diff
 from .runs.measure.calibration import calibrate as calibrate
 from .runs.measure.comparison import Headroom as Headroom, headroom as headroom
+from .runs.measure.scores import Scores as Scores, score as score
 from .runs.power_logs.report import PowerReport as PowerReport, power as power
 from .runs.traces.report import TraceReport as TraceReport, trace as trace
 from .schemas import schema as schema
