@@ -38,7 +38,8 @@ def measure(path: Path, form: str, count: int) -> tuple[float, float]:
     """Megabytes and seconds."""
     with path.open("w", newline="") as file:
         file.writelines(pieces(form, count))
-    command = [sys.executable, "-m", "solbound", "headroom", MODEL, "--hw", "h100-sxm", "--samples", path, "--json"]
+    command = [sys.executable, "-m", "solbound", "headroom", str(MODEL), "--json"]
+    command += ["--hw", "h100-sxm", "--samples", str(path)]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
         assert child.stdout is not None

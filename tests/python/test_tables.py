@@ -102,6 +102,7 @@ def test_tables_read_the_same_however_they_are_saved(saved, seed):
         ("Report 2026\n1 2ms\n2 3ms", {}, "column 2, in ms"),
         ("t_s,duration_ms\n1700000000.5,2\n1700000001.5,3", {}, "'duration_ms', in ms"),
         ("model ms\nresnet 2,0\nresnet 3,0", {}, "'ms', in ms"),
+        ("ms\n2\n3\n", {}, "'ms', in ms"),
         ("[2. 3.]", {"unit": "ms"}, "the file, in ms"),
         ("9 2\n7 3", {"column": "2", "unit": "ms"}, "column 2, in ms"),
         (lines({"loss": float("nan"), "t": {"latency_ms": 2}}, {"t": {"latency_ms": 3}}), {}, "'t.latency_ms', in ms"),
@@ -183,6 +184,12 @@ SERVE = {"duration": 9, "completed": 2, "request_throughput": 1, "median_e2el_ms
             'name,iterations,real_time,cpu_time,time_unit,label\n"BM",9,2,1,ms,\n"BM",9,3,1,ms,\n"BM_cv",2,9,9,ms,',
             None,
             SECONDS,
+        ),
+        (
+            "2026-01-05T10:00:00+00:00\nRunning ./bm\nRun on (2 X 2600 MHz CPU s)\nCPU Caches:\n  L1 Data 32 KiB (x1)\n"
+            'Load Average: 0.10, 0.20, 0.30\nname,iterations,real_time,cpu_time,time_unit,label\n"BM",9,2,1,ms,',
+            None,
+            [0.002],
         ),
         ([LLAMA], None, SECONDS),
         (lines(LLAMA | {"n_prompt": 8, "n_gen": 0, "samples_ns": [9]}, LLAMA), "tg8", SECONDS),
@@ -316,3 +323,7 @@ def test_nsight_compute_after_the_programs_output(saved, output, encoding):
     assert open_trace(saved(output + table, encoding)).kernel_ns() == 2048
     with pytest.raises(InputError, match="'cycle', which is not one of time"):
         open_trace(saved(output + table.replace('"ns"', '"cycle"'), encoding))
+
+
+def test_times_may_count_up_like_rows(saved):
+    assert read_samples(saved("ms\n1\n2\n3\n")) == approx([0.001, 0.002, 0.003])

@@ -51,17 +51,21 @@ def _is_value(cell: str) -> bool:
     return (not number[1] or is_unit(number[1])) if number else bool(_MOMENT.match(cell))
 
 
-def _tokens(line: str, glues_times: bool = False) -> list[str]:
+def _each_token(line: str, glues_times: bool = False) -> Iterator[str]:
     """Split at spaces, but for those before a unit."""
-    cells: list[str] = []
+    cell = ""
     for found in re.finditer(r'"([^"]*)"|\S+', line):
         word = found[0].strip(",'") if found[1] is None else found[1]
-        is_bound = cells and (cells[-1][-1].isdigit() or word[:1] in "([" or (glues_times and scale(word, "s")))
-        if is_bound and is_unit(word):
-            cells[-1] += f" {word}"
+        if cell and (cell[-1].isdigit() or word[:1] in "([" or (glues_times and scale(word, "s"))) and is_unit(word):
+            cell += f" {word}"
         elif word:
-            cells.append(word)
-    return cells
+            yield from [cell] * bool(cell)
+            cell = word
+    yield from [cell] * bool(cell)
+
+
+def _tokens(line: str, glues_times: bool = False) -> list[str]:
+    return list(islice(_each_token(line, glues_times), MOST_COLUMNS + 1))
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -94,7 +98,7 @@ def _sniffed(line: str, above: str = "") -> str:
     # A comma beside another separator is a decimal one.
     sniffer.preferred = list(_SEPARATORS)
     # The sniffer would count what is inside quotes, and take an apostrophe for one.
-    bare = [re.sub('"[^"]*"|[\'"]', "x", each)[:_HEAD_LETTERS] for each in (above, line)]
+    bare = [re.sub('"[^"]*"|[\'"]', "x", each[: 16 * _HEAD_LETTERS])[:_HEAD_LETTERS] for each in (above, line)]
     for sample in ("\n".join(bare), bare[1]):
         with suppress(csv.Error):
             return sniffer.sniff(sample, _SEPARATORS).delimiter
@@ -134,11 +138,25 @@ def _list_separator(rows: list[_Line], typical: str, above: str) -> str:
     return ","
 
 
+def _after_prose(head: list[_Line], rows: list[_Line]) -> list[_Line]:
+    """A program's remarks, such as "L2 512 KiB", can outnumber the rows of the wide table that follows them."""
+    for header, row in pairwise(head):
+        if header not in rows and (commas := header.text.count(",")) > 0:
+            earlier = [_loose(line.text) for line in rows if line.number < header.number]
+            is_prose = 2 * sum(all(map(_is_value, cells)) for cells in earlier) < len(earlier)
+            if is_prose and row in rows and 4 <= commas <= row.text.count(","):
+                return rows[len(earlier) :]
+            if not earlier:
+                break
+    return rows
+
+
 def _dialect(head: list[_Line]) -> tuple[str, _Line]:
     """The separator, and a typical row. Titles and footers may hold numbers too, but hardly most lines."""
     rows = [line for line in head if _holds_values(line.text)]
     if not rows:
         return _sniffed(head[-1].text), head[-1]
+    rows = _after_prose(head, rows)
     earlier = (line for line in reversed(head) if line.number < rows[len(rows) // 2].number)
     start, above = next((each for each in earlier if not _COMMENT.match(each.text) and each not in rows), (0, ""))
     rows = [line for line in rows if line.number > start]
@@ -178,12 +196,11 @@ def _layout(head: list[_Line], separator: str, typical: _Line) -> _Layout:
             cells = _cells(line.text, ",") if "," in line.text else _tokens(line.text.lstrip("# "), True)
         # R and pandas give the row numbers no heading.
         if len(cells) + 1 == len(pattern) and (separator != "," or typical.text.startswith('"')):
-            cells = (
-                ["", *cells]
-                if _are_numbered([each for each in head if each.number > line.number][:2], separator)
-                else cells
-            )
-        is_text = not any(_is_value(cell) or _FAILED.fullmatch(cell) for at, cell in enumerate(cells) if at in numeric)
+            following = [each for each in head if each.number > line.number][:2]
+            cells = [""] * _are_numbered(following, separator) + cells
+        # Some of many headings may be numbers, such as years.
+        values = [at for at in numeric if at < len(cells) and (_is_value(cells[at]) or _FAILED.fullmatch(cells[at]))]
+        is_text = not values or (values[0] != numeric[0] and 3 * len(values) <= len(numeric))
         fills = all(at < len(cells) and cells[at] for at in numeric if at) and len(cells) >= len(pattern) - 1
         return cells if is_text and fills and (separator != " " or len(cells) == len(pattern)) else []
 
@@ -235,9 +252,15 @@ def _rows(lines: Iterable[_Line], table: Table) -> Iterator[tuple[int, list[str]
         table.is_cut = True
 
 
-def _fill(
-    table: Table, lines: Iterable[_Line], header: list[str], width: int, is_list: bool, may_have_totals: bool
-) -> None:
+def _list_cells(line: str, separator: str) -> Iterator[str]:
+    """One at a time, as a line can hold a million."""
+    if separator == " ":
+        return _each_token(line)
+    cells = (found[0].strip(" \t\"'") for found in re.finditer(f'(?:"[^"]*"|[^{separator}])++', line))
+    return filter(None, cells)
+
+
+def _fill(table: Table, lines: Iterable[_Line], header: list[str], width: int, may_have_totals: bool) -> None:
     columns, follows_total = table.columns, False
     repeated = [cell for cell in header if cell][:1]
     for row, written in _rows((line for line in lines if not _COMMENT.match(line.text)), table):
@@ -252,19 +275,20 @@ def _fill(
             table.short_rows.append(row)
         elif len(cells) > width and len(_trimmed(cells)) > width:
             table.long_rows.append(row)
-        if len(cells) > len(columns) and not is_list:
+        if len(cells) > len(columns):
             if len(cells) > MOST_COLUMNS:
-                raise InputError(f"line {row} has {len(cells):,} cells, and the limit is {MOST_COLUMNS:,}")
+                raise InputError(f"line {row} has more than {MOST_COLUMNS:,} cells, which is the limit")
             columns += [Column("") for _ in range(len(columns), len(cells))]
         for at, cell in enumerate(cells):
             if cell:
-                columns[0 if is_list else at].add(row, cell)
+                columns[at].add(row, cell)
 
 
 def parse_delimited(text: str, header_at: int | None = None, reads_lists: bool = False) -> Table:
     """`header_at` is where the header starts in a program's output, which has no totals.
 
-    See `parse_table` for `reads_lists`."""
+    See `parse_table` for `reads_lists`.
+    """
     lines = _lines(text, header_at or 0)
     if not (head := list(islice(lines, _HEAD_LINES))):
         return Table([], "\n", has_header=False)
@@ -278,10 +302,10 @@ def parse_delimited(text: str, header_at: int | None = None, reads_lists: bool =
     columns = [Column(heading + named.get(at, "")) for at, heading in enumerate(header[:MOST_COLUMNS])]
     table = Table(columns or [Column("")], separator, bool(header), title)
     body = [line for line in head if line.number >= first_row]
-    is_list = (
-        reads_lists
-        and sum(not (_COMMENT.match(text) or STATISTIC.fullmatch(text)) for _, text in body) == 1
-        and len(header) < 2
-    )
-    _fill(table, chain(body, lines), header, len(header or _cells(typical.text, separator)), is_list, header_at is None)
+    data = [line for line in body if not (_COMMENT.match(line.text) or STATISTIC.fullmatch(line.text))]
+    if reads_lists and len(data) == 1 and len(header) < 2:
+        for cell in _list_cells(data[0].text, separator):
+            table.columns[0].add(data[0].number, cell)
+    else:
+        _fill(table, chain(body, lines), header, len(header or _cells(typical.text, separator)), header_at is None)
     return table

@@ -31,18 +31,31 @@ def _lines(text: str) -> Iterator[Any]:
                     parse_json(line)
 
 
-def _document(text: str) -> Any:
-    # In one document, a comma would follow the first line.
-    if re.match(r"\s*+[\[{].*[\]}][ \t]*+\n\s*+[\[{]", text):
-        return _lines(text)
-    # A million dicts take over 200 MB, so each object stays packed until it is visited.
-    return parse_json(text, marshal.dumps)
+def _drained(members: Any) -> Iterator[Any]:
+    """A list gives up its members, so that their memory serves the columns."""
+    if isinstance(members, list):
+        members.reverse()
+        return (members.pop() for _ in range(len(members)))
+    return iter(members.values() if isinstance(members, dict) else members)
 
 
 class _Flattener:
     def __init__(self) -> None:
         self.columns: dict[str, Column] = {}
         self._keys: Counter[str] = Counter()
+        self._key_numbers: dict[tuple[str, ...], int] = {}
+        self._key_lists: list[tuple[str, ...]] = []
+
+    def pack(self, record: dict[str, Any]) -> bytes:
+        """A million dicts take over 200 MB, so each object stays packed until it is visited."""
+        keys = tuple(record)
+        if self._key_numbers.setdefault(keys, len(self._key_lists)) == len(self._key_lists):
+            self._key_lists.append(keys)
+        return marshal.dumps((self._key_numbers[keys], *record.values()))
+
+    def _unpack(self, packed: bytes) -> dict[str, Any]:
+        number, *values = marshal.loads(packed)
+        return dict(zip(self._key_lists[number], values, strict=True))
 
     def _column(self, path: str, is_listed: bool) -> Column:
         parent = path.rpartition(".")[0]
@@ -64,7 +77,7 @@ class _Flattener:
             return
         if depth >= MOST_LEVELS:
             raise InputError(TOO_DEEP)
-        value = marshal.loads(value) if isinstance(value, bytes) else value
+        value = self._unpack(value) if isinstance(value, bytes) else value
         # pandas writes a column as an object with the keys "0", "1" and so on.
         if isinstance(value, dict) and not ("0" in value and all(map(str.isdecimal, value))):
             for key, member in value.items():
@@ -72,21 +85,18 @@ class _Flattener:
                 self.visit(member, rest, (f"{bare}.{key}", f"{array}.{key}", f"{exact}.{key}"), row, depth + 1)
         elif value is not None:
             only = wanted[0] if wanted and wanted[0].isdecimal() else None
-            for at, member in enumerate(value.values() if isinstance(value, dict) else value):
+            for at, member in enumerate(_drained(value)):
                 if only in (None, str(at)):
                     self.visit(member, wanted[bool(only) :], (bare, exact, f"{exact}.{at}"), row or at + 1, depth + 1)
 
 
-def path_parts(path: str) -> list[str]:
-    """Of results.0.times or results[0].times."""
-    return re.findall(r"[^.\[\]]+", path)
-
-
 def parse_records(text: str, path: str = "") -> Table | list[list[Any]]:
     """Of an array that `path` gives a position in, only that element is read. An array of rows comes back as it is."""
-    document = _document(text)
+    flattener, parts = _Flattener(), re.findall(r"[^.\[\]]+", path)
+    # In one document, a comma would follow the first line.
+    is_lines = re.match(r"\s*+[\[{].*[\]}][ \t]*+\n\s*+[\[{]", text)
+    document = _lines(text) if is_lines else parse_json(text, flattener.pack)
     if isinstance(document, list) and document and all(isinstance(each, list) for each in document):
         return document
-    flattener, parts = _Flattener(), path_parts(path)
     flattener.visit(document, parts if len(parts) > 1 else [], ("", "", ""), 0, 0)
     return Table(sorted(flattener.columns.values(), key=lambda column: not column.arrays))
