@@ -87,11 +87,13 @@ def deliver_batch(run: "Batch", outputs: Outputs) -> int:
 
 def _print(outcome: "Outcome", form: str | None) -> None:
     """Any other form than JSON is of the summary, and takes the place of the lines."""
+    from solbound.targets.zoo.problem_files import with_axes
     from solbound.views.batch import outcome_line
 
     fields = outcome.to_dict()
     for warning in fields.get("warnings", ()):
         tell("warning", f"{fields['workload']['source']}: {warning}")
+    fields["workload"]["source"] = with_axes(fields["workload"]["source"])
     if form in (None, "json"):
         print(outcome.to_json() if form else outcome_line(fields), flush=True)
 
