@@ -19,11 +19,11 @@ from solbound.capture.pytorch.run import capture
 Graph = dict[str, Any]
 # A new process for each run, so that the small graph gains nothing from memory that an earlier run has touched.
 TIMED = """
-import os, sys, time, solbound.settings, solbound._core
+import os, sys, time, numpy, solbound.settings, solbound._core
 text, device = sys.stdin.read(), solbound.load_device("h100-sxm")._core
 start = time.perf_counter()
-workload = solbound._core.lift_op_graph(text, solbound.settings.Settings().type_changes(), [])
-workload.seconds(device, "tf32")
+lifted = solbound._core.lift_op_graph(text, solbound.settings.Settings().type_changes(), [])
+solbound._core.sweep_figures(solbound._core.Workload(lifted), device, "tf32", "hard_floor", ["peak"], numpy.ones(1))
 print(time.perf_counter() - start, flush=True)
 os._exit(0)
 """

@@ -33,7 +33,7 @@ def cpu_seconds(server: int | None) -> float:
 
 
 def fused_seconds(program: _core.Program) -> float:
-    return Workload(_core.lift(program, Settings().type_changes()), "").analyze("h100-sxm").fused.seconds
+    return Workload(_core.Workload(_core.lift(program, Settings().type_changes()))).analyze("h100-sxm").fused.seconds
 
 
 def measure(name: str, entry: dict[str, Any], arguments: argparse.Namespace) -> dict[str, Any]:

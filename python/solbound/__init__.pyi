@@ -22,11 +22,10 @@ from .runs.measure.scores import Scores as Scores, score as score
 from .runs.power_logs.report import PowerReport as PowerReport, power as power
 from .runs.traces.report import TraceReport as TraceReport, trace as trace
 from .schemas import schema as schema
-from .sweeps import Sweep as Sweep
 from .systems import System as System, system as system
 from .translation.translate import Translation as Translation, translate as translate
 from .validation.result import Check as Check, Validation as Validation
 from .validation.validator import validate as validate
-from .workload import Workload as Workload, analyze as analyze, load as load
+from .workload import Sweep as Sweep, Workload as Workload, analyze as analyze, load as load
 
 __all__: list[str]

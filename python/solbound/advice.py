@@ -1,6 +1,5 @@
 """What to optimise, ranked by the time that it would save."""
 
-import json
 from typing import Any, Unpack
 
 from solbound import _core
@@ -10,10 +9,9 @@ from solbound.result import Result
 from solbound.runs.measure.comparison import File, Time, check_request, in_seconds, only_with
 from solbound.runs.measure.running import mismatch
 from solbound.runs.traces import open_trace, recognise_device
-from solbound.runs.traces.devices import seen_in
+from solbound.runs.traces.devices import traced_on
 from solbound.settings import SettingArguments, Settings
 from solbound.targets.kinds import Model
-from solbound.translation.provenance import with_provenance
 from solbound.workload import Fp32Policy, load
 
 Share = str | float
@@ -21,7 +19,7 @@ Share = str | float
 
 
 class Advice(Result):
-    """Changes that would save time. docs/advice.md describes the fields, and"""
+    """Changes that would save time, the largest first."""
 
     kind = "advise"
 
@@ -93,10 +91,7 @@ def advise(
     device = (recognise_device(timeline) if hw is None and timeline else load_device(hw or "")).with_on_chip(on_chip)
     workload = load(model, args, **settings)
     chosen_step = "" if step is None else str(step)
-    text = _core.advice_json(workload._core, workload.source, device._core, options, timeline, chosen_step)
-    fields = json.loads(with_provenance(text, workload._translations))
     if measured is not None:
-        check_request(fields, Settings.of(settings), "measured")
-    if timeline and (name := fields["traced_device"]) is not None:
-        fields["warnings"] += mismatch(device, next((each for each in seen_in(timeline) if each.name == name), name))
-    return Advice(json.dumps(fields, separators=(",", ":")))
+        check_request(workload, Settings.of(settings), "measured")
+    warnings = mismatch(device, traced_on(timeline)) if timeline else []
+    return Advice(_core.advice_json(workload._core, device._core, options, timeline, chosen_step, warnings))

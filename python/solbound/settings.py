@@ -127,6 +127,11 @@ class Settings:
         # Under autocast the capture itself has the model in that type, and the casts stay.
         return None if self.autocast else floats, weights, self.group, cache, self.sparsity is not None
 
+    def what_ifs(self) -> list[str]:
+        """The options that change types, as they are written."""
+        names = ("dtype", "autocast", "weights", "group", "kv_dtype", "sparsity")
+        return [f"{flag(name)} {value}" for name in names if (value := getattr(self, name)) is not None]
+
     def given(self) -> dict[str, object]:
         """The settings that are not left alone."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}

@@ -9,10 +9,9 @@ from solbound import _core
 from solbound.errors import InputError, naming
 from solbound.hardware import Device, load_device
 from solbound.result import Result
-from solbound.runs.measure.samples import read_samples
+from solbound.runs.measure.samples import Samples, read_samples
 from solbound.settings import SettingArguments
 from solbound.support.structured import read_toml
-from solbound.translation.provenance import Provenance, with_provenance
 from solbound.workload import load
 
 _SETTINGS = list(SettingArguments.__annotations__)
@@ -27,17 +26,17 @@ class System(Result):
     @property
     def impossible(self) -> bool:
         """No placement and schedule can work. False does not mean that one will."""
-        return bool(self.to_dict()["verdict"] == "impossible")
+        return bool(self._fields["verdict"] == "impossible")
 
     @property
     def limit(self) -> str:
         """The binding one: compute, memory, io, power, thermal, latency or contention."""
-        return str(self.to_dict()["binding"]["limit"])
+        return str(self._fields["binding"]["limit"])
 
     @property
     def placement(self) -> dict[str, str]:
         """The best processor for each stage that needs one."""
-        return {each["name"]: each["processor"] for each in self.to_dict()["stages"] if each["processor"] is not None}
+        return {each["name"]: each["processor"] for each in self._fields["stages"] if each["processor"] is not None}
 
 
 def _text(value: object) -> str:
@@ -93,7 +92,7 @@ def _target(folder: Path, written: object) -> str:
     return _text(written) if _text(written).startswith(("hf:", "timm:")) else str(_beside(folder, written))
 
 
-def _samples(folder: Path, given: object) -> list[float]:
+def _samples(folder: Path, given: object) -> Samples:
     table = given if isinstance(given, dict) else {"file": given}
     if "file" not in table or table.keys() - {"file", "column", "unit"}:
         raise InputError(
@@ -115,21 +114,21 @@ def system(path: str | os.PathLike[str], *, endpoint: str | None = None) -> Syst
     written, source = read_toml(file), str(file).encode(errors="replace").decode()
     with naming(file):
         tables: dict[str, Any] = {"name": Path(source).stem} | written
-        report = _core.SystemReport(json.dumps(tables, default=str), _SETTINGS)
+        builder = _core.SystemBuilder(json.dumps(tables, default=str), _SETTINGS)
         for name, processor in tables.get("processors", {}).items():
             with naming(f"processors.{name}.device"):
-                report.set_device(name, _device(file.parent, name, processor, tables.get("memories", {}))._core)
+                builder.set_device(name, _device(file.parent, name, processor, tables.get("memories", {}))._core)
         for kind in ("stages", "chains"):
             for name, table in tables.get(kind, {}).items():
                 if "samples" in table:
                     with naming(f"{kind}.{name}.samples"):
-                        report.set_samples(name, kind == "chains", _samples(file.parent, table["samples"]))
-        translations: list[Provenance] = []
+                        samples = _samples(file.parent, table["samples"])
+                        notes = [f"{kind}.{name}.samples: {each}" for each in samples.notes]
+                        builder.set_samples(name, kind == "chains", samples, notes)
         for name, stage in tables["stages"].items():
             if "model" in stage:
                 with naming(f"stages.{name}"):
                     settings = _settings(file.parent, stage, endpoint)
                     workload = load(_target(file.parent, stage["model"]), **settings)
-                    report.set_model(name, workload._core)
-                    translations += workload._translations
-        return System(with_provenance(report.json(source), translations))
+                    builder.set_model(name, workload._core)
+        return System(builder.json(source))

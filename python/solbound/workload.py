@@ -2,23 +2,34 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Capacity, Device, Hardware, list_devices, load_device, written_capacity
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
-from solbound.sweeps import Sweep, sweep_sizes
+from solbound.support.machine import processors
 from solbound.targets.kinds import Model, front_end, source_name
-from solbound.targets.lifting import Lifted, lift_target
-from solbound.translation.provenance import Provenance, with_provenance
+from solbound.targets.lifting import lift_target
+from solbound.translation.provenance import Provenance
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
 
 Fp32Policy = Literal["tf32", "torch", "ieee"]
+
+
+class Sweep(NamedTuple):
+    """The seconds of each bound."""
+
+    unfused: "NDArray[np.float64]"
+    fused: "NDArray[np.float64]"
+    cache_aware: "NDArray[np.float64]"
+    hard_floor: "NDArray[np.float64]"
 
 
 def _layout(
@@ -38,10 +49,9 @@ def _layout(
 class Workload:
     """A model, analysed as far as is possible without a device. From `load`; it serves any number of devices."""
 
-    def __init__(self, core: Lifted, source: str, translations: Sequence[Provenance] = ()) -> None:
-        self._core, self._translations = core, translations
-        self._first_pass = core.prefill if isinstance(core, _core.Generation) else core
-        self.source = source
+    def __init__(self, core: _core.Workload) -> None:
+        self._core = core
+        self.source = core.provenance.source
 
     def analyze(
         self,
@@ -59,38 +69,21 @@ class Workload:
         return self._report(device, fp32, _layout(device, devices, parallel, interconnect, microbatches))
 
     def _report(self, device: Device, fp32: Fp32Policy, layout: _core.ParallelLayout | None) -> Report:
-        if layout is None:
-            report = self._core.report(self.source, device._core, fp32)
-        else:
-            report = _core.parallel_report(self._core, self.source, device._core, fp32, layout)
-        return Report(with_provenance(report, self._translations), partial(self._surroundings, device, fp32))
+        return Report(
+            _core.analysis_json(self._core, device._core, fp32, layout), partial(self._surroundings, device, fp32)
+        )
 
     def _surroundings(self, device: Device, fp32: Fp32Policy) -> dict[str, Any]:
         """What a report's page shows beside it: other capacities, and other devices."""
         devices = [each._core for each in {each.name: each for each in [*list_devices(), device]}.values()]
-        subject = _core.PlanSubject(self._core, "")
-        comparison = subject.compare(self.source, devices, fp32, "cache_aware", False, [None] * len(devices))
+        no_prices = _core.PriceList(False, [None] * len(devices), [], [])
+        comparison = _core.comparison_json(self._core, devices, fp32, "cache_aware", no_prices)
         return {"curve": self.curve(device).to_dict(), "comparison": json.loads(comparison)}
-
-    def _headroom(
-        self,
-        device: Device,
-        fp32: Fp32Policy,
-        measurement: _core.Measurement,
-        trace: _core.Trace | None,
-        step: str,
-        traced_device: int | None,
-    ) -> str:
-        report = _core.headroom_json(
-            self._core, self.source, device._core, fp32, measurement, trace, step, traced_device
-        )
-        return with_provenance(report, self._translations)
 
     def curve(self, hw: Hardware | None = None, *, on_chip: Sequence[Capacity] = ()) -> Curve:
         """Traffic against on-chip capacity, also at the device's and those given. Of a language model, the prefill."""
         device = None if hw is None else load_device(hw)._core
-        curve = self._first_pass.curve(self.source, device, list(map(written_capacity, on_chip)))
-        return Curve(with_provenance(curve, self._translations))
+        return Curve(_core.curve_json(self._core, device, list(map(written_capacity, on_chip))))
 
     def sweep(
         self,
@@ -109,16 +102,26 @@ class Workload:
                 shape.
             threads: By default, one for each processor.
         """
-        devices = [load_device(each).with_on_chip(on_chip) for each in (hw if isinstance(hw, list) else [hw])]
-        return sweep_sizes(self._first_pass, devices if isinstance(hw, list) else devices[0], sizes, fp32, threads)
+        from solbound.support.arrays import as_rows
+
+        if threads is not None and not 1 <= threads <= 1024:
+            raise InputError(f"threads must be from 1 to 1024, not {threads}")
+        devices = [load_device(each).with_on_chip(on_chip)._core for each in (hw if isinstance(hw, list) else [hw])]
+        rows = as_rows(sizes, "int64", "sizes")
+        seconds = _core.sweep_sizes(
+            self._core.first_pass, list(sizes), rows, devices, fp32, threads or len(processors())
+        )
+        shape = (len(hw), *rows.shape[:-1]) if isinstance(hw, list) else rows.shape[:-1]
+        count = len(Sweep._fields)
+        return Sweep(*seconds.reshape(-1, count).T.reshape(count, *shape))
 
     def loop_ir(self) -> str:
         """The program as text that a `.loop` file can hold. Of a language model, the prefill."""
-        return self._first_pass.program().text()
+        return self._core.first_pass.program().text()
 
     def einsum_graph(self) -> str:
         """What is left of the program once dead and repeated work is gone, as text."""
-        return self._first_pass.einsums()
+        return self._core.first_pass.einsums()
 
     def export(self, format: Literal["accelforge", "timeloop", "dot"]) -> str:
         """The einsum graph for another tool. Of a language model, the prefill.
@@ -126,10 +129,10 @@ class Workload:
         Raises:
             InputError: The format cannot express some kernel, which the message names.
         """
-        return self._first_pass.export(format)
+        return self._core.first_pass.export(format)
 
 
-def _translated(model: Model, source: str, settings: Settings) -> Workload:
+def _translated(model: Model, source: str, settings: Settings) -> tuple[_core.Workload, list[Provenance]]:
     from solbound.translation.translate import options_of, translate
 
     if callable(model):
@@ -141,26 +144,31 @@ def _translated(model: Model, source: str, settings: Settings) -> Workload:
     settings.allow_only("a translation", "sizes")
     made = translate(source_name(model), reference=settings.reference, sizes=settings.sizes, **options_of(settings))
     record = Provenance(source, made.model, None, made.attempts, made.cached, [made.checked_on], list(made.warnings))
-    return Workload(_core.lift(made.program, settings.type_changes()), source, [record])
+    return _core.Workload(_core.lift(made.program, settings.type_changes())), [record]
+
+
+def _captured(model: Model, args: Any, settings: Settings) -> tuple[_core.Workload, list[Provenance]]:
+    reader = front_end(model, args, settings)
+    if not settings.define:
+        if settings.reference is not None:
+            raise InputError("--reference needs --frontend llm or --define; `solbound validate` checks a .loop file")
+        return lift_target(model, args, settings, reader), []
+    if reader == "loop":
+        raise InputError("--define does not apply to a .loop file; write the operator's loops in it")
+    from solbound.translation.operators import Definitions
+
+    definitions = Definitions(settings, is_pytorch=reader == "pytorch")
+    return lift_target(model, args, settings, reader, definitions.fill), definitions.finish()
 
 
 def load(model: Model, args: Any = (), **settings: Unpack[SettingArguments]) -> Workload:
     """Captures or reads a model; the arguments are those of `solbound.analyze`."""
     source = source_name(model).encode(errors="replace").decode()
     chosen = Settings.of(settings)
-    if chosen.frontend:
-        return _translated(model, source, chosen)
-    reader = front_end(model, args, chosen)
-    if not chosen.define:
-        if chosen.reference is not None:
-            raise InputError("--reference needs --frontend llm or --define; `solbound validate` checks a .loop file")
-        return Workload(lift_target(model, args, chosen, reader), source)
-    if reader == "loop":
-        raise InputError("--define does not apply to a .loop file; write the operator's loops in it")
-    from solbound.translation.operators import Definitions
-
-    definitions = Definitions(chosen, is_pytorch=reader == "pytorch")
-    return Workload(lift_target(model, args, chosen, reader, definitions.fill), source, definitions.finish())
+    core, written = _translated(model, source, chosen) if chosen.frontend else _captured(model, args, chosen)
+    translations = [_core.Translation(*astuple(each)) for each in written]
+    core.provenance = _core.Provenance(source, chosen.what_ifs(), translations)
+    return Workload(core)
 
 
 def analyze(

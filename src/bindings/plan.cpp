@@ -1,72 +1,93 @@
-#include "solbound/report/plan.h"
-
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/function.h>
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
-#include <algorithm>
-
-#include "named_changes.h"
 #include "parts.h"
+#include "solbound/bounds/curve.h"
+#include "solbound/bounds/sweep.h"
 #include "solbound/plan/device_parameters.h"
+#include "solbound/plan/grid.h"
+#include "solbound/plan/parallel/analysis.h"
+#include "solbound/plan/provision.h"
+#include "solbound/plan/system/system.h"
+#include "solbound/report/json.h"
 #include "solbound/support/units.h"
 
 namespace solbound::bindings {
 namespace {
 
-template <class Number>
-using PlanArray = nanobind::ndarray<Number, nanobind::c_contig, nanobind::device::cpu>;
-
-PlanSubject changed_subject(const PlanSubject& subject, const SizeValues& sizes, const NamedChanges& changes) {
-  return subject.changed(sizes, type_changes(changes));
+std::string analysis_json(const Workload& workload, const Device& device, std::string_view fp32,
+                          const ParallelLayout* layout) {
+  return to_json(analyze(workload, device, parse_fp32_policy(fp32), layout != nullptr ? *layout : ParallelLayout{}));
 }
 
-std::string provision_of(const PlanSubject& subject, const std::string& source, double seconds,
-                         std::optional<double> efficiency, const TypeWord& on_chip, const std::vector<Device>& devices,
-                         std::string_view fp32) {
+std::string curve_json(const Workload& workload, const Device* device, const std::vector<std::string>& capacities) {
+  std::vector<Bytes> further;
+  further.reserve(capacities.size());
+  for (const std::string& written : capacities) further.push_back({std::llround(parse_capacity(written))});
+  return to_json(find_curve(workload, device, further));
+}
+
+std::string provision_json(const Workload& workload, double seconds, std::optional<double> efficiency,
+                           const std::optional<std::string>& on_chip, const std::vector<Device>& devices,
+                           std::string_view fp32) {
   const auto capacity = on_chip ? std::optional(parse_capacity(*on_chip)) : std::nullopt;
-  return provision_json(subject, source, {Seconds(seconds), efficiency, capacity}, devices, parse_fp32_policy(fp32));
+  return to_json(find_provision(workload, {Seconds(seconds), efficiency, capacity}, devices, parse_fp32_policy(fp32)));
+}
+
+std::string comparison_json(const Workload& workload, const std::vector<Device>& devices, std::string_view fp32,
+                            std::string_view bound, const PriceList& prices) {
+  return to_json(compare_devices(workload, devices, parse_fp32_policy(fp32), bound_named(bound), prices));
+}
+
+std::string grid_json(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device,
+                      std::string_view fp32, std::string_view bound, bool locates_sizes) {
+  return to_json(sweep_grid(axes, workload_at, device, parse_fp32_policy(fp32), bound_named(bound), locates_sizes));
+}
+
+Array seconds_by_size(const Pass& pass, const std::vector<std::string>& names, const ArrayView<const Int>& rows,
+                      const std::vector<Device>& devices, std::string_view fp32, int threads) {
+  std::vector<double> flat;
+  {
+    const nb::gil_scoped_release unlocked;
+    const SizeTable table{names, {rows.data(), rows.size()}};
+    for (const BoundSeconds& each : sweep_sizes(pass.source(), table, devices, parse_fp32_policy(fp32), threads))
+      flat.insert(flat.end(), each.begin(), each.end());
+  }
+  return to_array(std::move(flat));
+}
+
+Array seconds_by_figure(const Workload& workload, const Device& device, std::string_view fp32, std::string_view bound,
+                        const std::vector<std::string>& keys, const ArrayView<const double>& rows) {
+  return to_array(
+      sweep_figures(workload, device, parse_fp32_policy(fp32), bound_named(bound), keys, {rows.data(), rows.size()}));
 }
 
 }  // namespace
 
-void bind_plan(nanobind::module_& module) {
-  using nanobind::arg;
-  module.def("parse_size", [](std::string_view written) { return parse_figure(written, Dimension::Size); });
-  nanobind::class_<PlanSubject>(module, "PlanSubject")
-      .def(nanobind::init<const Pass&, std::string_view>())
-      .def(nanobind::init<const Generation&, std::string_view>())
-      .def("changed", &changed_subject)
-      .def("provision", &provision_of, arg(), arg(), arg().none(), arg().none(), arg(), arg())
-      .def("compare",
-           [](const PlanSubject& subject, const std::string& source, const std::vector<Device>& devices,
-              std::string_view fp32, std::string_view bound, bool is_hourly,
-              const std::vector<std::optional<double>>& prices) {
-             return comparison_json(subject, source, devices, parse_fp32_policy(fp32), bound_named(bound),
-                                    {is_hourly, prices});
-           })
-      .def("sweep_figures", [](const PlanSubject& subject, const Device& device, std::string_view fp32,
-                               std::string_view bound, const std::vector<std::string>& keys,
-                               const PlanArray<const double>& rows, const PlanArray<double>& seconds) {
-        const std::vector<double> found = sweep_figures(subject, device, parse_fp32_policy(fp32), bound_named(bound),
-                                                        keys, {rows.data(), rows.size()});
-        std::copy_n(found.begin(), std::min(found.size(), seconds.size()), seconds.data());
-      });
-  nanobind::enum_<SweepAxis::Kind>(module, "AxisKind")
+void bind_plan(nb::module_& module) {
+  const nb::arg given;
+  const auto nullable = nb::arg().none();
+  nb::class_<ParallelLayout>(module, "ParallelLayout")
+      .def_static("read", &read_parallel_layout, nullable, given, given, nullable, given);
+  module.def("analysis_json", &analysis_json, given, given, given, nullable);
+  module.def("curve_json", &curve_json, given, nullable, given);
+  module.def("provision_json", &provision_json, given, given, nullable, nullable, given, given);
+  nb::class_<PriceList>(module, "PriceList")
+      .def(nb::init<bool, std::vector<std::optional<double>>, std::vector<std::string>, std::vector<std::string>>());
+  module.def("comparison_json", &comparison_json);
+  nb::enum_<SweepAxis::Kind>(module, "AxisKind")
       .value("FIGURE", SweepAxis::Kind::Figure)
       .value("WHOLE", SweepAxis::Kind::Whole)
       .value("WORD", SweepAxis::Kind::Word);
-  nanobind::class_<SweepAxis>(module, "SweepAxis")
-      .def(nanobind::init<std::string, SweepAxis::Kind, std::vector<double>, std::vector<std::string>>());
-  module.def("grid_json", [](const std::vector<SweepAxis>& axes, const SubjectAt& subject_at, const std::string& source,
-                             const Device& device, std::string_view fp32, std::string_view bound, bool locates_sizes) {
-    return grid_json(axes, subject_at, source, device, parse_fp32_policy(fp32), bound_named(bound), locates_sizes);
-  });
+  nb::class_<SweepAxis>(module, "SweepAxis")
+      .def(nb::init<std::string, SweepAxis::Kind, std::vector<double>, std::vector<std::string>>());
+  module.def("grid_json", &grid_json);
+  module.def("sweep_sizes", &seconds_by_size);
+  module.def("sweep_figures", &seconds_by_figure);
+  nb::class_<SystemBuilder>(module, "SystemBuilder")
+      .def(nb::init<std::string_view, const std::vector<std::string>&>())
+      .def("set_device", &SystemBuilder::set_device)
+      .def("set_model", &SystemBuilder::set_model)
+      .def("set_samples", &SystemBuilder::set_samples)
+      .def("json",
+           [](const SystemBuilder& system, const std::string& source) { return to_json(system.evaluate(source)); });
 }
 
 }  // namespace solbound::bindings

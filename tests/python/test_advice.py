@@ -413,11 +413,11 @@ def test_a_trace_ranks_by_measured_time(write):
 
 def test_a_generation_is_advised_by_pass_and_summed_over_its_steps(write, monkeypatch):
     def chain(size):
-        return load(write("chain.loop", CHAIN.replace("1000", str(size))))._core
+        return load(write("chain.loop", CHAIN.replace("1000", str(size))))._core.first_pass
 
-    decode = [_core.Stretch(chain(10), chain(30), 3), _core.Stretch(chain(40), chain(40), 1)]
+    decode = [_core.Phase(chain(10), chain(30), 3), _core.Phase(chain(40), chain(40), 1)]
     monkeypatch.setattr("solbound.advice.load", lambda *_, **__: request)
-    request, hw = Workload(_core.Generation(1, 1000, chain(1000), decode), "chain"), write("round.toml", DEVICE)
+    request, hw = Workload(_core.Workload(_core.Request(1, 1000), chain(1000), decode)), write("round.toml", DEVICE)
     found = advise("chain", hw=hw, launch=0)
     assert times(found, "pointwise_chain") == [(24 * 1000, 8 * 1000), (24 * 100, 8 * 100)]
     assert [(each["pass"], each["count"]) for each in items(found, "pointwise_chain")] == [

@@ -30,5 +30,5 @@ def test_fp4(scale_type, block):
         feeds[side] = codes[:, ::2] + 16.0 * codes[:, 1::2]
         feeds[2 + side] = stored.reshape(rows // 128, 4, 32, -1, 4).transpose(0, 3, 2, 1, 4).ravel()
         matrices.append(FP4[codes] * np.repeat(2.0**powers, block, 1))
-    (result,), _ = workload._core.program().execute(feeds)
+    (result,), _ = workload._core.first_pass.program().execute(feeds)
     np.testing.assert_array_equal(result.reshape(ROWS, COLUMNS), matrices[0] @ matrices[1].T)

@@ -1,13 +1,11 @@
 """Summing a few decode steps gives what analysing every one does."""
 
-import json
-
 import pytest
 
 import solbound
 from solbound import _core
 from solbound.settings import Settings
-from solbound.targets.generation import decode_stretches
+from solbound.targets.generation import decode_phases
 
 STEP = """
 size L = 1, H = 2048
@@ -40,7 +38,7 @@ LENGTHS = range(40, 240)
     ],
     ids=["growing", "window", "unstated window", "blocks"],
 )
-def test_stretches_add_up_to_the_steps(write, attended, limits, most_captures):
+def test_phases_add_up_to_the_steps(write, attended, limits, most_captures):
     device = solbound.load_device(write("chip.toml", DEVICE))
     captured = []
 
@@ -48,10 +46,10 @@ def test_stretches_add_up_to_the_steps(write, attended, limits, most_captures):
         captured.append(cached)
         return _core.lift(_core.parse_program(STEP, "step").resize({"L": attended(cached)}), Settings().type_changes())
 
-    stretches = decode_stretches(step, LENGTHS, limits)
+    phases = decode_phases(step, LENGTHS, limits)
     assert len(captured) <= most_captures
-    found = json.loads(_core.Generation(2, 40, step(0), stretches).report("", device._core, "tf32"))
-    steps = [solbound.Workload(step(cached), "").analyze(device) for cached in LENGTHS]
+    found = solbound.Workload(_core.Workload(_core.Request(2, 40), step(0), phases)).analyze(device).to_dict()
+    steps = [solbound.Workload(_core.Workload(step(cached))).analyze(device) for cached in LENGTHS]
     assert {each.fused.bottleneck for each in steps} == {"memory", "compute"}
     for bound in ("fused", "unfused"):
         for field in ("seconds", "bytes", "macs"):
@@ -73,9 +71,9 @@ def test_small_stairs_are_charged_as_their_first_step(write):
         program = _core.parse_program(STEP, "step").resize({"L": 3000 + cached // 4})
         return _core.lift(program, Settings().type_changes())
 
-    stretches = decode_stretches(step, LENGTHS, [])
+    phases = decode_phases(step, LENGTHS, [])
     assert len(captured) <= 7
     device = solbound.load_device(write("chip.toml", DEVICE))
-    found = json.loads(_core.Generation(1, 40, step(0), stretches).report("", device._core, "tf32"))
+    found = solbound.Workload(_core.Workload(_core.Request(1, 40), step(0), phases)).analyze(device).to_dict()
     exact = sum(64 * (20000 + 2048 * (3000 + cached // 4)) for cached in LENGTHS)
     assert 0.99 * exact < found["phases"][1]["fused"]["macs"] < exact

@@ -76,8 +76,8 @@ def chip(write):
 @pytest.fixture
 def generation(linear):
     """Its 300 decode steps grow from memory-bound to compute-bound on CHIP."""
-    prefill, first, last = (solbound.load(linear, sizes={"B": rows})._core for rows in (4096, 1, 300))
-    return Workload(_core.Generation(2, 4096, prefill, [_core.Stretch(first, last, 300)]), "answer")
+    prefill, first, last = (solbound.load(linear, sizes={"B": rows})._core.first_pass for rows in (4096, 1, 300))
+    return Workload(_core.Workload(_core.Request(2, 4096), prefill, [_core.Phase(first, last, 300)]))
 
 
 def built_to(required):

@@ -3,8 +3,9 @@ import json
 import pytest
 from pytest import approx
 
+from power_sections import power_section
 from solbound import InputError
-from solbound.runs.power_logs import power_log_format, power_section, read_power_log
+from solbound.runs.power_logs import power_log_format, read_power_log
 from solbound.views.power import document
 from solbound.views.writers.terminal import as_text
 

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 
 import solbound
 from oddly_named import COMMANDS
-from solbound.schemas import SCHEMAS
+from solbound.schemas import all_schemas
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.usefixtures("among_odd_names")
@@ -38,7 +38,7 @@ def parts(value):
         yield from parts(each)
 
 
-@pytest.mark.parametrize("kind", SCHEMAS)
+@pytest.mark.parametrize("kind", all_schemas())
 def test_a_schema_is_valid_described_and_closed(run, kind):
     schema = json.loads(run("schema", kind).stdout)
     Draft202012Validator.check_schema(schema)
@@ -51,7 +51,7 @@ def test_a_schema_is_valid_described_and_closed(run, kind):
 def test_the_default_is_the_report_and_an_unknown_kind_is_named(run):
     assert json.loads(run("schema").stdout) == solbound.schema("analyze")
     done = run("schema", "reprot")
-    assert (done.returncode, "there are analyze, batch" in done.stderr) == (2, True)
+    assert (done.returncode, "there are analyze, curve" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -37,12 +37,14 @@ def run_whole(program):
 
 
 def macs(program):
-    return solbound.Workload(_core.lift(program, (None, None, None, None, False)), "").analyze("t4").fused.macs
+    return (
+        solbound.Workload(_core.Workload(_core.lift(program, (None, None, None, None, False)))).analyze("t4").fused.macs
+    )
 
 
 def shortcuts(model, *args):
     """The kind of each and the MACs with it, once its results have been found unchanged."""
-    workload = solbound.load(model, args)._core
+    workload = solbound.load(model, args)._core.first_pass
     found = _core.find_shortcuts(workload)
     for each in found:
         each.program.verify()
@@ -128,7 +130,7 @@ def test_a_sum_stays_where_moving_it_would_be_wrong_or_idle(function):
 def test_weights_that_change_or_are_quantised_are_not_folded():
     model, x = nn.Sequential(nn.Linear(10, 40), nn.Linear(40, 12)), (torch.empty(8, 10),)
     for settings in ({"train": "sgd"}, {"weights": "int8"}):
-        found = _core.find_shortcuts(solbound.load(model, x, **settings)._core)
+        found = _core.find_shortcuts(solbound.load(model, x, **settings)._core.first_pass)
         assert "folded_weights" not in [each.kind for each in found]
 
 
@@ -155,12 +157,12 @@ def test_latent_attention_is_absorbed_at_decode_but_not_at_prefill():
     projections = 7168 * 1536 + 1536 * 128 * 192 + 7168 * 576 + 128 * 128 * 7168
     # Each head takes its query into the latent space and its output out of it, and in between works on the latents.
     absorbed = 8 * (projections + 128 * (2 * 128 * 512 + 4096 * (512 + 64 + 512)))
-    assert macs(_core.find_shortcuts(workload._core)[0].program) == absorbed
+    assert macs(_core.find_shortcuts(workload._core.first_pass)[0].program) == absorbed
     best = advise(f"{LATENT}:decode", hw="h100-sxm").opportunities[0]
     assert (best["kind"], best["modules"]) == ("contraction_order", ["kv_b"])
     assert "with `kv_b.weight`" in best["change"]
     assert "with `latents`" in best["change"]
-    at_prefill = _core.find_shortcuts(solbound.load(f"{LATENT}:prefill")._core)
+    at_prefill = _core.find_shortcuts(solbound.load(f"{LATENT}:prefill")._core.first_pass)
     assert "contraction_order" not in [each.kind for each in at_prefill]
 
 

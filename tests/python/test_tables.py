@@ -10,10 +10,11 @@ import tracemalloc
 import pytest
 from pytest import approx
 
+from power_sections import power_section
 from solbound import InputError
 from solbound.planning.prices import read_prices
 from solbound.runs.measure.samples import read_samples
-from solbound.runs.power_logs import power_section, read_power_log
+from solbound.runs.power_logs import read_power_log
 from solbound.runs.traces import open_trace
 from solbound.support.table import parse_table
 

@@ -9,9 +9,9 @@ import solbound
 
 
 def _kinds() -> list[str]:
-    from solbound.schemas import SCHEMAS
+    from solbound.schemas import all_schemas
 
-    return list(SCHEMAS)
+    return list(all_schemas())
 
 
 def schema(

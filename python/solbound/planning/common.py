@@ -1,8 +1,7 @@
 """What the three kinds of plan share."""
 
-import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from solbound.errors import InputError
 from solbound.hardware import Device, Hardware, list_devices, load_device
@@ -10,6 +9,8 @@ from solbound.settings import SettingArguments, Settings, flag
 from solbound.targets.kinds import Model
 from solbound.workload import Workload, load
 
+BoundName = Literal["unfused", "fused", "cache_aware", "hard_floor"]
+Per = Literal["answer", "token", "first-token"]
 Devices = Hardware | Sequence[Hardware]
 
 
@@ -33,9 +34,3 @@ def as_workload(model: Model | Workload, args: Any, settings: SettingArguments) 
     for name in Settings.of(settings).given():
         raise InputError(f"{flag(name)} does not apply to a loaded workload; give it to solbound.load")
     return model
-
-
-def with_warnings(result: str, warnings: Sequence[str]) -> str:
-    fields = json.loads(result)
-    fields["warnings"] += warnings
-    return json.dumps(fields, separators=(",", ":"))

@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from solbound import _core
-from solbound.planning.common import Devices, as_workload, load_devices, with_warnings
-from solbound.planning.prices import match_prices, parse_price, read_prices
+from solbound.planning.common import BoundName, Devices, Per, as_workload, load_devices
+from solbound.planning.prices import Prices, match_prices, parse_price, read_prices
 from solbound.result import Result
 from solbound.settings import SettingArguments
-from solbound.sweeps import BoundName, Per
 from solbound.targets.kinds import Model
-from solbound.translation.provenance import with_provenance
 from solbound.workload import Fp32Policy, Workload
 
 
@@ -43,15 +41,11 @@ def compare(
         per: What is timed of a language model. By default the whole answer.
     """
     devices = load_devices(hw)
-    listed = [] if price_file is None else read_prices(Path(price_file))
+    listed = Prices() if price_file is None else read_prices(Path(price_file))
     known, warnings = match_prices(listed, [parse_price(*each) for each in (prices or {}).items()], devices)
     workload = as_workload(model, args, settings)
-    found = _core.PlanSubject(workload._core, per or "").compare(
-        workload.source,
-        [each._core for each in devices],
-        fp32,
-        bound,
-        any(each.is_hourly for each in known.values()),
-        [known[each.name].dollars if each.name in known else None for each in devices],
-    )
-    return Comparison(with_warnings(with_provenance(found, workload._translations), warnings))
+    is_hourly = any(each.is_hourly for each in known.values())
+    dollars = [known[each.name].dollars if each.name in known else None for each in devices]
+    price_list = _core.PriceList(is_hourly, dollars, listed.notes, warnings)
+    timed = workload._core.timed_per(per or "")
+    return Comparison(_core.comparison_json(timed, [each._core for each in devices], fp32, bound, price_list))

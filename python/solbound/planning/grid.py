@@ -1,6 +1,5 @@
 """A workload and a device over a grid of settings and figures."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,12 +10,10 @@ from solbound._core import AxisKind
 from solbound.errors import InputError, read_text
 from solbound.hardware import Capacity, Hardware, load_device
 from solbound.planning.axes import MOST_POINTS, TYPE_SETTINGS, Axis, Values, parse_axis
-from solbound.planning.common import with_warnings
+from solbound.planning.common import BoundName, Per
 from solbound.result import Result
 from solbound.settings import SettingArguments, Settings, flag
-from solbound.sweeps import BoundName, Per
 from solbound.targets.kinds import Kind, Model, file_target, front_end, kind_of, source_name
-from solbound.translation.provenance import Provenance, with_provenance
 from solbound.workload import Fp32Policy, load
 
 MOST_CAPTURES = 64
@@ -28,15 +25,14 @@ class Grid(Result):
     kind = "sweep"
 
 
-class _Subjects:
-    """The subject at each place of a grid, from as few captures as will do."""
+class _Workloads:
+    """The workload at each place of a grid, from as few captures as will do."""
 
     def __init__(self, model: Model, args: Any, given: SettingArguments, axes: list[Axis], per: str) -> None:
         self._model, self._args, self._given, self._axes, self._per = model, args, given, axes, per
         self._is_resizable = bool(given.get("frontend")) or kind_of(model) is Kind.LOOP
         self._varied_types = {axis.name for axis in axes} & {*TYPE_SETTINGS}
-        self._captured: dict[str, _core.PlanSubject] = {}
-        self.translations: Sequence[Provenance] = ()
+        self._captured: dict[str, _core.Workload] = {}
 
     def _settings_at(self, place: Sequence[float]) -> dict[str, Any]:
         settings: dict[str, Any] = {**self._given, "sizes": dict(self._given.get("sizes") or {})}
@@ -74,7 +70,7 @@ class _Subjects:
                 "1..1024:x4. A flip between two of them is still located."
             )
 
-    def at(self, place: list[float]) -> _core.PlanSubject:
+    def at(self, place: Sequence[float]) -> _core.Workload:
         wanted = self._settings_at(place)
         base = dict(wanted)
         if self._is_resizable:
@@ -85,11 +81,8 @@ class _Subjects:
             base |= {"dtype": None} if "dtype" in self._varied_types else {}
             base |= {"weights": "bf16", "group": None} if "weights" in self._varied_types else {}
         if (key := repr(base)) not in self._captured:
-            workload = load(self._model, self._args, **base)
-            self._captured[key], self.translations = (
-                _core.PlanSubject(workload._core, self._per),
-                workload._translations,
-            )
+            workload = self._captured[key] = load(self._model, self._args, **base)._core.timed_per(self._per)
+            workload.provenance.what_ifs = Settings.of(self._given | {"group": None}).what_ifs()
         if not is_changed:
             return self._captured[key]
         types = Settings.of(cast(SettingArguments, wanted)).type_changes()
@@ -104,18 +97,6 @@ def _declared_sizes(model: Model, settings: SettingArguments) -> list[str]:
         return []
     path = Path(source_name(model))
     return list(_core.parse_program(read_text(path), str(path)).outline().sizes)
-
-
-def _idle_axes(axes: list[Axis], points: list[dict[str, Any]]) -> list[str]:
-    warnings = []
-    for axis in (each for each in axes if each.kind is AxisKind.FIGURE and len(each.values) > 1):
-        others = [repr({**point["at"], axis.name: None}) for point in points]
-        outcomes = {(at, point["seconds"]) for at, point in zip(others, points, strict=True)}
-        if len(outcomes) == len(set(others)) and axis.name not in ("power", "memory.capacity"):
-            warnings.append(
-                f"The bound does not change with {axis.name} here. It is set alone; `peak` scales all peaks."
-            )
-    return warnings
 
 
 def sweep(
@@ -149,11 +130,7 @@ def sweep(
             f"the grid has {points:,} points, and the limit is {MOST_POINTS:,}; give fewer, or use Python's "
             "solbound.sweep_hardware or Workload.sweep, which take arrays"
         )
-    subjects = _Subjects(model, args, settings, axes, per or "")
-    subjects.check()
-    source = source_name(model).encode(errors="replace").decode()
-    found = _core.grid_json(
-        [_core.SweepAxis(*axis) for axis in axes], subjects.at, source, device._core, fp32, bound, locate
-    )
-    idle = _idle_axes(axes, json.loads(found)["points"])
-    return Grid(with_warnings(with_provenance(found, subjects.translations), idle))
+    workloads = _Workloads(model, args, settings, axes, per or "")
+    workloads.check()
+    core_axes = [_core.SweepAxis(*axis) for axis in axes]
+    return Grid(_core.grid_json(core_axes, workloads.at, device._core, fp32, bound, locate))

@@ -5,12 +5,10 @@ from typing import Any, Unpack
 from solbound import _core
 from solbound.errors import naming
 from solbound.hardware import Capacity, written_capacity
-from solbound.planning.common import Devices, as_workload, load_devices
+from solbound.planning.common import Devices, Per, as_workload, load_devices
 from solbound.result import Result
 from solbound.settings import SettingArguments
-from solbound.sweeps import Per
 from solbound.targets.kinds import Model
-from solbound.translation.provenance import with_provenance
 from solbound.workload import Fp32Policy, Workload
 
 
@@ -49,7 +47,4 @@ def provision(
     devices = [each._core for each in load_devices(hw)]
     workload = as_workload(model, args, settings)
     capacity = None if on_chip is None else written_capacity(on_chip)
-    found = _core.PlanSubject(workload._core, per or "").provision(
-        workload.source, seconds, share, capacity, devices, fp32
-    )
-    return Provision(with_provenance(found, workload._translations))
+    return Provision(_core.provision_json(workload._core.timed_per(per or ""), seconds, share, capacity, devices, fp32))

@@ -11,10 +11,9 @@ from solbound.capture.invocation import Invocation
 from solbound.checkpoints.files import left_out
 from solbound.errors import InputError, read_text
 from solbound.settings import Settings
-from solbound.targets.generation import decode_stretches
+from solbound.targets.generation import decode_phases
 from solbound.targets.kinds import Kind, Model, builder, kind_of, source_name
 
-Lifted = _core.Workload | _core.Generation
 Fill = Callable[[str], str]
 """From an op graph to the same with its defined operators filled in."""
 
@@ -23,9 +22,7 @@ def _unfilled(op_graph: str) -> str:
     return op_graph
 
 
-def lift_traced(
-    traced: Traced, settings: Settings, fill: Fill = _unfilled, warnings: Sequence[str] = ()
-) -> _core.Workload:
+def lift_traced(traced: Traced, settings: Settings, fill: Fill = _unfilled, warnings: Sequence[str] = ()) -> _core.Pass:
     changes = settings.type_changes()
     return _core.lift_op_graph(fill(traced.op_graph), changes, traced.assumptions, dict(traced.formats), warnings)
 
@@ -57,7 +54,7 @@ def _trace_pytorch(build: Callable[[], Invocation], settings: Settings) -> Trace
     return _with_recipe(replace(captured.traced, formats={}), settings, *filter(None, held))
 
 
-def lift_pytorch(build: Callable[[], Invocation], settings: Settings, fill: Fill = _unfilled) -> _core.Workload:
+def lift_pytorch(build: Callable[[], Invocation], settings: Settings, fill: Fill = _unfilled) -> _core.Pass:
     traced = _trace_pytorch(build, settings)
     # `from_pretrained` leaves an error in place of the formats of a scheme that it could not apply.
     refusals = dict.fromkeys(each for each in traced.formats.values() if isinstance(each, InputError))
@@ -67,26 +64,25 @@ def lift_pytorch(build: Callable[[], Invocation], settings: Settings, fill: Fill
     )
 
 
-def _lift_transformers(target: str, settings: Settings, fill: Fill) -> Lifted:
+def _lift_transformers(target: str, settings: Settings, fill: Fill) -> _core.Workload:
     from solbound.targets.zoo.hf import open_model
 
     model = open_model(target, settings)
 
-    def lift(traced: Traced) -> _core.Workload:
+    def lift(traced: Traced) -> _core.Pass:
         return lift_traced(traced, model.what_ifs, fill, model.warnings())
 
     if settings.train or not model.generates:
         kind = "a training step" if settings.train else "a model that does not generate text"
         settings.allow_only(kind, "batch", "prompt", "sizes", "train", "autocast")
-        return lift(model.as_stated(_trace_pytorch(model.build, settings)))
+        return _core.Workload(lift(model.as_stated(_trace_pytorch(model.build, settings))))
     settings.allow_only("generation; give --dtype instead", "batch", "prompt", "sizes", "generate", "context")
     prefill = lift(model.prefill())
-    decode = decode_stretches(lambda at: lift(model.decode(at)), model.decoded, model.limits)
-    return _core.Generation(model.batch, model.prompt, prefill, decode)
+    decode = decode_phases(lambda at: lift(model.decode(at)), model.decoded, model.limits)
+    return _core.Workload(_core.Request(model.batch, model.prompt), prefill, decode)
 
 
-def lift_target(model: Model, args: Any, settings: Settings, reader: str, fill: Fill = _unfilled) -> Lifted:
-    """`reader` is what `front_end` says of the model."""
+def _lift_one_pass(model: Model, args: Any, settings: Settings, reader: str, fill: Fill) -> _core.Pass:
     path = Path(source_name(model))
     if reader == "loop":
         program = _core.parse_program(read_text(path), str(path)).resize(dict(settings.sizes))
@@ -95,11 +91,16 @@ def lift_target(model: Model, args: Any, settings: Settings, reader: str, fill: 
         from solbound.capture.onnx.run import trace as trace_onnx
 
         return lift_traced(trace_onnx(path, settings), settings, fill)
-    if kind_of(model) is Kind.TRANSFORMERS:
-        return _lift_transformers(source_name(model), settings, fill)
     with builder(model, args, settings) as build:
         if reader == "pytorch":
             return lift_pytorch(build, settings, fill)
         from solbound.capture.jax.run import trace as trace_jax
 
         return lift_traced(_with_recipe(trace_jax(build, settings), settings), settings, fill)
+
+
+def lift_target(model: Model, args: Any, settings: Settings, reader: str, fill: Fill = _unfilled) -> _core.Workload:
+    """`reader` is what `front_end` says of the model."""
+    if kind_of(model) is Kind.TRANSFORMERS:
+        return _lift_transformers(source_name(model), settings, fill)
+    return _core.Workload(_lift_one_pass(model, args, settings, reader, fill))

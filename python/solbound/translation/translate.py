@@ -12,7 +12,7 @@ from solbound.report import Report
 from solbound.settings import Settings
 from solbound.support.formats import printable
 from solbound.targets.kinds import front_end
-from solbound.targets.lifting import Lifted, lift_target
+from solbound.targets.lifting import lift_target
 from solbound.translation import prompt
 from solbound.translation.cache import Entry, entry_path, read_entry, write_entry
 from solbound.translation.chat import LanguageModel, Message
@@ -85,13 +85,13 @@ class _Cost(NamedTuple):
     unfused_bytes: int
 
 
-def _on_any_device(workload: Lifted) -> Report:
+def _on_any_device(workload: _core.Workload) -> Report:
     """Work and fused traffic are the same on all."""
-    return Report(workload.report("", load_device("h100-sxm")._core, "tf32"))
+    return Report(_core.analysis_json(workload, load_device("h100-sxm")._core, "tf32", None))
 
 
 def _counts(program: _core.Program) -> Report:
-    return _on_any_device(_core.lift(program, Settings().type_changes()))
+    return _on_any_device(_core.Workload(_core.lift(program, Settings().type_changes())))
 
 
 def _cost(translation: Translation) -> _Cost:

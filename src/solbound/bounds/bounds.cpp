@@ -138,6 +138,17 @@ class CostModel {
 
 }  // namespace
 
+void describe(Fields& field, const Bounds& bounds) {
+  field.share("bounds");
+  for (const auto& [name, member, meaning] : named_bounds) field(name, bounds.*member, meaning);
+}
+
+OneOf<std::string_view> word(const NamedBound& bound) {
+  static constexpr std::array names{named_bounds[0].name, named_bounds[1].name, named_bounds[2].name,
+                                    named_bounds[3].name};
+  return {bound.name, names};
+}
+
 NamedBound bound_named(std::string_view name) {
   const auto* found = std::ranges::find(named_bounds, name, &NamedBound::name);
   if (found == named_bounds.end()) fail("a bound is unfused, fused, cache_aware or hard_floor, not '{}'", name);
@@ -176,7 +187,7 @@ Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy po
       sum += own;
     }
   }
-  for (const auto& [name, member] : named_bounds) {
+  for (const auto& [name, member, meaning] : named_bounds) {
     for (Seconds Bound::* time :
          {&Bound::time, &Bound::compute_time, &Bound::memory_time, &Bound::compute_limited_time})
       sum.*member.*time /= workload.repeats();

@@ -32,14 +32,21 @@ struct Bounds {
   Bounds& operator+=(const Bounds& other);
 };
 
+void describe(Fields& field, const Bounds& bounds);
+
 struct NamedBound {
   std::string_view name;
-  Bound Bounds::* member;
+  Bound Bounds::* member = &Bounds::unfused;
+  std::string_view meaning;
 };
-inline constexpr std::array<NamedBound, 4> named_bounds{{{"unfused", &Bounds::unfused},
-                                                         {"fused", &Bounds::fused},
-                                                         {"cache_aware", &Bounds::cache_aware},
-                                                         {"hard_floor", &Bounds::hard_floor}}};
+inline constexpr std::array<NamedBound, 4> named_bounds{{
+    {"unfused", &Bounds::unfused, "With one kernel for each operator, and tensors passing through memory"},
+    {"fused", &Bounds::fused, "For any implementation, from a cold chip with endless on-chip storage"},
+    {"cache_aware", &Bounds::cache_aware,
+     "The fused bound with the traffic that finite on-chip storage provably forces"},
+    {"hard_floor", &Bounds::hard_floor, "For any measurement, even from a warm chip at its highest clock"},
+}};
+OneOf<std::string_view> word(const NamedBound& bound);
 NamedBound bound_named(std::string_view name);
 
 /// Keeps each graph's latest proof of traffic, which serves every device of the same on-chip capacity. The workloads

@@ -9,7 +9,7 @@
 namespace solbound {
 namespace {
 
-std::string_view module_of(const Kernel& kernel) { return kernel.site ? kernel.site->module : std::string_view(); }
+std::string_view module_of(const Site* site) { return site != nullptr ? site->module : std::string_view(); }
 
 }  // namespace
 
@@ -44,10 +44,11 @@ void Breakdown::add(const Phase& phase, const Roofline& roofline, const std::str
     if (kernel.kind == KernelKind::Constant) continue;
     const std::string own_phase = label.empty() ? std::string(syntax::spell(syntax::phases, kernel.phase())) : label;
     const std::size_t position = kernel_rows_.size();
-    const Kernel* earlier = position < earlier_rows.size() ? kernels[earlier_rows[position]].kernel : nullptr;
-    const bool is_same = earlier != nullptr && earlier->name == kernel.name && module_of(*earlier) == module_of(kernel);
+    const Row* earlier = position < earlier_rows.size() ? &kernels[earlier_rows[position]] : nullptr;
+    const bool is_same = earlier != nullptr && earlier->name == kernel.name &&
+                         module_of(earlier->site.get()) == module_of(kernel.site.get());
     kernel_rows_.push_back(is_same ? earlier_rows[position] : kernels.size());
-    if (!is_same) kernels.push_back({kernel.name, {}, {}, &kernel, own_phase});
+    if (!is_same) kernels.push_back({kernel.name, {}, {}, kernel.site, own_phase});
 
     const Bound unfused = summed(*phase.first.kernel_costs()[k], *phase.last.kernel_costs()[k]);
     kernels[kernel_rows_.back()].unfused += unfused;

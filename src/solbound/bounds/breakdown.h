@@ -14,11 +14,11 @@ struct Row {
   Bound unfused;
   Bound fused;
   // Of a kernel only.
-  const Kernel* kernel = nullptr;
+  std::shared_ptr<const Site> site;
   std::string phase;
 };
 
-/// The bounds of the parts of some passes, summed over the passes. The workloads must outlive it.
+/// The bounds of the parts of some passes, summed over the passes.
 class Breakdown {
  public:
   /// With a `label`, all the passes belong to it. Else the phases are those of a training step, if any.

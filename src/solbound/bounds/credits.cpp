@@ -4,6 +4,8 @@
 #include <array>
 #include <bitset>
 
+#include "solbound/support/text.h"
+
 namespace solbound {
 namespace {
 
@@ -28,6 +30,12 @@ constexpr std::array<CreditWords, 14> credit_words{{
     {"other_paths", "inputs with another path or smaller shapes"},
 }};
 static_assert(credit_words.size() == static_cast<std::size_t>(CreditKind::OtherPaths) + 1);
+
+constexpr auto credit_names = [] {
+  std::array<std::string_view, credit_words.size()> names;
+  std::ranges::transform(credit_words, names.begin(), &CreditWords::name);
+  return names;
+}();
 
 using CreditSet = std::bitset<credit_words.size()>;
 bool has(CreditSet allowed, CreditKind kind) { return allowed[static_cast<std::size_t>(kind)]; }
@@ -79,6 +87,31 @@ void sort_credits(std::vector<Credit>& credits) {
 
 std::string_view name(CreditKind kind) { return credit_words[static_cast<std::size_t>(kind)].name; }
 std::string_view phrase(CreditKind kind) { return credit_words[static_cast<std::size_t>(kind)].phrase; }
+
+CreditKind credit_named(std::string_view word) {
+  const auto* found = std::ranges::find(credit_names, word);
+  if (found == credit_names.end()) fail("'{}' is not a credit", word);
+  return static_cast<CreditKind>(found - credit_names.begin());
+}
+
+void describe(Fields& field, const Credit& credit) {
+  field.share("credit");
+  field("kind", word(credit.kind, credit_names), "What the hard floor allows and cache_aware does not");
+  field("text", phrase(credit.kind), "The same, for a sentence");
+  field("saves_alone_seconds", credit.saves_alone, "What it takes off cache_aware by itself");
+  field("saves_last_seconds", credit.saves_last, "What it takes off once all the others are allowed");
+}
+
+void describe_needs(Fields& field, const std::vector<CreditKind>& credits, const std::vector<std::string>& further) {
+  std::vector<std::string_view> names;
+  std::vector<std::string> phrases;
+  for (const CreditKind kind : credits) {
+    names.push_back(name(kind));
+    phrases.emplace_back(phrase(kind));
+  }
+  field.added("credits_needed", OneOf{names, credit_names}, "The credits that it takes to beat cache_aware so far");
+  field.added("needs", join(phrases, further), "Phrases for those credits, and for whatever else it takes");
+}
 
 Cost from_warm_chip(Cost cost, double capacity) {
   for (Bytes* moved : {&cost.read, &cost.written})

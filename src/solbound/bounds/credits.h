@@ -10,7 +10,7 @@ namespace solbound {
 
 /// One reason why the hard floor is below `cache_aware`. The savings explain; they are not bounds.
 struct Credit {
-  CreditKind kind;
+  CreditKind kind = CreditKind::WarmChip;
   /// What it takes off `cache_aware` if nothing else is allowed.
   Seconds saves_alone{};
   /// What it takes off once all the others are allowed.
@@ -21,6 +21,13 @@ struct Credit {
 std::string_view name(CreditKind kind);
 /// For a sentence, such as "fast convolution" or "a warm chip".
 std::string_view phrase(CreditKind kind);
+
+/// The one with that name. Throws an InputError if there is none.
+CreditKind credit_named(std::string_view word);
+void describe(Fields& field, const Credit& credit);
+/// What it takes to beat `cache_aware`: some credits, and phrases for whatever else.
+void describe_needs(Fields& field, const std::vector<CreditKind>& credits,
+                    const std::vector<std::string>& further = {});
 
 /// Those that save anything, largest first. `forced` and `least_forced` are the traffic that finite storage adds to
 /// each pass, as written and in the best case.

@@ -54,9 +54,9 @@ class Tracer {
     const auto [entry, is_new] = points_.try_emplace(capacity);
     if (!is_new) return entry->second;
     const std::optional<Schedule> schedule = search_.find(static_cast<double>(capacity));
-    return entry->second = {{capacity},
-                            fused_ + total(proof_.forced(static_cast<double>(capacity))),
-                            schedule ? std::optional(schedule->bytes) : std::nullopt};
+    return entry->second = {{{capacity},
+                             fused_ + total(proof_.forced(static_cast<double>(capacity))),
+                             schedule ? std::optional(schedule->bytes) : std::nullopt}};
   }
 
   /// A schedule serves any larger capacity, and a proof any smaller one.
@@ -100,6 +100,37 @@ class Tracer {
 
 std::vector<CurvePoint> traffic_curve(const Pass& pass, const std::vector<Bytes>& further) {
   return Tracer(pass, std::ranges::min(join(further, {Bytes{least_capacity}})).value).run(further);
+}
+
+Curve find_curve(const Workload& workload, const Device* device, const std::vector<Bytes>& further) {
+  const Pass& pass = workload.first_pass();
+  const Bytes own{device != nullptr ? std::llround(device->on_chip_bytes()) : 0};
+  return {summarise(workload),
+          device != nullptr ? std::optional(Curve::Marked{device->name, own}) : std::nullopt,
+          pass.graph().cost.bytes(),
+          length(pass.opaque()),
+          traffic_curve(pass, own.value > 0 ? join({own}, further) : further),
+          workload.provenance.translations};
+}
+
+void describe(Fields& field, const Curve& curve) {
+  static constexpr std::array<std::string_view, 2> ends{"proven", "attainable"};
+  field.version();
+  field("workload", curve.workload, "What was analysed");
+  field.record("hardware", curve.device, "The device, if one was given", [&](const Curve::Marked& device) {
+    field("name", device.name, "Its name, as --hw takes it");
+    field("on_chip_bytes", device.capacity, "Its on-chip capacity");
+  });
+  field("fused_bytes", curve.fused, "The traffic with endless on-chip storage");
+  field("opaque_operators", curve.opaque_operators, "How many operators have no definition");
+  field.list("points", curve.points, "By rising capacity", [&](const CurvePoint& point) {
+    std::vector<std::string_view> knees;
+    if (point.is_proven_knee) knees.push_back(ends[0]);
+    if (point.is_attainable_knee) knees.push_back(ends[1]);
+    describe(field, point);
+    field("knees", OneOf{knees, ends}, "The ends that have a knee here");
+  });
+  describe_if_any(field, curve.translations);
 }
 
 }  // namespace solbound

@@ -3,16 +3,12 @@
 #include <optional>
 #include <vector>
 
-#include "solbound/einsum/pass.h"
+#include "solbound/bounds/summary.h"
+#include "solbound/bounds/traffic.h"
 
 namespace solbound {
 
-/// The least traffic at one capacity lies between the two.
-struct CurvePoint {
-  Bytes capacity;
-  Bytes proven;
-  /// Nothing if the search found no schedule.
-  std::optional<Bytes> attainable;
+struct CurvePoint : TrafficBracket {
   /// Whether an end stops falling steeply here, so that more capacity buys much less than before.
   bool is_proven_knee = false;
   bool is_attainable_knee = false;
@@ -21,5 +17,23 @@ struct CurvePoint {
 /// At each power of two from 1 KiB up to 1 GiB, and on until both ends are the fused bytes; at the `further`
 /// capacities; and at the knees.
 std::vector<CurvePoint> traffic_curve(const Pass& workload, const std::vector<Bytes>& further = {});
+
+/// Of a workload's first pass.
+struct Curve {
+  struct Marked {
+    std::string name;
+    Bytes capacity;
+  };
+  WorkloadSummary workload;
+  std::optional<Marked> device;
+  Bytes fused;
+  Int opaque_operators = 0;
+  std::vector<CurvePoint> points;
+  std::vector<Translation> translations;
+};
+
+/// With the device's own capacity among the points. `device` may be null.
+Curve find_curve(const Workload& workload, const Device* device, const std::vector<Bytes>& further);
+void describe(Fields& field, const Curve& curve);
 
 }  // namespace solbound

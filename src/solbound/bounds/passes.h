@@ -8,15 +8,6 @@
 
 namespace solbound {
 
-/// A language model's answer to a prompt.
-struct Generation {
-  Int batch;
-  Int prompt_tokens;
-  Pass prefill;
-  /// A pass for each further token.
-  std::vector<Phase> decode;
-};
-
 /// The time that a cost takes. Over a phase it must be convex, as a roofline is.
 using CostFunction = std::function<Bound(const Cost&)>;
 

@@ -16,6 +16,22 @@ Bound& Bound::operator+=(const Bound& other) {
   return *this;
 }
 
+void describe(Fields& field, const Bound& bound) {
+  field.share("bound");
+  field("seconds", bound.time, "The least time");
+  field("bytes", bound.bytes(), "Memory traffic");
+  field("bottleneck", word(bound.bottleneck(), bottleneck_names),
+        "What limits it; for a sum of kernels, most of its time");
+  field("macs", bound.macs, "Multiply-accumulates, of two FLOP each");
+  field("vector_ops", bound.vector_ops, "Other arithmetic operations");
+  field("read_bytes", bound.read, "The part of the traffic that is read");
+  field("written_bytes", bound.written, "The part that is written");
+  field("flops_per_byte", quotient((2 * bound.macs.real()) + bound.vector_ops.real(), bound.bytes().real()),
+        "Twice macs plus vector_ops, over bytes. Null without traffic.");
+  field("compute_seconds", bound.compute_time, "The time of the arithmetic alone");
+  field("memory_seconds", bound.memory_time, "The time of the memory traffic alone");
+}
+
 Roofline::Roofline(const Device& device, Fp32Policy policy, Allowances allowed)
     : bandwidth_(device.bandwidth.value * (allowed.highest_clock ? device.memory_boost() : 1)) {
   const double boost = allowed.highest_clock ? device.boost() : 1;

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <vector>
 
 #include "solbound/bounds/rates.h"
+#include "solbound/support/fields.h"
 
 namespace solbound {
 
-using Seconds = std::chrono::duration<double>;
-
 enum class Bottleneck : std::uint8_t { Memory, Compute };
+inline constexpr std::array<std::string_view, 2> bottleneck_names{"memory", "compute"};
 
 /// The least time of one kernel, or the sum of those of several.
 struct Bound {
@@ -28,6 +27,7 @@ struct Bound {
   Bottleneck bottleneck() const { return 2 * compute_limited_time > time ? Bottleneck::Compute : Bottleneck::Memory; }
   Bound& operator+=(const Bound& other);
 };
+void describe(Fields& field, const Bound& bound);
 
 /// What a device can do beyond its rated peaks. The hard floor allows all of it.
 struct Allowances {

@@ -55,8 +55,10 @@ std::optional<double> Change::relative() const {
   return before && after && *before > 0 ? std::optional((*after - *before) / *before) : std::nullopt;
 }
 
-Comparison compare_results(const SavedResult& before, const SavedResult& after) {
-  Comparison found{.measured = {"measured", before.measured, after.measured},
+Difference compare_results(const SavedResult& before, const SavedResult& after) {
+  Difference found{.before = before,
+                   .after = after,
+                   .measured = {"measured", before.measured, after.measured},
                    .bound = {"bound", before.bound, after.bound},
                    .efficiency = {"efficiency", before.efficiency, after.efficiency},
                    .causes = {},
@@ -89,6 +91,38 @@ Verdict check_regression(const SavedResult& before, const SavedResult& after, do
   if (!growth) fail("--max-regression needs a {} greater than zero in both results", change.name);
   return {*growth <= most + gate_rounding,
           text("the {} changed by {:+.4g}%, and the limit is +{:g}%", change.name, 100 * *growth, 100 * most)};
+}
+
+void describe(Fields& field, const Change& change) {
+  field("before", change.before, "The earlier figure. Null if the result lacks it.");
+  field("after", change.after, "The later figure");
+  field("change", change.absolute(), "The later less the earlier");
+  field("relative", change.relative(), "The change over the earlier figure");
+}
+
+void describe(Fields& field, const SavedResult& result) {
+  field.share("saved_result");
+  field("source", result.source, "The target or file, as it was given");
+  field("hardware", result.device, "The device's name, as --hw takes it");
+}
+
+void describe(Fields& field, const Difference& difference) {
+  static constexpr std::array<std::string_view, 2> kinds{"unfused", "measured"};
+  const auto describe_part = [&](const Change& change) {
+    field.share("part_change");
+    field("name", change.name, "The cause or kernel, whose figures are seconds");
+    describe(field, change);
+  };
+  field.version();
+  field("before", difference.before, "The earlier result");
+  field("after", difference.after, "The later result");
+  field("measured_seconds", difference.measured, "The measured time");
+  field("bound_seconds", difference.bound, "The bound");
+  field("efficiency", difference.efficiency, "The bound over the time");
+  field.list("causes", difference.causes, "By cause, the largest change first", describe_part);
+  field("kernel_times", word(difference.after.has_timed_kernels, kinds), "Which times the kernels have");
+  field.list("kernels", difference.kernels, "By kernel, the largest change first", describe_part);
+  field("warnings", difference.warnings, "Ways in which the two do not compare");
 }
 
 }  // namespace solbound

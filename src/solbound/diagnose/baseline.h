@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "solbound/support/fields.h"
+
 namespace solbound {
 
 /// What a comparison needs of a report. Times are in seconds.
@@ -35,7 +37,9 @@ struct Change {
   std::optional<double> relative() const;
 };
 
-struct Comparison {
+struct Difference {
+  SavedResult before;
+  SavedResult after;
   Change measured;
   Change bound;
   Change efficiency;
@@ -45,7 +49,8 @@ struct Comparison {
   std::vector<std::string> warnings;
 };
 
-Comparison compare_results(const SavedResult& before, const SavedResult& after);
+Difference compare_results(const SavedResult& before, const SavedResult& after);
+void describe(Fields& field, const Difference& difference);
 
 struct Verdict {
   bool passed;

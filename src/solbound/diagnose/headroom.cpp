@@ -50,7 +50,7 @@ Headroom find_headroom(const Bounds& bounds, const Device& device, Fp32Policy po
   }
   const Seconds floor = bounds.hard_floor.time;
   if (found.time < floor) {
-    found.impossible_because = why_impossible(bounds.hard_floor, device, policy, measurement.is_own);
+    found.impossible_because = why_impossible(bounds.hard_floor, device, policy, measurement.run.has_value());
     return found;
   }
   if (latency.least < floor) {
@@ -67,6 +67,77 @@ Headroom find_headroom(const Bounds& bounds, const Device& device, Fp32Policy po
   }
   if (measurement.baseline) add_score(found, bound, summarise_latency({*measurement.baseline}).median);
   return found;
+}
+
+HeadroomResult compare_with_run(const Workload& workload, const Device& device, const HeadroomOptions& options) {
+  HeadroomResult result{analyze(workload, device, options.gap.policy), options.measurement};
+  Caveats& caveats = result.analysis.caveats;
+  GapOptions gap = options.gap;
+  const ModelBounds& model = gap.model.emplace(model_bounds(result.analysis));
+  if (options.trace != nullptr) {
+    const Attribution& found =
+        result.traced.emplace(explain_run(*options.trace, find_traced_operators(*options.trace), &device, gap))
+            .attribution;
+    caveats.assume(found.assumptions);
+    caveats.warn(found.warnings);
+    result.measurement.samples = found.span_times;
+    // The causes are means, so only the mean time adds up with them.
+    result.measurement.typical = found.gap.measured;
+  }
+  result.headroom = find_headroom(result.analysis.bounds, device, gap.policy, result.measurement);
+  result.gap = result.traced ? result.traced->attribution.gap : bare_gap(result.headroom.time, model);
+  caveats.warn(join(result.headroom.warnings, result.measurement.warnings));
+  if (options.power != nullptr) {
+    result.power = result.headroom.is_impossible() ? power_use(*options.power)
+                                                   : power_use(*options.power, result.gap.measured, model.macs);
+  }
+  return result;
+}
+
+void describe(Fields& field, const Measurement& measurement) {
+  static constexpr std::array<std::string_view, 4> kinds{"measured", "samples", "trace", "run"};
+  field.share("measurement");
+  field("kind", OneOf{measurement.kind, kinds}, "The option that gave it");
+  field("file", measurement.file, "The samples or the trace");
+  field.record("run", measurement.run, "Null unless it was timed here", [&](const Measurement::OwnRun& run) {
+    field("framework", run.framework, "The framework");
+    field("compiled", run.is_compiled, "Whether it was compiled");
+    field("place", run.place, "The device, as the framework names it");
+    field("device_name", run.device_name, "The accelerator's own name, or CPU");
+  });
+}
+
+void describe(Fields& field, const HeadroomResult& result) {
+  const Headroom& found = result.headroom;
+  describe_answer(field, result.analysis);
+  field("gap", result.gap, "The measured time less the bound, by cause");
+  field("latency", found.latency, "The spread of the times");
+  field("efficiency", found.efficiency,
+        "The cache_aware bound over the measured time. Null if that time is impossible.");
+  field.record("headroom", "The measured time against each bound", [&] {
+    for (const NamedBound& each : named_bounds) {
+      const Seconds bound = (result.analysis.bounds.*each.member).time;
+      field.record(each.name, each.meaning, [&] {
+        field.share("room");
+        field("seconds", found.time - bound, "The time less the bound");
+        field("factor", quotient(found.time.count(), bound.count()),
+              "The time over the bound. Null for a bound of zero.");
+      });
+    }
+  });
+  field("impossible", found.is_impossible(), "Whether the time is below the hard floor");
+  field("reasons", found.impossible_because, "Why it may be");
+  field("baseline_seconds", result.measurement.baseline, "The time given as --baseline-time");
+  field("score", found.score, "One at the bound, and a half at the baseline's time");
+  field("notes", join(found.notes, result.measurement.notes), "How to read the figures");
+  field("measurement", result.measurement, "Where the time is from");
+  field("power", result.power, "The power log, if one was given");
+  describe_figures(field, result.analysis);
+  field("parallel", nullptr, "A measurement is held against one device");
+  describe(field, result.analysis.caveats);
+  if (result.traced) return describe(field, *result.traced);
+  field("trace", nullptr, "There is none. A trace's kernels and modules would replace the model's.");
+  describe_kernels_and_modules(field, result.analysis);
 }
 
 }  // namespace solbound

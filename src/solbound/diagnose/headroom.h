@@ -4,18 +4,30 @@
 #include <string>
 #include <vector>
 
-#include "solbound/bounds/bounds.h"
+#include "solbound/diagnose/gap/result.h"
 #include "solbound/diagnose/latency.h"
 
 namespace solbound {
 
 /// Timings of one workload.
 struct Measurement {
+  /// A run that solbound timed, so that the unit, the sizes and the synchronisation are beyond doubt.
+  struct OwnRun {
+    std::string framework;
+    bool is_compiled = false;
+    std::string place;
+    std::string device_name;
+  };
   std::vector<Seconds> samples;
   /// The time of another implementation, to score against.
   std::optional<Seconds> baseline;
-  /// solbound took the times, so the unit, the sizes and the synchronisation are beyond doubt.
-  bool is_own = false;
+  /// The option that gave the times.
+  std::string kind;
+  std::optional<std::string> file;
+  std::optional<OwnRun> run;
+  /// What whoever read or took the times has to say of them.
+  std::vector<std::string> notes;
+  std::vector<std::string> warnings;
   /// The time that stands for the samples, if not their median.
   std::optional<Seconds> typical;
 };
@@ -38,5 +50,26 @@ struct Headroom {
 };
 
 Headroom find_headroom(const Bounds& bounds, const Device& device, Fp32Policy policy, const Measurement& measurement);
+
+struct HeadroomOptions {
+  Measurement measurement;
+  /// If there is one, its steps are the samples, and it explains the gap.
+  const Trace* trace = nullptr;
+  GapOptions gap;
+  const PowerLog* power = nullptr;
+};
+
+struct HeadroomResult {
+  Analysis analysis;
+  Measurement measurement;
+  Headroom headroom;
+  GapSplit gap;
+  std::optional<TracedRun> traced;
+  std::optional<PowerUse> power;
+};
+
+/// A language model's times are of the whole request: the prefill and every decode step.
+HeadroomResult compare_with_run(const Workload& workload, const Device& device, const HeadroomOptions& options);
+void describe(Fields& field, const HeadroomResult& result);
 
 }  // namespace solbound

@@ -35,4 +35,15 @@ Latency summarise_latency(std::vector<Seconds> samples) {
           .jitter = count > 1 ? std::optional(Seconds(std::sqrt(squares / (count - 1)))) : std::nullopt};
 }
 
+void describe(Fields& field, const Latency& latency) {
+  field("samples", latency.samples, "How many times were measured");
+  field("min_seconds", latency.least, "The shortest");
+  field("median_seconds", latency.median, "The median");
+  field("mean_seconds", latency.mean, "The mean");
+  field("p95_seconds", latency.p95, "The 95th percentile, interpolated");
+  field("p99_seconds", latency.p99, "The 99th percentile, interpolated");
+  field("max_seconds", latency.most, "The longest");
+  field("jitter_seconds", latency.jitter, "The standard deviation. Null for one sample.");
+}
+
 }  // namespace solbound

@@ -23,4 +23,6 @@ struct Latency {
 /// Throws an InputError unless there are samples, and all are finite and positive.
 Latency summarise_latency(std::vector<Seconds> samples);
 
+void describe(Fields& field, const Latency& latency);
+
 }  // namespace solbound

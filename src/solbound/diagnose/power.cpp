@@ -184,9 +184,10 @@ bool sat_unused(const PowerSeries& series) {
 
 }  // namespace
 
-PowerUse power_use(const PowerLog& log, std::optional<double> seconds, std::optional<double> flops) {
-  if (seconds && (!std::isfinite(*seconds) || *seconds <= 0)) fail("the time of an inference must be above zero");
-  PowerUse use;
+PowerUse power_use(const PowerLog& log, Seconds time, double macs) {
+  const std::optional<double> seconds = only_if(time > Seconds{}, time.count());
+  const std::optional<double> flops = only_if(macs > 0, 2 * macs);
+  PowerUse use{log.source, log.format, log.measures};
   use.notes = log.notes;
   const bool is_any_used = !std::ranges::all_of(log.devices, sat_unused);
   if (!is_any_used) use.notes.emplace_back("No GPU was 10% used at any sample. Was the log taken during the run?");
@@ -219,6 +220,53 @@ PowerUse power_use(const PowerLog& log, std::optional<double> seconds, std::opti
   if (has_idle) use.joules_above_idle = std::max(use.run_watts - idle_watts, 0.0) * *seconds;
   if (flops && *flops > 0 && joules > 0) use.flops_per_joule = *flops / joules;
   return use;
+}
+
+void describe(Fields& field, const PowerLevel& level) {
+  field.share("power_level");
+  field("samples", level.samples, "Its readings");
+  field("seconds", level.seconds, "Its length. Null if the log has no times.");
+  field("mean_watts", level.mean_watts, "The mean");
+  field("least_watts", level.least_watts, "The lowest reading");
+  field("peak_watts", level.peak_watts, "The highest reading");
+}
+
+void describe(Fields& field, const Throttling& found) {
+  field("throttled", found.is_throttled, "Whether it was slowed");
+  field("highest_hertz", found.highest_hertz, "The highest clock in the run");
+  field("least_hertz", found.least_hertz, "The lowest");
+  field("slowed_share", only_if(found.highest_hertz.has_value(), found.slowed_share),
+        "The share of the run at a lowered clock");
+  field("peak_celsius", found.peak_celsius, "The highest temperature");
+  field("reasons", found.reasons, "The share of the run with each reason that the driver gave");
+  field("evidence", found.evidence, "A sentence");
+}
+
+void describe(Fields& field, const PowerUse& use) {
+  field.share("power");
+  field("source", use.source, "The file, as it was given");
+  field("format", use.format, "The kind of log");
+  field("measures", use.measures, "The rails or the column that were read");
+  field("run_watts", use.run_watts, "The mean in the run, added over the devices that are counted");
+  field("idle_watts", use.idle_watts, "The same when idle, if the log shows that");
+  field("joules_per_inference", use.joules_per_inference, "Null without a time");
+  field("joules_above_idle", use.joules_above_idle, "The part of that beyond idle power");
+  field("flops_per_joule", use.flops_per_joule, "The same as FLOP/s per watt");
+  field.list("devices", use.devices, "Each device in the log", [&](const DevicePower& device) {
+    field("name", device.name, "Its name");
+    field("counted", device.is_counted, "Whether it took part in the run");
+    field("log", device.whole, "The whole log");
+    field("run", device.run, "The run");
+    field("idle", device.idle, "The idle part, if there is one");
+    field("rule", device.rule, "How the run was told from idle");
+    field("throttling", device.throttling, "Null stands for what was not logged");
+  });
+  field("notes", use.notes, "What was guessed or skipped");
+}
+
+void describe(Fields& field, const PowerResult& result) {
+  field.version();
+  field("power", result.use, "The power log");
 }
 
 }  // namespace solbound

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "solbound/support/fields.h"
+
 namespace solbound {
 
 /// One reading of one device. What the log does not record is absent.
@@ -72,6 +74,10 @@ struct DevicePower {
 };
 
 struct PowerUse {
+  /// As in the log.
+  std::string source;
+  std::string format;
+  std::string measures;
   std::vector<DevicePower> devices;
   /// Sums over the devices that are counted.
   double run_watts = 0;
@@ -83,7 +89,13 @@ struct PowerUse {
   std::vector<std::string> notes;
 };
 
-/// `seconds` and `flops` are those of one inference of a run that repeats it while the log is taken.
-PowerUse power_use(const PowerLog& log, std::optional<double> seconds, std::optional<double> flops);
+/// `time` and `macs` are those of one inference of a run that repeats it while the log is taken, or zero.
+PowerUse power_use(const PowerLog& log, Seconds time = {}, double macs = 0);
+void describe(Fields& field, const PowerUse& use);
+
+struct PowerResult {
+  PowerUse use;
+};
+void describe(Fields& field, const PowerResult& result);
 
 }  // namespace solbound

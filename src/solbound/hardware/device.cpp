@@ -206,4 +206,22 @@ std::size_t match_device_name(std::string_view wanted, const std::vector<std::st
   fail("unknown device '{}'{} `solbound hw list` shows the catalog.", wanted, hint.empty() ? "." : hint);
 }
 
+void describe(Fields& field, const Figure& figure) {
+  field("value", figure.value, "In base units");
+  field("written", figure.written, "As the file has it");
+  field("source", figure.source, "Where it comes from");
+  field("evidence", figure.evidence, "What the source says");
+  field("note", figure.note, "A remark");
+  field("weak", figure.weak, "Whether it is weakly sourced");
+}
+
+void describe(Fields& field, const Device& device) {
+  ByName<Figure> figures;
+  for (const Figure& figure : device.figures) figures.emplace_back(figure.key, figure);
+  field("name", device.name, "Its name, as --hw takes it");
+  field("title", device.title, "Its full name");
+  field("on_chip_bytes", device.on_chip_bytes(), "All of its on-chip storage");
+  field("figures", figures, "By key");
+}
+
 }  // namespace solbound

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "solbound/support/fields.h"
+
 namespace solbound {
 
 inline constexpr int device_format_version = 1;
@@ -68,5 +70,8 @@ Device read_device(std::string_view json_text);
 /// The position of the candidate that equals `wanted` but for case and separators.
 /// Throws an InputError, with a suggestion, if there is none.
 std::size_t match_device_name(std::string_view wanted, const std::vector<std::string>& candidates);
+
+/// Each figure in base units, with where it comes from.
+void describe(Fields& field, const Device& device);
 
 }  // namespace solbound

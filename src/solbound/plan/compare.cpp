@@ -1,9 +1,8 @@
 #include "solbound/plan/compare.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
-
-#include "solbound/bounds/stretches.h"
 
 namespace solbound {
 namespace {
@@ -24,37 +23,108 @@ std::vector<std::string> weak_keys(const Device& device, const Work& work, Fp32P
 
 }  // namespace
 
-DeviceResult find_device_result(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
-                                FloorOptions options) {
-  DeviceResult result{subject.bounds(device, policy, options)};
+PlanSummary summarise_plan(const Workload& workload, Fp32Policy policy) {
+  return {summarise(workload),
+          workload.per(),
+          workload.request().value_or(Request{}).batch,
+          policy,
+          total_work(workload),
+          held_memory(workload),
+          find_caveats(workload)};
+}
+
+void describe_plan(Fields& field, const PlanSummary& plan, bool varies) {
+  field.version();
+  field.record("workload", varies ? "What was analysed, at the first point" : "What was analysed", [&] {
+    describe(field, plan.workload);
+    field("per", word(plan.per, per_names), "What is timed");
+    if (!varies) field("batch", plan.batch, "How many are done at once");
+  });
+  describe_policy(field, plan.policy);
+  describe(field, plan.caveats);
+  if (varies) return;
+  field("work", plan.work, "Arithmetic, on any device");
+  field("memory", plan.memory, "What a device must hold");
+}
+
+DeviceResult find_device_result(const Workload& workload, const Device& device, Fp32Policy policy, NamedBound bound,
+                                KeptProofs& proofs, FloorOptions options) {
+  DeviceResult result{device.name, device.title, find_bounds(workload, device, policy, options, &proofs)};
   result.chosen = result.bounds.*bound.member;
   if (const Figure* capacity = device.find("memory.capacity")) {
-    result.memory_share = subject.least_resident().real() / capacity->value;
-    result.is_tight_fit = *result.memory_share <= 1 && subject.memory().resident.real() > capacity->value;
+    result.memory_share = held_memory(workload).least.real() / capacity->value;
+    result.is_tight_fit = *result.memory_share <= 1 && workload.memory().resident.real() > capacity->value;
   }
   if (result.fits().value_or(true) && result.chosen.time.count() > 0) {
-    result.per_second = static_cast<double>(subject.batch()) / result.chosen.time.count();
+    result.per_second = static_cast<double>(workload.request().value_or(Request{}).batch) / result.chosen.time.count();
     if (const Figure* power = device.find("power")) result.per_second_per_watt = *result.per_second / power->value;
   }
-  const Work work = priced_work(subject.timed());
+  const Work work = priced_work(workload);
   result.weak = weak_keys(device, work, policy);
   result.assumptions = rate_assumptions(device, work, policy);
   return result;
 }
 
-std::vector<ComparedDevice> compare_devices(const PlanSubject& subject, const std::vector<Device>& devices,
-                                            Fp32Policy policy, NamedBound bound, const PriceList& prices) {
-  std::vector<ComparedDevice> rows;
+void describe(Fields& field, const DeviceResult& result) {
+  field("seconds", result.chosen.time, "The least time");
+  field("bottleneck", word(result.chosen.bottleneck(), bottleneck_names), "What limits it");
+  field.record("bound_seconds", "The time of each bound", [&] {
+    field.share("bound_seconds");
+    for (const auto& [name, member, meaning] : named_bounds) field(name, (result.bounds.*member).time, meaning);
+  });
+  field("fits", result.fits(), "Whether the least resident bytes fit its memory. Null if it states none.");
+  field.added("tight_fit", result.is_tight_fit, "Whether they fit, and the resident bytes as written do not");
+  field("memory_share", result.memory_share, "The least resident bytes over its memory");
+  field("per_second", result.per_second, "The ceiling on throughput. Null if it does not fit.");
+  field("per_second_per_watt", result.per_second_per_watt, "That over its rated power");
+  field("weak", result.weak, "The keys of the weakly sourced figures that this rests on");
+}
+
+void describe_device(Fields& field, const DeviceResult& result) {
+  describe_names(field, result.name, result.title);
+  describe(field, result);
+  describe_assumptions(field, result.assumptions);
+}
+
+void describe_bound_name(Fields& field, const NamedBound& bound) {
+  field("bound", word(bound), "The bound that times, limits and throughputs are of");
+}
+
+Comparison compare_devices(const Workload& workload, const std::vector<Device>& devices, Fp32Policy policy,
+                           NamedBound bound, const PriceList& prices) {
+  Comparison found{summarise_plan(workload, policy), bound, prices};
+  found.plan.caveats.warn(prices.warnings);
+  KeptProofs proofs;
   for (std::size_t k = 0; k < devices.size(); ++k) {
-    ComparedDevice row{&devices[k], find_device_result(subject, devices[k], policy, bound), prices.prices.at(k)};
+    ComparedDevice row{find_device_result(workload, devices[k], policy, bound, proofs), {}, prices.prices.at(k)};
+    if (const Figure* power = devices[k].find("power")) row.watts = power->value;
     if (row.price && row.result.per_second)
       row.per_dollar = *row.result.per_second * (prices.is_hourly ? 3600 : 1) / *row.price;
-    rows.push_back(std::move(row));
+    found.devices.push_back(std::move(row));
   }
-  std::ranges::stable_sort(rows, {}, [](const ComparedDevice& row) {
+  std::ranges::stable_sort(found.devices, {}, [](const ComparedDevice& row) {
     return std::pair(!row.result.fits().value_or(true), row.result.chosen.time.count());
   });
-  return rows;
+  return found;
+}
+
+void describe(Fields& field, const Comparison& comparison) {
+  static constexpr std::array<std::string_view, 2> kinds{"purchase", "hourly"};
+  const bool has_prices =
+      std::ranges::any_of(comparison.devices, [](const ComparedDevice& row) { return row.price.has_value(); });
+  describe_plan(field, comparison.plan);
+  describe_bound_name(field, comparison.bound);
+  field("prices", OneOf{only_if(has_prices, word(comparison.prices.is_hourly, kinds).value), kinds},
+        "The kind of prices, if any were given");
+  field.list("devices", comparison.devices, "The fastest first, and those that are too small last",
+             [&](const ComparedDevice& row) {
+               describe_device(field, row.result);
+               field("watts", row.watts, "Its rated power");
+               field("price", row.price, "Dollars an hour, or to buy");
+               field("per_dollar", row.per_dollar,
+                     "The ceiling for each dollar of rent, or on throughput for each of purchase");
+             });
+  describe_notes_if_any(field, comparison.prices.notes);
 }
 
 }  // namespace solbound

@@ -4,15 +4,29 @@
 #include <string>
 #include <vector>
 
-#include "solbound/plan/subject.h"
+#include "solbound/bounds/bounds.h"
+#include "solbound/bounds/summary.h"
 
 namespace solbound {
 
-/// What it takes to fit a memory that holds the least resident bytes, but not the tensors as they are declared.
-inline constexpr std::string_view tight_fit_phrase = "weights dropped or merged, or results written over inputs";
+/// What a plan says of its workload, on any device.
+struct PlanSummary {
+  WorkloadSummary workload;
+  Per per = Per::Run;
+  Int batch = 1;
+  Fp32Policy policy = Fp32Policy::Tf32;
+  WorkTotals work;
+  HeldMemory memory;
+  Caveats caveats;
+};
+PlanSummary summarise_plan(const Workload& workload, Fp32Policy policy);
+/// If the workload `varies` from point to point, its batch, work and memory are left out.
+void describe_plan(Fields& field, const PlanSummary& plan, bool varies = false);
 
-/// How a subject fares on one device.
+/// How a workload fares on one device.
 struct DeviceResult {
+  std::string name;
+  std::string title;
   Bounds bounds;
   /// The bound that the figures below are of.
   Bound chosen;
@@ -20,7 +34,7 @@ struct DeviceResult {
   std::optional<double> memory_share;
   /// Whether it fits only with `tight_fit_phrase`.
   bool is_tight_fit = false;
-  /// Runs, answers or tokens a second. Nothing if the subject does not fit, or takes no time.
+  /// Runs, answers or tokens a second. Nothing if the workload does not fit, or takes no time.
   std::optional<double> per_second;
   /// The same over the rated power.
   std::optional<double> per_second_per_watt;
@@ -32,25 +46,40 @@ struct DeviceResult {
   std::optional<bool> fits() const { return memory_share ? std::optional(*memory_share <= 1) : std::nullopt; }
 };
 
-DeviceResult find_device_result(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
-                                FloorOptions options = {});
+DeviceResult find_device_result(const Workload& workload, const Device& device, Fp32Policy policy, NamedBound bound,
+                                KeptProofs& proofs, FloorOptions options = {});
+void describe(Fields& field, const DeviceResult& result);
+/// With the device's names and assumptions.
+void describe_device(Fields& field, const DeviceResult& result);
+void describe_bound_name(Fields& field, const NamedBound& bound);
 
 struct PriceList {
   bool is_hourly = false;
   /// By device.
   std::vector<std::optional<double>> prices;
+  /// What their reader has to say of them.
+  std::vector<std::string> notes;
+  std::vector<std::string> warnings;
 };
 
 struct ComparedDevice {
-  const Device* device;
   DeviceResult result;
+  std::optional<double> watts;
   std::optional<double> price;
   /// With an hourly price, what a dollar's worth of time gives; else the throughput for each dollar of the purchase.
   std::optional<double> per_dollar;
 };
 
-/// The fastest first, and after them those whose memory is too small.
-std::vector<ComparedDevice> compare_devices(const PlanSubject& subject, const std::vector<Device>& devices,
-                                            Fp32Policy policy, NamedBound bound, const PriceList& prices);
+struct Comparison {
+  PlanSummary plan;
+  NamedBound bound;
+  PriceList prices;
+  /// The fastest first, and after them those whose memory is too small.
+  std::vector<ComparedDevice> devices;
+};
+
+Comparison compare_devices(const Workload& workload, const std::vector<Device>& devices, Fp32Policy policy,
+                           NamedBound bound, const PriceList& prices);
+void describe(Fields& field, const Comparison& comparison);
 
 }  // namespace solbound

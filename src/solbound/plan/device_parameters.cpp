@@ -50,8 +50,8 @@ double sum_of_largest(const Limits& first, const Limits& step, Int low, Int high
 /// `Roofline` and `sum_over_passes` do, without allocating.
 class FlatRooflines {
  public:
-  FlatRooflines(const PlanSubject& subject, bool is_fused) : repeats_(subject.repeats()) {
-    for (const auto& [first, last, passes] : subject.timed()) {
+  FlatRooflines(const Workload& workload, bool is_fused) : repeats_(workload.repeats()) {
+    for (const auto& [first, last, passes] : workload.timed()) {
       std::map<std::pair<const Cost*, const Cost*>, std::size_t> seen;
       const auto from = is_fused ? std::vector{&first.graph().cost} : first.kernel_costs();
       const auto to = is_fused ? std::vector{&last.graph().cost} : last.kernel_costs();
@@ -143,19 +143,20 @@ void DeviceParameters::set(std::size_t parameter, double value) {
   for (const auto& [place, scale] : places) *place = value * scale;
 }
 
-std::vector<double> sweep_figures(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
+std::vector<double> sweep_figures(const Workload& workload, const Device& device, Fp32Policy policy, NamedBound bound,
                                   const std::vector<std::string>& keys, std::span<const double> values) {
   if (keys.empty()) fail("a sweep needs values for at least one figure, such as memory.bandwidth");
   DeviceParameters parameters(device, keys);
   std::optional<FlatRooflines> flat;
   if (bound.member == &Bounds::fused || bound.member == &Bounds::unfused)
-    flat.emplace(subject, bound.member == &Bounds::fused);
+    flat.emplace(workload, bound.member == &Bounds::fused);
+  KeptProofs proofs;
   std::vector<double> seconds(values.size() / keys.size());
   for (std::size_t row = 0; row < seconds.size(); ++row) {
     check_interrupt();
     for (std::size_t k = 0; k < keys.size(); ++k) parameters.set(k, values[(row * keys.size()) + k]);
     seconds[row] = flat ? flat->seconds(parameters.device(), policy)
-                        : (subject.bounds(parameters.device(), policy).*bound.member).time.count();
+                        : (find_bounds(workload, parameters.device(), policy, {}, &proofs).*bound.member).time.count();
   }
   return seconds;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "solbound/plan/subject.h"
+#include "solbound/bounds/bounds.h"
 
 namespace solbound {
 
@@ -34,7 +34,7 @@ class DeviceParameters {
 };
 
 /// The seconds of one bound for each row of `values`, which has a column for each key.
-std::vector<double> sweep_figures(const PlanSubject& subject, const Device& device, Fp32Policy policy, NamedBound bound,
+std::vector<double> sweep_figures(const Workload& workload, const Device& device, Fp32Policy policy, NamedBound bound,
                                   const std::vector<std::string>& keys, std::span<const double> values);
 
 }  // namespace solbound

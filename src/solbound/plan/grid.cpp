@@ -7,6 +7,7 @@
 
 #include "solbound/plan/device_parameters.h"
 #include "solbound/support/interrupt.h"
+#include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
@@ -33,34 +34,35 @@ std::vector<GridPlace> all_places(const std::vector<SweepAxis>& axes) {
 
 class GridWalk {
  public:
-  GridWalk(const std::vector<SweepAxis>& axes, const SubjectAt& subject_at, const Device& device, Fp32Policy policy,
+  GridWalk(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device, Fp32Policy policy,
            NamedBound bound)
       : axes_(axes),
-        subject_at_(subject_at),
+        workload_at_(workload_at),
         parameters_(device, figure_keys_of(axes)),
         policy_(policy),
         bound_(bound) {}
 
   SweptGrid run(bool locates_sizes) {
     const std::vector<GridPlace> places = all_places(axes_);
-    std::map<GridPlace, std::vector<GridPlace>> by_subject;
-    for (const GridPlace& place : places) by_subject[turn_to(place)].push_back(place);
-    for (const auto& [settings, shared] : by_subject) {
+    std::map<GridPlace, std::vector<GridPlace>> by_workload;
+    for (const GridPlace& place : places) by_workload[turn_to(place)].push_back(place);
+    for (const auto& [settings, shared] : by_workload) {
       for (const GridPlace& place : shared) {
-        const PlanSubject& subject = move_to(place);
-        results_[place] = find_device_result(subject, parameters_.device(), policy_, bound_);
+        const Workload& workload = move_to(place);
+        results_[place] = find_device_result(workload, parameters_.device(), policy_, bound_, proofs_);
       }
       for (const GridPlace& place : shared) note_flips(place, SweepAxis::Kind::Figure, true);
     }
-    SweptGrid grid;
     for (const GridPlace& place : places) {
       note_flips(place, SweepAxis::Kind::Whole, locates_sizes);
       note_flips(place, SweepAxis::Kind::Word, false);
-      grid.points.push_back({place, results_.at(place)});
+      grid_.points.push_back({place, results_.at(place)});
     }
     std::ranges::stable_sort(flips_, {}, &BottleneckFlip::axis);
-    grid.flips = std::move(flips_);
-    return grid;
+    grid_.flips = std::move(flips_);
+    for (const GridPoint& point : grid_.points) grid_.plan.caveats.assume(point.result.assumptions);
+    for (std::size_t k = 0; k < axes_.size(); ++k) warn_if_idle(k);
+    return std::move(grid_);
   }
 
  private:
@@ -77,12 +79,33 @@ class GridWalk {
     return settings;
   }
 
-  const PlanSubject& move_to(const GridPlace& place) {
+  const Workload& move_to(const GridPlace& place) {
     check_interrupt();
     const GridPlace settings = turn_to(place);
-    if (!subject_ || settings != settings_) subject_ = subject_at_(place);
+    if (!workload_ || settings != settings_) {
+      proofs_ = {};
+      const bool is_first = !workload_;
+      const PlanSummary plan = summarise_plan(workload_.emplace(workload_at_(place)), policy_);
+      if (is_first) grid_.plan = plan;
+      grid_.plan.caveats.assume(plan.caveats.assumptions);
+      grid_.plan.caveats.warn(plan.caveats.warnings);
+    }
     settings_ = settings;
-    return *subject_;
+    return *workload_;
+  }
+
+  void warn_if_idle(std::size_t position) {
+    const SweepAxis& axis = axes_[position];
+    if (axis.kind != SweepAxis::Kind::Figure || axis.values.size() < 2 || axis.name == "power" ||
+        axis.name == "memory.capacity")
+      return;
+    for (const auto& [place, result] : results_) {
+      GridPlace first = place;
+      first[position] = axis.values[0];
+      if (results_.at(first).chosen.time != result.chosen.time) return;
+    }
+    grid_.plan.caveats.warn(
+        {text("The bound does not change with {} here. It is set alone; `peak` scales all peaks.", axis.name)});
   }
 
   void note_flips(const GridPlace& place, SweepAxis::Kind kind, bool locates) {
@@ -108,8 +131,9 @@ class GridWalk {
     while (flip.next - low > (is_whole ? 1 : 1e-9 * low)) {
       GridPlace middle = flip.at;
       middle[flip.axis] = is_whole ? std::floor((low + flip.next) / 2) : std::sqrt(low * flip.next);
-      const PlanSubject& subject = move_to(middle);
-      const Bottleneck there = (subject.bounds(parameters_.device(), policy_).*bound_.member).bottleneck();
+      const Workload& workload = move_to(middle);
+      const Bottleneck there =
+          (find_bounds(workload, parameters_.device(), policy_, {}, &proofs_).*bound_.member).bottleneck();
       (there == flip.from ? low : flip.next) = middle[flip.axis];
     }
     flip.is_located = true;
@@ -117,11 +141,13 @@ class GridWalk {
   }
 
   const std::vector<SweepAxis>& axes_;
-  const SubjectAt& subject_at_;
+  const WorkloadAt& workload_at_;
   DeviceParameters parameters_;
   Fp32Policy policy_;
   NamedBound bound_;
-  std::optional<PlanSubject> subject_;
+  std::optional<Workload> workload_;
+  KeptProofs proofs_;
+  SweptGrid grid_;
   GridPlace settings_;
   std::map<GridPlace, DeviceResult> results_;
   std::vector<BottleneckFlip> flips_;
@@ -129,9 +155,51 @@ class GridWalk {
 
 }  // namespace
 
-SweptGrid sweep_grid(const std::vector<SweepAxis>& axes, const SubjectAt& subject_at, const Device& device,
+SweptGrid sweep_grid(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device,
                      Fp32Policy policy, NamedBound bound, bool locates_sizes) {
-  return GridWalk(axes, subject_at, device, policy, bound).run(locates_sizes);
+  SweptGrid grid = GridWalk(axes, workload_at, device, policy, bound).run(locates_sizes);
+  grid.device_name = device.name;
+  grid.device_title = device.title;
+  grid.bound = bound;
+  grid.axes = axes;
+  return grid;
+}
+
+void describe(Fields& field, const SweptGrid& grid) {
+  using Value = std::variant<Int, double, std::string>;
+  const auto value_on = [&](std::size_t position, double value) -> Value {
+    const SweepAxis& axis = grid.axes[position];
+    if (axis.kind == SweepAxis::Kind::Word) return axis.words[static_cast<std::size_t>(value)];
+    return axis.kind == SweepAxis::Kind::Whole ? Value(static_cast<Int>(value)) : Value(value);
+  };
+  const auto named = [&](const GridPlace& place, std::optional<std::size_t> left_out) {
+    ByName<Value> values;
+    for (std::size_t k = 0; k < place.size(); ++k) {
+      if (k != left_out) values.emplace_back(grid.axes[k].name, value_on(k, place[k]));
+    }
+    return values;
+  };
+  std::vector<std::string> axes(grid.axes.size());
+  std::ranges::transform(grid.axes, axes.begin(), &SweepAxis::name);
+  describe_plan(field, grid.plan, true);
+  field.record("hardware", "The device", [&] { describe_names(field, grid.device_name, grid.device_title); });
+  describe_bound_name(field, grid.bound);
+  field("axes", axes, "What is varied");
+  field.list("points", grid.points, "Every combination", [&](const GridPoint& point) {
+    field("at", named(point.at, {}), "By axis, a setting or a figure in base units");
+    describe(field, point.result);
+  });
+  field.list("flips", grid.flips, "Where the bottleneck changes along one axis", [&](const BottleneckFlip& flip) {
+    const bool is_set = !flip.at.empty();
+    field("axis", is_set ? axes[flip.axis] : "", "The axis");
+    field("at", named(flip.at, flip.axis), "The values of the others");
+    field("from", word(flip.from, bottleneck_names), "The bottleneck before");
+    field("last", is_set ? value_on(flip.axis, flip.at[flip.axis]) : Value(), "The last value known to have it");
+    field("to", word(flip.from == Bottleneck::Memory ? Bottleneck::Compute : Bottleneck::Memory, bottleneck_names),
+          "The bottleneck after");
+    field("first", is_set ? value_on(flip.axis, flip.next) : Value(), "The first value known to have that");
+    field("exact", flip.is_located, "Whether it was located");
+  });
 }
 
 }  // namespace solbound

@@ -16,7 +16,7 @@ struct SweepAxis {
     Word,    ///< Another setting of the workload. The values are positions in `words`.
   };
   std::string name;
-  Kind kind;
+  Kind kind = Kind::Figure;
   std::vector<double> values;
   std::vector<std::string> words;
 };
@@ -40,17 +40,24 @@ struct BottleneckFlip {
 };
 
 struct SweptGrid {
+  /// With the assumptions and warnings of every point.
+  PlanSummary plan;
+  std::string device_name;
+  std::string device_title;
+  NamedBound bound;
+  std::vector<SweepAxis> axes;
   /// The last axis changes fastest.
   std::vector<GridPoint> points;
   std::vector<BottleneckFlip> flips;
 };
 
-/// The subject for a place, whose figures it ignores.
-using SubjectAt = std::function<PlanSubject(const GridPlace&)>;
+/// The workload for a place, whose figures it ignores.
+using WorkloadAt = std::function<Workload(const GridPlace&)>;
 
-/// Asks for each subject of the grid once, and for more if sizes are to be `located`. A flip is looked for between
+/// Asks for each workload of the grid once, and for more if sizes are to be `located`. A flip is looked for between
 /// each two neighbouring values, so two flips that undo each other there are missed.
-SweptGrid sweep_grid(const std::vector<SweepAxis>& axes, const SubjectAt& subject_at, const Device& device,
+SweptGrid sweep_grid(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device,
                      Fp32Policy policy, NamedBound bound, bool locates_sizes);
+void describe(Fields& field, const SweptGrid& grid);
 
 }  // namespace solbound

@@ -34,12 +34,13 @@ Device device_with(const Resources& resources, double on_chip) {
 /// Inverts a bound by pricing devices with it, so that the answer agrees with an analysis whatever the bound is made
 /// of. Every bound is inversely proportional to the three resources together.
 struct InverseRoofline {
-  const PlanSubject& subject;
+  const Workload& workload;
+  KeptProofs& proofs;
   Seconds budget;
   double on_chip;
 
   Bounds bounds_with(const Resources& resources) const {
-    return subject.bounds(device_with(resources, on_chip), Fp32Policy::Tf32);
+    return find_bounds(workload, device_with(resources, on_chip), Fp32Policy::Tf32, {}, &proofs);
   }
   double overrun(const Bound& bound) const { return bound.time / budget; }
 
@@ -75,10 +76,10 @@ struct InverseRoofline {
   }
 };
 
-std::vector<CapacityTrade> capacity_trade(const PlanSubject& subject, Seconds budget) {
+std::vector<CapacityTrade> capacity_trade(const Workload& workload, KeptProofs& proofs, Seconds budget) {
   std::vector<CapacityTrade> trade;
   for (int power = std::ilogb(least_traded_capacity); power <= std::ilogb(most_traded_capacity); power += 2) {
-    const InverseRoofline inverse{subject, budget / rounding_allowance, std::ldexp(1, power)};
+    const InverseRoofline inverse{workload, proofs, budget / rounding_allowance, std::ldexp(1, power)};
     const Bounds bounds = inverse.bounds_with({.bandwidth = 1});
     trade.push_back({inverse.on_chip, inverse.overrun(bounds.cache_aware), inverse.overrun(bounds.hard_floor)});
     if (trade.back().hard_floor == 0) break;
@@ -86,21 +87,21 @@ std::vector<CapacityTrade> capacity_trade(const PlanSubject& subject, Seconds bu
   return trade;
 }
 
-ScreenedDevice screen_device(const PlanSubject& subject, const ProvisionTarget& target, const Device& device,
-                             Fp32Policy policy) {
+ScreenedDevice screen_device(const Workload& workload, KeptProofs& proofs, const ProvisionTarget& target,
+                             const Device& device, Fp32Policy policy) {
   const NamedBound floor = bound_named("hard_floor");
-  DeviceResult result = find_device_result(subject, device, policy, floor, {.finds_credits = true});
+  DeviceResult result = find_device_result(workload, device, policy, floor, proofs, {.finds_credits = true});
   const Bounds bounds = result.bounds;
   const double factor = bounds.hard_floor.time / target.time;
   const bool is_ruled_out = factor > 1 || !result.fits().value_or(true);
-  ScreenedDevice found{&device, std::move(result), floor, factor, is_ruled_out};
+  ScreenedDevice found{std::move(result), device.bandwidth.value, device.on_chip_bytes(), floor, factor, is_ruled_out};
   if (is_ruled_out) return found;
   found.needed = credits_needed(bounds.credits, bounds.cache_aware.time, bounds.hard_floor.time, target.time);
   if (!target.efficiency) return found;
   // Efficiency is a share of `cache_aware`.
   const double share = bounds.cache_aware.time / target.time;
   found.bound = bound_named("cache_aware");
-  found.result = find_device_result(subject, device, policy, found.bound);
+  found.result = find_device_result(workload, device, policy, found.bound, proofs);
   found.factor = share / *target.efficiency;
   if (found.factor > 1 && share <= 1) found.needed_efficiency = share;
   return found;
@@ -108,7 +109,7 @@ ScreenedDevice screen_device(const PlanSubject& subject, const ProvisionTarget& 
 
 }  // namespace
 
-Provision find_provision(const PlanSubject& subject, const ProvisionTarget& target, const std::vector<Device>& devices,
+Provision find_provision(const Workload& workload, const ProvisionTarget& target, const std::vector<Device>& devices,
                          Fp32Policy policy) {
   const double efficiency = target.efficiency.value_or(1);
   if (!is_within(efficiency, 1e-6, 1))
@@ -119,22 +120,83 @@ Provision find_provision(const PlanSubject& subject, const ProvisionTarget& targ
   double largest = 0;
   for (const Device& device : devices) largest = std::max(largest, device.on_chip_bytes());
 
-  Provision found;
+  Provision found{summarise_plan(workload, policy), target};
+  KeptProofs proofs;
   for (std::size_t k = 0; k < named_bounds.size(); ++k) {
     const auto bound = named_bounds[k].member;
     const bool has_capacity = bound == &Bounds::cache_aware || bound == &Bounds::hard_floor;
     const double on_chip = has_capacity ? target.on_chip.value_or(largest) : 0;
-    RequiredResources& required = found.required[k] = InverseRoofline{subject, budget, on_chip}.solve(bound);
-    required.memory = bound == &Bounds::unfused ? subject.memory().peak : subject.memory().resident;
-    if (bound == &Bounds::hard_floor) required.memory = subject.least_resident();
+    RequiredResources& required = found.required[k] = InverseRoofline{workload, proofs, budget, on_chip}.solve(bound);
+    required.memory = bound == &Bounds::unfused ? workload.memory().peak : workload.memory().resident;
+    if (bound == &Bounds::hard_floor) required.memory = found.plan.memory.least;
     if (on_chip > 0) required.on_chip = on_chip;
   }
-  found.trade = capacity_trade(subject, budget);
-  for (const Device& device : devices) found.devices.push_back(screen_device(subject, target, device, policy));
+  found.trade = capacity_trade(workload, proofs, budget);
+  for (const Device& device : devices) found.devices.push_back(screen_device(workload, proofs, target, device, policy));
   std::ranges::stable_sort(found.devices, {}, [](const ScreenedDevice& each) {
-    return std::tuple(each.is_ruled_out, !each.is_ruled_out && each.has_conditions(), each.factor);
+    return std::tuple(each.is_ruled_out, !each.is_ruled_out && each.has_conditions(),
+                      each.is_ruled_out ? each.factor : -each.factor);
   });
   return found;
+}
+
+void describe(Fields& field, const Resources& resources) {
+  field("flops_per_second", resources.flops, "The matrix peak");
+  field("vector_ops_per_second", resources.vector_ops, "The vector peak");
+  field("bytes_per_second", resources.bandwidth, "Memory bandwidth");
+}
+
+void describe(Fields& field, const RequiredResources& required) {
+  field.share("required");
+  describe(field, required.together);
+  field("memory_bytes", required.memory, "The memory that it needs");
+  field("on_chip_bytes", required.on_chip, "The on-chip capacity that is taken as given");
+  field("alone", required.alone, "Each figure's least, if the other two were unlimited");
+}
+
+void describe(Fields& field, const ScreenedDevice& device) {
+  static constexpr std::array<std::string_view, 3> resources{"bandwidth", "compute", "capacity"};
+  const auto is_of_chip_state = [](CreditKind kind) {
+    return kind == CreditKind::WarmChip || kind == CreditKind::HighestClock;
+  };
+  std::vector<std::string_view> reasons;
+  if (device.is_ruled_out && device.factor > 1)
+    reasons.push_back(word(device.result.chosen.bottleneck(), resources).value);
+  if (!device.result.fits().value_or(true)) reasons.push_back(resources.back());
+  std::vector<std::string> needs;
+  if (device.needed_efficiency) needs.push_back(text("{:.3g}% of the speed of light", 100 * *device.needed_efficiency));
+  if (!device.is_ruled_out && device.result.is_tight_fit) needs.emplace_back(tight_fit_phrase);
+  describe_device(field, device.result);
+  field("bytes_per_second", device.bandwidth, "Its bandwidth");
+  field("on_chip_bytes", Bytes{static_cast<Int>(device.on_chip)}, "Its on-chip capacity");
+  field("bound", word(device.bound), "The bound that judged it");
+  field("factor", device.factor, "That bound over the time that is allowed");
+  field("ruled_out", device.is_ruled_out, "Whether it cannot meet the target. False does not mean that it will.");
+  field("ruled_out_by", OneOf{reasons, resources}, "Why");
+  field("proven", device.is_ruled_out, "The same as ruled_out: only the hard floor or memory rules a device out");
+  field("needs_warm_chip", std::ranges::any_of(device.needed, is_of_chip_state),
+        "Whether a warm chip or the highest clock is among the credits needed");
+  field.added("needed_efficiency", device.needed_efficiency, "The share of the speed of light, if above the one given");
+  describe_needs(field, device.needed, needs);
+}
+
+void describe(Fields& field, const Provision& provision) {
+  describe_plan(field, provision.plan);
+  field.record("target", "What was asked for", [&] {
+    field("seconds", provision.target.time, "The time");
+    field("efficiency", provision.target.efficiency, "The share of the speed of light that software reaches, if given");
+  });
+  field.record("required", "By bound, figures that together would meet the target", [&] {
+    for (std::size_t k = 0; k < named_bounds.size(); ++k)
+      field(named_bounds[k].name, provision.required[k], named_bounds[k].meaning);
+  });
+  field.list("trade", provision.trade, "The least bandwidth for each on-chip capacity",
+             [&](const CapacityTrade& point) {
+               field("on_chip_bytes", Bytes{static_cast<Int>(point.on_chip)}, "The capacity");
+               field("cache_aware_bytes_per_second", point.cache_aware, "From a cold chip");
+               field("hard_floor_bytes_per_second", point.hard_floor, "For any measurement");
+             });
+  field("devices", provision.devices, "By verdict, and the least device that meets the target first");
 }
 
 }  // namespace solbound

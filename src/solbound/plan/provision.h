@@ -34,14 +34,15 @@ struct CapacityTrade {
 };
 
 struct ScreenedDevice {
-  const Device* device;
   DeviceResult result;
+  double bandwidth = 0;
+  double on_chip = 0;
   /// `hard_floor`, or with an efficiency `cache_aware` if it is not ruled out.
   NamedBound bound;
   /// That bound's time over the target, or for `cache_aware` over the target times the efficiency.
-  double factor;
+  double factor = 0;
   /// By its hard floor or its memory, which no assumption on software or caches can undo.
-  bool is_ruled_out;
+  bool is_ruled_out = false;
   /// What it would take, if the target is below its `cache_aware`.
   std::vector<CreditKind> needed;
   /// The share of the speed of light that it would take, if that is above the efficiency given but within 1.
@@ -51,7 +52,7 @@ struct ScreenedDevice {
 };
 
 struct ProvisionTarget {
-  Seconds time;
+  Seconds time{};
   /// The share of the speed of light that software reaches.
   std::optional<double> efficiency;
   /// If nothing, the largest of the devices', so that what is required holds for them all.
@@ -59,15 +60,18 @@ struct ProvisionTarget {
 };
 
 struct Provision {
+  PlanSummary plan;
+  ProvisionTarget target;
   /// As `named_bounds`.
   std::array<RequiredResources, 4> required;
   std::vector<CapacityTrade> trade;
-  /// By verdict, the best first, and within it the faster before the slower.
+  /// By verdict, the best first, and within it the nearest to the target: the least device that meets it comes first.
   std::vector<ScreenedDevice> devices;
 };
 
 /// docs/planning.md defines each figure.
-Provision find_provision(const PlanSubject& subject, const ProvisionTarget& target, const std::vector<Device>& devices,
+Provision find_provision(const Workload& workload, const ProvisionTarget& target, const std::vector<Device>& devices,
                          Fp32Policy policy);
+void describe(Fields& field, const Provision& provision);
 
 }  // namespace solbound

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <compare>
 
 #include "solbound/support/integer.h"
@@ -20,6 +21,7 @@ struct Count {
   double real() const { return static_cast<double>(value); }
 };
 
+using Seconds = std::chrono::duration<double>;
 using Macs = Count<struct MacUnit>;
 using VectorOps = Count<struct VectorOpUnit>;
 using Bytes = Count<struct ByteUnit>;

@@ -1,6 +1,5 @@
 """A measured time against the bounds."""
 
-import json
 import os
 import re
 from collections.abc import Iterable
@@ -15,13 +14,13 @@ from solbound.report import Report
 from solbound.runs.measure.running import check_runnable, mismatch, time_model
 from solbound.runs.measure.samples import read_samples
 from solbound.runs.measure.timing import Plan
-from solbound.runs.power_logs import power_section, read_power_log
+from solbound.runs.power_logs import read_power_log
 from solbound.runs.traces import open_trace, recognise_device
-from solbound.runs.traces.devices import seen_in
+from solbound.runs.traces.devices import traced_on
 from solbound.runs.traces.report import check_position
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.targets.kinds import Model
-from solbound.workload import Fp32Policy, load
+from solbound.workload import Fp32Policy, Workload, load
 
 Time = str | float
 """Seconds, or like "3.2ms"."""
@@ -79,17 +78,17 @@ def only_with(needed: str, is_given: bool, **options: object) -> None:
             raise InputError(f"{flag(name)} needs {needed}")
 
 
-def check_request(report: dict[str, Any], settings: Settings, source: str) -> None:
+def check_request(workload: Workload, settings: Settings, source: str) -> None:
     """The bounds of a language model are for a whole request, so the time must be too."""
-    if (tokens := report["generation"]) is None:
+    if (request := workload._core.request) is None:
         return
     if source in ("run", "trace"):
         raise InputError(
-            f"the bounds are for a whole request, a prefill and {tokens['decode_steps']:,} decode steps with a cache, "
-            f"which is not what --{source} would time. Give the request's latency as --measured, with --prompt and "
-            "--generate as they were, or give one pass as FILE.py:NAME"
+            f"the bounds are for a whole request, a prefill and {workload._core.decode_steps:,} decode steps with a "
+            f"cache, which is not what --{source} would time. Give the request's latency as --measured, with "
+            "--prompt and --generate as they were, or give one pass as FILE.py:NAME"
         )
-    if settings.prompt is None and (tokens["prompt_tokens"] > 1 or settings.generate is None):
+    if settings.prompt is None and (request.prompt_tokens > 1 or settings.generate is None):
         raise InputError("a language model's time depends on the request; give --prompt and --generate as they were")
 
 
@@ -149,33 +148,22 @@ def headroom(
     timeline = None if trace is None else open_trace(trace)
     named = recognise_device(timeline, device) if hw is None and timeline else load_device(hw or "")
     hardware = named.with_on_chip(on_chip)
-    chosen, timed = Settings.of(settings), None
+    chosen = Settings.of(settings)
     if run:
         check_runnable(model, chosen)
 
     workload = load(model, args, **settings)
-    if source in ("run", "trace"):
-        report = workload.analyze(hardware, fp32=fp32).to_dict()
-        check_request(report, chosen, source)
-        if run:
-            timed = time_model(model, args, chosen, Plan.of(report, hardware, callable(model), compile, runs, on))
-    measurement = _core.Measurement(timed.samples if timed else times, baseline, run)
+    check_request(workload, chosen, source)
+    own_run, notes = None, getattr(times if file else given, "notes", [])
+    warnings = mismatch(hardware, traced_on(timeline, device)) if timeline else []
+    if run:
+        plan = Plan.of(workload._core, hardware, fp32, callable(model), compile, runs, on)
+        timed = time_model(model, args, chosen, plan)
+        own_run = _core.OwnRun(timed.framework, timed.compiled, timed.place, timed.device.name)
+        times, notes, warnings = timed.samples, timed.notes, mismatch(hardware, timed.device)
+    kind = "samples" if file and not trace else source
+    shown_file = os.fsencode(file).decode(errors="replace") if file else None
+    measurement = _core.Measurement(times, baseline, kind, shown_file, own_run, notes, warnings)
     chosen_step = "" if step is None else str(step)
-    fields = json.loads(workload._headroom(hardware, fp32, measurement, timeline, chosen_step, device))
-    check_request(fields, chosen, source)
-
-    fields["measurement"] = {
-        "kind": "samples" if file and not trace else source,
-        "file": file and os.fsencode(file).decode(errors="replace"),
-        "run": timed and timed.described(),
-    }
-    if timed:
-        fields["notes"] += timed.notes
-        fields["warnings"] += mismatch(hardware, timed.device)
-    elif timeline and (traced := fields["trace"]):
-        ran_on = seen_in(timeline)[traced["device"]] if traced["devices"] else "CPU"
-        fields["warnings"] += mismatch(hardware, ran_on)
-    is_usable = log is not None and not fields["impossible"]
-    per_call = (fields["gap"]["measured_seconds"], 2 * fields["work"]["macs"] or None) if is_usable else ()
-    fields["power"] = None if log is None else power_section(log, *per_call)
-    return Headroom(json.dumps(fields, separators=(",", ":")), partial(workload._surroundings, hardware, fp32))
+    text = _core.headroom_json(workload._core, hardware._core, fp32, measurement, timeline, chosen_step, device, log)
+    return Headroom(text, partial(workload._surroundings, hardware, fp32))

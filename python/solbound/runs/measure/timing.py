@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
 
+from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Device
 from solbound.runs.recognition import Seen, could_be
@@ -31,11 +31,16 @@ class Plan:
 
     @staticmethod
     def of(
-        report: dict[str, Any], hardware: Device, holds_weights: bool, compile: bool, runs: int | None, on: str | None
+        workload: _core.Workload,
+        hardware: Device,
+        fp32: str,
+        holds_weights: bool,
+        compile: bool,
+        runs: int | None,
+        on: str | None,
     ) -> "Plan":
-        memory = report["memory"]
-        needed = memory["peak_live_bytes"] - holds_weights * memory["weight_bytes"]
-        return Plan(compile, runs, on, report["hardware"]["fp32"], needed, report["training"] is not None, hardware)
+        needed = workload.peak_live_bytes - holds_weights * workload.weight_bytes
+        return Plan(compile, runs, on, fp32, needed, workload.is_training, hardware)
 
     @property
     def calibrated(self) -> str | None:
@@ -51,14 +56,6 @@ class Timed:
     place: str
     device: Seen
     notes: list[str] = field(default_factory=list)
-
-    def described(self) -> dict[str, object]:
-        return {
-            "framework": self.framework,
-            "compiled": self.compiled,
-            "place": self.place,
-            "device_name": self.device.name,
-        }
 
 
 def time_calls(call: Callable[[], object], runs: int | None) -> list[float]:

@@ -1,9 +1,7 @@
 """Power logs that were taken beside a run."""
 
-import json
 import os
 from pathlib import Path
-from typing import Any
 
 from solbound._core import PowerLog
 from solbound.errors import InputError, naming, read_text
@@ -11,7 +9,7 @@ from solbound.runs.power_logs.table import has_readings, log_format, read_log
 from solbound.runs.power_logs.tegrastats import is_tegrastats, read_tegrastats
 from solbound.support.table import parse_table
 
-__all__ = ["PowerLog", "power_log_format", "power_section", "read_power_log"]
+__all__ = ["PowerLog", "power_log_format", "read_power_log"]
 
 
 def power_log_format(head: bytes) -> str | None:
@@ -43,9 +41,3 @@ def read_power_log(path: str | os.PathLike[str]) -> PowerLog:
         f"{source} has no readings of power; give a log of tegrastats, of `nvidia-smi dmon`, of `nvidia-smi "
         "--query-gpu=timestamp,index,power.draw --format=csv -lms 100`, or a table with a column named watts"
     )
-
-
-def power_section(log: PowerLog, seconds: float | None = None, flops: float | None = None) -> dict[str, Any]:
-    """The `power` section of a report. `seconds` and `flops` are those of one inference."""
-    section: dict[str, Any] = json.loads(log.report(seconds, flops))
-    return section

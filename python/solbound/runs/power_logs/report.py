@@ -1,10 +1,10 @@
 """A power log on its own."""
 
-import json
 import os
 
+from solbound import _core
 from solbound.result import Result
-from solbound.runs.power_logs import power_section, read_power_log
+from solbound.runs.power_logs import read_power_log
 
 
 class PowerReport(Result):
@@ -15,4 +15,4 @@ class PowerReport(Result):
 
 def power(log: str | os.PathLike[str]) -> PowerReport:
     """Reads a log of tegrastats or nvidia-smi, or a table of times and watts."""
-    return PowerReport(json.dumps({"schema": 1, "power": power_section(read_power_log(log))}))
+    return PowerReport(_core.power_json(read_power_log(log)))

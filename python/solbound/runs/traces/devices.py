@@ -10,6 +10,11 @@ def seen_in(trace: _core.Trace) -> list[Seen]:
     return [Seen(each.name, each.cores, each.memory_bytes, each.major, each.minor) for each in trace.devices]
 
 
+def traced_on(trace: _core.Trace, device: int | None = None) -> Seen | str:
+    """The device whose work is explained: the one given, or else the busiest."""
+    return seen_in(trace)[_core.choose_device(trace, device)] if trace.devices else "CPU"
+
+
 def _in_catalog(seen: Seen) -> Device:
     if known := named(seen):
         for device in known:

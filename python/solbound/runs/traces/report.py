@@ -1,6 +1,5 @@
 """A trace held against its bound, with the gap split into causes."""
 
-import json
 import os
 from typing import Any
 
@@ -9,13 +8,13 @@ from solbound.errors import InputError
 from solbound.hardware import Device, Hardware, load_device
 from solbound.report import Report
 from solbound.result import Result
-from solbound.runs.power_logs import power_section, read_power_log
+from solbound.runs.power_logs import read_power_log
 from solbound.runs.traces.devices import recognise_device
 from solbound.runs.traces.opening import open_trace
 
 
 class TraceReport(Result):
-    """Where the time of a trace went. docs/traces.md describes its fields, and"""
+    """Where the time of a trace went."""
 
     kind = "trace"
 
@@ -86,7 +85,7 @@ def trace(
             doubt = f"The trace ran on {named.name}, but is held against {hardware.name}."
     except InputError as error:
         doubt = None if hardware else str(error)
-    text = _core.trace_report(
+    text = _core.trace_json(
         timeline,
         os.fsencode(path).decode(errors="replace"),
         hardware._core if hardware else None,
@@ -94,13 +93,7 @@ def trace(
         device,
         fp32,
         _model_bounds(model, hardware) if model else None,
+        log,
+        [doubt] if doubt else [],
     )
-    if doubt is None and log is None:
-        return TraceReport(text)
-    fields = json.loads(text)
-    if doubt:
-        fields["warnings"].insert(0, doubt)
-    if log is not None:
-        flops = 2 * fields["window"]["macs"]
-        fields["power"] = power_section(log, fields["gap"]["measured_seconds"] or None, flops or None)
-    return TraceReport(json.dumps(fields))
+    return TraceReport(text)

@@ -30,10 +30,9 @@ std::string why_stop(const Advice& advice, Seconds limit, const AdviceOptions& o
   return text("the changes to them that were tried save no more than {:g}% together", 100 * options.least);
 }
 
-}  // namespace
-
-Advice find_advice(const std::vector<Phase>& passes, bool generates, const Bounds& bounds, const Device& device,
-                   const AdviceOptions& options, const Attribution* run) {
+/// `run` is a trace of the workload, or null.
+Advice find_advice(const Workload& workload, const Bounds& bounds, const Device& device, const AdviceOptions& options,
+                   const Attribution* run) {
   check_options(options);
   const std::optional<Seconds> measured = run != nullptr ? run->gap.measured : options.measured;
   if (measured && !(*measured >= bounds.hard_floor.time && *measured > Seconds{})) {
@@ -45,9 +44,9 @@ Advice find_advice(const std::vector<Phase>& passes, bool generates, const Bound
   const bool is_fused = measured && *measured < bounds.unfused.time;
 
   std::vector<PricedPhase> priced;
-  for (const Phase& phase : passes) {
+  for (const Phase& phase : workload.phases()) {
     const char* name = priced.empty() ? "prefill" : "decode";
-    priced.emplace_back(phase, generates ? name : "", device, options);
+    priced.emplace_back(phase, workload.request() ? name : "", device, options);
   }
   Findings findings;
   if (run != nullptr) use_trace(*run, priced[0], findings);
@@ -81,7 +80,7 @@ Advice find_advice(const std::vector<Phase>& passes, bool generates, const Bound
   };
   std::erase_if(advice.opportunities, [&](const Opportunity& each) { return worth(each) <= advice.time * 1e-9; });
   // Nothing is known of the time that an opaque operator takes, unless it was measured.
-  if (measured || std::ranges::all_of(passes, [](const Phase& each) { return each.last.opaque().empty(); }))
+  if (measured || std::ranges::all_of(workload.phases(), [](const Phase& each) { return each.last.opaque().empty(); }))
     advice.stop = why_stop(advice, limit, options);
   if (!measured && !advice.stop.empty())
     advice.notes.emplace_back(
@@ -110,6 +109,62 @@ Advice find_advice(const std::vector<Phase>& passes, bool generates, const Bound
   if (run == nullptr && options.launch > Seconds{})
     advice.notes.push_back(text("A launch is taken to cost {:g} us; --launch sets it.", options.launch.count() * 1e6));
   return advice;
+}
+
+}  // namespace
+
+AdviceResult advise(const Workload& workload, const Device& device, const AdviceOptions& options, const Trace* trace,
+                    const std::string& step, const std::vector<std::string>& warnings) {
+  if (trace != nullptr && workload.request()) {
+    fail(
+        "a language model's bounds are for a whole request, which is not what a trace's step holds. Give the "
+        "request's latency as --measured, or one pass as FILE.py:NAME");
+  }
+  AdviceResult result{analyze(workload, device, options.policy)};
+  std::optional<Attribution> run;
+  if (trace != nullptr) {
+    run = attribute_gap(*trace, find_traced_operators(*trace), &device,
+                        {step, std::nullopt, options.policy, model_bounds(result.analysis)});
+    result.traced_device = trace->devices.empty() ? "CPU" : trace->devices[run->device].name;
+    result.analysis.caveats.assume(run->assumptions);
+    result.analysis.caveats.warn(run->warnings);
+  }
+  result.analysis.caveats.warn(warnings);
+  result.advice = find_advice(workload, result.analysis.bounds, device, options, run ? &*run : nullptr);
+  return result;
+}
+
+void describe(Fields& field, const AdviceResult& result) {
+  static constexpr std::array<std::string_view, 2> passes{"prefill", "decode"};
+  const Advice& advice = result.advice;
+  describe_answer(field, result.analysis);
+  describe(field, result.analysis.caveats);
+  field("seconds", advice.time, "The measured time, or else the bound as written with its launches");
+  field("is_measured", advice.is_measured, "Whether that time was measured");
+  describe_needs(field, advice.needed);
+  field("traced_device", result.traced_device, "What the trace ran on. Null without one.");
+  field("stop_tuning", unless_empty(advice.stop), "Why more work on the kernels would gain little, if that is so");
+  field.list("opportunities", advice.opportunities, "The largest saving first. The savings do not add up.",
+             [&](const Opportunity& each) {
+               field("kind", each.kind, "Its name, such as attention or pointwise_chain");
+               field("alters", word(each.alters, alters_names), "What it changes");
+               field("change", each.change, "A sentence");
+               field("saved_seconds", each.saving, "The saving");
+               field("saved_share", each.saving / advice.time, "Its share of the whole time");
+               field("bound", each.bound, "The bound that is compared");
+               field("before_seconds", each.before, "That bound now");
+               field("after_seconds", each.after, "That bound after the change");
+               field("measured_seconds", each.measured, "What those kernels took in the trace");
+               field("cache_aware_saved_seconds", each.limit_gain, "How much the change lowers the limit itself");
+               field("count", each.count, "The places where it is the same edit, whose times are summed");
+               field("pass", OneOf{unless_empty(each.pass), passes},
+                     "A language model's pass. Null for the whole workload.");
+               field("option", unless_empty(each.option), "What shows the changed program in `solbound analyze`");
+               field("kernels", each.kernels, "The kernels that it applies to");
+               field("sources", each.sources, "Their lines");
+               field("modules", each.modules, "Their modules");
+             });
+  field("notes", advice.notes, "How to read the figures");
 }
 
 }  // namespace solbound

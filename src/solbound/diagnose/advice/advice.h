@@ -7,8 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "solbound/bounds/bounds.h"
-#include "solbound/diagnose/gap/attribution.h"
+#include "solbound/diagnose/gap/result.h"
 
 namespace solbound {
 
@@ -75,9 +74,16 @@ struct Advice {
   std::vector<CreditKind> needed;
 };
 
-/// `passes` are one workload, or a prefill and its decoding if `generates`; `bounds` are those of them all. `run` is
-/// a trace of the one workload, or null.
-Advice find_advice(const std::vector<Phase>& passes, bool generates, const Bounds& bounds, const Device& device,
-                   const AdviceOptions& options, const Attribution* run = nullptr);
+struct AdviceResult {
+  Analysis analysis;
+  Advice advice;
+  std::optional<std::string> traced_device;
+};
+
+/// `trace` may be null, and `step` is as `GapOptions` takes it. `warnings` are the caller's.
+AdviceResult advise(const Workload& workload, const Device& device, const AdviceOptions& options = {},
+                    const Trace* trace = nullptr, const std::string& step = "",
+                    const std::vector<std::string>& warnings = {});
+void describe(Fields& field, const AdviceResult& result);
 
 }  // namespace solbound

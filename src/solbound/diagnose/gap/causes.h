@@ -30,6 +30,18 @@ inline constexpr std::array<std::string_view, 11> cause_names{
     "exposed_communication", "layout_and_casts",  "fusable_traffic", "slow_compute_kernels",
     "slow_memory_kernels",   "stream_contention", "unattributed"};
 
+inline constexpr std::array<std::string_view, cause_names.size()> cause_meanings{"Launch overhead and host time",
+                                                                                 "Waiting for input",
+                                                                                 "Synchronisation",
+                                                                                 "Copies between host and device",
+                                                                                 "Communication that nothing overlaps",
+                                                                                 "Layout changes and casts",
+                                                                                 "Traffic that fusion would remove",
+                                                                                 "Slow compute-bound kernels",
+                                                                                 "Slow memory-bound kernels",
+                                                                                 "Contention between streams",
+                                                                                 "What has no known cause"};
+
 struct Causes {
   std::array<Seconds, cause_names.size()> times{};
 

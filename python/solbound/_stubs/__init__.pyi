@@ -1,1 +1,0 @@
-# The parts of `solbound._core`, one for each file of src/bindings.

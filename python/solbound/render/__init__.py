@@ -1,1 +1,0 @@
-"""Only for `schemas`, with which this package goes."""

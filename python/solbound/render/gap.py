@@ -1,5 +1,0 @@
-"""The causes of a gap, for `schemas`."""
-
-from solbound.views.words import CAUSES
-
-__all__ = ["CAUSES"]

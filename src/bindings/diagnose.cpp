@@ -1,0 +1,107 @@
+#include "parts.h"
+#include "solbound/diagnose/advice/advice.h"
+#include "solbound/diagnose/headroom.h"
+#include "solbound/report/json.h"
+#include "solbound/report/saved.h"
+
+namespace solbound::bindings {
+namespace {
+
+using Sentences = std::vector<std::string>;
+/// The fields of `ModelBounds`. A credit is its name and its two savings.
+using ModelFields =
+    std::tuple<double, double, double, double, double, std::vector<std::tuple<std::string, double, double>>>;
+
+std::string trace_json(const Trace& trace, const std::string& source, const Device* hardware, std::string step,
+                       std::optional<int> device, std::string_view fp32, const std::optional<ModelFields>& model,
+                       const PowerLog* log, const Sentences& warnings) {
+  GapOptions options{std::move(step), device, parse_fp32_policy(fp32)};
+  if (model) {
+    const auto& [hard_floor, cache_aware, unfused, macs, nominal_macs, credits] = *model;
+    options.model = {Seconds(hard_floor), Seconds(cache_aware), Seconds(unfused), macs, nominal_macs};
+    for (const auto& [kind, alone, last] : credits)
+      options.model->credits.push_back({credit_named(kind), Seconds(alone), Seconds(last)});
+  }
+  return to_json(explain_trace(trace, source, hardware, options, log, warnings));
+}
+
+void make_measurement(Measurement* place, const std::vector<double>& samples, std::optional<double> baseline,
+                      const std::string& kind, const std::optional<std::string>& file,
+                      const std::optional<Measurement::OwnRun>& run, const Sentences& notes,
+                      const Sentences& warnings) {
+  new (place) Measurement{std::vector<Seconds>(samples.begin(), samples.end()),
+                          std::optional<Seconds>(baseline),
+                          kind,
+                          file,
+                          run,
+                          notes,
+                          warnings};
+}
+
+std::string headroom_json(const Workload& workload, const Device& device, std::string_view fp32,
+                          const Measurement& measurement, const Trace* trace, const std::string& step,
+                          std::optional<int> traced_device, const PowerLog* log) {
+  return to_json(
+      compare_with_run(workload, device, {measurement, trace, {step, traced_device, parse_fp32_policy(fp32)}, log}));
+}
+
+void make_advice_options(AdviceOptions* place, std::string_view fp32, std::optional<double> measured,
+                         std::optional<double> launch, std::optional<double> prune, std::optional<double> near,
+                         std::optional<double> least) {
+  const AdviceOptions usual;
+  new (place) AdviceOptions{parse_fp32_policy(fp32),     launch ? Seconds(*launch) : usual.launch,
+                            prune.value_or(usual.prune), near.value_or(usual.near),
+                            least.value_or(usual.least), std::optional<Seconds>(measured)};
+}
+
+std::string advice_json(const Workload& workload, const Device& device, const AdviceOptions& options,
+                        const Trace* trace, const std::string& step, const Sentences& warnings) {
+  return to_json(advise(workload, device, options, trace, step, warnings));
+}
+
+void bind_power(nb::module_& module) {
+  using Reading = std::optional<double>;
+  nb::class_<PowerSample>(module, "PowerSample")
+      .def(nb::init<double, Reading, Reading, Reading, Reading, std::optional<std::uint64_t>>(), nb::arg("watts"),
+           nb::arg("seconds").none(), nb::arg("utilisation").none(), nb::arg("hertz").none(), nb::arg("celsius").none(),
+           nb::arg("reasons") = nb::none());
+  nb::class_<PowerSeries>(module, "PowerSeries").def(nb::init<std::string, std::vector<PowerSample>>());
+  nb::class_<PowerLog>(module, "PowerLog")
+      .def(nb::init<std::string, std::string, std::string, std::vector<PowerSeries>, Sentences>());
+  module.def(
+      "power_json",
+      [](const PowerLog& log, double seconds, double macs) {
+        return to_json(PowerResult{power_use(log, Seconds(seconds), macs)});
+      },
+      nb::arg("log"), nb::arg("seconds") = 0, nb::arg("macs") = 0);
+}
+
+void bind_saved_results(nb::module_& module) {
+  nb::class_<SavedResult>(module, "SavedResult").def_static("read", &read_saved_result);
+  nb::class_<Verdict>(module, "Verdict").def_ro("passed", &Verdict::passed).def_ro("sentence", &Verdict::sentence);
+  module.def("difference_json", [](const SavedResult& before, const SavedResult& after) {
+    return to_json(compare_results(before, after));
+  });
+  module.def("check_efficiency", &check_efficiency);
+  module.def("check_regression", &check_regression);
+}
+
+}  // namespace
+
+void bind_diagnose(nb::module_& module) {
+  const nb::arg given;
+  const auto nullable = nb::arg().none();
+  bind_power(module);
+  bind_saved_results(module);
+  module.def("choose_device", &choose_device, given, nullable);
+  module.def("trace_json", &trace_json, given, given, nullable, given, nullable, given, nullable, nullable, given);
+  nb::class_<Measurement::OwnRun>(module, "OwnRun").def(nb::init<std::string, bool, std::string, std::string>());
+  nb::class_<Measurement>(module, "Measurement")
+      .def("__init__", &make_measurement, given, nullable, given, nullable, nullable, given, given);
+  module.def("headroom_json", &headroom_json, given, given, given, given, nullable, given, nullable, nullable);
+  nb::class_<AdviceOptions>(module, "AdviceOptions")
+      .def("__init__", &make_advice_options, given, nullable, nullable, nullable, nullable, nullable);
+  module.def("advice_json", &advice_json, given, given, given, nullable, given, given);
+}
+
+}  // namespace solbound::bindings
