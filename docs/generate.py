@@ -22,6 +22,7 @@ import typer
 
 import solbound
 from solbound.cli.commands import app
+from solbound.views.registry import KINDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -152,7 +153,7 @@ def _type(schema: Schema) -> str:
         "array": f"list of {_type(schema['items'])}" if "items" in schema else "list",
         "object": f"{_type(named)} by name" if (named := schema.get("additionalProperties")) else "object",
     }
-    kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+    kinds: list[str] = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
     return " or ".join(names.get(each, each) for each in kinds) + (f" ({schema['unit']})" if "unit" in schema else "")
 
 
@@ -170,10 +171,8 @@ def _fields(schema: Schema, path: str = "", leave_out: Iterable[str] = ()) -> It
 
 
 def results() -> Iterator[str]:
-    every = _commands(typer.main.get_command(app))
-    kinds = [name for name, _, command in every if any("--csv" in each.opts for each in command.params)]
-    # These repeat the fields of others, so they come after them.
-    kinds = [*sorted(kinds, key=lambda kind: kind in ("headroom", "batch")), "batch-summary"]
+    # A kind that repeats the fields of others comes after them.
+    kinds = [*sorted(KINDS, key=lambda kind: (kind != "analyze", kind == "batch", kind == "headroom")), "batch-summary"]
     headings = ("Field", "Type", "Meaning")
     records: dict[str, Schema] = {}
     seen: list[tuple[str, str, Schema]] = []
