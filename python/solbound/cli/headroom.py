@@ -1,11 +1,13 @@
 """`solbound headroom`."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import solbound
+from solbound import _core
 from solbound.cli.gates import Gates, with_gates
 from solbound.cli.options import (
     Fp32,
@@ -19,21 +21,58 @@ from solbound.cli.options import (
     with_settings,
 )
 from solbound.cli.outputs import Outputs, with_outputs
-from solbound.cli.streams import output_to_stderr
+from solbound.cli.streams import output_to_stderr, tell
+from solbound.errors import InputError
 from solbound.settings import SettingArguments
+
+if TYPE_CHECKING:
+    from solbound.runs.measure.scores import Scores
+
+_HEAD_BYTES = 1 << 20
+
+
+def _takes_several(target: str, times: str | Path | None) -> bool:
+    """Whether this is a problem with several workloads, or with a benchmark's traces, which can hold several."""
+    from solbound.targets.kinds import is_problem, split_problem
+    from solbound.targets.zoo.problem_files import list_workloads
+
+    folder, label = split_problem(target)
+    if not is_problem(folder):
+        return False
+    if label is None and len(list_workloads(folder)) > 1:
+        return True
+    with suppress(OSError):
+        if times and Path(times).is_file():
+            with Path(times).open("rb") as file:
+                return b'"evaluation"' in file.read(_HEAD_BYTES)
+    return False
+
+
+def _deliver_scores(scores: "Scores", outputs: Outputs, gates: Gates, has_gate: bool) -> None:
+    """The gate is held against the worst workload."""
+    outputs.deliver(scores)
+    statuses = [row["status"] for row in scores.to_dict()["workloads"]]
+    if "error" in statuses:
+        raise typer.Exit(2)
+    if has_gate:
+        if len(scores.reports) < len(statuses):
+            tell("failed", f"{len(statuses) - len(scores.reports)} of {len(statuses)} workloads have no time.")
+            raise typer.Exit(1)
+        gates.check(_core.SavedResult.read(min(scores.reports, key=lambda each: each.efficiency or 0).to_json()))
 
 
 @with_settings
 @with_gates
 @with_outputs("headroom")
 def headroom(
+    ctx: typer.Context,
     target: Target,
     hw: Annotated[str | None, device_option("The device that the time is from. A trace may name its own.")] = None,
     measured: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Like 3.2ms or 500Hz, or a samples file.")
+        str | None, typer.Option(metavar="TIME", help="Like 3.2ms or 500Hz, a samples file, or a problem's traces.")
     ] = None,
     samples: Annotated[Path | None, typer.Option(metavar="FILE", help="Latencies: a list, a table or JSON.")] = None,
-    column: Annotated[str | None, typer.Option(metavar="NAME|N|all", help="Where the samples are.")] = None,
+    column: Annotated[str | None, typer.Option(metavar="NAME|N|all", help="A heading, JSON path or benchmark.")] = None,
     unit: Annotated[str | None, choice(["ns", "us", "ms", "s"], "Of samples that state none.")] = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="A profiler trace of the target.")] = None,
     step: Step = None,
@@ -55,6 +94,32 @@ def headroom(
 ) -> None:
     """How far a real run is from the bounds."""
     gates.check_apart(outputs)
+    if _takes_several(target, measured or samples):
+        from solbound.runs.measure.scores import score
+
+        for name in ("trace", "step", "device", "power", "save", "baseline", "table"):
+            if ctx.params[name] is not None:
+                raise InputError(f"--{name} needs one workload of the problem and its time, as in FOLDER#1")
+        if hw is None or (measured and samples):
+            raise InputError("a problem takes --hw, and one file of times as --measured, or else --run")
+        with output_to_stderr():
+            scores = score(
+                target,
+                hw,
+                measured=measured or samples,
+                column=column,
+                unit=unit,
+                baseline_time=baseline_time,
+                run=run,
+                compile=compile,
+                runs=runs,
+                on=on,
+                fp32=fp32.value,
+                on_chip=on_chip,
+                **settings,
+            )
+        _deliver_scores(scores, outputs, gates, ctx.params["fail_under"] is not None)
+        return
     with output_to_stderr():
         found = solbound.headroom(
             target,
