@@ -33,32 +33,23 @@ class Samples(list[float]):
 
 
 def _name(table: Table, column: Column) -> str:
-    key = column.heading if table.separator else column.heading.rpartition(".")[2]
-    return " ".join(word for word in words(key) if not scale(word, "s"))
-
-
-def _numbers(column: Column) -> list[tuple[str, str]]:
-    return list(filter(None, map(split_number, column.head())))
+    return " ".join(word for word in table.key_words(column) if not scale(word, "s"))
 
 
 def _steps(column: Column) -> list[float]:
     """From each value to the next. Marks for thousands only stretch them."""
-    values = [float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", ".")) for digits, _ in _numbers(column)]
+    values = [float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", ".")) for digits, _ in column.numbers()]
     return [after - one for one, after in pairwise(values)]
 
 
 def _is_position(table: Table, column: Column) -> bool:
     """Whether it counts the rows, or holds a clock's readings since 1970."""
     name = _name(table, column)
-    if _POSITION.fullmatch(name) or (_COUNTER.fullmatch(name) and not _has_unit(column)):
+    if _POSITION.fullmatch(name) or (_COUNTER.fullmatch(name) and not column.states_unit("s")):
         return True
-    steps = [] if _has_unit(column) and not _CLOCK.fullmatch(name) else _steps(column)
-    counts = set(steps) == {1} and not _has_unit(column)
+    steps = [] if column.states_unit("s") and not _CLOCK.fullmatch(name) else _steps(column)
+    counts = set(steps) == {1} and not column.states_unit("s")
     return counts or (min(steps, default=-1) >= 0 and bool(re.match(r"1\d{9}", column.head()[0])))
-
-
-def _has_unit(column: Column) -> bool:
-    return bool(heading_unit(column.heading, "s")) or any(scale(unit, "s") for _, unit in _numbers(column)[:9])
 
 
 def _choices(table: Table, columns: list[Column]) -> str:
@@ -68,7 +59,7 @@ def _choices(table: Table, columns: list[Column]) -> str:
 
 
 def _likely_column(table: Table) -> Column:
-    numeric = [each for each in table.columns if _numbers(each)]
+    numeric = [each for each in table.columns if each.numbers()]
     numeric = [each for each in numeric if each.arrays] or numeric
     if not numeric:
         raise InputError('it has no times; write one on each line, like "3.2 ms"')
@@ -76,7 +67,9 @@ def _likely_column(table: Table) -> Column:
         return numeric[0]
     left = [each for each in numeric if not _is_position(table, each)]
     names = {each: _name(table, each) for each in left if not has_other_unit(each.heading, "s")}
-    times = [each for each, name in names.items() if _has_unit(each) or _DURATION.match(name) or _TIME.match(name)]
+    times = [
+        each for each, name in names.items() if each.states_unit("s") or _DURATION.match(name) or _TIME.match(name)
+    ]
     # A "time" that only rises may be a clock.
     rises = {
         each: len(steps) for each in times if _CLOCK.fullmatch(names[each]) and min(steps := _steps(each) or [0]) > 0
@@ -126,7 +119,7 @@ def _as_list(table: Table) -> None:
 
 
 def _is_summary(table: Table) -> bool:
-    if table.totals and not any(map(_numbers, table.columns)):
+    if table.totals and not any(map(Column.numbers, table.columns)):
         return True
     for column in table.columns:
         cells = column.head()
@@ -142,7 +135,7 @@ def _is_summary(table: Table) -> bool:
 
 def with_unit_column(table: Table, column: Column) -> Column:
     """A column "unit" or "time_unit" gives each row's unit, or in JSON that of all."""
-    if _has_unit(column):
+    if column.states_unit("s"):
         return column
     parent = column.heading.rpartition(".")[0]
     for units in table.columns:
@@ -166,7 +159,7 @@ def column_seconds(table: Table, column: Column, unit: str = "") -> Iterable[tup
     named = heading_unit(column.heading, "s")
     if named and unit and scale(named, "s") != scale(unit, "s"):
         raise InputError(f"--unit {unit} contradicts the heading '{column.heading}'")
-    if has_other_unit(column.heading, "s") and not _has_unit(column):
+    if has_other_unit(column.heading, "s") and not column.states_unit("s"):
         raise InputError(f"'{column.heading}' has no unit of time that can be used; convert it to ns, us, ms or s")
     for row, cell, seconds in table.values(column, "s", scale(named or unit, "s")):
         if seconds is None or seconds <= 0:
@@ -181,7 +174,7 @@ def column_seconds(table: Table, column: Column, unit: str = "") -> Iterable[tup
 
 def units_of(column: Column, unit: str) -> str:
     """Those that `column_seconds` takes."""
-    return " and ".join(sorted({own or heading_unit(column.heading, "s") or unit for _, own in _numbers(column)}))
+    return " and ".join(sorted({own or heading_unit(column.heading, "s") or unit for _, own in column.numbers()}))
 
 
 def _samples(table: Table, name: str, unit: str) -> Samples:
@@ -200,7 +193,7 @@ def _samples(table: Table, name: str, unit: str) -> Samples:
         place = f"column {table.columns.index(column) + 1}"
     column.heading = column.heading or table.title * (not name)
     column = with_unit_column(table, column)
-    if found and not _has_unit(column):
+    if found and not column.states_unit("s"):
         column.heading += " (s)"
     samples = Samples((seconds for _, seconds in column_seconds(table, column, unit)), table.notes)
     if not samples:

@@ -36,8 +36,7 @@ _REASON_BITS = {
 
 def _find(table: Table, pattern: re.Pattern[str]) -> list[Column]:
     def name(column: Column) -> str:
-        key = column.heading if table.separator else column.heading.rpartition(".")[2]
-        bare = (word.rstrip("0123456789") for word in words(key))
+        bare = (word.rstrip("0123456789") for word in table.key_words(column))
         return " ".join("power" if scale(word, "W") else word for word in bare if word.isalpha())
 
     return [column for column in table.columns if pattern.match(name(column))]
@@ -51,11 +50,6 @@ def _values(table: Table, column: Column, base: str, usual: float) -> dict[int, 
     """By row. A value's own unit comes before its heading's, and that before the `usual` factor."""
     factor = scale(heading_unit(column.heading, base) or "", base) or usual
     return {row: value for row, _, value in table.values(column, base, factor) if value is not None}
-
-
-def _states_unit(column: Column, base: str) -> bool:
-    numbers = filter(None, map(split_number, column.head()[:9]))
-    return bool(heading_unit(column.heading, base)) or any(scale(unit, base) for _, unit in numbers)
 
 
 def _period(cells: list[str]) -> int:
@@ -107,7 +101,7 @@ def log_format(table: Table) -> str | None:
 
 
 def has_readings(table: Table) -> bool:
-    return any(split_number(cell) for column in _find(table, _POWER) for cell in column.head())
+    return any(column.numbers() for column in _find(table, _POWER))
 
 
 def _time_of_day(cell: str) -> float | None:
@@ -120,12 +114,12 @@ def _times(table: Table) -> dict[int, float]:
     column = _first(table, _TIME)
     if any(":" in cell for cell in column.head()):
         return {row: time for row, cell in column if (time := _time_of_day(cell)) is not None}
-    if "min" in words(column.heading) and not _states_unit(column, "s"):
+    if "min" in words(column.heading) and not column.states_unit("s"):
         return _values(table, column, "s", 60)
     if has_other_unit(column.heading, "s"):
         raise InputError(f"'{column.heading}' has no unit of time that can be used; convert it to seconds")
     times = _values(table, column, "s", 1)
-    if not times or _states_unit(column, "s"):
+    if not times or column.states_unit("s"):
         return times
     least, most = min(times.values()), max(times.values())
     # A spreadsheet counts days since 1900, and a clock's readings since 1970 show their unit by their size.
@@ -150,7 +144,7 @@ def _power_column(table: Table, kind: str) -> Column:
     column = max(whole or means or usable, key=lambda each: means.get(each, 0))
     if len(means) > 1:
         table.notes.append(f"Of {len(means)} powers, '{column.heading}' is guessed to be the whole draw.")
-    if not _states_unit(column, "W"):
+    if not column.states_unit("W"):
         table.notes.append(f"'{column.heading}' has no unit, and is guessed to be in watts.")
     return column
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from solbound.errors import InputError
-from solbound.support.table.cells import scale, shown_mark, split_number, to_float, words
+from solbound.support.table.cells import heading_unit, scale, shown_mark, split_number, to_float, words
 
 MOST_COLUMNS = 2**16
 
@@ -42,6 +42,13 @@ class Column:
         """Enough cells to tell what the column holds."""
         return [cell for _, cell in islice(self, 1000)]
 
+    def numbers(self) -> list[tuple[str, str]]:
+        """The digits and the unit of those cells that are numbers."""
+        return list(filter(None, map(split_number, self.head())))
+
+    def states_unit(self, base: str) -> bool:
+        return bool(heading_unit(self.heading, base)) or any(scale(unit, base) for _, unit in self.numbers())
+
     def marked_numbers(self) -> Iterator[str]:
         """The digits of those with a point or a comma."""
         if b"." in self._packed or b"," in self._packed:
@@ -74,6 +81,10 @@ class Table:
     def get(self, heading: str) -> Column:
         """Empty if there is none."""
         return next((each for each in self.columns if each.heading.lower() == heading.lower()), Column(""))
+
+    def key_words(self, column: Column) -> list[str]:
+        """Those of its heading, or in JSON of the last key in its path."""
+        return words(column.heading if self.separator else column.heading.rpartition(".")[2])
 
     def place(self, row: int) -> str:
         return f"line {row}" if self.separator else f"entry {row}"
