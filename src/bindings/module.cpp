@@ -9,6 +9,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   const nb::exception<InputError> input_error(module, "InputError");
   const nb::exception<InternalError> internal_error(module, "InternalError");
+  input_error.attr("__doc__") = "A model, file, device or argument is at fault. The message names the cause.";
+  internal_error.attr("__doc__") = "A fault in solbound itself, which is worth reporting.";
 
   bind_interrupts();
   for (const auto bind : {bind_support, bind_ir, bind_einsum, bind_hardware, bind_trace, bind_diagnose, bind_plan})

@@ -16,6 +16,8 @@ class JsonWriter final : public Fields {
   void begin_field(std::string_view key, std::string_view /*meaning*/, bool /*is_required*/) override { key_ = key; }
   void open(Nesting nesting) override {
     open_.push_back(&(next() = nesting == Nesting::List ? Json::array() : Json::object()));
+    // An ordered object copies all that it holds when it grows.
+    if (nesting == Nesting::Record) open_.back()->get_ref<Json::object_t&>().reserve(open_.size() == 1 ? 64 : 12);
   }
   void close() override { open_.pop_back(); }
   void leaf(const Leaf& value) override {
