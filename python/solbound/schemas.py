@@ -73,7 +73,7 @@ def _batch_summary(report: Schema, trace: Schema) -> Schema:
         efficiency=_field("number", "The bound over the measured time", True),
         causes=_by_name("Seconds by cause, the largest first", "number", causes),
     )
-    return _record(
+    summary = _record(
         "A batch as a whole",
         schema=trace["properties"]["schema"],
         counts=_record("How many there are", **{name: _field("integer", each) for name, each in counts.items()}),
@@ -83,6 +83,10 @@ def _batch_summary(report: Schema, trace: Schema) -> Schema:
         gap=gap | {"type": ["object", "null"]},
         workloads=_field("array", "In order") | {"items": row},
     )
+    # Optional, since summaries that earlier releases stored lack it.
+    analysed = _field("array", "Each model's inputs, mode and what-ifs, in order")
+    summary["properties"]["analysed"] = analysed | {"items": report["$defs"]["workload"]}
+    return summary | {"$defs": {"input": report["$defs"]["input"]}}
 
 
 def _scores(report: Schema, trace: Schema) -> Schema:

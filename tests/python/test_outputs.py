@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pickle
+import pkgutil
 import random
 import re
 import subprocess
@@ -18,7 +19,7 @@ from markdown_it import MarkdownIt
 import solbound
 from oddly_named import COMMANDS, NAME, SHOWN, product_on
 from solbound.views.blocks import Column, Facts, Notes, Table, Title, in_order
-from solbound.views.registry import KINDS, view
+from solbound.views.registry import view
 from solbound.views.writers.markdown import as_markdown
 from solbound.views.writers.spreadsheet import as_csv
 from solbound.views.writers.terminal import as_text
@@ -50,7 +51,9 @@ def assert_no_formula(text):
 
 
 def test_every_kind_of_result_is_tried():
-    assert sorted(COMMANDS) == sorted(KINDS)
+    modules = [each.name for each in pkgutil.iter_modules(solbound.views.__path__)]
+    # Scores are what `headroom` gives for a problem, and are tested with problems.
+    assert {name for name in modules if hasattr(view(name), "SHEETS")} == {*COMMANDS, "scores"}
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
@@ -70,7 +73,7 @@ def test_names_stay_text_in_every_output(run, kind):
     assert rendered.count("<h3>") == 1
 
 
-@pytest.mark.parametrize(("kind", "table"), [(kind, name) for kind in KINDS for name in list(view(kind).SHEETS)[1:]])
+@pytest.mark.parametrize(("kind", "table"), [(kind, name) for kind in COMMANDS for name in list(view(kind).SHEETS)[1:]])
 def test_every_further_table(run, kind, table):
     several = ("plain.loop", "--hw", "chip.toml", "--devices", 2, "--parallel", "data", "--interconnect", "1GB/s")
     arguments = (*several[:-3], "tensor", *several[-2:]) if table == "collectives" else COMMANDS[kind]

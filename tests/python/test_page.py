@@ -121,7 +121,7 @@ def products(write, modules, widths, name="layers.loop"):
         (["compare", ATTENTION, "--hw", "all", "--price", "l4=0.40/h"], 0, "Devices, Ceilings, Notes"),
         (["sweep", ATTENTION, *HW, "--vary", "S=128..8192:x2", "--vary", "dtype=bf16,fp8"], 1, "Bound, Points, Flips"),
         (["provision", ATTENTION, "--target", "1ms"], 1, "Frontier, Required, Devices, Notes"),
-        (["system", "system.toml"], 0, "Checks, Stages, Floors, Resources, Assumptions"),
+        (["system", "system.toml"], 0, "Checks, Timeline, Stages, Floors, Resources, Assumptions"),
         (["batch", ATTENTION, TRACE, "broken.loop", "--hw", CPU], 0, "Gap, Models, Traces, Failures"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",

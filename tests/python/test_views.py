@@ -42,6 +42,30 @@ def test_each_bound_has_its_meaning_beside_it(run, command):
         assert any(line.startswith(name) and meaning[:25] in line for line in lines)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["analyze"],
+        ["analyze", "--by", "kernel"],
+        ["curve"],
+        ["headroom", "--measured", "1ms"],
+        ["advise"],
+        ["advise", "--top", "1"],
+        ["compare"],
+        ["provision", "--target", "1ms"],
+        ["sweep", "--vary", "bandwidth=1TB/s,2TB/s"],
+        ["batch", "--workers", "1"],
+    ],
+    ids=" ".join,
+)
+def test_every_form_names_the_inputs_the_mode_and_the_what_ifs(run, write, tmp_path, command):
+    page, markdown = tmp_path / "r.html", tmp_path / "r.md"
+    options = ("--hw", "l4", "--dtype", "bf16", "--html", page, "--markdown", markdown)
+    shown = run(*command, write("copy.loop", COPY), *options).stdout
+    for text in (shown, page.read_text(encoding="utf-8"), markdown.read_text().replace("\\", "")):
+        assert all(each in text for each in ("x: bf16[4]", "inference", "what-ifs: --dtype bf16"))
+
+
 def test_many_inputs_are_grouped_and_the_largest_are_kept():
     inputs = [{"name": f"flag{k}", "dtype": "bool", "shape": [k]} for k in range(1, 8)]
     inputs += [{"name": f"cache{k}", "dtype": "bf16", "shape": [8, 64]} for k in range(40)]
@@ -93,6 +117,22 @@ def test_a_longer_bar_is_slower(advice):
     fields = advice.to_dict()
     now, best, *_ = advise.page(fields, {}).sections[0].blocks[0].bars
     assert (now.length, best.length) == (5e-3, 5e-3 - advice.opportunities[0]["saved_seconds"])
+
+
+def test_the_timeline_follows_an_item_through_the_stages():
+    fields = solbound.system(EXAMPLES / "systems" / "camera-to-actuator.toml").to_dict()
+    said = system.document(fields)
+    [bars] = next(each.blocks for each in system.page(fields, said).sections if each and each.title == "Timeline")
+    first, *_, last = bars.bars
+    assert (first.label, first.start, last.label) == ("camera", 0, "actuator")
+    assert last.start + last.length == pytest.approx(fields["chains"][0]["latency"]["floor_seconds"])
+    # The camera takes 3.32 of the 7.22 ms, so 11 of 24 marks.
+    assert f"camera {'#' * 11}{'.' * 13} 0 ns 3.32 ms" in flat(as_text(said))
+
+
+def test_provision_names_the_least_device(write):
+    found = solbound.provision(write("copy.loop", COPY.replace("4", "40000000")), hw="b200,l4,h200", target="1s")
+    assert "3 of 3. The least is l4." in flat(found)
 
 
 def test_a_stored_system_has_no_timeline():

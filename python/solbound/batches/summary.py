@@ -58,6 +58,7 @@ class BatchSummary(Result):
 
     def __init__(self, outcomes: Iterable[Outcome]) -> None:
         rows: list[Fields] = []
+        analysed: list[Fields] = []
         causes: Counter[str] = Counter()
         for outcome in outcomes:
             row: dict[str, Any] = dict.fromkeys(COLUMNS.split()) | {"kind": outcome_kind(outcome)}
@@ -71,6 +72,8 @@ class BatchSummary(Result):
             row.update(hardware=report["hardware"] and report["hardware"]["name"])
             if row["kind"] == "trace":
                 causes.update(report["gap"]["causes"])
+            else:
+                analysed.append(report["workload"])
         models, traces, failed = (
             [row for row in rows if row["kind"] == each] for each in ("model", "trace", "failure")
         )
@@ -82,5 +85,6 @@ class BatchSummary(Result):
             "bottlenecks": _counted(models, "bottleneck"),
             "gap": _gap(traces, causes) if traces else None,
             "workloads": rows,
+            "analysed": analysed,
         }
         super().__init__(json.dumps(fields))

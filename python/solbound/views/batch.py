@@ -20,6 +20,7 @@ _MODELS = [
     Column("MACs", "macs", amount),
     Column("traffic", "bytes", size),
 ]
+_ANALYSED = [Column("model", "source"), Column("analysed as", subject_line)]
 _TRACES = [
     Column("trace", "source"),
     Column("device", "hardware"),
@@ -73,6 +74,9 @@ def document(summary: Fields) -> Document:
             _rows(summary, "trace"), [*_TRACES, _count("violations"), _count("warnings")], is_sortable=True
         ),
         "models": Table(_rows(summary, "model"), models, explained(*BOUNDS), is_sortable=True),
+        "analysed": Table(
+            [each for each in summary.get("analysed", []) if "mode" in each], _ANALYSED, is_sortable=True
+        ),
         "failures": Table(_rows(summary, "failure"), failures, is_sortable=True),
     }
 
@@ -94,6 +98,7 @@ def page(summary: Fields, said: Document) -> Page:
         summary["gap"] and waterfall(summary["gap"], "The mean steps of all the traces, summed."),
         wide("Longest bounds", "The cache_aware bound.", Bars(bars, LIMITS)),
         wide("Models", "Click a heading to sort.", said["models"]),
+        wide("Inputs", "", said["analysed"]),
         wide("Traces", "Each one's mean step. Efficiencies may be higher.", said["traces"]),
         wide("Failures", "", said["failures"]),
     ]

@@ -37,7 +37,8 @@ def screening(plan: Fields) -> str:
     if left := sum(not each["ruled_out"] for each in devices):
         pressed = sum(bool(each.get("needs")) for each in devices)
         but = f", {pressed} of them only with what the verdict names" if pressed else ""
-        return f"Devices that are not ruled out: {left} of {len(devices)}{but}."
+        least = f" The least{' of the others' * (0 < pressed < left)} is {devices[0]['name']}." * (left > 1)
+        return f"Devices that are not ruled out: {left} of {len(devices)}{but}.{least}"
     nearest = min(devices, key=lambda each: max(each["factor"], each["memory_share"] or 0))
     target = f"{duration(plan['target']['seconds'])}{timed(plan)}"
     return f"No device here could meet {target}. The nearest is {nearest['name']}, {verdict(nearest)}."

@@ -1,4 +1,4 @@
-"""The view of each kind of result."""
+"""Finds the view of a result: the module of this package that its `kind` names."""
 
 from importlib import import_module
 from typing import Protocol, cast
@@ -6,22 +6,6 @@ from typing import Protocol, cast
 from solbound.errors import InputError
 from solbound.views.blocks import Document, Fields, Sheet
 from solbound.views.page import Page
-
-KINDS = (
-    "advise",
-    "analyze",
-    "batch",
-    "compare",
-    "curve",
-    "diff",
-    "headroom",
-    "power",
-    "provision",
-    "sweep",
-    "system",
-    "trace",
-)
-"""Each is a command, and a module of this package that is a `View`."""
 
 
 class View(Protocol):

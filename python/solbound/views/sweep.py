@@ -3,11 +3,11 @@
 from functools import partial
 
 from solbound.support.formats import duration
-from solbound.views.blocks import Column, Document, Fields, Table, csv_columns
+from solbound.views.blocks import Column, Document, Facts, Fields, Table, Title, csv_columns
 from solbound.views.charts.lines import sweep_section
 from solbound.views.page import LIMITS, Page, Tile, wide
 from solbound.views.plans import STANDING, axis_unit, axis_value, closing, standing, timed
-from solbound.views.words import condition, explained, opaque_caveat, opening
+from solbound.views.words import condition, explained, opaque_caveat, subject
 
 _UNITS = {"B": "_bytes", "B/s": "_bytes_per_second", "FLOP/s": "_flops_per_second", "Hz": "_hertz", "W": "_watts"}
 
@@ -34,19 +34,21 @@ def _flip(flip: Fields) -> str:
 
 
 def answer(plan: Fields) -> str:
-    subject, flips = f"{plan['workload']['source']} on {plan['hardware']['name']}", plan["flips"]
+    pair, flips = f"{plan['workload']['source']} on {plan['hardware']['name']}", plan["flips"]
     if not flips:
-        return f"{subject} is {plan['points'][0]['bottleneck']}-bound at every point"
+        return f"{pair} is {plan['points'][0]['bottleneck']}-bound at every point"
     if len(flips) == 1:
-        return f"{subject} turns {_flip(flips[0])}"
-    return f"{subject} changes its bottleneck in {len(flips):,} places"
+        return f"{pair} turns {_flip(flips[0])}"
+    return f"{pair} changes its bottleneck in {len(flips):,} places"
 
 
 def document(plan: Fields) -> Document:
     columns = [*(_axis(plan, axis) for axis in plan["axes"]), *standing(plan)]
     note = f"Times are floors{timed(plan)}{condition(plan, plan['bound'])}, and throughputs are ceilings."
+    varied = ("varies", f"{', '.join(plan['axes'])}; the inputs above are those of the first point")
     return {
-        **opening(plan, answer(plan) + opaque_caveat(plan)),
+        "answer": Title(answer(plan) + opaque_caveat(plan)),
+        "workload": Facts([*first, varied]) if (first := subject(plan["workload"])) else None,
         "points": Table(plan["points"], columns, explained(plan["bound"]), is_sortable=True),
         "flips": Table(plan["flips"], [Column("flips", _flip)]) if len(plan["flips"]) > 1 else None,
         **closing(plan, [note]),

@@ -21,6 +21,7 @@ SHEETS = {
     ),
 }
 _SHOWN_CHECKS, _TIMELINE_WIDTH = 10, 24
+_EARLIEST = "One item, with each step at its hard floor and no wait for a processor or link. A real run is later."
 _VERDICTS: dict[Tone, str] = {"bound": "not ruled out", "gap": "impossible"}
 _STEPS: dict[Tone, str] = {"compute": "on a processor", "memory": "on a link", "neutral": "a delay"}
 _CLAUSES = {
@@ -104,7 +105,7 @@ def _timeline_table(bars: list[Bar]) -> Table:
         return ("." * first + "#").ljust(round((bar.start + bar.length) / step), "#").ljust(_TIMELINE_WIDTH, ".")
 
     rows = [(bar.label, drawn(bar), bar.start, bar.start + bar.length) for bar in bars]
-    return Table(rows, in_order("timeline", "", earliest_start=duration, earliest_end=duration))
+    return Table(rows, in_order("timeline", "", earliest_start=duration, earliest_end=duration), _EARLIEST)
 
 
 def _floors(report: Fields) -> Table:
@@ -195,10 +196,9 @@ def page(report: Fields, said: Document) -> Page:
         Bar(_clause(each), each["ratio"], percentage(each["ratio"]), "gap" if each["fails"] else "bound")
         for each in checks[:_SHOWN_CHECKS]
     ]
-    earliest = "One item, with each step at its hard floor and as early as its inputs allow. A real run is later."
     sections = [
         wide("Checks", "The tightest, each as a share of what is allowed. The line is 100%.", Bars(bars, _VERDICTS, 1)),
-        wide("Timeline", earliest, Bars(_timeline(report), _STEPS)),
+        wide("Timeline", _EARLIEST, Bars(_timeline(report), _STEPS)),
         *(wide(key.title(), "", said[key]) for key in ("stages", "floors", "resources", "measured")),
     ]
     return Page(tiles, sections)

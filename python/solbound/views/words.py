@@ -56,19 +56,24 @@ def _inputs(inputs: list[Fields]) -> str:
         if (dtype, shape) in shown
     ]
     smaller = len(inputs) - sum(len(groups[key]) for key in shown)
-    return "; ".join(parts + [f"--json lists {smaller:,} smaller"] * bool(smaller)) or "none"
+    return "; ".join(parts + [f"--json lists {smaller:,} smaller"] * bool(smaller)) or "no tensors"
+
+
+def _what_ifs(workload: Fields) -> str:
+    return f"what-ifs: {' '.join(workload['what_ifs'])}" if workload["what_ifs"] else "no what-ifs"
 
 
 def subject(workload: Fields | None) -> Facts:
     """What was analysed. A trace does not say, nor does a result that an earlier release stored."""
-    if not workload or not workload.get("mode"):
+    if not workload or "mode" not in workload:
         return Facts()
-    what_ifs = f"what-ifs: {' '.join(workload['what_ifs'])}" if workload["what_ifs"] else "no what-ifs"
-    return Facts([("inputs", _inputs(workload["inputs"])), ("mode", f"{workload['mode']}; {what_ifs}")])
+    return Facts([("inputs", _inputs(workload["inputs"])), ("mode", f"{workload['mode']}; {_what_ifs(workload)}")])
 
 
 def subject_line(workload: Fields | None) -> str:
-    return "; ".join(f"{label} {text}" for label, text in subject(workload))
+    if not workload or "mode" not in workload:
+        return ""
+    return f"{workload['mode']} on {_inputs(workload['inputs'])}; {_what_ifs(workload)}"
 
 
 def opening(fields: Fields, answer: str, *remarks: str, screen: tuple[int, int] | None = None) -> Document:
