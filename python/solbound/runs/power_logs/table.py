@@ -222,10 +222,8 @@ def read_log(source: str, table: Table) -> PowerLog | None:
     samples = defaultdict(list)
     for row in rows:
         if watts.get(row, -1) >= 0 and row in devices and (row in times or not is_timed):
-            sample = PowerSample(
-                watts[row], *(each.get(row) for each in (times, used, hertz, celsius)), reasons.get(row)
-            )
-            samples[devices[row]].append(sample)
+            readings = times.get(row), used.get(row), hertz.get(row), celsius.get(row), reasons.get(row)
+            samples[devices[row]].append(PowerSample(watts[row], *readings))
     if not samples:
         raise InputError(
             f"it has no watts under '{column.heading}', only values like '{''.join(column.head()[:1])[:40]}'; "
