@@ -43,7 +43,7 @@ def _answer(scores: Fields) -> str:
         return f"{name} has no valid time on {scores['hardware']}"
 
     def over(counted: int) -> str:
-        return f"{counted} of " * (counted < best["workloads"]) + plural(best["workloads"], "workload")
+        return f"{counted} of " * bool(counted < best["workloads"]) + plural(best["workloads"], "workload")
 
     mean = "" if best["score"] is None else f"; its mean score is {_score(best['score'])} over {over(best['scored'])}"
     return (
