@@ -1,10 +1,9 @@
 #include "parts.h"
 #include "solbound/bounds/curve.h"
-#include "solbound/bounds/sweep.h"
-#include "solbound/plan/device_parameters.h"
-#include "solbound/plan/grid.h"
 #include "solbound/plan/parallel/analysis.h"
 #include "solbound/plan/provision.h"
+#include "solbound/plan/sweep/grid.h"
+#include "solbound/plan/sweep/table.h"
 #include "solbound/plan/system/system.h"
 #include "solbound/report/json.h"
 #include "solbound/support/units.h"
@@ -46,17 +45,16 @@ Array seconds_by_size(const Pass& pass, const std::vector<std::string>& names, c
   std::vector<double> flat;
   {
     const nb::gil_scoped_release unlocked;
-    const SizeTable table{names, {rows.data(), rows.size()}};
-    for (const BoundSeconds& each : sweep_sizes(pass.source(), table, devices, parse_fp32_policy(fp32), threads))
-      flat.insert(flat.end(), each.begin(), each.end());
+    const SweepTable table{.sizes = Columns<Int>{names, {rows.data(), rows.size()}}};
+    flat = sweep_table(Workload(pass), table, devices, parse_fp32_policy(fp32), threads);
   }
   return to_array(std::move(flat));
 }
 
 Array seconds_by_figure(const Workload& workload, const Device& device, std::string_view fp32, std::string_view bound,
                         const std::vector<std::string>& keys, const ArrayView<const double>& rows) {
-  return to_array(
-      sweep_figures(workload, device, parse_fp32_policy(fp32), bound_named(bound), keys, {rows.data(), rows.size()}));
+  const SweepTable table{.figures = Columns<double>{keys, {rows.data(), rows.size()}}, .bound = bound_named(bound)};
+  return to_array(sweep_table(workload, table, {&device, 1}, parse_fp32_policy(fp32)));
 }
 
 }  // namespace
@@ -74,7 +72,7 @@ void bind_plan(nb::module_& module) {
   module.def("comparison_json", &comparison_json);
   nb::enum_<SweepAxis::Kind>(module, "AxisKind")
       .value("FIGURE", SweepAxis::Kind::Figure)
-      .value("WHOLE", SweepAxis::Kind::Whole)
+      .value("WHOLE", SweepAxis::Kind::Size)
       .value("WORD", SweepAxis::Kind::Word);
   nb::class_<SweepAxis>(module, "SweepAxis")
       .def(nb::init<std::string, SweepAxis::Kind, std::vector<double>, std::vector<std::string>>());

@@ -50,8 +50,8 @@ void describe_part(Fields& field, const Row& row) {
 
 Analysis analyze(const Workload& workload, const Device& device, Fp32Policy policy) {
   const Roofline roofline(device, policy);
-  const Work priced = priced_work(workload);
-  Analysis found{summarise(workload), summarise(device, priced, policy), total_work(workload)};
+  const Work used = used_work(workload);
+  Analysis found{summarise(workload), summarise(device, used, policy), total_work(workload)};
   std::vector<Bounds> by_phase;
   KeptProofs proofs;
   for (const Phase& phase : workload.phases()) {
@@ -73,7 +73,7 @@ Analysis analyze(const Workload& workload, const Device& device, Fp32Policy poli
                "traffic. Give --on-chip.",
                device.name)}});
   }
-  found.caveats.assume(rate_assumptions(device, priced, policy));
+  found.caveats.assume(rate_assumptions(device, used, policy));
   if (const auto warning = fit_warning(found.memory, device)) found.caveats.warn({*warning});
   return found;
 }

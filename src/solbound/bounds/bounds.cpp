@@ -45,6 +45,13 @@ Proven prove(const Lifted& lifted, const Roofline& roofline, double capacity, Ke
   return proven;
 }
 
+/// What the hard floor counts of it: the products alone, at their faster types.
+Proven with_fastest_work(Proven proven) {
+  proven.fused.work = proven.fastest;
+  for (SerialPhase& phase : proven.phases) phase.cost.work = phase.fastest;
+  return proven;
+}
+
 /// The forced traffic does not grow evenly, so every pass gets that of the end with less.
 Bytes forced_in_each(const Proven& from, const Proven& to) { return std::min(total(from.forced), total(to.forced)); }
 
@@ -56,7 +63,6 @@ class CostModel {
         policy_(policy),
         phase_(phase),
         rated_(device, policy),
-        boosted_(Roofline::best_case(device, policy)),
         capacity_(device.on_chip_bytes()),
         further_reads_(further_reads),
         kept_(kept) {}
@@ -68,17 +74,20 @@ class CostModel {
       bounds.unfused += sum_over_passes(std::cref(rated_), *first.kernel_costs()[k], *last.kernel_costs()[k], passes);
     const Proven from = prove(first.lifted(), rated_, capacity_, kept_);
     const Proven to = passes == 1 ? from : prove(last.lifted(), rated_, capacity_, kept_);
-    bounds.fused = sum(false, {from.fused}, {to.fused});
-    bounds.cache_aware = sum(false, from, to);
+    bounds.fused = sum(rated_, {.fused = from.fused}, {.fused = to.fused});
+    bounds.cache_aware = sum(rated_, from, to);
     bounds.forced = total(from.forced) < total(to.forced) ? from.forced : to.forced;
-    if (passes == 1 && bounds.cache_aware.time > sum(false, {.fused = from.fused, .forced = from.forced}, from).time)
+    if (passes == 1 && bounds.cache_aware.time > sum(rated_, {.fused = from.fused, .forced = from.forced}, from).time)
       bounds.serial_phases = length(from.phases);
 
     const Proven least_from = least(first, from, options);
     const Proven least_to = passes == 1 ? least_from : least(last, to, options);
     // The best case is not always the lowest: a faster type can move work onto the busier unit.
+    const Roofline best = Roofline::best_case(device_, policy_);
     bounds.hard_floor =
-        std::ranges::min({sum(true, least_from, least_to), sum(true, from, to), bounds.cache_aware}, {}, &Bound::time);
+        std::ranges::min({sum(best, with_fastest_work(least_from), with_fastest_work(least_to)),
+                          sum(best, with_fastest_work(from), with_fastest_work(to)), bounds.cache_aware},
+                         {}, &Bound::time);
     if (options.finds_credits) {
       bounds.credits =
           find_credits(phase_, device_, policy_, forced_in_each(from, to), forced_in_each(least_from, least_to));
@@ -103,22 +112,18 @@ class CostModel {
     return proven;
   }
 
-  Bound warm(const Cost& cost) const { return boosted_(from_warm_chip(cost, capacity_)); }
-
-  Bound sum(bool is_warm, const Proven& from, const Proven& to) const {
+  Bound sum(const Roofline& roofline, const Proven& from, const Proven& to) const {
     const Bytes forced = forced_in_each(from, to);
     const auto cost = [&](const Proven& end, Bytes further) {
-      return Cost{is_warm ? end.fastest : end.fused.work, end.fused.read + forced + further, end.fused.written};
+      return Cost{end.fused.work, end.fused.read + forced + further, end.fused.written};
     };
-    const CostFunction price = [&](const Cost& each) { return is_warm ? warm(each) : rated_(each); };
-    Bound bound =
-        sum_over_passes(price, cost(from, further_reads_.first), cost(to, further_reads_.second), phase_.passes);
+    Bound bound = sum_over_passes(std::cref(roofline), cost(from, further_reads_.first),
+                                  cost(to, further_reads_.second), phase_.passes);
+    if (phase_.passes > 1) return bound;
     Bound serial;
-    for (const auto& [own, fastest] : phase_.passes == 1 ? from.phases : std::vector<SerialPhase>{}) {
-      // The later phases have had their credit.
-      const bool is_first = serial.time.count() == 0;
-      serial += !is_warm ? rated_(own) : (is_first ? warm({fastest, own.read}) : boosted_({fastest, own.read}));
-    }
+    // Only the first phase that takes any time can start from a warm chip.
+    for (const SerialPhase& phase : from.phases)
+      serial += (serial.time.count() == 0 ? roofline : roofline.cold())(phase.cost);
     if (serial.time > bound.time) {
       bound.time = serial.time;
       bound.compute_limited_time = serial.compute_limited_time;
@@ -130,7 +135,6 @@ class CostModel {
   Fp32Policy policy_;
   const Phase& phase_;
   Roofline rated_;
-  Roofline boosted_;
   double capacity_;
   std::pair<Bytes, Bytes> further_reads_;
   KeptProofs* kept_;

@@ -14,8 +14,10 @@ std::string_view module_of(const Site* site) { return site != nullptr ? site->mo
 }  // namespace
 
 void Breakdown::add(const Phase& phase, const Roofline& roofline, const std::string& label) {
-  const CostFunction price = std::cref(roofline);
-  const auto summed = [&](const Cost& from, const Cost& to) { return sum_over_passes(price, from, to, phase.passes); };
+  const CostFunction time_of = std::cref(roofline);
+  const auto summed = [&](const Cost& from, const Cost& to) {
+    return sum_over_passes(time_of, from, to, phase.passes);
+  };
   const Parts first = find_parts(phase.first);
   const Parts later = phase.passes > 1 ? find_parts(phase.last) : Parts{};
   const Parts& last = phase.passes > 1 ? later : first;

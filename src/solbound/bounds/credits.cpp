@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bitset>
 
 #include "solbound/support/text.h"
 
@@ -37,9 +36,6 @@ constexpr auto credit_names = [] {
   return names;
 }();
 
-using CreditSet = std::bitset<credit_words.size()>;
-bool has(CreditSet allowed, CreditKind kind) { return allowed[static_cast<std::size_t>(kind)]; }
-
 /// The cost of one pass with some credits. The steps of its best case were found in turn, so each is taken to save the
 /// same bytes and the same share of the products without the others.
 class CreditedPass {
@@ -47,12 +43,12 @@ class CreditedPass {
   CreditedPass(const Pass& pass, const Roofline& roofline)
       : usual_(pass.graph().cost), fastest_(fastest_products(pass.graph(), roofline)), steps_(best_case(pass).steps) {}
 
-  Cost cost(CreditSet allowed, Bytes forced, Bytes least_forced) const {
+  Cost cost(Allowances allowed, Bytes forced, Bytes least_forced) const {
     Cost cost{{}, usual_.read, usual_.written};
     double share = 1;
     BestCase::Step before{{}, usual_.work.macs(), usual_.read, usual_.written};
     for (const BestCase::Step& step : steps_) {
-      if (has(allowed, step.credit)) {
+      if (allowed.has(step.credit)) {
         if (step.macs < before.macs) share *= step.macs.real() / before.macs.real();
         cost.read.value -= before.read.value - step.read.value;
         cost.written.value -= before.written.value - step.written.value;
@@ -61,13 +57,12 @@ class CreditedPass {
       before = step;
     }
     cost.read += forced;
-    for (const auto& [kind, dtype, count] :
-         (has(allowed, CreditKind::NarrowerTypes) ? fastest_ : usual_.work).items()) {
+    for (const auto& [kind, dtype, count] : (allowed.has(CreditKind::NarrowerTypes) ? fastest_ : usual_.work).items()) {
       if (kind != Work::Kind::Vector)
         cost.work.add({kind, dtype, share == 1 ? count : static_cast<Int>(static_cast<double>(count) * share)});
     }
     for (const Work::Item& item : usual_.work.items()) {
-      if (item.kind == Work::Kind::Vector && !has(allowed, CreditKind::FreeVectorWork)) cost.work.add(item);
+      if (item.kind == Work::Kind::Vector && !allowed.has(CreditKind::FreeVectorWork)) cost.work.add(item);
     }
     return cost;
   }
@@ -113,12 +108,6 @@ void describe_needs(Fields& field, const std::vector<CreditKind>& credits, const
   field.added("needs", join(phrases, further), "Phrases for those credits, and for whatever else it takes");
 }
 
-Cost from_warm_chip(Cost cost, double capacity) {
-  for (Bytes* moved : {&cost.read, &cost.written})
-    moved->value = capacity == 0 ? 0 : static_cast<Int>(std::max(moved->real() - capacity, 0.0));
-  return cost;
-}
-
 Work fastest_products(const EinsumGraph& graph, const Roofline& roofline) {
   Work work;
   for (const Einsum& einsum : graph.einsums) {
@@ -127,35 +116,31 @@ Work fastest_products(const EinsumGraph& graph, const Roofline& roofline) {
   return work;
 }
 
-std::vector<Credit> find_credits(const Phase& phase, const Device& device, Fp32Policy policy, Bytes forced,
-                                 Bytes least_forced) {
-  const Roofline rated(device, policy);
-  const CreditedPass first(phase.first, rated);
-  const CreditedPass last(phase.last, rated);
-  const auto time_with = [&](CreditSet allowed) {
-    const Roofline roofline(device, policy,
-                            {.highest_clock = has(allowed, CreditKind::HighestClock),
-                             .emulation = has(allowed, CreditKind::Emulation),
-                             .auxiliary_units = has(allowed, CreditKind::AuxiliaryUnits)});
-    const CostFunction price = [&](const Cost& cost) {
-      return roofline(has(allowed, CreditKind::WarmChip) ? from_warm_chip(cost, device.on_chip_bytes()) : cost);
-    };
-    return sum_over_passes(price, first.cost(allowed, forced, least_forced), last.cost(allowed, forced, least_forced),
-                           phase.passes)
-        .time;
-  };
+std::vector<Credit> find_credits(const std::function<Seconds(Allowances)>& time_with) {
   const Seconds with_none = time_with({});
-  const Seconds with_all = time_with(~CreditSet());
+  const Seconds with_all = time_with(~Allowances());
   const auto saving = [](Seconds from, Seconds to) { return to < from * (1 - 1e-9) ? from - to : Seconds{}; };
   std::vector<Credit> credits;
   for (std::size_t k = 0; k < credit_words.size(); ++k) {
-    const CreditSet only = CreditSet().set(k);
+    const Allowances only(static_cast<CreditKind>(k));
     const Credit credit{static_cast<CreditKind>(k), saving(with_none, time_with(only)),
                         saving(time_with(~only), with_all)};
     if (credit.saves_alone + credit.saves_last > Seconds{}) credits.push_back(credit);
   }
   sort_credits(credits);
   return credits;
+}
+
+std::vector<Credit> find_credits(const Phase& phase, const Device& device, Fp32Policy policy, Bytes forced,
+                                 Bytes least_forced) {
+  const Roofline rated(device, policy);
+  const CreditedPass first(phase.first, rated);
+  const CreditedPass last(phase.last, rated);
+  return find_credits([&](Allowances allowed) {
+    return sum_over_passes(Roofline(device, policy, allowed), first.cost(allowed, forced, least_forced),
+                           last.cost(allowed, forced, least_forced), phase.passes)
+        .time;
+  });
 }
 
 std::vector<Credit> sum_of(std::vector<Credit> credits, const std::vector<Credit>& more) {

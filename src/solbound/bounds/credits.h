@@ -29,8 +29,10 @@ void describe(Fields& field, const Credit& credit);
 void describe_needs(Fields& field, const std::vector<CreditKind>& credits,
                     const std::vector<std::string>& further = {});
 
-/// Those that save anything, largest first. `forced` and `least_forced` are the traffic that finite storage adds to
-/// each pass, as written and in the best case.
+/// Those that save anything, largest first, of a time that depends on what is allowed.
+std::vector<Credit> find_credits(const std::function<Seconds(Allowances)>& time_with);
+/// The same for a phase. `forced` and `least_forced` are the traffic that finite storage adds to each pass, as written
+/// and in the best case.
 std::vector<Credit> find_credits(const Phase& phase, const Device& device, Fp32Policy policy, Bytes forced,
                                  Bytes least_forced);
 
@@ -41,10 +43,6 @@ std::vector<Credit> sum_of(std::vector<Credit> credits, const std::vector<Credit
 /// the time is not below `cache_aware`.
 std::vector<CreditKind> credits_needed(const std::vector<Credit>& credits, Seconds cache_aware, Seconds hard_floor,
                                        Seconds time);
-
-/// What is on chip at the start need not be fetched, and what is there at the end need not be stored. If the capacity
-/// is not known, nothing need move.
-Cost from_warm_chip(Cost cost, double capacity);
 
 /// A graph's products at the faster type of their factors, and no vector work.
 Work fastest_products(const EinsumGraph& graph, const Roofline& roofline);

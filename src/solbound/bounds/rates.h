@@ -15,7 +15,7 @@ enum class Fp32Policy : std::uint8_t { Tf32, Torch, Ieee };
 inline constexpr std::array<std::string_view, 3> fp32_policy_names{"tf32", "torch", "ieee"};
 Fp32Policy parse_fp32_policy(std::string_view name);
 
-/// The peak that prices one kind of work.
+/// The peak that one kind of work runs at.
 struct Rate {
   /// Null for vector work on a device that states no vector peak.
   const Peak* peak = nullptr;
@@ -37,7 +37,7 @@ double emulated_rate(const Device& device, DType dtype);
 /// The operations a second that auxiliary units add to a contraction. Zero if none holds its values.
 double auxiliary_rate(const Device& device, Work::Kind kind, DType dtype, Fp32Policy policy);
 
-/// What a reader should know of the figures that price `work`: missing units, weak figures, peaks seen to be beaten.
+/// What a reader should know of the figures that `work` runs at: missing units, weak figures, peaks seen to be beaten.
 std::vector<Assumption> rate_assumptions(const Device& device, const Work& work, Fp32Policy policy);
 
 }  // namespace solbound

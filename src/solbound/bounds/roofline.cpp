@@ -33,31 +33,46 @@ void describe(Fields& field, const Bound& bound) {
 }
 
 Roofline::Roofline(const Device& device, Fp32Policy policy, Allowances allowed)
-    : bandwidth_(device.bandwidth.value * (allowed.highest_clock ? device.memory_boost() : 1)) {
-  const double boost = allowed.highest_clock ? device.boost() : 1;
-  const auto speed_of = [&](Work::Kind kind, DType dtype) -> Speed {
-    const Peak* peak = find_rate(device, kind, dtype, policy).peak;
-    if (peak == nullptr) return {};
-    double rate = peak->figure.value;
-    if (allowed.emulation && kind != Work::Kind::Vector) rate = std::max(rate, emulated_rate(device, dtype));
-    return {peak->unit, rate * boost, allowed.auxiliary_units ? auxiliary_rate(device, kind, dtype, policy) / rate : 0};
-  };
-  for (int kind = 0; kind < length(speeds_); ++kind) {
-    for (int dtype = 0; dtype <= static_cast<int>(DType::F64); ++dtype)
-      speeds_[kind].push_back(speed_of(static_cast<Work::Kind>(kind), static_cast<DType>(dtype)));
-  }
+    : policy_(policy),
+      allowed_(allowed),
+      is_warm_(allowed.has(CreditKind::WarmChip)),
+      capacity_(device.on_chip_bytes()),
+      clock_boost_(allowed.has(CreditKind::HighestClock) ? device.boost() : 1),
+      memory_boost_(allowed.has(CreditKind::HighestClock) ? device.memory_boost() : 1),
+      bandwidth_(device.bandwidth.value * memory_boost_) {
+  for (std::size_t k = 0; k < speeds_.size(); ++k)
+    speeds_[k] = find_speed(device, static_cast<Work::Kind>(k / type_count), static_cast<DType>(k % type_count));
 }
 
-Roofline Roofline::best_case(const Device& device, Fp32Policy policy) {
-  return {device, policy, {.highest_clock = true, .emulation = true, .auxiliary_units = true}};
+Roofline Roofline::cold() const {
+  Roofline copy = *this;
+  copy.is_warm_ = false;
+  return copy;
 }
 
-const Roofline::Speed& Roofline::speed(Work::Kind kind, DType dtype) const {
-  return speeds_[static_cast<std::size_t>(kind)][static_cast<std::size_t>(dtype)];
+void Roofline::update_rates(const Device& device, const Work& used) {
+  bandwidth_ = device.bandwidth.value * memory_boost_;
+  for (const auto& [kind, dtype, count] : used.items())
+    speeds_[position(kind, dtype)] = find_speed(device, kind, dtype);
+}
+
+Roofline::Speed Roofline::find_speed(const Device& device, Work::Kind kind, DType dtype) const {
+  const Peak* peak = find_rate(device, kind, dtype, policy_).peak;
+  if (peak == nullptr) return {};
+  double rate = peak->figure.value;
+  if (allowed_.has(CreditKind::Emulation) && kind != Work::Kind::Vector)
+    rate = std::max(rate, emulated_rate(device, dtype));
+  return {peak->unit, rate * clock_boost_,
+          allowed_.has(CreditKind::AuxiliaryUnits) ? auxiliary_rate(device, kind, dtype, policy_) / rate : 0};
 }
 
 double Roofline::operations_per_second(Work::Kind kind, DType dtype) const {
-  return speed(kind, dtype).operations_per_second * (1 + speed(kind, dtype).auxiliary_share);
+  const Speed& speed = speeds_[position(kind, dtype)];
+  return speed.operations_per_second * (1 + speed.auxiliary_share);
+}
+
+Bytes Roofline::beyond_chip(double bytes) const {
+  return {is_warm_ && capacity_ == 0 ? 0 : narrow(static_cast<Wide>(std::max(bytes - capacity_, 0.0)))};
 }
 
 DType Roofline::faster_type(const Einsum& einsum) const {
@@ -65,23 +80,28 @@ DType Roofline::faster_type(const Einsum& einsum) const {
                           [&](DType dtype) { return operations_per_second(einsum.product_kind, dtype); });
 }
 
-Bound Roofline::operator()(const Cost& cost) const {
-  std::array<Seconds, 2> busy{};
+BusyTimes Roofline::busy_times(const Cost& cost) const {
+  std::array<double, 2> busy{};
   // Auxiliary units may spend all their time on the type that they help most.
   double auxiliary_share = 0;
-  for (const Work::Item& item : cost.work.items()) {
-    const auto [unit, rate, share] = speed(item.kind, item.dtype);
+  for (const auto& [kind, dtype, count] : cost.work.items()) {
+    const auto [unit, rate, share] = speeds_[position(kind, dtype)];
     if (rate == 0) continue;
-    const double operations = static_cast<double>(item.count) * (item.kind == Work::Kind::Vector ? 1 : 2);
-    busy[static_cast<std::size_t>(unit)] += Seconds(operations / rate);
+    busy[static_cast<std::size_t>(unit)] += static_cast<double>(count) * (kind == Work::Kind::Vector ? 1 : 2) / rate;
     auxiliary_share = std::max(auxiliary_share, share);
   }
-  const Seconds compute = std::ranges::max(busy) / (1 + auxiliary_share);
-  const Seconds memory(cost.bytes().real() / bandwidth_);
+  if (auxiliary_share > 0) busy = {busy[0] / (1 + auxiliary_share), busy[1] / (1 + auxiliary_share)};
+  return {busy[0], busy[1], (moved(cost.read) + moved(cost.written)).real() / bandwidth_};
+}
+
+Bound Roofline::operator()(const Cost& cost) const {
+  const BusyTimes busy = busy_times(cost);
+  const Seconds compute(std::max(busy[0], busy[1]));
+  const Seconds memory(busy[2]);
   return {cost.work.macs(),
           cost.work.vector_ops(),
-          cost.read,
-          cost.written,
+          moved(cost.read),
+          moved(cost.written),
           std::max(compute, memory),
           compute,
           memory,

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <vector>
 
 #include "solbound/bounds/rates.h"
+#include "solbound/rewrite/best_case/best_case.h"
 #include "solbound/support/fields.h"
 
 namespace solbound {
@@ -29,25 +30,41 @@ struct Bound {
 };
 void describe(Fields& field, const Bound& bound);
 
-/// What a device can do beyond its rated peaks. The hard floor allows all of it.
-struct Allowances {
-  /// The highest clocks of the units and of memory.
-  bool highest_clock = false;
-  /// Contractions of a wide type split into narrow ones for the matrix units.
-  bool emulation = false;
-  /// Accelerators beside the main processor, working at the same time.
-  bool auxiliary_units = false;
+/// A set of credits. `cache_aware` has none, and the hard floor has all.
+class Allowances {
+ public:
+  Allowances() = default;
+  explicit Allowances(CreditKind only) : bits_(1U << static_cast<unsigned>(only)) {}
+
+  bool has(CreditKind kind) const { return (bits_ & Allowances(kind).bits_) != 0; }
+  /// All the others.
+  Allowances operator~() const { return Allowances(~bits_); }
+
+ private:
+  explicit Allowances(unsigned bits) : bits_(bits) {}
+  unsigned bits_ = 0;
 };
 
-/// Prices costs on one device. Memory and the units overlap, so the slowest decides.
+/// The seconds for which the matrix units, the vector units and the memory are busy.
+using BusyTimes = std::array<double, 3>;
+
+/// The least time of a cost on one device. Memory and the units overlap, so the slowest decides.
 class Roofline {
  public:
-  /// At the rated peaks, but for what is allowed.
+  /// From a cold chip at its rated peaks, but for the credits of the hardware that are allowed.
   Roofline(const Device& device, Fp32Policy policy, Allowances allowed = {});
-  /// The hard floor's: with every allowance. No cost takes longer on it than at the rated peaks.
-  static Roofline best_case(const Device& device, Fp32Policy policy);
+  /// The hard floor's. No cost takes longer on it than on any other.
+  static Roofline best_case(const Device& device, Fp32Policy policy) { return {device, policy, ~Allowances()}; }
+  /// The same without the credit for a warm chip, for work that follows other work.
+  Roofline cold() const;
+  /// Reads the bandwidth again, and the peaks of the types in `used`. For a sweep, which cannot afford to read all.
+  void update_rates(const Device& device, const Work& used);
 
+  /// On a warm chip, the bound's bytes are those beyond the chip.
   Bound operator()(const Cost& cost) const;
+  BusyTimes busy_times(const Cost& cost) const;
+  /// The part of some bytes that on-chip storage cannot hold. A warm chip of unknown capacity may hold them all.
+  Bytes beyond_chip(double bytes) const;
   /// Of a contraction's operand types, the one with the higher peak.
   DType faster_type(const Einsum& einsum) const;
   /// Zero for vector work on a device that states no vector peak.
@@ -62,11 +79,22 @@ class Roofline {
     /// What auxiliary units add, as a share of that.
     double auxiliary_share = 0;
   };
-  const Speed& speed(Work::Kind kind, DType dtype) const;
+  static constexpr std::size_t type_count = static_cast<std::size_t>(DType::F64) + 1;
+  static std::size_t position(Work::Kind kind, DType dtype) {
+    return (static_cast<std::size_t>(kind) * type_count) + static_cast<std::size_t>(dtype);
+  }
+  Speed find_speed(const Device& device, Work::Kind kind, DType dtype) const;
+  /// A warm chip need not fetch what it holds at the start, nor store what it holds at the end.
+  Bytes moved(Bytes bytes) const { return is_warm_ ? beyond_chip(bytes.real()) : bytes; }
 
+  Fp32Policy policy_;
+  Allowances allowed_;
+  bool is_warm_;
+  double capacity_;
+  double clock_boost_;
+  double memory_boost_;
   double bandwidth_;
-  /// By kind of work, then by type.
-  std::array<std::vector<Speed>, 3> speeds_;
+  std::array<Speed, 3 * type_count> speeds_;
 };
 
 }  // namespace solbound

@@ -77,23 +77,23 @@ void describe(Fields& field, const WorkTotals& totals) {
   field("macs_by_type", ByName<Macs>(by_type.begin(), by_type.end()), "The macs by the type of their operands");
 }
 
-Work priced_work(const Workload& workload) {
-  Work priced;
+Work used_work(const Workload& workload) {
+  Work used;
   for (const Phase& phase : workload.timed()) {
     for (const Cost* cost : join({&phase.last.graph().cost}, phase.last.kernel_costs())) {
-      for (const Work::Item& item : cost->work.items()) priced.add({item.kind, item.dtype, 1});
+      for (const Work::Item& item : cost->work.items()) used.add({item.kind, item.dtype, 1});
     }
   }
-  return priced;
+  return used;
 }
 
-HardwareSummary summarise(const Device& device, const Work& priced, Fp32Policy policy) {
+HardwareSummary summarise(const Device& device, const Work& used, Fp32Policy policy) {
   HardwareSummary summary{device.name, device.title, device.bandwidth.value, {}, policy};
   for (const Peak& peak : device.peaks) {
-    const auto is_priced_by_it = [&](const Work::Item& item) {
+    const auto runs_on_it = [&](const Work::Item& item) {
       return find_rate(device, item.kind, item.dtype, policy).peak == &peak;
     };
-    if (std::ranges::any_of(priced.items(), is_priced_by_it)) summary.peaks.push_back(peak);
+    if (std::ranges::any_of(used.items(), runs_on_it)) summary.peaks.push_back(peak);
   }
   return summary;
 }
@@ -112,7 +112,7 @@ void describe(Fields& field, const HardwareSummary& hardware) {
   field.share("hardware");
   describe_names(field, hardware.name, hardware.title);
   field("bytes_per_second", hardware.bandwidth, "Memory bandwidth");
-  field.list("peaks", hardware.peaks, "The dense peaks that price this workload", [&](const Peak& peak) {
+  field.list("peaks", hardware.peaks, "The dense peaks that this workload runs at", [&](const Peak& peak) {
     field("unit", word(peak.unit == Unit::Vector, units), "The kind of arithmetic unit");
     field("format", name(peak.format), "The type of its operands");
     field("ops_per_second", peak.figure.value, "Its rate, at two for each multiply-accumulate");

@@ -39,18 +39,18 @@ struct WorkTotals {
 WorkTotals total_work(const Workload& workload);
 void describe(Fields& field, const WorkTotals& totals);
 
-/// The kinds and types of work that any bound of the timed phases prices. The counts mean nothing.
-Work priced_work(const Workload& workload);
+/// The kinds and types of work that any bound of the timed phases counts. The counts mean nothing.
+Work used_work(const Workload& workload);
 
 struct HardwareSummary {
   std::string name;
   std::string title;
   double bandwidth = 0;
-  /// Those that price some work.
+  /// Those that some work runs at.
   std::vector<Peak> peaks;
   Fp32Policy policy = Fp32Policy::Tf32;
 };
-HardwareSummary summarise(const Device& device, const Work& priced, Fp32Policy policy);
+HardwareSummary summarise(const Device& device, const Work& used, Fp32Policy policy);
 void describe(Fields& field, const HardwareSummary& hardware);
 void describe_names(Fields& field, const std::string& name, const std::string& title);
 void describe_policy(Fields& field, Fp32Policy policy);

@@ -59,7 +59,7 @@ DeviceResult find_device_result(const Workload& workload, const Device& device, 
     result.per_second = static_cast<double>(workload.request().value_or(Request{}).batch) / result.chosen.time.count();
     if (const Figure* power = device.find("power")) result.per_second_per_watt = *result.per_second / power->value;
   }
-  const Work work = priced_work(workload);
+  const Work work = used_work(workload);
   result.weak = weak_keys(device, work, policy);
   result.assumptions = rate_assumptions(device, work, policy);
   return result;

@@ -27,7 +27,7 @@ class Search {
   std::optional<Tiling> with_order(const std::vector<int>& order) {
     for (int depth = 0; depth < length(order); ++depth) depths_[order[depth]] = depth;
     Tiling start{problem_.extents, order};
-    price(start);
+    evaluate(start);
     std::optional<Tiling> best = fitted(start);
     if (problem_.outer_loops < length(order) && !(best && is_good(*best))) {
       for (int loop = problem_.outer_loops; loop < length(order); ++loop) take_least_space(start, loop);
@@ -51,7 +51,7 @@ class Search {
     for (const Int tile : {grains_[loop], Int{1}}) {
       Tiling trial = tiling;
       trial.tiles[loop] = tile;
-      price(trial);
+      evaluate(trial);
       if (trial.space < tiling.space) tiling = std::move(trial);
     }
   }
@@ -65,7 +65,7 @@ class Search {
                                 : std::min(ceil_div(size, grains_[loop]) * grains_[loop], problem_.extents[loop]);
   }
 
-  void price(Tiling& tiling) {
+  void evaluate(Tiling& tiling) {
     counts_.clear();
     for (int loop = 0; loop < length(tiling.tiles); ++loop) counts_.push_back(static_cast<double>(count(tiling, loop)));
     tiling.space = problem_.reserved;
@@ -113,7 +113,7 @@ class Search {
       for (Int tiles = 2 * count(tiling, loop); trial.tiles[loop] > 1 && trial.space >= tiling.space; tiles *= 2) {
         trial.tiles[loop] = tile_for(loop, tiles);
         if (trial.tiles[loop] < grains_[loop] && tiling.tiles[loop] > grains_[loop]) trial.tiles[loop] = grains_[loop];
-        price(trial);
+        evaluate(trial);
         if (tiles > problem_.extents[loop]) break;
       }
       const double freed = tiling.space - std::max(trial.space, capacity_);
@@ -135,7 +135,7 @@ class Search {
     for (Int most = problem_.extents[loop]; fewest < most;) {
       const Int middle = most > 4 * fewest ? static_cast<Int>(std::sqrt(fewest * most)) : (fewest + most) / 2;
       tiling.tiles[loop] = tile_for(loop, middle);
-      price(tiling);
+      evaluate(tiling);
       if (tiling.space <= capacity_) {
         most = middle;
       } else {
@@ -143,7 +143,7 @@ class Search {
       }
     }
     tiling.tiles[loop] = tile_for(loop, fewest);
-    price(tiling);
+    evaluate(tiling);
   }
 
   /// Trades the tile of one loop against that of another, which is where ragged tiles come from.
@@ -168,7 +168,7 @@ class Search {
   bool gains_from_growing(const Tiling& tiling, int loop) {
     Tiling trial = tiling;
     trial.tiles[loop] = tile_for(loop, std::max<Int>(count(tiling, loop) / 2, 1));
-    price(trial);
+    evaluate(trial);
     return trial.traffic * good_enough < tiling.traffic;
   }
 

@@ -43,23 +43,23 @@ Advice find_advice(const Workload& workload, const Bounds& bounds, const Device&
   // Such a run is not one kernel for each operator, so `unfused` says little about it.
   const bool is_fused = measured && *measured < bounds.unfused.time;
 
-  std::vector<PricedPhase> priced;
+  std::vector<TimedPhase> timed;
   for (const Phase& phase : workload.phases()) {
-    const char* name = priced.empty() ? "prefill" : "decode";
-    priced.emplace_back(phase, workload.request() ? name : "", device, options);
+    const char* name = timed.empty() ? "prefill" : "decode";
+    timed.emplace_back(phase, workload.request() ? name : "", device, options);
   }
   Findings findings;
-  if (run != nullptr) use_trace(*run, priced[0], findings);
+  if (run != nullptr) use_trace(*run, timed[0], findings);
   Seconds launched{};
-  for (const PricedPhase& pass : priced) {
+  for (const TimedPhase& pass : timed) {
     find_fusions(pass, find_waste(pass, findings), findings);
     if (run == nullptr) find_launch_waits(pass, findings);
     launched += pass.launched;
     find_algebra(pass, is_fused, findings);
   }
-  find_what_ifs(priced, is_fused, findings);
-  find_batch(priced, findings);
-  findings.price_launches();
+  find_what_ifs(timed, is_fused, findings);
+  find_batch(timed, findings);
+  findings.time_launches();
 
   Advice advice{measured.value_or(launched), measured.has_value(), std::move(findings.opportunities), "",
                 std::move(findings.notes)};

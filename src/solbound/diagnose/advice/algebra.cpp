@@ -14,20 +14,20 @@ struct Gain {
   Seconds launched{};
 };
 
-Gain times_of(const PricedPhase& pass, const Pass& workload) {
+Gain times_of(const TimedPhase& pass, const Pass& workload) {
   const Bounds bounds = find_bounds(workload, *pass.device, pass.options->policy);
   return {bounds.unfused.time, bounds.cache_aware.time,
           launched_time({workload, workload}, pass.roofline, pass.options->launch)};
 }
 
-Gain gain_of(const PricedPhase& pass, const Gain& before, const Shortcut& shortcut) {
+Gain gain_of(const TimedPhase& pass, const Gain& before, const Shortcut& shortcut) {
   const Gain after = times_of(pass, Pass(shortcut.program));
   return {before.unfused - after.unfused, before.cache_aware - after.cache_aware, before.launched - after.launched};
 }
 
 }  // namespace
 
-void find_algebra(const PricedPhase& pass, bool is_fused, Findings& findings) {
+void find_algebra(const TimedPhase& pass, bool is_fused, Findings& findings) {
   const auto& [first, last, passes] = pass.phase;
   const std::vector<Shortcut> shortcuts = find_shortcuts(last);
   if (shortcuts.empty()) return;
@@ -49,8 +49,8 @@ void find_algebra(const PricedPhase& pass, bool is_fused, Findings& findings) {
     for (const int kernel : shortcut.kernels) before += pass.times[kernel];
     std::string change = shortcut.change;
     if (change.ends_with('.')) change.pop_back();
-    Opportunity found = pass.priced({std::string(name(shortcut.kind)), Alters::Algorithm, change}, shortcut.kernels,
-                                    std::max(before - gain.unfused, Seconds{}));
+    Opportunity found = pass.with_saving({std::string(name(shortcut.kind)), Alters::Algorithm, change},
+                                         shortcut.kernels, std::max(before - gain.unfused, Seconds{}));
     found.count = shortcut.places;
     found.limit_gain = gain.cache_aware;
     found.launched_gain = gain.launched;

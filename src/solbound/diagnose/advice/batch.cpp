@@ -79,7 +79,7 @@ std::vector<Cost> divided_kernels(const Pass& workload, Int factor) {
 }
 
 /// `launched` for each `factor`-th of a batch that is so many times larger.
-Seconds divided_launched(const PricedPhase& pass, Int factor) {
+Seconds divided_launched(const TimedPhase& pass, Int factor) {
   const auto& [first, last, passes] = pass.phase;
   const std::vector<Cost> to = divided_kernels(last, factor);
   const std::vector<Cost> from = passes == 1 ? to : divided_kernels(first, factor);
@@ -90,14 +90,14 @@ Seconds divided_launched(const PricedPhase& pass, Int factor) {
   return pass.order.time(times, pass.launch() / static_cast<double>(factor));
 }
 
-Seconds launched_gain(std::span<const PricedPhase> passes, Int factor) {
+Seconds launched_gain(std::span<const TimedPhase> passes, Int factor) {
   Seconds gain{};
-  for (const PricedPhase& each : passes) gain += each.launched - divided_launched(each, factor);
+  for (const TimedPhase& each : passes) gain += each.launched - divided_launched(each, factor);
   return gain;
 }
 
 /// The same where the program can be resized.
-Seconds launched_gain(const PricedPhase& pass, const Pass& larger, Int factor) {
+Seconds launched_gain(const TimedPhase& pass, const Pass& larger, Int factor) {
   const Seconds launched = launched_time({larger, larger}, pass.roofline, pass.options->launch);
   return pass.launched - (launched / static_cast<double>(factor));
 }
@@ -135,13 +135,13 @@ std::optional<Int> least_factor(Int most, const std::function<bool(Int)>& passes
 
 }  // namespace
 
-void find_batch(const std::vector<PricedPhase>& passes, Findings& findings) {
+void find_batch(const std::vector<TimedPhase>& passes, Findings& findings) {
   // Of a language model, the decoding: a prompt is a batch already.
   const auto chosen = std::span(passes).subspan(passes.size() > 1 ? 1 : 0);
-  const PricedPhase& pass = passes.back();
+  const TimedPhase& pass = passes.back();
   const Pass& workload = pass.workload();
   std::vector<std::pair<BatchShares, BatchShares>> shares;
-  for (const PricedPhase& each : chosen) shares.emplace_back(each.phase.first, each.phase.last);
+  for (const TimedPhase& each : chosen) shares.emplace_back(each.phase.first, each.phase.last);
   std::function<Bound(Int)> at = [&](Int factor) {
     Bound sum;
     for (int k = 0; k < length(shares); ++k) {

@@ -40,7 +40,7 @@ Seconds launched_time(const Phase& phase, const Roofline& roofline, Seconds laun
       .time(kernel_times(phase, roofline), launch * static_cast<double>(phase.passes));
 }
 
-PricedPhase::PricedPhase(Phase phase, std::string name, const Device& device, const AdviceOptions& options)
+TimedPhase::TimedPhase(Phase phase, std::string name, const Device& device, const AdviceOptions& options)
     : phase(std::move(phase)),
       name(std::move(name)),
       device(&device),
@@ -51,7 +51,7 @@ PricedPhase::PricedPhase(Phase phase, std::string name, const Device& device, co
       order(program()),
       launched(order.time(times, launch())) {}
 
-Opportunity PricedPhase::priced(Opportunity found, const std::vector<int>& kernels, Seconds after) const {
+Opportunity TimedPhase::with_saving(Opportunity found, const std::vector<int>& kernels, Seconds after) const {
   Seconds taken{};
   std::vector<std::string> modules;
   for (const int k : kernels) {
@@ -77,7 +77,7 @@ Opportunity PricedPhase::priced(Opportunity found, const std::vector<int>& kerne
   return found;
 }
 
-Opportunity PricedPhase::against_limit(Opportunity found) const {
+Opportunity TimedPhase::against_limit(Opportunity found) const {
   found.bound = "cache_aware";
   found.before = limit;
   found.after = limit - found.limit_gain;
@@ -106,7 +106,7 @@ void Findings::add(const Opportunity& found, const std::string& place) {
   merge(joined({found.kind, found.change, found.pass, place}), found);
 }
 
-void Findings::add(const PricedPhase& pass, const std::vector<int>& kernels, const Opportunity& found) {
+void Findings::add(const TimedPhase& pass, const std::vector<int>& kernels, const Opportunity& found) {
   // Rounding must not make advice of a change that gains nothing.
   if (found.after >= found.before * (1 - 1e-9)) return;
   std::string key = joined({found.kind, found.change, found.pass});
@@ -124,7 +124,7 @@ void Findings::add(const PricedPhase& pass, const std::vector<int>& kernels, con
   sum.count = std::max<Int>(sum.count, length(edits));
 }
 
-void Findings::price_launches() {
+void Findings::time_launches() {
   for (const auto& [place, edits] : edits_) {
     check_interrupt();
     const auto [position, pass] = place;

@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "solbound/diagnose/advice/advice.h"
 #include "solbound/diagnose/advice/launches.h"
+#include "solbound/diagnose/advice/opportunity.h"
+#include "solbound/diagnose/gap/attribution.h"
 
 namespace solbound {
 
@@ -24,8 +25,8 @@ Phase changed_phase(const Phase& phase, const Change& change) {
 }
 
 /// A phase on a device. Both ends have the same kernels, so its structure is read from the last.
-struct PricedPhase {
-  PricedPhase(Phase phase, std::string name, const Device& device, const AdviceOptions& options);
+struct TimedPhase {
+  TimedPhase(Phase phase, std::string name, const Device& device, const AdviceOptions& options);
 
   Phase phase;
   std::string name;
@@ -45,7 +46,7 @@ struct PricedPhase {
   /// The host's time for one kernel, over all the passes.
   Seconds launch() const { return options->launch * static_cast<double>(phase.passes); }
   /// `found` with the figures and the sites of a change that takes `kernels` to the time `after`.
-  Opportunity priced(Opportunity found, const std::vector<int>& kernels, Seconds after) const;
+  Opportunity with_saving(Opportunity found, const std::vector<int>& kernels, Seconds after) const;
   /// `found` with the figures of `cache_aware` instead.
   Opportunity against_limit(Opportunity found) const;
 };
@@ -55,11 +56,11 @@ class Findings {
  public:
   /// One more place, or more passes through the same, where `kernels` become one. Places are equal if their source
   /// lines or their kernels are.
-  void add(const PricedPhase& pass, const std::vector<int>& kernels, const Opportunity& found);
+  void add(const TimedPhase& pass, const std::vector<int>& kernels, const Opportunity& found);
   /// A part of the one opportunity with this kind, sentence, pass and `place`.
   void add(const Opportunity& found, const std::string& place = "");
   /// Sets the `launched_gain` of what was added by its kernels. One place can hide another, so all are changed at once.
-  void price_launches();
+  void time_launches();
 
   std::vector<Opportunity> opportunities;
   std::vector<std::string> notes;
@@ -72,23 +73,23 @@ class Findings {
   Opportunity& merge(const std::string& key, const Opportunity& found);
 
   /// By position in `opportunities`, and by pass.
-  std::map<std::pair<std::size_t, const PricedPhase*>, std::vector<Edit>> edits_;
+  std::map<std::pair<std::size_t, const TimedPhase*>, std::vector<Edit>> edits_;
   std::map<std::string, std::size_t> positions_;
 };
 
 // fusion.cpp
-void find_fusions(const PricedPhase& pass, const std::vector<bool>& is_needless, Findings& findings);
+void find_fusions(const TimedPhase& pass, const std::vector<bool>& is_needless, Findings& findings);
 // waste.cpp
 /// Returns, by kernel, whether it can go altogether.
-std::vector<bool> find_waste(const PricedPhase& pass, Findings& findings);
-void find_launch_waits(const PricedPhase& pass, Findings& findings);
+std::vector<bool> find_waste(const TimedPhase& pass, Findings& findings);
+void find_launch_waits(const TimedPhase& pass, Findings& findings);
 // what_ifs.cpp and algebra.cpp. If the run `is_fused`, they compare `cache_aware`.
-void find_what_ifs(const std::vector<PricedPhase>& passes, bool is_fused, Findings& findings);
-void find_algebra(const PricedPhase& pass, bool is_fused, Findings& findings);
+void find_what_ifs(const std::vector<TimedPhase>& passes, bool is_fused, Findings& findings);
+void find_algebra(const TimedPhase& pass, bool is_fused, Findings& findings);
 // batch.cpp
-void find_batch(const std::vector<PricedPhase>& passes, Findings& findings);
+void find_batch(const std::vector<TimedPhase>& passes, Findings& findings);
 // measured.cpp
 /// Fills `pass.measured`, and adds what only a trace shows.
-void use_trace(const Attribution& run, PricedPhase& pass, Findings& findings);
+void use_trace(const Attribution& run, TimedPhase& pass, Findings& findings);
 
 }  // namespace solbound

@@ -20,7 +20,7 @@ struct KernelTraits {
 
 class Fuser {
  public:
-  Fuser(const PricedPhase& pass, const std::vector<bool>& is_needless, Findings& findings)
+  Fuser(const TimedPhase& pass, const std::vector<bool>& is_needless, Findings& findings)
       : pass_(pass), is_needless_(is_needless), findings_(findings), traits_(pass.times.size()) {
     const std::vector<Source> sources = find_sources(pass.program());
     for (const Statement& statement : pass.program().statements) {
@@ -155,11 +155,11 @@ class Fuser {
                                           cost(pass_.phase.last, changed.last), changed.passes);
       Opportunity found = describe(group);
       if (pass_.program().kernels[group].phase() == TrainingPhase::Backward) found.change += ", in the backward pass";
-      findings_.add(pass_, members, pass_.priced(found, members, after.time));
+      findings_.add(pass_, members, pass_.with_saving(found, members, after.time));
     }
   }
 
-  const PricedPhase& pass_;
+  const TimedPhase& pass_;
   const std::vector<bool>& is_needless_;
   Findings& findings_;
   std::vector<KernelTraits> traits_;
@@ -169,7 +169,7 @@ class Fuser {
 
 }  // namespace
 
-void find_fusions(const PricedPhase& pass, const std::vector<bool>& is_needless, Findings& findings) {
+void find_fusions(const TimedPhase& pass, const std::vector<bool>& is_needless, Findings& findings) {
   Fuser fuser(pass, is_needless, findings);
   // A group that is one kernel and its copies is advice on layout, so those come first.
   fuser.absorb_copies();

@@ -21,7 +21,7 @@ double distance(const GapRow& row, const Cost& cost) {
 }
 
 /// Returns the time of the operators that are kernels of the model.
-Seconds tie(const Attribution& run, PricedPhase& pass) {
+Seconds tie(const Attribution& run, TimedPhase& pass) {
   std::map<const Cost*, std::vector<int>> equal_kernels;
   for (int k = 0; k < length(pass.times); ++k) equal_kernels[pass.workload().kernel_costs()[k]].push_back(k);
   std::vector<std::vector<int>> kernels_of(run.operators.size());
@@ -51,7 +51,7 @@ Opportunity of_cause(const char* kind, const char* change, Seconds measured, Sec
 
 }  // namespace
 
-void use_trace(const Attribution& run, PricedPhase& pass, Findings& findings) {
+void use_trace(const Attribution& run, TimedPhase& pass, Findings& findings) {
   Seconds all{};
   for (const GapRow& row : run.operators) all += std::min(row.measured, row.wall);
   const Seconds tied = tie(run, pass);

@@ -69,7 +69,7 @@ Cost needed_cost(const Pass& workload, const Parts& parts, int kernel) {
 
 }  // namespace
 
-std::vector<bool> find_waste(const PricedPhase& pass, Findings& findings) {
+std::vector<bool> find_waste(const TimedPhase& pass, Findings& findings) {
   const Phase& phase = pass.phase;
   const std::vector<Worth> worth = find_worth(phase.last);
   const Parts last = find_parts(phase.last);
@@ -95,18 +95,18 @@ std::vector<bool> find_waste(const PricedPhase& pass, Findings& findings) {
                               needed_cost(phase.last, last, k), phase.passes)
                   .time;
     }
-    findings.add(pass, {k}, pass.priced(advice[static_cast<std::size_t>(worth[k])], {k}, after));
+    findings.add(pass, {k}, pass.with_saving(advice[static_cast<std::size_t>(worth[k])], {k}, after));
   }
   return is_needless;
 }
 
-void find_launch_waits(const PricedPhase& pass, Findings& findings) {
+void find_launch_waits(const TimedPhase& pass, Findings& findings) {
   const LaunchOrder::Wait wait = pass.order.wait(pass.times, pass.launch());
   if (wait.steps == 0) return;
   Opportunity found =
-      pass.priced({"graph_capture", Alters::Kernels,
-                   "Capture the launch-bound kernels as one graph: the device waits for the host", "launched"},
-                  pass.order.kernels_before(wait, pass.times), wait.captured);
+      pass.with_saving({"graph_capture", Alters::Kernels,
+                        "Capture the launch-bound kernels as one graph: the device waits for the host", "launched"},
+                       pass.order.kernels_before(wait, pass.times), wait.captured);
   found.before = wait.captured + wait.time;
   found.saving = found.launched_gain = wait.time;
   findings.add(found);

@@ -42,7 +42,7 @@ Program pruned(Program program, double share) {
 
 class WhatIfs {
  public:
-  WhatIfs(const std::vector<PricedPhase>& passes, bool is_fused, Findings& findings)
+  WhatIfs(const std::vector<TimedPhase>& passes, bool is_fused, Findings& findings)
       : passes_(passes), device_(*passes[0].device), is_fused_(is_fused), findings_(findings) {}
 
   void run() {
@@ -96,7 +96,7 @@ class WhatIfs {
   /// For a change that keeps the kernels.
   void add(Opportunity whole, const std::function<Program(const Pass&)>& change, Fp32Policy policy) {
     whole.alters = Alters::Results;
-    for (const PricedPhase& pass : passes_) {
+    for (const TimedPhase& pass : passes_) {
       const Phase changed = changed_phase(pass.phase, change);
       const std::vector<Seconds> times = kernel_times(changed, Roofline(device_, policy));
       std::vector<int> kernels;
@@ -106,10 +106,10 @@ class WhatIfs {
         if (times[k] == pass.times[k]) continue;
         kernels.push_back(k);
         after += times[k];
-        saving += pass.priced({}, {k}, times[k]).saving;
+        saving += pass.with_saving({}, {k}, times[k]).saving;
       }
       std::ranges::stable_sort(kernels, {}, [&](int k) { return times[k] - pass.times[k]; });
-      Opportunity found = pass.priced(whole, kernels, after);
+      Opportunity found = pass.with_saving(whole, kernels, after);
       found.saving = saving;
       found.launched_gain = pass.launched - pass.order.time(times, pass.launch());
       found.pass.clear();
@@ -118,7 +118,7 @@ class WhatIfs {
     }
   }
 
-  const std::vector<PricedPhase>& passes_;
+  const std::vector<TimedPhase>& passes_;
   const Device& device_;
   bool is_fused_;
   Findings& findings_;
@@ -126,7 +126,7 @@ class WhatIfs {
 
 }  // namespace
 
-void find_what_ifs(const std::vector<PricedPhase>& passes, bool is_fused, Findings& findings) {
+void find_what_ifs(const std::vector<TimedPhase>& passes, bool is_fused, Findings& findings) {
   WhatIfs(passes, is_fused, findings).run();
 }
 

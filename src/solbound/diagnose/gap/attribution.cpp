@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "solbound/diagnose/gap/calls.h"
-#include "solbound/diagnose/gap/rows.h"
 #include "solbound/diagnose/gap/sharing.h"
 #include "solbound/support/text.h"
 
@@ -59,7 +58,7 @@ class Attributor {
   Attribution run() {
     result_.warnings = trace_.warnings;
     add_idle(share_time(trace_, result_.window, activities_));
-    price_operators();
+    bound_operators();
     std::vector<TimedCall> calls = time_calls(activities_, operators_, bounds_);
     explain_calls(calls, operators_, !options_.model);
     for (const TimedCall& call : calls) add_call(call);
@@ -84,7 +83,9 @@ class Attributor {
           "The trace holds no kernels, so its operators are taken to have done the work. If the model ran on a GPU, "
           "that is wrong: record a whole trace with ProfilerActivity.CUDA.");
     }
-    rows_.move_into(result_);
+    result_.operators = rows_.take_operators();
+    result_.kernels = rows_.take_kernels();
+    result_.modules = rows_.take_modules();
     finish_unexplained();
     return std::move(result_);
   }
@@ -130,10 +131,10 @@ class Attributor {
     std::ranges::stable_sort(result_.host, std::greater{}, &HostTime::time);
   }
 
-  void price_operators() {
+  void bound_operators() {
     bounds_.resize(operators_.distinct.size());
     if (device_ == nullptr) return;
-    Work priced;
+    Work used;
     for (const Activity& each : activities_) {
       if (each.call == none) continue;
       const int op = operator_of(operators_, each.call);
@@ -141,10 +142,10 @@ class Attributor {
       if (!pass || bounds_[op]) continue;
       bounds_[op].emplace(operators_.distinct[op], *pass, *device_, options_.policy);
       for (const Work::Item& item : pass->graph().cost.work.items()) {
-        if (item.kind != Work::Kind::Vector) priced.add({item.kind, item.dtype, 1});
+        if (item.kind != Work::Kind::Vector) used.add({item.kind, item.dtype, 1});
       }
     }
-    result_.assumptions = join(operators_.assumptions, rate_assumptions(*device_, priced, options_.policy));
+    result_.assumptions = join(operators_.assumptions, rate_assumptions(*device_, used, options_.policy));
     if (device_->on_chip_bytes() == 0)
       result_.assumptions.push_back(
           {text("{} states no on-chip capacity, so floors count no traffic.", device_->name)});

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "solbound/diagnose/gap/causes.h"
+#include "solbound/diagnose/gap/rows.h"
 #include "solbound/diagnose/gap/window.h"
 #include "solbound/diagnose/traced_operators.h"
 
@@ -17,29 +17,6 @@ struct GapOptions {
   std::optional<int> device;
   Fp32Policy policy = Fp32Policy::Tf32;
   std::optional<ModelBounds> model;
-};
-
-/// An operator with its shapes, a kernel name or a module.
-struct GapRow {
-  std::string name;
-  std::string operands;
-  TracedOperator::Kind kind = TracedOperator::Kind::Other;
-  /// Of its longest call.
-  std::string module;
-  std::string source;
-  /// Why some of it has no bound.
-  std::string reason;
-  std::vector<std::string> kernels;
-  double calls = 0;
-  double macs = 0;
-  double nominal_macs = 0;
-  double vector_ops = 0;
-  double bytes = 0;
-  /// How long it ran, and its share of the wall time.
-  Seconds measured{};
-  Seconds wall{};
-  Seconds bound{};
-  Causes causes;
 };
 
 /// Unattributed time with one reason.

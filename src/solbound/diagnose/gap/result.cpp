@@ -17,12 +17,12 @@ Seconds in_seconds(Nanoseconds time) { return Seconds(time / 1e9); }
 double mean_count(double count) { return count < 1e6 ? std::round(count * 1e6) / 1e6 : std::round(count); }
 
 Work traced_work(const TracedOperators& operators) {
-  Work priced;
+  Work used;
   for (const TracedOperator& each : operators.distinct) {
     if (!each.pass) continue;
-    for (const Work::Item& item : each.pass->graph().cost.work.items()) priced.add({item.kind, item.dtype, 1});
+    for (const Work::Item& item : each.pass->graph().cost.work.items()) used.add({item.kind, item.dtype, 1});
   }
-  return priced;
+  return used;
 }
 
 void describe_row(Fields& field, const GapRow& row) {

@@ -86,10 +86,4 @@ std::vector<GapRow> GapRows::finished(std::map<int, Tally>& tallies) const {
   return rows;
 }
 
-void GapRows::move_into(Attribution& attribution) {
-  attribution.operators = finished(operators_);
-  attribution.kernels = finished(kernels_);
-  attribution.modules = finished(modules_);
-}
-
 }  // namespace solbound

@@ -4,9 +4,33 @@
 #include <string>
 #include <vector>
 
-#include "solbound/diagnose/gap/attribution.h"
+#include "solbound/diagnose/gap/causes.h"
+#include "solbound/diagnose/traced_operators.h"
 
 namespace solbound {
+
+/// An operator with its shapes, a kernel name or a module.
+struct GapRow {
+  std::string name;
+  std::string operands;
+  TracedOperator::Kind kind = TracedOperator::Kind::Other;
+  /// Of its longest call.
+  std::string module;
+  std::string source;
+  /// Why some of it has no bound.
+  std::string reason;
+  std::vector<std::string> kernels;
+  double calls = 0;
+  double macs = 0;
+  double nominal_macs = 0;
+  double vector_ops = 0;
+  double bytes = 0;
+  /// How long it ran, and its share of the wall time.
+  Seconds measured{};
+  Seconds wall{};
+  Seconds bound{};
+  Causes causes;
+};
 
 /// Adds up time by operator, by kernel name and by module.
 class GapRows {
@@ -22,7 +46,10 @@ class GapRows {
   /// To the innermost module around `event`, if there is one.
   void add_to_module(int event, const GapRow& figures);
 
-  void move_into(Attribution& attribution);
+  // Each takes its rows out, those with most to win first.
+  std::vector<GapRow> take_operators() { return finished(operators_); }
+  std::vector<GapRow> take_kernels() { return finished(kernels_); }
+  std::vector<GapRow> take_modules() { return finished(modules_); }
 
  private:
   struct Tally {

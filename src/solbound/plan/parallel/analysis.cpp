@@ -104,7 +104,7 @@ void describe(Fields& field, const SharedBound& bound) {
 }
 
 void describe(Fields& field, const CollectiveRow& row) {
-  field("scheme", word(row.scheme, scheme_names), "The scheme that needs them");
+  field("scheme", word(row.scheme, scheme_names()), "The scheme that needs them");
   field("kind", row.kind, "Such as all-reduce");
   field("kernel", row.kernel, "The kernel's name, or empty");
   describe(field, row.site);
@@ -122,12 +122,12 @@ void describe(Fields& field, const ParallelFloors::Tokens& tokens) {
 
 void describe(Fields& field, const ParallelFloors& shared) {
   const ParallelLayout& layout = shared.layout;
-  ByName<Int> schemes;
-  for (std::size_t k = 0; k < scheme_names.size(); ++k) {
-    if (layout.ways[k] > 1) schemes.emplace_back(scheme_names[k], layout.ways[k]);
+  ByName<Int> ways;
+  for (const SchemeRules& rules : schemes()) {
+    if (layout[rules.scheme] > 1) ways.emplace_back(rules.name, layout[rules.scheme]);
   }
   field("devices", layout.devices(), "Their number");
-  field("schemes", schemes, "The number of ways of each scheme that is used");
+  field("schemes", ways, "The number of ways of each scheme that is used");
   field("floor", shared.all.floor, "From cold chips");
   field("hard_floor", shared.all.hard_floor, "For any measurement");
   field("speedup", shared.speedup, "One device's cache_aware over floor: a ratio of floors, not a limit on a speed-up");

@@ -95,7 +95,7 @@ class SampleTracker {
       const auto& [elements, width, origin] = partials[id];
       if (origin == none || (flow_.kept(id) == nullptr && std::ranges::none_of(flow_.readers(id), is_later))) continue;
       // Even if the network adds, every device must send its term of each element and receive the sum.
-      const Scheme scheme = layout[Scheme::Data] > 1 ? Scheme::Data : Scheme::Expert;
+      const Scheme scheme = layout.replica_scheme();
       found.push_back({scheme, "all-reduce", origin, elements * width, elements * width / shards});
     }
     return found;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "solbound/plan/parallel/exchange.h"
+#include "solbound/plan/parallel/layout.h"
 
 namespace solbound {
 

@@ -52,7 +52,7 @@ double chance_of_missing(const Routing& routing, double local) {
 
 }  // namespace
 
-Collectives pipeline_collectives(const Dataflow& flow, const ParallelLayout& layout) {
+Collectives pipeline_collectives(Dataflow& flow, Int stages, Int devices) {
   std::vector<int> layers;
   for (int k = 0; k < length(flow.graph.einsums); ++k) {
     if (flow.einsum(k).macs.value == 0 || phase_at(flow, k) != TrainingPhase::Forward) continue;
@@ -60,7 +60,6 @@ Collectives pipeline_collectives(const Dataflow& flow, const ParallelLayout& lay
     if (flow.program.statements[flow.einsum(k).statement].loop != none) return {};
     layers.push_back(k);
   }
-  const Int stages = layout[Scheme::Pipeline];
   if (length(layers) < stages)
     fail("{} stages need a product each, and the forward pass has {}; use fewer stages", stages, layers.size());
   const std::vector<double> crossing = forward_crossings(flow);
@@ -73,7 +72,7 @@ Collectives pipeline_collectives(const Dataflow& flow, const ParallelLayout& lay
   Collectives inner;
   for (int k = 1; k < length(layers); ++k) {
     const double bytes = *std::min_element(crossing.begin() + layers[k - 1], crossing.begin() + layers[k]);
-    cuts.push_back({Scheme::Pipeline, "send", layers[k - 1], bytes, bytes / static_cast<double>(layout.devices())});
+    cuts.push_back({Scheme::Pipeline, "send", layers[k - 1], bytes, bytes / static_cast<double>(devices)});
     done += flow.einsum(layers[k - 1]).macs.real();
     left -= flow.einsum(layers[k - 1]).macs.real();
     if (std::min(done, left) >= least_stage) inner.push_back(cuts.back());
@@ -83,9 +82,7 @@ Collectives pipeline_collectives(const Dataflow& flow, const ParallelLayout& lay
   return part(cuts, 0, static_cast<int>(stages) - 1);
 }
 
-Collectives expert_collectives(Dataflow& flow, const ParallelLayout& layout) {
-  const auto ways = static_cast<double>(layout[Scheme::Expert]);
-  const auto devices = static_cast<double>(layout.devices());
+Collectives expert_collectives(Dataflow& flow, Int ways, Int devices) {
   // The products that one ranking routes in one phase: tokens travel before the first and after the last.
   std::map<std::pair<TensorId, TrainingPhase>, std::size_t> returns;
   Collectives found;
@@ -98,8 +95,7 @@ Collectives expert_collectives(Dataflow& flow, const ParallelLayout& layout) {
     });
     if (table == loads.end()) continue;
     const Routing routing = flow.program.type(einsum.tensors[table->slot()]).routing.value_or(Routing{});
-    if (routing.experts < layout[Scheme::Expert])
-      fail("{} experts cannot be spread over {} devices; use fewer", routing.experts, layout[Scheme::Expert]);
+    if (routing.experts < ways) fail("{} experts cannot be spread over {} devices; use fewer", routing.experts, ways);
     const Scalar ids = table->loads().front();
     const Region iterations = einsum.effect->iterations;
     const auto draws = static_cast<double>(flow.points(iterations, ids.variables()));
@@ -107,17 +103,17 @@ Collectives expert_collectives(Dataflow& flow, const ParallelLayout& layout) {
     const double outputs = static_cast<double>(size(iterations)) / draws / inputs;
     const auto exchange = [&](double row_bytes) {
       const auto picks = static_cast<double>(routing.picks);
-      const double local = static_cast<double>(routing.experts) / ways;
+      const double local = static_cast<double>(routing.experts) / static_cast<double>(ways);
       const double bytes = draws / picks * row_bytes;
       // A token visits as few other devices as hold its picks, and the network may copy or add up on the way.
       const double fewest = std::ceil(picks / std::ceil(local)) - 1;
-      const double expected = (ways - 1) * (1 - chance_of_missing(routing, local));
+      const double expected = static_cast<double>(ways - 1) * (1 - chance_of_missing(routing, local));
       return Collective{Scheme::Expert,
                         "all-to-all",
                         k,
                         bytes,
-                        fewest > 0 ? bytes * (fewest + 1) / 2 / devices : 0,
-                        bytes * expected / devices};
+                        fewest > 0 ? bytes * (fewest + 1) / 2 / static_cast<double>(devices) : 0,
+                        bytes * expected / static_cast<double>(devices)};
     };
     const auto [back, is_first] =
         returns.try_emplace({einsum.tensors[ids.slot()], phase_at(flow, k)}, found.size() + 1);

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "solbound/bounds/proof/dataflow.h"
 #include "solbound/einsum/sources.h"
-#include "solbound/plan/parallel/layout.h"
 
 namespace solbound {
+
+/// The rows of the table in schemes.cpp.
+enum class Scheme : std::uint8_t { Data, Tensor, Pipeline, Expert };
 
 /// Values that a scheme must move between devices.
 struct Collective {
@@ -32,10 +35,10 @@ inline double bytes_in(const Dataflow& flow, TensorId tensor, Region region) {
 }
 
 /// The least that any choice of rows or columns for each weight matrix must exchange.
-Collectives tensor_collectives(Dataflow& flow, const ParallelLayout& layout);
+Collectives tensor_collectives(Dataflow& flow, Int ways, Int devices);
 /// What crosses the narrowest places at which the forward pass can be cut into stages.
-Collectives pipeline_collectives(const Dataflow& flow, const ParallelLayout& layout);
+Collectives pipeline_collectives(Dataflow& flow, Int stages, Int devices);
 /// Tokens on the way to their experts and back.
-Collectives expert_collectives(Dataflow& flow, const ParallelLayout& layout);
+Collectives expert_collectives(Dataflow& flow, Int ways, Int devices);
 
 }  // namespace solbound

@@ -34,10 +34,13 @@ class SharedPass {
  public:
   SharedPass(const Pass& workload, const ParallelLayout& layout)
       : workload_(workload), layout_(layout), flow_(*workload.lifted().program, workload.graph()) {
-    if (layout[Scheme::Expert] > 1) collectives = expert_collectives(flow_, layout);
-    if (layout[Scheme::Tensor] > 1) collectives = join(std::move(collectives), tensor_collectives(flow_, layout));
-    if (layout[Scheme::Pipeline] > 1) collectives = join(std::move(collectives), pipeline_collectives(flow_, layout));
-    if (layout.devices() == layout[Scheme::Tensor]) return;
+    for (const SchemeRules& rules : schemes()) {
+      if (layout[rules.scheme] == 1 || rules.collectives == nullptr) continue;
+      const Collectives own = rules.collectives(flow_, layout[rules.scheme], layout.devices());
+      // Exchanges between replicas are listed before those within one.
+      collectives.insert(rules.splits_batch ? collectives.begin() : collectives.end(), own.begin(), own.end());
+    }
+    if (layout.replicas() == 1 && layout[Scheme::Pipeline] == 1) return;
     batch = split_batch(flow_, layout);
     collectives = join(std::move(collectives), batch.gradients);
   }
@@ -45,9 +48,9 @@ class SharedPass {
   Collectives collectives;
   BatchSplit batch;
 
-  /// With `faster`, the best case, as the hard floor has it.
-  PassLoad load(const Roofline* faster) const {
-    const BestCase* best = faster != nullptr ? &best_case(workload_) : nullptr;
+  /// The pass as it is written. Given a roofline, its best case instead, with each product at the faster of its types.
+  PassLoad load(const Roofline* roofline = nullptr) const {
+    const BestCase* best = roofline != nullptr ? &best_case(workload_) : nullptr;
     const Lifted& working = best != nullptr ? best->lifted : workload_.lifted();
     const Program& program = flow_.program;
     const EinsumGraph& graph = best != nullptr ? workload_.fewest_rows().graph : flow_.graph;
@@ -55,8 +58,8 @@ class SharedPass {
     if (best != nullptr && !best->steps.empty()) load.cost = {{}, best->steps.back().read, best->steps.back().written};
     for (const Einsum& einsum : working.graph.einsums) {
       const auto add_to = [&](Work& work) {
-        if (faster == nullptr) return einsum.add_to(work);
-        work.add({einsum.product_kind, faster->faster_type(einsum), einsum.macs.value});
+        if (roofline == nullptr) return einsum.add_to(work);
+        work.add({einsum.product_kind, roofline->faster_type(einsum), einsum.macs.value});
       };
       add_to(load.cost.work);
       const int kernel = working.program->statements[einsum.statement].kernel;
@@ -93,7 +96,7 @@ class SharedPass {
 
   Seconds link_time(double Collective::* field) const {
     double seconds = link_bytes(field) / layout_.bandwidth;
-    for (std::size_t k = 0; k < scheme_names.size(); ++k) {
+    for (std::size_t k = 0; k < schemes().size(); ++k) {
       if (const double limit = layout_.scheme_bandwidth[k]; limit > 0)
         seconds = std::max(seconds, link_bytes(field, static_cast<Scheme>(k)) / limit);
     }
@@ -133,7 +136,7 @@ class SharedPass {
 
  private:
   double copies(TensorId tensor) const {
-    return static_cast<double>(flow_.program.type(tensor).routing ? layout_[Scheme::Data] : layout_.replicas());
+    return static_cast<double>(flow_.program.type(tensor).routing ? layout_.expert_copies() : layout_.replicas());
   }
 
   const Pass& workload_;
@@ -141,18 +144,13 @@ class SharedPass {
   Dataflow flow_;
 };
 
-/// Prices a phase on the pooled device.
+/// The time of a phase on the pooled device.
 struct ParallelCostModel {
   Roofline roofline;
-  double capacity;
-  bool is_warm;
   Int passes;
   PassLoad first;
   PassLoad last;
   Seconds link;
-
-  /// What is on chip before it is needed, or stays there afterwards, takes no time.
-  Bytes beyond_chip(double bytes) const { return whole_bytes(is_warm && capacity == 0 ? 0 : bytes - capacity); }
 
   /// A pass takes at least `turns` times as long as all the devices together would take for one microbatch, or for its
   /// forward part when training.
@@ -160,19 +158,18 @@ struct ParallelCostModel {
     const auto count = static_cast<double>(microbatches);
     const double common = std::min(first.common, last.common);
     const Bound forward = std::ranges::min(roofline({first.forward}), roofline({last.forward}), {}, &Bound::time);
-    const CostFunction price = [&](Cost cost) {
-      const Bytes read = beyond_chip(is_training ? 0 : common + ((cost.read.real() - common) / count));
-      const Bytes written = beyond_chip(is_training ? 0 : cost.written.real() / count);
-      const Seconds waiting = roofline({{}, read, written}).time * turns;
-      cost.read += whole_bytes((count - 1) * beyond_chip(common).real());
-      if (is_warm) cost = {cost.work, beyond_chip(cost.read.real()), beyond_chip(cost.written.real())};
+    const CostFunction time_of = [&](Cost cost) {
+      const Bytes read = roofline.beyond_chip(is_training ? 0 : common + ((cost.read.real() - common) / count));
+      const Bytes written = roofline.beyond_chip(is_training ? 0 : cost.written.real() / count);
+      const Seconds waiting = Seconds((read + written).real() / roofline.bytes_per_second()) * turns;
+      cost.read += whole_bytes((count - 1) * roofline.beyond_chip(common).real());
       Bound bound = roofline(cost);
       bound.compute_time = std::max(bound.compute_time, (is_training ? forward : bound).compute_time * turns / count);
       bound.memory_time = std::max(bound.memory_time, waiting);
       bound.time = std::max({bound.compute_time, bound.memory_time, link});
       return bound;
     };
-    const Bound total = sum_over_passes(price, first.cost, last.cost, passes);
+    const Bound total = sum_over_passes(time_of, first.cost, last.cost, passes);
     return {total.time, total.compute_time, total.memory_time, link * static_cast<double>(passes)};
   }
 };
@@ -236,17 +233,9 @@ SharedPasses share_passes(const Phase& phase, PassForm form, const Device& devic
 
   const Device all = pooled(device, layout.devices());
   const Roofline rated(all, policy);
-  const ParallelCostModel floor{rated,
-                                all.on_chip_bytes(),
-                                false,
-                                phase.passes,
-                                first.load(nullptr),
-                                last.load(nullptr),
-                                lighter.link_time(cold)};
-  const bool needs_links = keeps_exchanges(phase.last);
-  const ParallelCostModel hard{
-      Roofline::best_case(all, policy),    floor.capacity, true, phase.passes, first.load(&rated), last.load(&rated),
-      needs_links ? floor.link : Seconds{}};
+  const ParallelCostModel floor{rated, phase.passes, first.load(), last.load(), lighter.link_time(cold)};
+  const ParallelCostModel hard{Roofline::best_case(all, policy), phase.passes, first.load(&rated), last.load(&rated),
+                               keeps_exchanges(phase.last) ? floor.link : Seconds{}};
   ParallelCostModel expected = floor;
   expected.link = lighter.link_time(&Collective::expected_link_bytes);
   expected.first.cost.read += phase.first.experts().value_or(ExpectedExperts{}).further;
@@ -285,36 +274,6 @@ SharedPasses share_passes(const Phase& phase, PassForm form, const Device& devic
       std::ranges::min(at_least(sum(hard, best(hard)), proven.hard_floor), found.floor, {}, &SharedBound::time);
   found.expected = at_least(sum(expected, best(expected)), proven.cache_aware);
   found.period = floor.sum(found.microbatches, 0, is_training).time;
-  return found;
-}
-
-std::vector<Assumption> layout_assumptions(const ParallelLayout& layout, const Device& device) {
-  std::vector<Assumption> found{
-      {"The devices share the work evenly, and their links have no latency, overlap with work, and can add and copy."}};
-  if (layout.replicas() > 1) {
-    found.push_back(
-        {"Samples exchange nothing but the dense gradients of a backward pass; optimiser state is sharded."});
-    found.push_back({"Each replica holds and reads its own weights. Sharded weights (FSDP) need less memory.", true});
-  }
-  if (layout[Scheme::Tensor] > 1) {
-    found.push_back({"Only products with weights exchange anything, and no device repeats another's work or cache."});
-    found.push_back(
-        {"Every weight matrix is split. Whole copies of some, such as routers, can spare exchanges.", true});
-  }
-  if (layout[Scheme::Pipeline] > 1) {
-    found.push_back({"The stages take equal times, and yet are cut where the least crosses."});
-    found.push_back(
-        {"Only the batch and a language model's prompt are cut into microbatches, and stages do not interleave.",
-         true});
-  }
-  if (layout[Scheme::Expert] > 1) found.push_back({"Tokens pick experts on their own device as far as they can."});
-  if (const Figure* own = device.find("interconnect.bandwidth"); own != nullptr && layout.bandwidth < own->value) {
-    found.push_back(
-        {text("All traffic between devices passes through --interconnect. Devices that also share their own "
-              "{} links within a node can beat this.",
-              own->written),
-         true});
-  }
   return found;
 }
 

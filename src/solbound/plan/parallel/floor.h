@@ -59,6 +59,4 @@ struct PassForm {
 SharedPasses share_passes(const Phase& phase, PassForm form, const Device& device, Fp32Policy policy,
                           const ParallelLayout& layout);
 
-std::vector<Assumption> layout_assumptions(const ParallelLayout& layout, const Device& device);
-
 }  // namespace solbound

@@ -30,16 +30,16 @@ std::vector<Assignment> assignments_in(std::string_view list) {
 }
 
 std::size_t scheme_number(std::string_view word) {
-  const std::vector<std::string> names(scheme_names.begin(), scheme_names.end());
+  const std::vector<std::string> names(scheme_names().begin(), scheme_names().end());
   const auto found = std::ranges::find(names, word);
   if (found == names.end()) fail("'{}' is none of the schemes {}{}", word, joined(names), suggestion(word, names));
   return static_cast<std::size_t>(found - names.begin());
 }
 
-void read_ways(ParallelLayout& layout, std::optional<Int> devices, std::string_view schemes) {
+void read_ways(ParallelLayout& layout, std::optional<Int> devices, std::string_view split) {
   std::optional<std::size_t> open;
-  std::array<bool, 4> is_named{};
-  for (const auto& [name, value] : assignments_in(schemes)) {
+  std::vector<bool> is_named(schemes().size());
+  for (const auto& [name, value] : assignments_in(split)) {
     const std::size_t scheme = scheme_number(name);
     if (is_named[scheme]) fail("--parallel names {} twice", name);
     is_named[scheme] = true;
@@ -54,21 +54,47 @@ void read_ways(ParallelLayout& layout, std::optional<Int> devices, std::string_v
       fail("{}={} is not a whole number from 1, or makes more than {} devices", name, *value, most_devices);
   }
   if (!devices) return;
-  if (schemes.empty() && *devices > 1)
-    fail("say how the {} devices share the job: --parallel data, tensor, pipeline or expert", *devices);
+  if (split.empty() && *devices > 1) {
+    const std::vector<std::string> others(scheme_names().begin(), scheme_names().end() - 1);
+    fail("say how the {} devices share the job: --parallel {} or {}", *devices, joined(others), scheme_names().back());
+  }
   if (open && *devices % layout.devices() == 0) layout.ways[*open] = *devices / layout.devices();
-  if (layout.devices() != *devices) fail("--parallel {} does not come to the {} of --devices", schemes, *devices);
+  if (layout.devices() != *devices) fail("--parallel {} does not come to the {} of --devices", split, *devices);
+}
+
+Int product_of_ways(const ParallelLayout& layout, bool (*counts)(const SchemeRules&)) {
+  Int product = 1;
+  for (const SchemeRules& rules : schemes()) product *= counts(rules) ? layout[rules.scheme] : 1;
+  return product;
 }
 
 }  // namespace
 
-ParallelLayout read_parallel_layout(std::optional<Int> devices, std::string_view schemes, std::string_view interconnect,
+Int ParallelLayout::devices() const {
+  return product_of_ways(*this, [](const SchemeRules&) { return true; });
+}
+
+Int ParallelLayout::replicas() const {
+  return product_of_ways(*this, [](const SchemeRules& rules) { return rules.splits_batch; });
+}
+
+Int ParallelLayout::expert_copies() const {
+  return replicas() / product_of_ways(*this, [](const SchemeRules& rules) { return rules.splits_experts; });
+}
+
+Scheme ParallelLayout::replica_scheme() const {
+  return std::ranges::find_if(schemes(),
+                              [&](const SchemeRules& rules) { return rules.splits_batch && (*this)[rules.scheme] > 1; })
+      ->scheme;
+}
+
+ParallelLayout read_parallel_layout(std::optional<Int> devices, std::string_view split, std::string_view interconnect,
                                     std::optional<Int> microbatches, const Device& device) {
   if (devices && (*devices < 1 || *devices > most_devices))
     fail("--devices must be from 1 to {}, not {}", most_devices, *devices);
-  if (!devices && schemes.empty()) fail("--interconnect and --microbatches need --devices and --parallel");
+  if (!devices && split.empty()) fail("--interconnect and --microbatches need --devices and --parallel");
   ParallelLayout layout{.microbatches = microbatches};
-  read_ways(layout, devices, schemes);
+  read_ways(layout, devices, split);
   if (microbatches && *microbatches < 1) fail("--microbatches must be at least 1, not {}", *microbatches);
   if (microbatches && layout.devices() > 1 && layout[Scheme::Pipeline] == 1)
     fail("--microbatches needs --parallel pipeline");
@@ -81,6 +107,27 @@ ParallelLayout read_parallel_layout(std::optional<Int> devices, std::string_view
     fail("{} states no interconnect.bandwidth; give what one device can send, as in --interconnect \"50 GB/s\"",
          device.name);
   return layout;
+}
+
+std::vector<Assumption> layout_assumptions(const ParallelLayout& layout, const Device& device) {
+  std::vector<Assumption> found{
+      {"The devices share the work evenly, and their links have no latency, overlap with work, and can add and copy."}};
+  if (layout.replicas() > 1) {
+    found.push_back(
+        {"Samples exchange nothing but the dense gradients of a backward pass; optimiser state is sharded."});
+    found.push_back({"Each replica holds and reads its own weights. Sharded weights (FSDP) need less memory.", true});
+  }
+  for (const SchemeRules& rules : schemes()) {
+    if (layout[rules.scheme] > 1) found = join(std::move(found), rules.assumptions);
+  }
+  if (const Figure* own = device.find("interconnect.bandwidth"); own != nullptr && layout.bandwidth < own->value) {
+    found.push_back(
+        {text("All traffic between devices passes through --interconnect. Devices that also share their own "
+              "{} links within a node can beat this.",
+              own->written),
+         true});
+  }
+  return found;
 }
 
 }  // namespace solbound

@@ -6,6 +6,7 @@
 // a tensor is reduced (to the left of the product) or gathered (to its right), and the least traffic is a minimum cut.
 #include <algorithm>
 
+#include "solbound/ir/degree.h"
 #include "solbound/plan/parallel/exchange.h"
 #include "solbound/support/minimum_cut.h"
 #include "solbound/support/text.h"
@@ -22,30 +23,6 @@ struct Crossing {
   double bytes;
   bool is_gather;
 };
-
-/// 0 if a value does not depend on `tensor`, 1 if it is linear in it, and else more.
-int degree_in(const Scalar& value, const Einsum& einsum, TensorId tensor) {
-  if (!value.has_loads()) return 0;
-  std::vector<int> degrees;
-  for (const Scalar& operand : value.operands()) degrees.push_back(degree_in(operand, einsum, tensor));
-  const int most = degrees.empty() ? 0 : std::ranges::max(degrees);
-  switch (value.op()) {
-    case Op::Load:
-      return most > 0 ? 2 : int{einsum.tensors[value.slot()] == tensor};
-    case Op::Add:
-    case Op::Sub:
-    case Op::Neg:
-      return most;
-    case Op::Mul:
-      return std::min(degrees[0] + degrees[1], 2);
-    case Op::Div:
-      return degrees[1] > 0 ? 2 : most;
-    case Op::Select:
-      return degrees[0] > 0 ? 2 : most;
-    default:
-      return most > 0 ? 2 : 0;
-  }
-}
 
 /// Whether a node multiplies data by a weight matrix. Weights with an axis that the data and the result share, as a
 /// grouped convolution's have, can be split along that for nothing.
@@ -73,7 +50,7 @@ bool is_weight_product(Dataflow& flow, const std::vector<Source>& sources, const
 
 }  // namespace
 
-Collectives tensor_collectives(Dataflow& flow, const ParallelLayout& layout) {
+Collectives tensor_collectives(Dataflow& flow, Int ways, Int devices) {
   const std::vector<Source> sources = find_sources(flow.program);
   const int tensors = length(sources);
   // Each tensor is two arcs: one that reducing it cuts, and one that gathering it cuts. Each product is a node.
@@ -117,7 +94,8 @@ Collectives tensor_collectives(Dataflow& flow, const ParallelLayout& layout) {
       const TensorId operand = einsum.tensors[slot];
       if (sources[operand] <= Source::Weights) continue;
       const double bytes = part_of(operand, einsum.effect->reads[slot]);
-      const bool is_linear = !is_product && adds && degree_in(nest->body, einsum, operand) == 1;
+      const auto is_operand = [&](int each) { return einsum.tensors[each] == operand; };
+      const bool is_linear = !is_product && adds && degree_in(nest->body, is_operand, Selections::AreLinear) == 1;
       add(is_linear ? summed(target) + 1 : CutNetwork::source, summed(operand), bytes, operand);
       add(is_product ? product : whole(target) + 1, whole(operand), bytes, operand, true);
       if (is_linear) origin[target] = std::max(origin[target], origin[operand]);
@@ -128,7 +106,7 @@ Collectives tensor_collectives(Dataflow& flow, const ParallelLayout& layout) {
 
   // An element that is gathered is sent once and received by all others, at best, and one that is reduced the reverse.
   // So the mean of the two directions is half of the tensor for each device of its group.
-  const double groups = static_cast<double>(layout.devices()) / static_cast<double>(layout[Scheme::Tensor]);
+  const double groups = static_cast<double>(devices) / static_cast<double>(ways);
   Collectives halves;
   network.solve();
   for (const Crossing& arc : crossings) {

@@ -26,7 +26,7 @@ bool is_on_main_unit(const Device& device, Work::Kind kind, DType dtype, Fp32Pol
 /// The share of a stage's arithmetic that must fall to the main unit, if auxiliary units take all that they can.
 double main_share(const Device& device, Fp32Policy policy) {
   const Roofline rated(device, policy);
-  const Roofline helped(device, policy, {.auxiliary_units = true});
+  const Roofline helped(device, policy, Allowances(CreditKind::AuxiliaryUnits));
   double share = 1;
   for (int each = 0; each <= static_cast<int>(DType::F64); ++each) {
     const auto rate = [&](const Roofline& roofline) {
@@ -37,7 +37,7 @@ double main_share(const Device& device, Fp32Policy policy) {
   return share;
 }
 
-/// With no type stated, the work runs at the fastest.
+/// With no type stated, the work runs at the fastest. Stated bytes are traffic, so a warm chip spares none.
 StageCost stated_cost(const SystemStage& stage, const Device& device, const Roofline& roofline, double fixed_time) {
   const auto rate = [&](DType dtype) { return roofline.operations_per_second(Work::Kind::Product, dtype); };
   using enum DType;
@@ -46,24 +46,6 @@ StageCost stated_cost(const SystemStage& stage, const Device& device, const Roof
   const double memory = stage.bytes / roofline.bytes_per_second();
   const bool is_exclusive = is_on_main_unit(device, Work::Kind::Product, dtype, stage.policy);
   return {std::max({fixed_time, compute, memory}), compute, is_exclusive ? compute : 0, stage.bytes, memory};
-}
-
-std::vector<Credit> stated_credits(const SystemStage& stage, const Device& device, const StageOption& option) {
-  const auto time_with = [&](Allowances allowed) {
-    return stated_cost(stage, device, Roofline(device, stage.policy, allowed), option.fixed_time).time;
-  };
-  std::vector<Credit> credits;
-  for (const auto& [kind, allowance] : {std::pair(CreditKind::HighestClock, &Allowances::highest_clock),
-                                        std::pair(CreditKind::Emulation, &Allowances::emulation),
-                                        std::pair(CreditKind::AuxiliaryUnits, &Allowances::auxiliary_units)}) {
-    Allowances alone;
-    Allowances others{.highest_clock = true, .emulation = true, .auxiliary_units = true};
-    std::swap(alone.*allowance, others.*allowance);
-    const Credit credit{kind, Seconds(option.cache_aware.time - time_with(alone)),
-                        Seconds(time_with(others) - option.hard_floor.time)};
-    if (credit.saves_alone + credit.saves_last > Seconds{}) credits = sum_of(std::move(credits), {credit});
-  }
-  return credits;
 }
 
 }  // namespace
@@ -93,16 +75,19 @@ void SystemSpec::set_device(int processor, const Device& device) {
   for (SystemStage& stage : stages) {
     for (StageOption& option : stage.options) {
       if (option.processor != processor || stage.operations + stage.bytes == 0) continue;
-      option.hard_floor = stated_cost(stage, device, Roofline::best_case(device, stage.policy), option.fixed_time);
+      const auto cost_with = [&](Allowances allowed) {
+        return stated_cost(stage, device, Roofline(device, stage.policy, allowed), option.fixed_time);
+      };
+      option.cache_aware = cost_with({});
+      option.hard_floor = cost_with(~Allowances());
       option.hard_floor.exclusive *= main_share(device, stage.policy);
-      option.cache_aware = stated_cost(stage, device, Roofline(device, stage.policy), option.fixed_time);
-      option.credits = stated_credits(stage, device, option);
+      option.credits = find_credits([&](Allowances allowed) { return Seconds(cost_with(allowed).time); });
     }
   }
 }
 
-StageOption price_model(int processor, const Device& device, Fp32Policy policy, const Bounds& bounds,
-                        const std::vector<const Pass*>& passes) {
+StageOption model_option(int processor, const Device& device, Fp32Policy policy, const Bounds& bounds,
+                         const std::vector<const Pass*>& passes) {
   const Roofline roofline(device, policy);
   const auto needs_main_unit = [&](const Einsum& einsum) {
     return einsum.macs.value == 0 || is_on_main_unit(device, einsum.product_kind, roofline.faster_type(einsum), policy);

@@ -131,7 +131,7 @@ struct SystemSpec {
   double idle_watts() const;
   /// The highest clock that the budget leaves a processor, as a share of its own highest.
   double clock_share(int processor) const;
-  /// Also prices the stated work that may run there.
+  /// Also times the stated work that may run there.
   void set_device(int processor, const Device& device);
 };
 
@@ -140,7 +140,7 @@ struct SystemSpec {
 SystemSpec read_system(std::string_view json_text, const std::vector<std::string>& settings);
 
 /// A model's cost on a processor. `passes` holds one workload of each form that it runs.
-StageOption price_model(int processor, const Device& device, Fp32Policy policy, const Bounds& bounds,
-                        const std::vector<const Pass*>& passes);
+StageOption model_option(int processor, const Device& device, Fp32Policy policy, const Bounds& bounds,
+                         const std::vector<const Pass*>& passes);
 
 }  // namespace solbound

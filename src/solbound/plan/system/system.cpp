@@ -61,7 +61,7 @@ void SystemBuilder::set_model(const std::string& stage, const Workload& workload
   for (StageOption& option : own.options) {
     const Device& device = spec_.processors[option.processor].device;
     const Analysis analysis = analyze(workload, device, own.policy);
-    option = price_model(option.processor, device, own.policy, analysis.bounds, forms);
+    option = model_option(option.processor, device, own.policy, analysis.bounds, forms);
     caveats_.assume(analysis.caveats.assumptions);
     for (const std::string& each : analysis.caveats.warnings) caveats_.warn({text("stage '{}': {}", stage, each)});
   }

@@ -215,26 +215,6 @@ bool put_in(Monomial term, int position, const Nest& writer, const Definitions& 
 
 }  // namespace
 
-int degree_in(const Scalar& value, const std::function<bool(TensorId)>& counts) {
-  constexpr int not_polynomial = 100;
-  if (value.is_direct()) return counts(value.slot()) ? 1 : 0;
-  if (std::ranges::none_of(value.loads(), [&](const Scalar& load) { return counts(load.slot()); })) return 0;
-  const auto of = [&](int operand) { return degree_in(value[operand], counts); };
-  switch (value.op()) {
-    case Op::Neg:
-      return of(0);
-    case Op::Add:
-    case Op::Sub:
-      return std::max(of(0), of(1));
-    case Op::Mul:
-      return std::min(of(0) + of(1), not_polynomial);
-    case Op::Div:
-      return of(1) == 0 ? of(0) : not_polynomial;
-    default:
-      return not_polynomial;
-  }
-}
-
 void Monomial::map_indices(const std::function<Index(const Index&)>& change) {
   for (Index& index : target) index = change(index);
   for (Scalar& factor : factors) factor = factor.map_indices(change);

@@ -24,9 +24,6 @@ struct Monomial {
   VariableMask factor_variables() const;
 };
 
-/// A value's degree as a polynomial in the slots that `counts` accepts; more than any that matters if it is none.
-int degree_in(const Scalar& value, const std::function<bool(TensorId)>& counts);
-
 /// The statements that write each of some tensors.
 using Definitions = std::map<TensorId, std::vector<Nest>>;
 

@@ -7,6 +7,7 @@
 
 #include "solbound/einsum/product.h"
 #include "solbound/einsum/sources.h"
+#include "solbound/ir/degree.h"
 #include "solbound/rewrite/algebra/samples.h"
 #include "solbound/support/hash.h"
 #include "solbound/support/interrupt.h"

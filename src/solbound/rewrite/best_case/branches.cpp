@@ -5,6 +5,7 @@
 
 #include "solbound/einsum/product.h"
 #include "solbound/einsum/sources.h"
+#include "solbound/ir/degree.h"
 #include "solbound/rewrite/algebra/monomial.h"
 
 namespace solbound {

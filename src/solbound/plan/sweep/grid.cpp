@@ -1,11 +1,11 @@
-#include "solbound/plan/grid.h"
+#include "solbound/plan/sweep/grid.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <optional>
 
-#include "solbound/plan/device_parameters.h"
+#include "solbound/plan/sweep/device_parameters.h"
 #include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
@@ -20,16 +20,16 @@ std::vector<std::string> figure_keys_of(const std::vector<SweepAxis>& axes) {
   return keys;
 }
 
-std::vector<GridPlace> all_places(const std::vector<SweepAxis>& axes) {
-  std::vector<GridPlace> places{{}};
+std::vector<Coordinates> all_points(const std::vector<SweepAxis>& axes) {
+  std::vector<Coordinates> points{{}};
   for (const SweepAxis& axis : axes) {
-    std::vector<GridPlace> longer;
-    for (const GridPlace& place : places) {
-      for (const double value : axis.values) longer.push_back(join(place, {value}));
+    std::vector<Coordinates> longer;
+    for (const Coordinates& point : points) {
+      for (const double value : axis.values) longer.push_back(join(point, {value}));
     }
-    places = std::move(longer);
+    points = std::move(longer);
   }
-  return places;
+  return points;
 }
 
 class GridWalk {
@@ -43,20 +43,20 @@ class GridWalk {
         bound_(bound) {}
 
   SweptGrid run(bool locates_sizes) {
-    const std::vector<GridPlace> places = all_places(axes_);
-    std::map<GridPlace, std::vector<GridPlace>> by_workload;
-    for (const GridPlace& place : places) by_workload[turn_to(place)].push_back(place);
+    const std::vector<Coordinates> points = all_points(axes_);
+    std::map<Coordinates, std::vector<Coordinates>> by_workload;
+    for (const Coordinates& point : points) by_workload[set_figures(point)].push_back(point);
     for (const auto& [settings, shared] : by_workload) {
-      for (const GridPlace& place : shared) {
-        const Workload& workload = move_to(place);
-        results_[place] = find_device_result(workload, parameters_.device(), policy_, bound_, proofs_);
+      for (const Coordinates& point : shared) {
+        const Workload& workload = workload_for(point);
+        results_[point] = find_device_result(workload, parameters_.device(), policy_, bound_, proofs_);
       }
-      for (const GridPlace& place : shared) note_flips(place, SweepAxis::Kind::Figure, true);
+      for (const Coordinates& point : shared) note_flips(point, SweepAxis::Kind::Figure, true);
     }
-    for (const GridPlace& place : places) {
-      note_flips(place, SweepAxis::Kind::Whole, locates_sizes);
-      note_flips(place, SweepAxis::Kind::Word, false);
-      grid_.points.push_back({place, results_.at(place)});
+    for (const Coordinates& point : points) {
+      note_flips(point, SweepAxis::Kind::Size, locates_sizes);
+      note_flips(point, SweepAxis::Kind::Word, false);
+      grid_.points.push_back({point, results_.at(point)});
     }
     std::ranges::stable_sort(flips_, {}, &BottleneckFlip::axis);
     grid_.flips = std::move(flips_);
@@ -66,26 +66,26 @@ class GridWalk {
   }
 
  private:
-  /// Sets the figures, and returns the rest of the place.
-  GridPlace turn_to(const GridPlace& place) {
-    GridPlace settings;
+  /// Sets the figures, and returns the rest of the point.
+  Coordinates set_figures(const Coordinates& point) {
+    Coordinates settings;
     for (std::size_t k = 0; k < axes_.size(); ++k) {
       if (axes_[k].kind == SweepAxis::Kind::Figure) {
-        parameters_.set(k - settings.size(), place[k]);
+        parameters_.set(k - settings.size(), point[k]);
       } else {
-        settings.push_back(place[k]);
+        settings.push_back(point[k]);
       }
     }
     return settings;
   }
 
-  const Workload& move_to(const GridPlace& place) {
+  const Workload& workload_for(const Coordinates& point) {
     check_interrupt();
-    const GridPlace settings = turn_to(place);
+    const Coordinates settings = set_figures(point);
     if (!workload_ || settings != settings_) {
       proofs_ = {};
       const bool is_first = !workload_;
-      const PlanSummary plan = summarise_plan(workload_.emplace(workload_at_(place)), policy_);
+      const PlanSummary plan = summarise_plan(workload_.emplace(workload_at_(point)), policy_);
       if (is_first) grid_.plan = plan;
       grid_.plan.caveats.assume(plan.caveats.assumptions);
       grid_.plan.caveats.warn(plan.caveats.warnings);
@@ -99,8 +99,8 @@ class GridWalk {
     if (axis.kind != SweepAxis::Kind::Figure || axis.values.size() < 2 || axis.name == "power" ||
         axis.name == "memory.capacity")
       return;
-    for (const auto& [place, result] : results_) {
-      GridPlace first = place;
+    for (const auto& [point, result] : results_) {
+      Coordinates first = point;
       first[position] = axis.values[0];
       if (results_.at(first).chosen.time != result.chosen.time) return;
     }
@@ -108,30 +108,30 @@ class GridWalk {
         {text("The bound does not change with {} here. It is set alone; `peak` scales all peaks.", axis.name)});
   }
 
-  void note_flips(const GridPlace& place, SweepAxis::Kind kind, bool locates) {
+  void note_flips(const Coordinates& point, SweepAxis::Kind kind, bool locates) {
     for (std::size_t k = 0; k < axes_.size(); ++k) {
       if (axes_[k].kind != kind) continue;
       std::optional<double> next;
       for (const double value : axes_[k].values) {
-        if (value > place[k] && (!next || value < *next)) next = value;
+        if (value > point[k] && (!next || value < *next)) next = value;
       }
       if (!next) continue;
-      GridPlace other = place;
+      Coordinates other = point;
       other[k] = *next;
-      const Bottleneck from = results_.at(place).chosen.bottleneck();
+      const Bottleneck from = results_.at(point).chosen.bottleneck();
       if (results_.at(other).chosen.bottleneck() == from) continue;
-      BottleneckFlip flip{k, place, *next, from, kind == SweepAxis::Kind::Whole && *next - place[k] == 1};
+      BottleneckFlip flip{k, point, *next, from, kind == SweepAxis::Kind::Size && *next - point[k] == 1};
       flips_.push_back(locates ? located(flip) : flip);
     }
   }
 
   BottleneckFlip located(BottleneckFlip flip) {
-    const bool is_whole = axes_[flip.axis].kind == SweepAxis::Kind::Whole;
+    const bool is_size = axes_[flip.axis].kind == SweepAxis::Kind::Size;
     double& low = flip.at[flip.axis];
-    while (flip.next - low > (is_whole ? 1 : 1e-9 * low)) {
-      GridPlace middle = flip.at;
-      middle[flip.axis] = is_whole ? std::floor((low + flip.next) / 2) : std::sqrt(low * flip.next);
-      const Workload& workload = move_to(middle);
+    while (flip.next - low > (is_size ? 1 : 1e-9 * low)) {
+      Coordinates middle = flip.at;
+      middle[flip.axis] = is_size ? std::floor((low + flip.next) / 2) : std::sqrt(low * flip.next);
+      const Workload& workload = workload_for(middle);
       const Bottleneck there =
           (find_bounds(workload, parameters_.device(), policy_, {}, &proofs_).*bound_.member).bottleneck();
       (there == flip.from ? low : flip.next) = middle[flip.axis];
@@ -148,8 +148,8 @@ class GridWalk {
   std::optional<Workload> workload_;
   KeptProofs proofs_;
   SweptGrid grid_;
-  GridPlace settings_;
-  std::map<GridPlace, DeviceResult> results_;
+  Coordinates settings_;
+  std::map<Coordinates, DeviceResult> results_;
   std::vector<BottleneckFlip> flips_;
 };
 
@@ -170,12 +170,12 @@ void describe(Fields& field, const SweptGrid& grid) {
   const auto value_on = [&](std::size_t position, double value) -> Value {
     const SweepAxis& axis = grid.axes[position];
     if (axis.kind == SweepAxis::Kind::Word) return axis.words[static_cast<std::size_t>(value)];
-    return axis.kind == SweepAxis::Kind::Whole ? Value(static_cast<Int>(value)) : Value(value);
+    return axis.kind == SweepAxis::Kind::Size ? Value(static_cast<Int>(value)) : Value(value);
   };
-  const auto named = [&](const GridPlace& place, std::optional<std::size_t> left_out) {
+  const auto named = [&](const Coordinates& point, std::optional<std::size_t> left_out) {
     ByName<Value> values;
-    for (std::size_t k = 0; k < place.size(); ++k) {
-      if (k != left_out) values.emplace_back(grid.axes[k].name, value_on(k, place[k]));
+    for (std::size_t k = 0; k < point.size(); ++k) {
+      if (k != left_out) values.emplace_back(grid.axes[k].name, value_on(k, point[k]));
     }
     return values;
   };

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
-#include "solbound/bounds/bounds.h"
+#include "solbound/hardware/device.h"
 
 namespace solbound {
 
@@ -32,9 +31,5 @@ class DeviceParameters {
   Device device_;
   std::vector<Parameter> parameters_;
 };
-
-/// The seconds of one bound for each row of `values`, which has a column for each key.
-std::vector<double> sweep_figures(const Workload& workload, const Device& device, Fp32Policy policy, NamedBound bound,
-                                  const std::vector<std::string>& keys, std::span<const double> values);
 
 }  // namespace solbound

@@ -12,7 +12,7 @@ namespace solbound {
 struct SweepAxis {
   enum class Kind : std::uint8_t {
     Figure,  ///< Of the device, named as `DeviceParameters` takes it
-    Whole,   ///< A size of the workload
+    Size,    ///< A size of the workload
     Word,    ///< Another setting of the workload. The values are positions in `words`.
   };
   std::string name;
@@ -22,17 +22,17 @@ struct SweepAxis {
 };
 
 /// A value for each axis.
-using GridPlace = std::vector<double>;
+using Coordinates = std::vector<double>;
 
 struct GridPoint {
-  GridPlace at;
+  Coordinates at;
   DeviceResult result;
 };
 
 /// The bottleneck changes along one axis, from `from` at `at` to the other where that axis has the value `next`.
 struct BottleneckFlip {
   std::size_t axis;
-  GridPlace at;
+  Coordinates at;
   double next;
   Bottleneck from;
   /// Whether the two values are consecutive whole numbers, or figures that agree to nine digits.
@@ -51,8 +51,8 @@ struct SweptGrid {
   std::vector<BottleneckFlip> flips;
 };
 
-/// The workload for a place, whose figures it ignores.
-using WorkloadAt = std::function<Workload(const GridPlace&)>;
+/// The workload for a point, whose figures it ignores.
+using WorkloadAt = std::function<Workload(const Coordinates&)>;
 
 /// Asks for each workload of the grid once, and for more if sizes are to be `located`. A flip is looked for between
 /// each two neighbouring values, so two flips that undo each other there are missed.

@@ -1,0 +1,22 @@
+#include "solbound/ir/degree.h"
+
+#include <algorithm>
+
+namespace solbound {
+
+int degree_in(const Scalar& value, const std::function<bool(int slot)>& counts, Selections selections) {
+  constexpr int not_polynomial = 100;
+  if (!value.has_loads()) return 0;
+  std::vector<int> degrees;
+  for (const Scalar& operand : value.operands()) degrees.push_back(degree_in(operand, counts, selections));
+  const int most = degrees.empty() ? 0 : std::ranges::max(degrees);
+  const Op op = value.op();
+  const bool may_select = selections == Selections::AreLinear;
+  if (op == Op::Load && most == 0 && counts(value.slot())) return may_select || value.is_direct() ? 1 : not_polynomial;
+  if (op == Op::Mul) return std::min(degrees[0] + degrees[1], not_polynomial);
+  const bool is_linear = op == Op::Add || op == Op::Sub || op == Op::Neg || (op == Op::Div && degrees[1] == 0) ||
+                         (op == Op::Select && may_select && degrees[0] == 0);
+  return is_linear || most == 0 ? most : not_polynomial;
+}
+
+}  // namespace solbound
