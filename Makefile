@@ -27,6 +27,7 @@ build: .venv/installed
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build \
 	  --config-settings cmake.define.SOLBOUND_UNITY=$(UNITY) \
 	  --config-settings cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE) --editable .
+	$(BIN)/python -m nanobind.stubgen --quiet --module solbound._core --output-file python/solbound/_core.pyi
 
 .venv/googletest: | .venv/installed
 	cmake/googletest-sources.sh $(CURDIR)/$@ > /dev/null
