@@ -7,9 +7,9 @@
 #include "solbound/diagnose/advice/advice.h"
 #include "solbound/diagnose/baseline.h"
 #include "solbound/diagnose/headroom.h"
-#include "solbound/plan/grid.h"
 #include "solbound/plan/parallel/analysis.h"
 #include "solbound/plan/provision.h"
+#include "solbound/plan/sweep/grid.h"
 #include "solbound/plan/system/result.h"
 
 namespace solbound {
