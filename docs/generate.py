@@ -22,7 +22,7 @@ import typer
 
 import solbound
 from solbound.cli.commands import app
-from solbound.views.registry import KINDS
+from solbound.schemas import all_schemas
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -171,8 +171,9 @@ def _fields(schema: Schema, path: str = "", leave_out: Iterable[str] = ()) -> It
 
 
 def results() -> Iterator[str]:
+    schemas = all_schemas()
     # A kind that repeats the fields of others comes after them.
-    kinds = [*sorted(KINDS, key=lambda kind: (kind != "analyze", kind == "batch", kind == "headroom")), "batch-summary"]
+    kinds = sorted(schemas, key=lambda kind: (kind.startswith("batch"), kind in ("headroom", "scores")))
     headings = ("Field", "Type", "Meaning")
     records: dict[str, Schema] = {}
     seen: list[tuple[str, str, Schema]] = []
@@ -188,22 +189,23 @@ def results() -> Iterator[str]:
             yield table(headings, rows)
 
     for kind in kinds:
-        schema = solbound.schema(kind)
+        schema = schemas[kind]
         definitions = dict(schema.get("$defs", {}))
         yield f"### {kind}"
-        if "anyOf" in schema:
-            yield f"{schema['description'].rstrip('.')}. It has one of these forms."
-        for form in _forms(schema):
+        forms = _forms(schema)
+        yield schema["description"].rstrip(".") + (f". It has {len(forms)} forms." if len(forms) > 1 else ".")
+        for number, form in enumerate(forms, 1):
             record = definitions.pop(form["$ref"].rpartition("/")[2]) if "$ref" in form else form
-            meaning = form["description"].rstrip(".")
-            yield f"**{meaning}.**" if "anyOf" in schema else f"{meaning}."
-            yield from described(kind, record)
+            if len(forms) > 1:
+                yield f"**Form {number}.** {form.get('description', '')}".strip()
+            same = [each for each in kinds if each != kind and schemas[each].get("properties") == record["properties"]]
+            yield from [f"As in [`{same[0]}`](#{same[0]})."] if same else described(kind, record)
         for name, record in definitions.items():
             if records.setdefault(name, record) != record:
                 raise ValueError(f"two schemas have different records named {name}")
     yield "## Shared records"
     for name, record in sorted(records.items()):
-        yield from (f"### Record {name}", f"{record['description'].rstrip('.')}.", table(headings, _fields(record)))
+        yield from (f"### Record {name}", table(headings, _fields(record)))
 
 
 REFERENCES = {"commands.md": commands, "python.md": python, "results.md": results}
