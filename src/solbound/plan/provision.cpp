@@ -133,9 +133,11 @@ Provision find_provision(const Workload& workload, const ProvisionTarget& target
   }
   found.trade = capacity_trade(workload, proofs, budget);
   for (const Device& device : devices) found.devices.push_back(screen_device(workload, proofs, target, device, policy));
+  // A small model's hard floor is zero on every chip that holds it, so `cache_aware` settles ties.
   std::ranges::stable_sort(found.devices, {}, [](const ScreenedDevice& each) {
-    return std::tuple(each.is_ruled_out, !each.is_ruled_out && each.has_conditions(),
-                      each.is_ruled_out ? each.factor : -each.factor);
+    const double sign = each.is_ruled_out ? 1 : -1;
+    return std::tuple(each.is_ruled_out, !each.is_ruled_out && each.has_conditions(), sign * each.factor,
+                      sign * each.result.bounds.cache_aware.time.count());
   });
   return found;
 }
