@@ -81,12 +81,13 @@ class _Workloads:
             base |= {"dtype": None} if "dtype" in self._varied_types else {}
             base |= {"weights": "bf16", "group": None} if "weights" in self._varied_types else {}
         if (key := repr(base)) not in self._captured:
-            workload = self._captured[key] = load(self._model, self._args, **base)._core.timed_per(self._per)
-            workload.provenance.what_ifs = Settings.of(self._given | {"group": None}).what_ifs()
+            self._captured[key] = load(self._model, self._args, **base)._core.timed_per(self._per)
         if not is_changed:
             return self._captured[key]
-        types = Settings.of(cast(SettingArguments, wanted)).type_changes()
-        return self._captured[key].changed(wanted["sizes"] if self._is_resizable else {}, types)
+        settings = Settings.of(cast(SettingArguments, wanted))
+        workload = self._captured[key].changed(wanted["sizes"] if self._is_resizable else {}, settings.type_changes())
+        workload.provenance.what_ifs = settings.what_ifs()
+        return workload
 
 
 def _declared_sizes(model: Model, settings: SettingArguments) -> list[str]:
