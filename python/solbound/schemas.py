@@ -25,6 +25,13 @@ def _by_name(meaning: str, kind: str, names: list[str]) -> Schema:
     return _field("object", meaning) | {"additionalProperties": {"type": kind}, "propertyNames": {"enum": names}}
 
 
+def _with_analysed(summary: Schema, report: Schema) -> Schema:
+    """The field is optional, since summaries that earlier releases stored lack it."""
+    analysed = _field("array", "Each model's inputs, mode and what-ifs, in order")
+    summary["properties"]["analysed"] = analysed | {"items": report["$defs"]["workload"]}
+    return summary | {"$defs": {"input": report["$defs"]["input"]}}
+
+
 def _batch_line(report: Schema, trace: Schema) -> Schema:
     failure = _record(
         "A workload that gave no report",
@@ -83,10 +90,7 @@ def _batch_summary(report: Schema, trace: Schema) -> Schema:
         gap=gap | {"type": ["object", "null"]},
         workloads=_field("array", "In order") | {"items": row},
     )
-    # Optional, since summaries that earlier releases stored lack it.
-    analysed = _field("array", "Each model's inputs, mode and what-ifs, in order")
-    summary["properties"]["analysed"] = analysed | {"items": report["$defs"]["workload"]}
-    return summary | {"$defs": {"input": report["$defs"]["input"]}}
+    return _with_analysed(summary, report)
 
 
 def _scores(report: Schema, trace: Schema) -> Schema:
@@ -119,7 +123,7 @@ def _scores(report: Schema, trace: Schema) -> Schema:
         score=_field("number", "The mean of the scores", True),
     )
     texts = {"items": {"type": "string"}}
-    return _record(
+    scores = _record(
         "`solbound headroom` on a problem",
         schema=trace["properties"]["schema"],
         problem=_field("string", "Its folder"),
@@ -129,6 +133,7 @@ def _scores(report: Schema, trace: Schema) -> Schema:
         notes=_field("array", "Which columns and units were read") | texts,
         warnings=_field("array", "What the figures must be read with") | texts,
     )
+    return _with_analysed(scores, report)
 
 
 def all_schemas() -> dict[str, Schema]:

@@ -67,7 +67,7 @@ def test_the_headline_has_the_condition_that_matters_and_the_hard_floor(write, c
     fields = solbound.analyze(write("m.loop", program), hw=chip).to_dict()
     assert answer(fields).endswith(f"takes at least {ending}")
     del fields["credits"]
-    assert "from a cold chip, at its rated clock and with the usual algorithms; the hard floor is" in answer(fields)
+    assert "from a cold chip, at its rated clock, for the inputs given and with the usual algorithms;" in answer(fields)
 
 
 @BETWEEN

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from rich.console import Console
 
 import solbound
 from oddly_named import COMMANDS
 from solbound.support.formats import duration, factor
-from solbound.views import advise, system, words
+from solbound.views import advise, provision, system, words
 from solbound.views.charts.bars import device_bars
-from solbound.views.writers.terminal import as_text
+from solbound.views.writers.terminal import as_text, write as write_to_terminal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ATTENTION = EXAMPLES / "attention.loop"
@@ -130,8 +131,9 @@ def test_the_timeline_follows_an_item_through_the_stages():
     assert f"camera {'#' * 11}{'.' * 13} 0 ns 3.32 ms" in flat(as_text(said))
 
 
-def test_provision_names_the_least_device(write):
-    found = solbound.provision(write("copy.loop", COPY.replace("4", "40000000")), hw="b200,l4,h200", target="1s")
+@pytest.mark.parametrize("size", ["4", "40000000"], ids=["with hard floors of zero", "larger than any chip"])
+def test_provision_names_the_least_device(write, size):
+    found = solbound.provision(write("copy.loop", COPY.replace("4", size)), hw="b200,l4,h200", target="1s")
     assert "3 of 3. The least is l4." in flat(found)
 
 
@@ -145,18 +147,47 @@ def test_a_stored_system_has_no_timeline():
 
 
 @pytest.mark.parametrize("decides", [True, False])
-def test_headlines_say_when_data_decides_the_path(decides):
+def test_a_headline_on_several_devices_says_when_data_decides_the_path(decides):
     def model(x):
         return x @ x if not decides or x.sum() > 0 else x
 
-    given = (model, (torch.ones(512, 512),))
-    for result in (
-        solbound.compare(*given, hw="l4"),
-        solbound.compare(*given, hw="l4", bound="unfused"),
-        solbound.provision(*given, hw="l4", target="1ms"),
-        solbound.analyze(*given, hw="h100-sxm", devices=2, parallel="data"),
-    ):
-        assert ("for the inputs given" in repr(result)) == decides
+    report = solbound.analyze(model, (torch.ones(512, 512),), hw="h100-sxm", devices=2, parallel="data")
+    assert ("for the inputs given" in repr(report)) == decides
+
+
+def test_a_headline_on_several_devices_says_when_a_mask_is_data():
+    given = (*[torch.ones(2, 4, 512, 64)] * 3, torch.ones(2, 1, 512, 512, dtype=torch.bool))
+    attention = torch.nn.functional.scaled_dot_product_attention
+    assert "with nothing masked" in repr(solbound.analyze(attention, given, hw="h100-sxm", devices=2, parallel="data"))
+
+
+def test_plans_hold_for_the_inputs_given():
+    plans = [solbound.compare(ATTENTION, hw="l4", bound=bound) for bound in ("cache_aware", "unfused")]
+    plans.append(solbound.provision(ATTENTION, hw="l4", target="1ms"))
+    assert all("for the inputs given" in repr(each) for each in plans)
+
+
+@pytest.mark.parametrize(
+    ("settings", "vary", "named"),
+    [
+        ({"weights": "int4", "group": 32}, {"bandwidth": "1TB/s,2TB/s"}, ["--weights int4", "--group 32"]),
+        ({"group": 32}, {"weights": "int8,int4"}, ["--weights int8", "--group 32"]),
+        ({}, {"dtype": "fp8,fp32"}, ["--dtype fp8"]),
+    ],
+)
+def test_a_sweep_names_the_what_ifs_of_its_first_point(settings, vary, named):
+    grid = solbound.sweep(EXAMPLES / "systems" / "blocks.loop", hw="l4", vary=vary, **settings)
+    assert grid.to_dict()["workload"]["what_ifs"] == named
+
+
+def test_provision_splits_no_word_in_80_columns(capsys):
+    plan = solbound.provision(EXAMPLES / "systems" / "blocks.loop", hw="l4,b200", target="1ms")
+    write_to_terminal(provision.document(plan.to_dict()), Console(width=80, color_system=None))
+    assert set(capsys.readouterr().out.split()) == set(str(plan).split())
+
+
+def test_a_comparison_says_when_a_device_has_no_unit_for_the_type():
+    assert "t4 lists no unit for bf16 contractions" in flat(solbound.compare(ATTENTION, hw="l4,t4"))
 
 
 def test_a_floor_of_zero_has_no_limit(write):
@@ -165,6 +196,7 @@ def test_a_floor_of_zero_has_no_limit(write):
     assert "the hard floor is zero" in flat(" ".join(lines))
     assert not any("memory" in line for line in lines if line.startswith("hard_floor"))
     assert "-bound" not in repr(solbound.compare(target, hw="l4", bound="hard_floor"))
+    assert "-bound" not in repr(solbound.sweep(target, hw="l4", vary={"bandwidth": "1TB/s,2TB/s"}, bound="hard_floor"))
     assert repr(solbound.provision(target, hw="l4", target="1us")).endswith("the hard floor needs 16 B of memory>")
 
 

@@ -5,7 +5,7 @@ from solbound.views import analyze, trace
 from solbound.views.blocks import Column, Document, Fields, Notes, Table, Title, sheet
 from solbound.views.charts.bars import waterfall
 from solbound.views.page import LIMITS, Bar, Bars, Page, Tile, wide
-from solbound.views.words import BOUNDS, CAUSES, MAINLY, explained, subject_line
+from solbound.views.words import BOUNDS, CAUSES, MAINLY, explained, subject_line, subjects
 
 COLUMNS = (
     "source kind hardware unfused_seconds fused_seconds cache_aware_seconds hard_floor_seconds bottleneck macs bytes "
@@ -16,11 +16,10 @@ _LONGEST = 10
 _MODELS = [
     Column("model", "source"),
     *(Column(name, f"{name}_seconds", duration) for name in BOUNDS),
-    Column("limit", "bottleneck"),
+    Column("limit", lambda row: row["bottleneck"] if row["cache_aware_seconds"] else None),
     Column("MACs", "macs", amount),
     Column("traffic", "bytes", size),
 ]
-_ANALYSED = [Column("model", "source"), Column("analysed as", subject_line)]
 _TRACES = [
     Column("trace", "source"),
     Column("device", "hardware"),
@@ -74,9 +73,7 @@ def document(summary: Fields) -> Document:
             _rows(summary, "trace"), [*_TRACES, _count("violations"), _count("warnings")], is_sortable=True
         ),
         "models": Table(_rows(summary, "model"), models, explained(*BOUNDS), is_sortable=True),
-        "analysed": Table(
-            [each for each in summary.get("analysed", []) if "mode" in each], _ANALYSED, is_sortable=True
-        ),
+        "analysed": subjects(summary),
         "failures": Table(_rows(summary, "failure"), failures, is_sortable=True),
     }
 

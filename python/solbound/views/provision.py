@@ -7,7 +7,7 @@ from solbound.views.blocks import Column, Document, Fields, Table, named, sheet
 from solbound.views.charts.capacity import frontier_section
 from solbound.views.page import Page, Tile, wide
 from solbound.views.plans import STANDING, closing, fit, least_resident, marked_name, timed, verdict
-from solbound.views.words import BOUNDS, HOLDS_FOR, is_for_one_path, opaque_caveat, opening
+from solbound.views.words import BOUNDS, HOLDS_FOR, opaque_caveat, opening
 
 SHEETS = {
     "devices": sheet(
@@ -58,10 +58,9 @@ def _answer(plan: Fields) -> str:
     required, target = plan["required"]["cache_aware"], plan["target"]
     at = f" at {100 * target['efficiency']:.3g}% efficiency" if target["efficiency"] else ""
     chip = f" that holds {binary(round(required['on_chip_bytes']))}" if required["on_chip_bytes"] else ""
-    given = [f"from a cold chip{chip}", *["for the inputs given"] * is_for_one_path(plan), "with the usual algorithms"]
     return (
         f"{plan['workload']['source']} in {duration(target['seconds'])}{timed(plan)}{at} needs at least "
-        f"{_least_hardware(required)}, {listed(given)}; "
+        f"{_least_hardware(required)}, from a cold chip{chip}, for the inputs given and with the usual algorithms; "
         f"the hard floor needs {_least_hardware(plan['required']['hard_floor'])}{opaque_caveat(plan)}"
     )
 
@@ -86,16 +85,17 @@ def _notes(plan: Fields) -> Iterator[str]:
 def document(plan: Fields) -> Document:
     required = [Column("bound", "name"), *(Column(name, key, _rate(unit)) for name, key, unit in _RATES)]
     required.append(Column("memory", "memory_bytes", size))
-    required.append(Column("given on chip", lambda row: round(row["on_chip_bytes"] or 0) or None, binary))
+    required += [Column("on chip", lambda row: round(row["on_chip_bytes"] or 0) or None, binary), HOLDS_FOR]
     trade = [
-        (name, *(each[f"{name}_bytes_per_second"] for each in plan["trade"])) for name in ("cache_aware", "hard_floor")
+        Column("with on chip", "on_chip_bytes", binary),
+        Column("bandwidth for cache_aware", "cache_aware_bytes_per_second", _rate("B/s")),
+        Column("for hard_floor", "hard_floor_bytes_per_second", _rate("B/s")),
     ]
-    capacities = [Column(binary(each["on_chip_bytes"]), k, _rate("B/s")) for k, each in enumerate(plan["trade"], 1)]
     devices = [Column("device", marked_name), Column("at least", "seconds", duration), Column("by", "bound")]
     return {
         **opening(plan, _answer(plan), screening(plan)),
-        "required": Table(named(plan["required"], BOUNDS), [*required, HOLDS_FOR]),
-        "trade": Table(trade, [Column("least bandwidth, with on chip", 0), *capacities]),
+        "required": Table(named(plan["required"], BOUNDS), required, "The on-chip capacity is given, not required."),
+        "trade": Table(plan["trade"], trade),
         "devices": Table(
             plan["devices"], [*devices, Column("fits", fit), Column("verdict", verdict)], is_sortable=True
         ),

@@ -3,6 +3,7 @@
 from solbound.support.formats import duration, percentage, plural
 from solbound.views.blocks import Column, Document, Fields, Notes, Table, Title, csv_columns, sheet
 from solbound.views.page import LIMITS, Bar, Bars, Page, Tile, wide
+from solbound.views.words import subjects
 
 _score = "{:.3f}".format
 _FIGURES = "measured_seconds bound_seconds hard_floor_seconds bottleneck efficiency baseline_seconds score"
@@ -84,6 +85,7 @@ def document(scores: Fields) -> Document:
         "answer": Title(_answer(scores)),
         "solutions": Table(scores["solutions"] * has_several, solutions),
         "workloads": Table(scores["workloads"], workloads, meaning, is_sortable=True),
+        "analysed": subjects(scores),
         "errors": Notes("errors", errors),
         "notes": Notes("notes", scores["notes"]),
     }
@@ -103,5 +105,6 @@ def page(scores: Fields, said: Document) -> Page:
         wide("Times", "Longer is slower.", Bars(bars, LIMITS)),
         wide("Solutions", "", said["solutions"]),
         wide("Workloads", "Click a heading to sort.", said["workloads"], said["notes"]),
+        wide("Inputs", "", said["analysed"]),
     ]
     return Page(tiles, sections, [said["errors"]])

@@ -35,6 +35,8 @@ def _flip(flip: Fields) -> str:
 
 def answer(plan: Fields) -> str:
     pair, flips = f"{plan['workload']['source']} on {plan['hardware']['name']}", plan["flips"]
+    if not any(point["seconds"] for point in plan["points"]):
+        return f"{pair} has a bound of zero at every point, by {plan['bound']}"
     if not flips:
         return f"{pair} is {plan['points'][0]['bottleneck']}-bound at every point"
     if len(flips) == 1:
@@ -45,7 +47,7 @@ def answer(plan: Fields) -> str:
 def document(plan: Fields) -> Document:
     columns = [*(_axis(plan, axis) for axis in plan["axes"]), *standing(plan)]
     note = f"Times are floors{timed(plan)}{condition(plan, plan['bound'])}, and throughputs are ceilings."
-    varied = ("varies", f"{', '.join(plan['axes'])}; the inputs above are those of the first point")
+    varied = ("varies", f"{', '.join(plan['axes'])}; the lines above are of the first point")
     return {
         "answer": Title(answer(plan) + opaque_caveat(plan)),
         "workload": Facts([*first, varied]) if (first := subject(plan["workload"])) else None,
@@ -59,7 +61,7 @@ def page(plan: Fields, said: Document) -> Page:
     tiles = [Tile("Points", f"{len(plan['points']):,}", ", ".join(plan["axes"]))]
     for title, pick in (("Lowest bound", min), ("Highest bound", max)):
         point = pick(plan["points"], key=lambda each: each["seconds"])
-        tiles.append(Tile(title, duration(point["seconds"]), LIMITS[point["bottleneck"]]))
+        tiles.append(Tile(title, duration(point["seconds"]), LIMITS[point["bottleneck"]] * bool(point["seconds"])))
     flips = wide("Flips", "Where the bottleneck changes.", said["flips"])
     return Page(
         tiles, [sweep_section(plan), wide("Points", "", said["points"]), flips, wide("Notes", "", said["notes"])]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import PurePath
 
 from solbound.support.formats import duration, listed, plural
-from solbound.views.blocks import Column, Document, Facts, Fields, Notes, Title
+from solbound.views.blocks import Column, Document, Facts, Fields, Notes, Table, Title
 
 BOUNDS = {
     "hard_floor": "any measurement",
@@ -39,8 +39,7 @@ _CONDITIONS = {
     "data_masks": "with nothing masked",
     "other_paths": "for the inputs given",
 }
-_ONE_PATH = ("the bound is for the inputs given", "Shapes that depend on data are as the file declares")
-"""From the assumptions that a capture makes where data decides. Plans list no credits, but they have these."""
+_OF_ANY_WORKLOAD = ("warm_chip", "highest_clock", "algorithms")
 _SHOWN_SHAPES = 6
 
 
@@ -76,6 +75,12 @@ def subject_line(workload: Fields | None) -> str:
     return f"{workload['mode']} on {_inputs(workload['inputs'])}; {_what_ifs(workload)}"
 
 
+def subjects(summary: Fields) -> Table:
+    """The same for each of several workloads."""
+    columns = [Column("model", "source"), Column("analysed as", subject_line)]
+    return Table([each for each in summary.get("analysed", []) if "mode" in each], columns, is_sortable=True)
+
+
 def opening(fields: Fields, answer: str, *remarks: str, screen: tuple[int, int] | None = None) -> Document:
     return {"answer": Title(answer, remarks, screen), "workload": subject(fields.get("workload"))}
 
@@ -94,21 +99,19 @@ def explained(*bounds: str) -> str:
     return "; ".join(f"{name} holds for {BOUNDS[name]}" for name in bounds) + "."
 
 
-def is_for_one_path(fields: Fields) -> bool:
-    if "credits" in fields:
-        return any(each["kind"] == "other_paths" for each in fields["credits"])
-    return any(words in each["text"] for each in fields["assumptions"] for words in _ONE_PATH)
-
-
 def condition(fields: Fields, bound: str = "cache_aware") -> str:
     """Under which a bound holds, with a space before it. What is known not to lower it is not mentioned."""
     if bound == "hard_floor":
         return ""
-    kinds = ["warm_chip", "highest_clock", "algorithms", *["other_paths"] * is_for_one_path(fields)]
-    if "credits" in fields and not fields.get("parallel"):
-        kinds = [each["kind"] for each in fields["credits"] if each["saves_alone_seconds"] > 0]
     if bound == "unfused":
-        return " with one kernel for each operator" + f" and {_CONDITIONS['other_paths']}" * ("other_paths" in kinds)
+        return f" with one kernel for each operator and {_CONDITIONS['other_paths']}"
+    if "credits" not in fields:
+        kinds = [*_OF_ANY_WORKLOAD, "other_paths"]
+    elif fields.get("parallel"):
+        # What the credits save is known only for one device.
+        kinds = [*_OF_ANY_WORKLOAD, *(each["kind"] for each in fields["credits"])]
+    else:
+        kinds = [each["kind"] for each in fields["credits"] if each["saves_alone_seconds"] > 0]
     broken = {_CONDITIONS.get(kind, _USUAL) for kind in kinds}
     return f" {listed([each for each in (*_CONDITIONS.values(), _USUAL) if each in broken])}".rstrip()
 
