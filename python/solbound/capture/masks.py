@@ -58,10 +58,10 @@ def contents_of(array: Array, dtype: str) -> Contents | None:
         return {"values": flat.tolist()}
     if not is_float(dtype) or flat.itemsize < 2 or not (fill := float(flat.min())) <= MASK_FILL:
         return None
-    user_path = flat > MASK_FILL
+    visible = flat > MASK_FILL
     # Memory that was never set, as of `torch.empty`, holds addresses, whose halves read as subnormal numbers.
-    if not user_path.any() or ((flat != 0) & (np.abs(flat) < np.finfo(np.float32).tiny)).any():
+    if not visible.any() or ((flat != 0) & (np.abs(flat) < np.finfo(np.float32).tiny)).any():
         return None
-    lowest, highest = (fill, float(flat[user_path].min())), (float(flat[~user_path].max()), float(flat.max()))
+    lowest, highest = (fill, float(flat[visible].min())), (float(flat[~visible].max()), float(flat.max()))
     # A bias that is masked in places has a range of values.
-    return _picked(lowest if lowest == highest else lowest + highest, user_path)
+    return _picked(lowest if lowest == highest else lowest + highest, visible)

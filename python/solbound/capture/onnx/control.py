@@ -85,8 +85,8 @@ def _loop(node: Node, run: Run, given_trips: int | None) -> list[Item]:
         _check_trips(limit if limit is not None and condition is true else len(trips) + 1)
         carried = outputs[: len(carried)]
         trips.append(outputs[len(carried) :])
-    user_path = trips or [run(body, [tape.literal(0, "i64"), condition, *carried])[1 + len(carried) :]]
-    return [*carried, *_stacked(tape, user_path, len(trips))]
+    shown = trips or [run(body, [tape.literal(0, "i64"), condition, *carried])[1 + len(carried) :]]
+    return [*carried, *_stacked(tape, shown, len(trips))]
 
 
 def _scan(node: Node, run: Run, _: int | None) -> list[Item]:

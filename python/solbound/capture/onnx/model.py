@@ -56,8 +56,8 @@ def find_inputs(model: onnx.ModelProto, settings: Settings) -> tuple[dict[str, I
     whole = [name for name in single if not is_float(element_type(declared[name].tensor_type.elem_type))]
     fixed = dict(zip(whole, sizes.resolve(whole) or (), strict=True))
     if unset := [name for name in shapes if name not in extents]:
-        user_path = f"{unset[0]} is [{', '.join(map(str, shapes[unset[0]]))}]"
-        problem = sizes.unknown() or f"the model has dimensions that are not set ({user_path})"
+        shown = f"{unset[0]} is [{', '.join(map(str, shapes[unset[0]]))}]"
+        problem = sizes.unknown() or f"the model has dimensions that are not set ({shown})"
         raise InputError(f"{problem}; give {sizes.options_for(shapes.values())}")
     return {
         name: Input(kind.tensor_type.elem_type, extents[name], fixed.get(name)) for name, kind in declared.items()
