@@ -10,6 +10,7 @@ import tracemalloc
 import pytest
 from pytest import approx
 
+import solbound
 from power_sections import power_section
 from solbound import InputError
 from solbound.planning.prices import read_prices
@@ -113,6 +114,15 @@ def test_tables_read_the_same_however_they_are_saved(saved, seed):
         ({"a": {"ms": [9]}, "b": {"ms": [2, 3]}}, {"column": "b.ms"}, "'b.ms', in ms"),
         ({"latency_ms": {"0": 2, "1": 3}}, {}, "'latency_ms', in ms"),
         ([["run", "ms"], [1, 2], [2, 3]], {}, "'ms', in ms"),
+        ('ms,gpus\n2.000,"0,1"\n3.000,"2,3"', {}, "'ms', in ms"),
+        ("ms;driver\n2,000;550.54\n3,000;550.54", {}, "'ms', in ms"),
+        ("gpu,ms\nP100,2\nP40,3\nP99,9\nP100,9", {}, "'ms', in ms"),
+        ("name,ms\nnet,2\nnet,3\nTotal (2 runs),5\nmean_ms,2.5\nVariance,0.5", {}, "'ms', in ms"),
+        ("ms,run\n2,1\n3,2\n5,Summe\n2.5,", {}, "'ms', in ms"),
+        ('run,ms\n999,2\n"1,000",3', {}, "'ms', in ms"),
+        ("batch,latency\n8,2\n8,3", {"unit": "ms"}, "'latency', in ms"),
+        ("units,latency\n512,2\n512,3", {"unit": "ms"}, "'latency', in ms"),
+        ("array([2.,\n       3.])", {"unit": "ms"}, "the file, in ms"),
     ],
 )
 def test_the_column_and_unit_are_named(saved, content, options, note):
@@ -126,6 +136,9 @@ def test_the_column_and_unit_are_named(saved, content, options, note):
     [
         ("batch,gpu_ms,cpu_ms\n1,1,9\n2,2,8\n4,3,9\n8,4,8\n16,5,9", {}, "--column with one of 'gpu_ms', 'cpu_ms'"),
         ("queue_latency_ms,model_ms\n1,9\n5,8", {}, "--column"),
+        ({"warmup_ms": [9, 7], "samples": [2.5, 3]}, {}, "one of 'warmup_ms', 'samples'"),
+        ({"latency_ms": 2, "input_shape": [1, 3, 8]}, {"unit": "ms"}, "one of 'input_shape', 'latency_ms'"),
+        ('ms,pair\n1.250,"0,1"\n1.300,"2,3"', {}, "decimals or thousands"),
         ("stat,ms\ncount,9\nmean,2\n25%,1\n75%,3\nmax,4", {}, "summary"),
         ("ms,name\n2,mean\n1,min\n4,max", {}, "summary"),
         ("name,ms\nmean,2\nmin,1\niqr,0.5", {}, "summary"),
@@ -241,12 +254,41 @@ def test_a_row_takes_less_memory_than_a_dict(form):
         ("device,Package Power (W)\ncard0,350\ncard1,70\n\n" * 3, ["card0", "card1"]),
         ("gpu,power_w\n0,350\n0,350\n0,350\n1,70\n1,70\n", ["GPU 0", "GPU 1"]),
         ("time,gpu,watts\n0,4,350\n0,6,70\n1,6,70\n1,4,350\n", ["GPU 4", "GPU 6"]),
+        ("time,rank,watts\n0,0,350\n0,1,70\n1,0,350\n1,1,70\n", ["GPU 0", "GPU 1"]),
+        ("gpu,watts\nP100,350\nT4,70\n", ["P100", "T4"]),
         ("Device ID;Power [mW];Load\n3;350.000;0,5\n5;70.000;0,5\n", ["GPU 3", "GPU 5"]),
         (lines(*[{"gpu": 0, "power_w": 350}, {"gpu": 1, "power_w": 70}] * 2), ["GPU 0", "GPU 1"]),
     ],
 )
 def test_devices_in_any_log_are_told_apart(saved, text, names):
     assert watts(saved(text)) == approx(dict(zip(names, [350, 70], strict=True)))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "time,power,unit\n0,3500,mW\n1,3.5,W\n",
+        {"unit": "mW", "time": [0, 1], "power": [3500, 3500]},
+        "time,watts,tokens/W\n0,3.5,900\n1,3.5,900\n",
+        "time,GPU power in W,total power in W\n0,2,3.5\n1,2,3.5\n",
+        "time,VDD_SOC (mW),VDD_IN (mW)\n0,2000,3500\n1,2000,3500\n",
+        "time,cpu_power_w,power_w\n0,2,3.5\n1,2,3.5\n",
+        "time,serial,watts\n0,1,3.5\n1,2,3.5\n2,3,3.5\n",
+    ],
+)
+def test_the_whole_draw_is_found_with_its_unit(saved, content):
+    assert watts(saved(content)) == {"device": approx(3.5)}
+
+
+@pytest.mark.parametrize(
+    "headings", ["gpu0_w,gpu1_w", "power0,power1", "CPU power in W,GPU power in W", "CPU total (W),GPU (W)"]
+)
+def test_of_two_powers_the_user_picks_one(saved, headings):
+    log, (first, second) = saved(f"time,{headings}\n0,70,300\n1,70,300\n"), headings.split(",")
+    with pytest.raises(InputError, match=re.escape(f"one of '{first}', '{second}' as --power-column")):
+        solbound.power(log)
+    for column, expected in ((first, 70), ("3", 300)):
+        assert solbound.power(log, column).to_dict()["power"]["run_watts"] == expected
 
 
 def test_a_column_gpu_may_be_a_utilisation(saved):
@@ -258,6 +300,7 @@ def test_a_column_gpu_may_be_a_utilisation(saved):
     [
         ("time,power (dBm)\n0,30\n1,31\n", "no unit of power"),
         ("time,Power [%]\n0,30\n1,31\n", "no unit of power"),
+        ("time,power,unit\n0,30,dBm\n1,31,dBm\n", "'dBm', which is not one of power"),
         ("time (h),watts\n0,30\n1,31\n", "no unit of time"),
         ("rail,watts\n" + "cpu,3\nsoc,9\n" * 3, "take turns by 'rail'"),
     ],
@@ -283,6 +326,9 @@ def test_doubtful_logs_are_refused(saved, text, message):
         "price (₹)",
         "price (k$)",
         "pricePerMinute",
+        "price_pln",
+        "price (KES)",
+        "price ($M)",
     ],
 )
 def test_prices_in_other_units_are_refused(saved, heading):
@@ -297,8 +343,41 @@ def test_a_price_in_another_unit_is_refused(saved, rows):
 
 
 @pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Prices in EUR\nGPU,price\nl4,2", "'Prices in EUR' names another currency"),
+        ("GPU,price,billing\nl4,2,monthly", "'2 monthly'"),
+        ("GPU,price,period\nl4,2,1 month", "the price of l4"),
+        ({"currency": "EUR", "prices": [{"name": "l4", "price": 2}]}, "'2 EUR'"),
+        ({"prices": [{"name": "l4", "price": 2, "currency": "€"}]}, "'2 €'"),
+    ],
+)
+def test_another_unit_is_refused_wherever_it_is_named(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        read_prices(saved(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "dollars"),
+    [
+        ("GPU,price,units\nl4,300,100", 300),
+        ("GPU,price,unit\nl4,300,each", 300),
+        ("GPU,price\nl4,2.125\nt4,0.5", 2.125),
+        ("GPU,price\nl4,2.125\nt4,950", 2125),
+        ({"prices": [{"name": "l4", "price": 2.125}]}, 2.125),
+    ],
+)
+def test_purchase_prices(saved, content, dollars):
+    assert read_prices(saved(content))[0] == ("l4", dollars, False)
+
+
+@pytest.mark.parametrize(
     "content",
     [
+        "GPU,priceperhour\nl4,2.5",
+        "GPU,Hourly price (AWS),period\nl4,2.5,1 year",
+        "GPU,price,billing\nl4,2.5,hourly",
+        "GPU,price,unit\nl4,$2.5,USD per GPU hour",
         "GPU,USD/hr\nl4,2.5",
         "GPU,USD/hr\nt4,-\nl4,2.5",
         "GPU count,GPU,Price per GPU hour (US$)\n8,l4,2.5",

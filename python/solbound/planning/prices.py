@@ -15,14 +15,19 @@ _UNIT = re.compile(r"(?:us\$|\$|usd|dollars?)?((?:/|per)(?:h|hr|hour))?")
 # Each is matched against a heading's words, joined by spaces.
 _NAME = re.compile(r"name|device|gpu|hardware|hw|accelerator")
 _PRICE = re.compile(r"price|cost|usd|dollar|hourly")
-_HOURLY = re.compile(r"\b(hourly|hour|hr|h)\b")
-_PER = re.compile(r"\bper (?!((gpu|device|card|unit) )?(hour|hr|h)\b|(gpu|device|card|unit)( (usd|dollars?|per)\b|$))")
+_HOURLY = re.compile(r"hour|\b(hrs?|h)\b")
+_EACH = "gpu|device|card|unit|chip|accelerator|instance|each"
+_PER = re.compile(rf"\bper (?!(({_EACH}) ?)?(hours?|hrs?|h)\b|({_EACH})( (usd|dollars?|per)\b|$))")
 _OTHER_UNIT = re.compile(
     r"\b(s|secs?|seconds?|mins?|minutes?|days?|daily|weeks?|weekly|mo|months?|monthly|yr|years?|yearly|annual|cents?|ct"
-    r"|k|kusd|thousands?|millions?|credits?|tokens?|euros?|pounds?|yen|yuan|rupees?|eur|gbp|jpy|cny|rmb|inr|chf|cad|aud)\b"
+    r"|k|m|kusd|thousands?|millions?|credits?|tokens?)\b"
 )
-# A sign or a code of another currency, such as €, C$ or (SEK).
-_OTHER_CURRENCY = re.compile(r"[¢-¥\u20a0-\u20cf元円]|(?<!US)(?<=[A-Z])\$|(?<=[a-z][ _]|.[(\[])(?!USD|GPU)[A-Z]{3}\b")
+_OTHER_CURRENCY = re.compile(
+    r"[¢-¥\u20a0-\u20cf元円]|(?<!US)(?<=[A-Z])\$|(?i:(?<![a-z])(euros?|pounds?|yen|yuan|rupees?|z\u0142|kr|eur|gbp|jpy|cny"
+    r"|rmb|inr|chf|cad|aud|nzd|sgd|hkd|twd|krw|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|ils|aed|rub)(?![a-z]))"
+)
+# Any other three capitals after a word may be a currency's code too.
+_CODE = re.compile(r"(?<=[a-z][ _]|.[(\[])(?!USD|[A-Z]PU|AWS|GCP|OCI|IBM|AMD|TCO|SKU|VAT)[A-Z]{3}\b")
 _UNKNOWN = ("", "-", "n/a", "na", "#n/a", "null", "none")
 
 
@@ -43,10 +48,11 @@ def _dollars(digits: str, is_hourly: bool, table: Table | None, column: Column |
     """A mark before three digits separates thousands in a purchase price, which is never given to a tenth of a cent."""
     if (mark := shown_mark(digits)) or digits.isdecimal():
         return to_float(digits, mark or ".")
+    # The other prices may show the mark, and JSON's is always a point.
+    if table and column and (is_hourly or column.shown_mark() or not (table.separator or "," in digits)):
+        return to_float(digits, table.decimal_mark(column))
     if not is_hourly:
         return to_float(digits, "." if "," in digits else ",")
-    if table is not None and column is not None:
-        return to_float(digits, table.decimal_mark(column))
     if "," in digits:
         raise InputError(f"the mark in '{digits}' could mean decimals or thousands; write it with two or four decimals")
     return float(digits)
@@ -67,34 +73,50 @@ def parse_price(
 
 def _columns(table: Table) -> tuple[Column, Column]:
     """Those of the names and the prices."""
-    named = {column: " ".join(words(column.heading.replace("$", " usd "))) for column in table.columns}
-    prices = [column for column, name in named.items() if _PRICE.search(name)]
-    names = [column for column, name in named.items() if _NAME.search(name) and column not in prices]
+    keys = {each: " ".join(table.key_words(each)) + " usd" * ("$" in each.heading) for each in table.columns}
+    prices = [column for column, key in keys.items() if _PRICE.search(key)]
+    names = [column for column, key in keys.items() if _NAME.search(key) and column not in prices]
     if not (names and prices):
         raise InputError("it needs a header with a column of names and one of prices, like `device,price per hour`")
     if len(prices) > 1:
         raise InputError(f"both '{prices[0].heading}' and '{prices[1].heading}' look like prices; keep one column")
     heading = prices[0].heading
-    if _PER.search(named[prices[0]]) or _OTHER_UNIT.search(named[prices[0]]) or _OTHER_CURRENCY.search(heading):
+    named = " ".join(words(heading.replace("$", " usd ")))
+    if _PER.search(named) or _OTHER_UNIT.search(named) or _OTHER_CURRENCY.search(heading) or _CODE.search(heading):
         raise InputError(f"'{heading}' is neither dollars an hour nor dollars for a purchase; convert it")
     # Of "GPU count" and "GPU", the names are in the one without numbers.
     return min(names, key=lambda each: all(map(split_number, each.head()))), prices[0]
 
 
-def _prices(table: Table) -> Prices:
+def _with_units(written: str, units: Iterable[str]) -> str:
+    """With what the columns beside it say: 2.5, USD and "GPU hour" give "2.5 /h"."""
+    for unit in units:
+        bare = re.sub(rf"\b(usd?|dollars?|per|{_EACH}|purchase|one time)\b", "", " ".join(words(unit))).strip()
+        if re.fullmatch("hourly|(1 )?(hours?|hrs?|h)", bare) and not _OTHER_CURRENCY.search(unit):
+            written += "" if _HOURLY.search(written.lower()) else " /h"
+        elif bare or _OTHER_CURRENCY.search(unit):
+            written += f" {unit}"
+    return written
+
+
+def _prices(text: str) -> Prices:
+    table = parse_table(text)
     names, column = _columns(table)
     table.refuse_long_rows()
+    titles = text.split("\n")[: min(column.rows, default=1) - 1] if table.separator else []
+    for title in () if re.search(r"(?i)usd|dollar|\$", " ".join([column.heading, *column.head()])) else titles:
+        if _OTHER_CURRENCY.search(title) and column.heading not in title:
+            raise InputError(f"'{title[:80]}' names another currency; give dollars, with USD in their heading")
     devices, is_hourly = dict(names), bool(_HOURLY.search(" ".join(words(column.heading))))
-    units = [dict(each) for each in table.columns if re.fullmatch("(?i)currency|units?|per|period", each.heading)]
+    periods = "" if is_hourly else "|per|period|billing( period| unit| cycle)?"
+    # In JSON, one outside the array has row 0, and holds for all.
+    units = [dict(each) for each in table.labels(column, f"currency( code)?|units?{periods}")]
     prices = Prices()
     for row, written in column:
         if written.lower() not in _UNKNOWN:
-            own = sorted((each.get(row, "") for each in units), key=lambda unit: bool(_HOURLY.search(unit.lower())))
-            unit = "".join(re.sub(r"(?i)^(hourly|hour|hr|h)$", "/h", each) for each in own)
-            unit = re.sub(r"(?i)^(usd|\$)", "", unit) if re.search(r"(?i)usd|\$", written) else unit
             with naming(table.place(row)):
-                text = f"{written} {unit}".strip()
-                prices.append(parse_price(devices.get(row, ""), text, is_hourly, table, column))
+                price = _with_units(written, (each.get(row, each.get(0, "")) for each in units))
+                prices.append(parse_price(devices.get(row, ""), price, is_hourly, table, column))
     if prices:
         kind = "an hour" if prices[0].is_hourly else "for a purchase"
         prices.notes = [f"The prices are those in '{column.heading}', in dollars {kind}.", *dict.fromkeys(table.notes)]
@@ -104,7 +126,7 @@ def _prices(table: Table) -> Prices:
 def read_prices(path: Path) -> Prices:
     text = read_text(path)
     with naming(path):
-        return _prices(parse_table(text))
+        return _prices(text)
 
 
 def _device_name(written: str, devices: Sequence[Device]) -> str | None:

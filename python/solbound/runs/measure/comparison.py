@@ -28,7 +28,7 @@ File = str | os.PathLike[str]
 
 
 class Headroom(Report):
-    """A report with a measurement held against it. docs/headroom.md describes the fields."""
+    """A report with a measurement held against it. docs/results.md describes the fields."""
 
     kind = "headroom"
 
@@ -110,6 +110,7 @@ def headroom(
     on: str | None = None,
     baseline_time: Time | None = None,
     power: File | None = None,
+    power_column: str | None = None,
     fp32: Fp32Policy = "tf32",
     on_chip: Capacity | None = None,
     **settings: Unpack[SettingArguments],
@@ -125,6 +126,7 @@ def headroom(
         compile: Run it under `torch.compile`. JAX code is always compiled.
         baseline_time: The time of another implementation, which gives the report a `score`.
         power: A log of tegrastats or nvidia-smi from the same run.
+        power_column: Its heading or number, if the log has several powers.
 
     Raises:
         InputError: The time cannot be read or taken, or is not of what the bounds are for.
@@ -144,7 +146,8 @@ def headroom(
     # All that is quick to check comes before the capture.
     times = [] if given is None else read_samples(Path(file), column, unit) if file else list(map(in_seconds, given))
     baseline = None if baseline_time is None else in_seconds(baseline_time)
-    log = None if power is None else read_power_log(power)
+    only_with("--power", power is not None, power_column=power_column)
+    log = None if power is None else read_power_log(power, power_column)
     timeline = None if trace is None else open_trace(trace)
     named = recognise_device(timeline, device) if hw is None and timeline else load_device(hw or "")
     hardware = named.with_on_chip(on_chip)

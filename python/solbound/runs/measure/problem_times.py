@@ -9,7 +9,7 @@ from pathlib import Path
 from solbound.errors import InputError, naming
 from solbound.hardware import Device
 from solbound.runs.measure.running import mismatch
-from solbound.runs.measure.samples import column_seconds, find_column, read_table, units_of, with_unit_column
+from solbound.runs.measure.samples import column_seconds, find_column, read_table, units_of
 from solbound.support.table import Column, Table
 from solbound.support.table.cells import words
 from solbound.targets.zoo.problem_files import Listed, matching
@@ -113,7 +113,7 @@ def _times(table: Table, listed: Sequence[Listed], definition: str, device: Devi
             for row, cell in source
             if row in attempts and not attempts[row].failure and (source is column or cell not in ("0", "0.0"))
         )
-        if read := with_unit_column(table, Column(source.heading, kept)):
+        if read := table.with_units(Column(source.heading, kept), "s", "time"):
             for row, seconds in column_seconds(table, read, unit):
                 (attempts[row].seconds if source is column else attempts[row].baselines).append(seconds)
             what = "times" if source is column else "baseline's times"

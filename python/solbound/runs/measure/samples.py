@@ -2,14 +2,15 @@
 
 import heapq
 import re
+from array import array
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 from solbound.errors import InputError, naming, read_text
 from solbound.runs.measure.benchmark_tools import tool_times
 from solbound.support.table import Column, Table, parse_table
-from solbound.support.table.cells import has_other_unit, heading_unit, scale, split_number, words
+from solbound.support.table.cells import has_other_unit, heading_unit, scale, split_number
 from solbound.support.table.delimited import STATISTIC
 
 _MOST_BYTES = 2**26
@@ -20,6 +21,7 @@ _LATENCY = re.compile(r"((end to end|e2e|total) )?latenc(y|ies)")
 _DURATION = re.compile(r".*\b(latency|latencies|duration|durations)\b.*")
 _TIME = re.compile(r".*\b(elapsed|time|times|timings)\b.*")
 _CLOCK = re.compile(r"((t|time|elapsed|wall|clock|uptime) ?)*|.*\b(start|end)")
+_NO_SAMPLES = re.compile(r".*\b(warm ?up|std|stddev|stdev|variance|jitter|timeout|shapes?|dims)\b.*")
 _SUMMARY = "it is a summary, with statistics in place of samples; give the times themselves, or one as --measured TIME"
 
 
@@ -48,14 +50,9 @@ def _is_position(table: Table, column: Column) -> bool:
     if _POSITION.fullmatch(name) or (_COUNTER.fullmatch(name) and not column.states_unit("s")):
         return True
     steps = [] if column.states_unit("s") and not _CLOCK.fullmatch(name) else _steps(column)
-    counts = set(steps) == {1} and not column.states_unit("s")
+    is_named = _DURATION.match(name) or (_TIME.match(name) and not _CLOCK.fullmatch(name))
+    counts = set(steps) == {1} and not (is_named or column.states_unit("s"))
     return counts or (min(steps, default=-1) >= 0 and bool(re.match(r"1\d{9}", column.head()[0])))
-
-
-def _choices(table: Table, columns: list[Column]) -> str:
-    return ", ".join(
-        f"'{each.heading}'" if each.heading else str(table.columns.index(each) + 1) for each in columns[:20]
-    )
 
 
 def _likely_column(table: Table) -> Column:
@@ -77,12 +74,13 @@ def _likely_column(table: Table) -> Column:
     has_duration = any(_DURATION.match(names[each]) for each in times)
     others = [each for each in times if rises.get(each, 0) < (1 if has_duration else 4 if len(times) == 1 else 20)]
     for found in (left, [each for each in times if _LATENCY.fullmatch(names[each])], others):
-        if len(found) == 1:
+        if len(found) == 1 and not _NO_SAMPLES.match(_name(table, found[0])):
             return found[0]
     may_be_decimal = table.separator == "," and not table.has_header and len(table.columns) == 2
+    choices = others if len(others) > 1 else [each for each in table.columns if each.numbers()]
     raise InputError(
-        f"{'several columns could hold' if left else 'no column seems to hold'} the times; give --column with one of "
-        f"{_choices(table, others if len(others) > 1 else numeric)}, or `all` if every value is a time"
+        f"{'several columns could hold' if len(left) > 1 else 'no column seems to hold'} the times; give --column with "
+        f"one of {table.listed(choices)}, or `all` if every value is a time"
         + ". If the commas are decimal, add a heading such as latency_ms"
         * may_be_decimal
     )
@@ -98,11 +96,7 @@ def find_column(table: Table, name: str) -> Column:
             choices = ", ".join(column.arrays)
             raise InputError(f"it has several arrays; give --column one, like {choices}, or {column.heading} for all")
         return column
-    if (named := table.named(name)) is not None:
-        return named
-    if name.isdecimal() and len(name) < 9 and 0 < int(name) <= len(table.columns):
-        return table.columns[int(name) - 1]
-    raise InputError(f"it has no column '{name}'; --column takes one of {_choices(table, table.columns)}")
+    return table.chosen(name)
 
 
 def _as_list(table: Table) -> None:
@@ -133,23 +127,14 @@ def _is_summary(table: Table) -> bool:
     return False
 
 
-def with_unit_column(table: Table, column: Column) -> Column:
-    """A column "unit" or "time_unit" gives each row's unit, or in JSON that of all."""
-    if column.states_unit("s"):
+def _without_footer(table: Table, column: Column) -> Column:
+    """Where each row has its number, those after the last are totals, whatever they are called."""
+    counter = next((each for each in table.columns if _COUNTER.fullmatch(_name(table, each))), Column(""))
+    numbered = array("I", (row for row, cell in counter if cell.isdecimal() or split_number(cell)))
+    if not table.separator or len(numbered) < 2 or column.rows[len(numbered) - 1 : len(numbered)] != numbered[-1:]:
         return column
-    parent = column.heading.rpartition(".")[0]
-    for units in table.columns:
-        is_near = table.separator or units.heading.rpartition(".")[0] in ("", parent)
-        if is_near and re.fullmatch(r"(time \D*)?units?", " ".join(words(units.heading.rpartition(".")[2]))) and units:
-            if len(distinct := {unit for _, unit in units}) == 1:
-                unit = distinct.pop()
-                if not scale(unit, "s"):
-                    raise InputError(f"its unit is '{unit[:40]}', which is not one of time")
-                column.heading += f" ({unit})"
-                return column
-            by_row = dict(units)
-            return Column(column.heading, ((row, f"{cell} {by_row.get(row, '')}".strip()) for row, cell in column))
-    return column
+    table.totals += len(column) - len(numbered)
+    return Column(column.heading, islice(column, len(numbered))) if len(column) > len(numbered) else column
 
 
 def column_seconds(table: Table, column: Column, unit: str = "") -> Iterable[tuple[int, float]]:
@@ -192,7 +177,7 @@ def _samples(table: Table, name: str, unit: str) -> Samples:
     if not column.heading and len(table.columns) > 1 and column in table.columns:
         place = f"column {table.columns.index(column) + 1}"
     column.heading = column.heading or table.title * (not name)
-    column = with_unit_column(table, column)
+    column = table.with_units(_without_footer(table, column), "s", "time")
     if found and not column.states_unit("s"):
         column.heading += " (s)"
     samples = Samples((seconds for _, seconds in column_seconds(table, column, unit)), table.notes)

@@ -27,15 +27,17 @@ def power_log_format(head: bytes) -> str | None:
     return kind if has_readings(table) else None
 
 
-def read_power_log(path: str | os.PathLike[str]) -> PowerLog:
+def read_power_log(path: str | os.PathLike[str], column: str | None = None) -> PowerLog:
     """Reads a log of tegrastats or nvidia-smi, or a table of times and watts."""
     source, text = os.fspath(path), read_text(Path(path))
     if not text.strip():
         raise InputError(f"{source} is empty; the logger may have been stopped before it wrote anything")
     if is_tegrastats(text.split("\n", 50)):
+        if column:
+            raise InputError(f"{source} is a log of tegrastats, whose rails are chosen by the board and not by column")
         return read_tegrastats(source, text.splitlines())
     with naming(source):
-        if log := read_log(source, parse_table(text)):
+        if log := read_log(source, parse_table(text), column or ""):
             return log
     raise InputError(
         f"{source} has no readings of power; give a log of tegrastats, of `nvidia-smi dmon`, of `nvidia-smi "

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from itertools import pairwise
-from statistics import fmean
 
 from solbound._core import PowerLog, PowerSample, PowerSeries
 from solbound.errors import InputError
@@ -14,11 +13,13 @@ _WATTS = r"[\d.,]+ ?[mk]?W"
 _MOST_DEVICES = 64
 
 # Each is matched against a heading's words, joined by spaces. A unit of power counts as the word "power".
-_POWER = re.compile(r"(?!.*\b(limit|cap|management|brake|mode|state|max|min|factor)\b).*\b(power|pwr)\b")
-_WHOLE = re.compile(r"(?!module|gpu memory).*\b(in|vin|total|draw)\b")
+_POWER = re.compile(r"(?!.*\b(limit|cap|management|brake|mode|state|max|min|factor|per power)\b).*\b(power|pwr)\b")
+_WHOLE = re.compile(
+    r"(power ?)+(in\b|$)|(?!.*\b(cpu|gpu|soc|mem\w*)\b).*\b(total|tot|board|system|wall|input|vin|(?<!power )in)\b"
+)
 _TIME = re.compile(r"(t|ts|time|timestamp|datetime|date time|elapsed|seconds)\b")
 _DEVICE = re.compile(
-    r"((gpu|device|card|accelerator)( (id|index|name|number|uuid))?|index|uuid|(pci|gpu) bus id|bdf|serial)$"
+    r"((gpu|device|card|accelerator)( (id|index|name|number|uuid))?|index|uuid|(pci|gpu) bus id|bdf|serial|rank)$"
 )
 _UTILISATION = re.compile(r"(utilization gpu|gpu (util\w*|pct|percent|use)|sm)\b(?! clock)")
 _CLOCK = re.compile(r"(clocks (current )?(sm|gr|graphics)|(gpu|sm) (freq\w*|clock)|pclk)\b")
@@ -132,19 +133,27 @@ def _times(table: Table) -> dict[int, float]:
     return {row: time * factor for row, time in times.items()}
 
 
-def _power_column(table: Table, kind: str) -> Column:
+def _likely_column(table: Table, kind: str) -> Column:
     """One column, since several may be rails inside one another."""
     named = _find(table, _POWER)
-    if not (usable := [each for each in named if not has_other_unit(each.heading, "W")]):
-        raise InputError(f"'{named[0].heading}' has no unit of power that can be used; convert it to watts")
-    means = {each: fmean(watts.values()) for each in usable if (watts := _values(table, each, "W", 1))}
-    whole = [column for column in _find(table, _WHOLE) if column in means]
-    if kind.startswith("nvidia-smi"):
-        return (whole or list(means) or usable)[0]
-    column = max(whole or means or usable, key=lambda each: means.get(each, 0))
-    if len(means) > 1:
-        table.notes.append(f"Of {len(means)} powers, '{column.heading}' is guessed to be the whole draw.")
-    if not column.states_unit("W"):
+    usable = [each for each in named if not has_other_unit(each.heading, "W")] or named[:1]
+    usable = [each for each in usable if _values(table, each, "W", 1)] or usable[:1]
+    if kind.startswith("nvidia-smi") or len(usable) == 1:
+        return min(usable, key=lambda each: not each.heading.startswith("power.draw"))
+    if len(whole := [each for each in _find(table, _WHOLE) if each in usable]) != 1:
+        raise InputError(
+            f"several columns hold a power, and none is plainly the whole draw; give one of {table.listed(usable)} "
+            "as --power-column, or to `solbound power` as --column"
+        )
+    table.notes.append(f"Of {len(usable)} powers, '{whole[0].heading}' is guessed to be the whole draw.")
+    return whole[0]
+
+
+def _power_column(table: Table, kind: str, name: str) -> Column:
+    column = table.with_units(table.chosen(name) if name else _likely_column(table, kind), "W", "power")
+    if has_other_unit(column.heading, "W"):
+        raise InputError(f"'{column.heading}' has no unit of power that can be used; convert it to watts")
+    if not (kind.startswith("nvidia-smi") or column.states_unit("W")):
         table.notes.append(f"'{column.heading}' has no unit, and is guessed to be in watts.")
     return column
 
@@ -164,7 +173,11 @@ def _names_devices(column: Column, times: dict[int, float]) -> bool:
     names = set(cells)
     if not 0 < len(names) <= _MOST_DEVICES:
         return False
-    if column.heading.lower() not in ("gpu", "index") or not any(map(split_number, names)) or _period(cells):
+    if (
+        column.heading.lower() not in ("gpu", "index", "serial", "rank")
+        or not any(map(split_number, names))
+        or _period(cells)
+    ):
         return True
     is_numbered = names == {str(at) for at in range(len(names))} and 2 * len(names) <= len(cells)
     moments = [(times[row], cell) for row, cell in column if row in times]
@@ -198,9 +211,11 @@ def _devices(table: Table, kind: str, rows: list[int], times: dict[int, float]) 
     return dict.fromkeys(rows, "GPU")
 
 
-def read_log(source: str, table: Table) -> PowerLog | None:
-    """None if no column holds a power."""
+def read_log(source: str, table: Table, name: str) -> PowerLog | None:
+    """`name` is that of the column of power, or empty. None if no column holds one."""
     kind = log_format(table)
+    if kind is None and name:
+        kind = "CSV" if table.separator else "JSON"
     if kind is None and not table.has_header and 0 < len(table.columns) <= 2:
         kind = "CSV"
         for column, heading in zip(reversed(table.columns), ("power", "time"), strict=False):
@@ -213,7 +228,7 @@ def read_log(source: str, table: Table) -> PowerLog | None:
     given = {row for column in table.columns for row in column.rows} - {0}
     if not (rows := sorted(given.difference(table.short_rows, table.long_rows))):
         raise InputError(f"it has a header, but no row with its {sum(bool(c.heading) for c in table.columns)} columns")
-    column, times = _power_column(table, kind), _times(table)
+    column, times = _power_column(table, kind, name), _times(table)
     watts, devices, reasons = _values(table, column, "W", 1), _devices(table, kind, rows, times), _reasons(table)
     used = {row: share / 100 for row, share in _values(table, _first(table, _UTILISATION), "%", 1).items()}
     hertz, celsius = _values(table, _first(table, _CLOCK), "Hz", 1e6), _values(table, _first(table, _HEAT), "C", 1)

@@ -65,16 +65,19 @@ def trace(
     fp32: str = "tf32",
     model: Report | None = None,
     power: str | os.PathLike[str] | None = None,
+    power_column: str | None = None,
 ) -> TraceReport:
     """Explains the gap between a profiler's trace and its bound.
 
     Without `hw` the device is recognised from the trace; if it cannot be, nothing has a bound and the report warns.
     `step` is a step's position from 1, its name, or "all" for the whole file. `device` is a position among the trace's
     devices, by default the busiest. `model` is the analysis of one step, whose bound replaces the operators'.
-    `power` is a log of tegrastats or nvidia-smi from the same run.
+    `power` is a log of tegrastats or nvidia-smi from the same run, and `power_column` picks one of several powers.
     """
     check_position(device)
-    log = None if power is None else read_power_log(power)
+    if power is None and power_column is not None:
+        raise InputError("--power-column needs --power")
+    log = None if power is None else read_power_log(power, power_column)
     hardware = None if hw is None else load_device(hw)
     timeline = open_trace(path)
     doubt = None

@@ -11,6 +11,10 @@ from solbound.errors import InputError
 from solbound.support.table.cells import heading_unit, scale, shown_mark, split_number, to_float, words
 
 MOST_COLUMNS = 2**16
+# "0,1" under such a heading is a list, and "2.1" a version, whatever the file's decimal mark.
+_NO_QUANTITY = re.compile(
+    r".*\b(shapes?|dims|grid|block|strides?|ids?|indices|gpus|cpus|devices|cores|ranks|version|driver|cuda|cc|notes?)"
+)
 
 
 class Column:
@@ -104,6 +108,42 @@ class Table:
                 return found[0]
         return None
 
+    def chosen(self, name: str) -> Column:
+        """The one that the user asked for, by its name or its number from 1."""
+        if (named := self.named(name)) is not None:
+            return named
+        if name.isdecimal() and len(name) < 9 and 0 < int(name) <= len(self.columns):
+            return self.columns[int(name) - 1]
+        raise InputError(f"it has no column '{name}'; give one of {self.listed(self.columns)}")
+
+    def listed(self, columns: list[Column]) -> str:
+        """As `chosen` takes them."""
+        return ", ".join(f"'{c.heading}'" if c.heading else str(self.columns.index(c) + 1) for c in columns[:20])
+
+    def labels(self, column: Column, pattern: str) -> list[Column]:
+        """The columns of text that qualify `column`, by their key words. In JSON they are in its object, or on top."""
+        parents = ("", column.heading.rpartition(".")[0])
+        return [
+            each
+            for each in self.columns
+            if (self.separator or each.heading.rpartition(".")[0] in parents)
+            and re.fullmatch(pattern, " ".join(self.key_words(each)))
+            and not all(map(str.isdecimal, each.head()))
+        ]
+
+    def with_units(self, column: Column, base: str, quantity: str) -> Column:
+        """A column such as "unit" or "time_unit" gives each row's unit, or in JSON that of all."""
+        found = self.labels(column, rf"({quantity} \D*)?units?")
+        if not found or column.states_unit(base):
+            return column
+        if len(distinct := {unit for _, unit in found[0]}) > 1:
+            units = dict(found[0])
+            return Column(column.heading, ((row, f"{cell} {units.get(row, '')}".strip()) for row, cell in column))
+        if not scale(unit := distinct.pop(), base):
+            raise InputError(f"its unit is '{unit[:40]}', which is not one of {quantity}")
+        column.heading += f" ({unit})"
+        return column
+
     def refuse_long_rows(self) -> None:
         if self.has_header and self.long_rows:
             raise InputError(
@@ -118,12 +158,16 @@ class Table:
         has_comma = any("," in digits for digits in column.marked_numbers())
         if not self.separator and not has_comma:
             return "."
-        shown = {mark for each in self.columns if each is not column and (mark := each.shown_mark())}
+        others = (each for each in self.columns if not _NO_QUANTITY.fullmatch(" ".join(self.key_words(each))))
+        shown = {mark for each in others if (mark := each.shown_mark())}
         # Spreadsheets write semicolons just where the comma is decimal.
         if has_comma and self.separator == ";":
             shown.add(",")
-        if len(shown) == 1:
-            return shown.pop()
+        # Between commas, "0,1" is as likely a list as a fraction, which is too little to make 1.250 over a thousand.
+        if len(shown) == 1 and (has_comma or self.separator != "," or shown == {"."}):
+            if (mark := shown.pop()) not in doubtful:
+                self.notes.append(f"The mark in '{doubtful}' is taken to separate thousands, from the other columns.")
+            return mark
         # 950 beside 1.250 is hardly a thousand times as much.
         has_hundreds = self.separator != "," and any(re.fullmatch(r"\d{3}", cell) for cell in column.head())
         if shown or has_comma or has_hundreds:

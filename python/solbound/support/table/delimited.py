@@ -22,8 +22,10 @@ _MOMENT = re.compile(r"\d+[-/:.]\d+[-/:.]\d|0x[\da-fA-F]+$")
 _FAILED = re.compile(r"\W*(nan|inf|infinity|null|none|n/?a)\W*|-|#[A-Z/0]+[!?]", re.IGNORECASE)
 _MEASURE = re.compile(r"latenc|duration|time\b|power|watt|price|cost|usd|\$", re.IGNORECASE)
 STATISTIC = re.compile(
-    r"(?:grand |sub)?(?:totals?|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|std(?:\.? ?dev)?|stdev|count"
-    r"|p\d\d(?:\.?\d+)?|\d+th percentile)(?:[ _](?:latency|time|power|price))?\W*(?:(?<=[ :=])\d.*)?",
+    r"(?:grand |sub|overall )?(?:totals?|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|std(?:\.? ?dev)?|stdev"
+    r"|variance|count|(?:(?-i:p)\d\d|P(?:25|50|75|9\d))(?:\.?\d+)?|\d+th percentile)"
+    r"(?:[ _](?:latency|time|power|price))?(?:[ _][numμ]?s| ?[(\[][^)\]]*[)\]]| (?:of|over|for) .*)?"
+    r"\W*(?:(?<=[ :=])\d.*)?",
     re.IGNORECASE,
 )
 
@@ -40,8 +42,8 @@ def _lines(text: str, start: int = 0) -> Iterator[_Line]:
         if not line.isascii():
             # No-break spaces, full-width digits and the two signs for micro become plain ones.
             line = unicodedata.normalize("NFKC", line)
-        if line.startswith("[") or line.endswith("]"):
-            line = re.sub(r"^\[? *([-+\d.,eE ]*+)\]?$", r"\1", line)
+        if "[" in line or "]" in line:
+            line = re.sub(r"^(?:(?:array\(|tensor\()?\[)? *([-+\d.,eE ]*+)(?:\]\)?)?$", r"\1", line)
         if not _BLANK.match(line):
             yield _Line(number, line)
 
@@ -169,7 +171,8 @@ def _dialect(head: list[_Line]) -> tuple[str, _Line]:
 
 
 def _is_units_row(cells: list[str]) -> bool:
-    return 2 * sum(cell == "-" or is_unit(cell) for cell in cells if cell) > sum(map(bool, cells))
+    units = sum(cell == "-" or is_unit(cell) for cell in cells if cell)
+    return 2 * units > sum(map(bool, cells)) and not any(map(_is_value, cells))
 
 
 class _Layout(NamedTuple):
@@ -266,8 +269,9 @@ def _fill(table: Table, lines: Iterable[_Line], header: list[str], width: int, m
     for row, written in _rows((line for line in lines if not _COMMENT.match(line.text)), table):
         cells = [cell.strip(" \t'") for cell in written]
         label = cells[0] or next(filter(None, cells), "") if cells else ""
-        # pandas lists its quartiles, such as 25%, among the other statistics.
-        follows_total = may_have_totals and (bool(STATISTIC.fullmatch(label)) or (follows_total and label[-1:] == "%"))
+        # Only among other statistics is 25% a quartile, or P100 no GPU.
+        is_percentile = follows_total and re.fullmatch(r".*%|P\d+", label)
+        follows_total = may_have_totals and bool(is_percentile or STATISTIC.fullmatch(label))
         table.totals += follows_total
         if follows_total or (label in repeated and list(filter(None, cells)) == list(filter(None, header))):
             continue
