@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from solbound import _core
-from solbound.errors import InputError, read_text
+from solbound.errors import InputError, naming, read_text
 from solbound.support import machine
 from solbound.support.structured import read_toml
 
@@ -87,12 +87,10 @@ def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 def _from_file(path: Path) -> Device:
     description = {"name": path.stem} | read_toml(path)
-    try:
+    with naming(path):
         if "base" in description:
             description = _overlaid(_named(str(description["base"])), {"title": description["name"]} | description)
         return Device(description)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _local() -> Device:

@@ -8,7 +8,7 @@ from solbound.result import Result
 
 @dataclass(frozen=True)
 class Bound:
-    """A least time, and the work and traffic that force it. docs/bounds.md defines each."""
+    """A least time, and the work and traffic that force it. docs/concepts.md defines each."""
 
     seconds: float
     bytes: int
@@ -55,6 +55,6 @@ class Report(Result):
 
     @property
     def parallel(self) -> dict[str, Any] | None:
-        """The floors on several devices, as docs/parallelism.md describes them. The other bounds are of one."""
+        """The floors on several devices, as docs/planning.md describes them. The other bounds are of one."""
         section: dict[str, Any] | None = self._fields.get("parallel")
         return section

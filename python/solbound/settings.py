@@ -59,7 +59,7 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves a thing as the workload has it. docs/usage.md describes each."""
+    """None leaves a thing as the workload has it. docs/commands.md describes each."""
 
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Named sizes: those of a `.loop` file, an ONNX file's symbolic dimensions, or those of a model by name."""

@@ -193,7 +193,7 @@ def analyze(
         hw: A catalog name, the path of a device file, or a `Device`. There is no default.
         fp32: Which fp32 contractions may use TF32: all (`tf32`), convolutions and recurrent layers (`torch`), or none.
         on_chip: In place of the device's on-chip capacity: bytes, or like "2 MiB".
-        devices: How many such devices share the workload. docs/parallelism.md defines this and the next three.
+        devices: How many such devices share the workload. docs/planning.md defines this and the next three.
         parallel: How they share it: `data`, `tensor`, `pipeline`, `expert`, or like "tensor=8,data=4".
         interconnect: What one device can send to the others, like "50 GB/s", in place of the device's own figure.
         microbatches: For a pipeline. By default, the number that gives the lowest floor.

@@ -4,21 +4,19 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from solbound.batches.outcomes import Failure, Outcome, outcome_kind
 from solbound.result import Result
 from solbound.views.batch import COLUMNS
 from solbound.views.blocks import Fields
 
-_BOUNDS = ("unfused", "fused", "cache_aware", "hard_floor")
 _OF_CACHE_AWARE = ("bottleneck", "macs", "bytes", "flops_per_byte")
 
 
 def _model_cells(report: Fields) -> Fields:
     bounds = report["bounds"]
     return (
-        {f"{bound}_seconds": bounds[bound]["seconds"] for bound in _BOUNDS}
+        {f"{name}_seconds": bound["seconds"] for name, bound in bounds.items()}
         | {key: bounds["cache_aware"][key] for key in _OF_CACHE_AWARE}
         | {"opaque": len(report["coverage"]["opaque"])}
     )
@@ -61,7 +59,7 @@ class BatchSummary(Result):
         analysed: list[Fields] = []
         causes: Counter[str] = Counter()
         for outcome in outcomes:
-            row: dict[str, Any] = dict.fromkeys(COLUMNS.split()) | {"kind": outcome_kind(outcome)}
+            row: Fields = dict.fromkeys(COLUMNS.split()) | {"kind": outcome_kind(outcome)}
             rows.append(row)
             if isinstance(outcome, Failure):
                 row.update(source=outcome.source, cause=outcome.cause, error=outcome.error)

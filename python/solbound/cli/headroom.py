@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,9 +25,6 @@ from solbound.cli.streams import output_to_stderr, tell
 from solbound.errors import InputError
 from solbound.settings import SettingArguments
 
-if TYPE_CHECKING:
-    from solbound.runs.measure.scores import Scores
-
 _HEAD_BYTES = 1 << 20
 
 
@@ -48,7 +45,7 @@ def _takes_several(target: str, times: str | Path | None) -> bool:
     return False
 
 
-def _deliver_scores(scores: "Scores", outputs: Outputs, gates: Gates, has_gate: bool) -> None:
+def _deliver_scores(scores: "solbound.Scores", outputs: Outputs, gates: Gates, has_gate: bool) -> None:
     """The gate is held against the worst workload."""
     outputs.deliver(scores)
     statuses = [row["status"] for row in scores.to_dict()["workloads"]]
@@ -94,51 +91,19 @@ def headroom(
 ) -> None:
     """How far a real run is from the bounds."""
     gates.check_apart(outputs)
+    options: dict[str, Any] = {"column": column, "unit": unit, "baseline_time": baseline_time, **settings}
+    options |= {"run": run, "compile": compile, "runs": runs, "on": on, "fp32": fp32.value, "on_chip": on_chip}
     if _takes_several(target, measured or samples):
-        from solbound.runs.measure.scores import score
-
         for name in ("trace", "step", "device", "power", "save", "baseline", "table"):
             if ctx.params[name] is not None:
                 raise InputError(f"--{name} needs one workload of the problem and its time, as in FOLDER#1")
         if hw is None or (measured and samples):
             raise InputError("a problem takes --hw, and one file of times as --measured, or else --run")
         with output_to_stderr():
-            scores = score(
-                target,
-                hw,
-                measured=measured or samples,
-                column=column,
-                unit=unit,
-                baseline_time=baseline_time,
-                run=run,
-                compile=compile,
-                runs=runs,
-                on=on,
-                fp32=fp32.value,
-                on_chip=on_chip,
-                **settings,
-            )
+            scores = solbound.score(target, hw, measured=measured or samples, **options)
         _deliver_scores(scores, outputs, gates, ctx.params["fail_under"] is not None)
         return
+    options |= {"measured": measured, "samples": samples, "trace": trace, "step": step, "device": device}
     with output_to_stderr():
-        found = solbound.headroom(
-            target,
-            hw=hw,
-            measured=measured,
-            samples=samples,
-            column=column,
-            unit=unit,
-            trace=trace,
-            step=step,
-            device=device,
-            run=run,
-            compile=compile,
-            runs=runs,
-            on=on,
-            baseline_time=baseline_time,
-            power=power,
-            fp32=fp32.value,
-            on_chip=on_chip,
-            **settings,
-        )
+        found = solbound.headroom(target, hw=hw, power=power, **options)
     gates.deliver(found, outputs)
