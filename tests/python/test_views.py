@@ -67,6 +67,11 @@ def test_every_form_names_the_inputs_the_mode_and_the_what_ifs(run, write, tmp_p
         assert all(each in text for each in ("x: bf16[4]", "inference", "what-ifs: --dtype bf16"))
 
 
+@pytest.mark.parametrize("command", [["analyze"], ["analyze", "--by", "kernel"], ["headroom", "--measured", "2ms"]])
+def test_markdown_has_the_assumptions(run, command):
+    assert "no unit for bf16 vector" in run(*command, ATTENTION, "--hw", "l4", "--markdown", "-").stdout
+
+
 def test_many_inputs_are_grouped_and_the_largest_are_kept():
     inputs = [{"name": f"flag{k}", "dtype": "bool", "shape": [k]} for k in range(1, 8)]
     inputs += [{"name": f"cache{k}", "dtype": "bf16", "shape": [8, 64]} for k in range(40)]

@@ -192,7 +192,7 @@ def breakdown(report: Fields, by: str) -> Document:
     """Each kernel or module as written, and last its bound as one fused kernel."""
     columns = [Column(by, "name"), *[Column("module", "module"), Column("source", source_line)] * (by == "kernel")]
     table = Table(report[f"{by}s"], [*columns, *_PART_COLUMNS], words.explained("unfused", "fused"))
-    return {**opening(report, answer(report)), "parts": table}
+    return {**opening(report, answer(report)), "parts": table, "assumptions": words.assumptions(report)}
 
 
 def _tiles(report: Fields) -> Iterator[Tile]:

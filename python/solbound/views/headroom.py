@@ -7,7 +7,7 @@ from solbound.views import bounds, power, trace
 from solbound.views.blocks import Column, Document, Facts, Fields, Notes, Table, named, sheet
 from solbound.views.charts.treemap import model_treemap
 from solbound.views.page import Page, section
-from solbound.views.words import BOUNDS, CAUSES, HOLDS_FOR, beside, condition, opening, takes
+from solbound.views.words import BOUNDS, CAUSES, HOLDS_FOR, assumptions, beside, condition, opening, takes
 
 _COLUMNS = [
     Column("bound", "name"),
@@ -73,6 +73,7 @@ def document(report: Fields) -> Document:
         **(trace.gap_blocks(report) if report["trace"] else {"hint": hint}),
         **power.blocks_in_run(report),
         "notes": Notes("notes", report["notes"]),
+        "assumptions": assumptions(report),
     }
 
 
