@@ -81,6 +81,7 @@ def test_traces_are_scored_against_their_reference(scored):
     assert "0.625 over 2 of 3 workloads" in " ".join(str(scores).split())
     assert [row["axes_M"] for row in csv.DictReader(io.StringIO(scores.to_csv()))] == ["100", "200", "400"]
     assert "M=400,N=1000" in scores.to_html()
+    assert "x: f32[100, 1000]" in str(scores)
 
 
 def test_a_failure_gets_no_figure_and_solutions_stay_apart(scored):

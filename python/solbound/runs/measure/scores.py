@@ -145,6 +145,8 @@ def score(
         raise InputError(errors[0])
     fields = {"schema": 1, "problem": os.fspath(problem), "hardware": device.name, "solutions": solutions}
     fields |= {"workloads": rows, "notes": times.notes, "warnings": list(dict.fromkeys(times.warnings))}
+    analysed = {each["source"]: each for each in (report.to_dict()["workload"] for report in reports)}
+    fields["analysed"] = list(analysed.values())
     scores = Scores(json.dumps(fields))
     scores.reports = tuple(reports)
     return scores
