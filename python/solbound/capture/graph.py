@@ -76,7 +76,7 @@ class Tables:
         self._starts_kernel = True
 
     def add_loop(self, steps: int, parent: int | None) -> int:
-        """The kernels that name it follow one another, and describe one step. docs/jax.md has the rules."""
+        """The kernels that name it follow one another, and describe one step. docs/models.md has the rules."""
         self._loops.append({"steps": steps, "parent": parent})
         return len(self._loops) - 1
 

@@ -17,8 +17,10 @@ _TOWER = re.compile(r"(^|\.|_)(vision|visual|audio|multi_modal_projector|mm_proj
 
 
 def _kind(path: str, module: nn.Module, name: str, head: nn.Module | None) -> Kind | None:
+    from transformers import Conv1D
+
     classes = " ".join(each.__name__ for each in type(module).__mro__)
-    is_linear = isinstance(module, nn.Linear) or "Conv1D" in classes
+    is_linear = isinstance(module, nn.Linear | Conv1D)
     if "bias" in name:
         return None
     if module is head:
@@ -93,7 +95,9 @@ def _stated(found: Format, row: int, size: int, dtype: torch.dtype) -> Stated:
     return found.stated(FLOATS[dtype], row, size)
 
 
-def stated_weights(model: Any, scheme: Scheme) -> dict[str, Callable[[torch.dtype], Stated]]:
+def stated_weights(
+    model: Any, scheme: Scheme, is_transposed: Callable[[Any], bool]
+) -> dict[str, Callable[[torch.dtype], Stated]]:
     """By parameter, its format given the floating type that the model has it in.
 
     One that is tied to an earlier one, as a head to the embedding, has that one's format.
@@ -109,8 +113,7 @@ def stated_weights(model: Any, scheme: Scheme) -> dict[str, Callable[[torch.dtyp
         module = model.get_submodule(path)
         if parameter.dim() < 2 or parameter.dtype not in FLOATS or (kind := _kind(path, module, name, head)) is None:
             continue
-        is_transposed = getattr(module, "is_transposed", type(module).__name__ in ("Conv1D", "Llama4TextExperts"))
-        row = parameter.shape[-2 if is_transposed else -1]
+        row = parameter.shape[-2 if is_transposed(module) else -1]
         classes = (*(each.__name__ for each in type(module).__mro__), *(["Linear"] if kind == "experts" else []))
         in_tower = is_composite and _TOWER.search(path) is not None
         in_block = not in_tower and re.search(r"\.\d+(\.|$)", path) is not None

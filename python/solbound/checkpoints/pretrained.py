@@ -45,12 +45,12 @@ class PretrainedScheme:
             self._found = error
         self.is_quantised = states_scheme(fields) or not isinstance(self._found, Unanswered | None)
 
-    def weights(self, model: Any) -> dict[str, Restate]:
+    def weights(self, model: Any, is_transposed: Callable[[Any], bool]) -> dict[str, Restate]:
         """By parameter."""
         cause = self._found
         if isinstance(cause, Scheme):
             try:
-                return dict(stated_weights(model, cause))
+                return dict(stated_weights(model, cause, is_transposed))
             except InputError as error:
                 cause = error
         refusal = InputError(f"{self._name}: {cause}")

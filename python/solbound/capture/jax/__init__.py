@@ -1,4 +1,4 @@
-"""From a JAX function to an op graph, by way of its jaxpr. docs/jax.md describes what is made of each construct."""
+"""From a JAX function to an op graph, by way of its jaxpr. docs/models.md describes what is made of each construct."""
 
 from solbound.errors import require
 

@@ -74,7 +74,7 @@ def _convolution(tape: LoopTape, equation: JaxprEqn, lhs: Value, rhs: Value) -> 
 
 
 def _is_contraction(a: Value, b: Value, summed: Sequence[int], kept: Sequence[int]) -> bool:
-    """The rule of docs/bounds.md. The core applies it across statements only outside loops."""
+    """The rule of docs/concepts.md. The core applies it across statements only outside loops."""
     return any(not repeats_along(a, axis) and not repeats_along(b, axis) for axis in summed) and any(
         repeats_along(a, axis) != repeats_along(b, axis) for axis in kept
     )

@@ -1,1 +1,1 @@
-"""Reads an ONNX file into an op graph. docs/onnx.md says what it takes each operator to be."""
+"""Reads an ONNX file into an op graph. docs/models.md says what it takes each operator to be."""

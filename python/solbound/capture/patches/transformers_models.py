@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from solbound.capture.patches.symbol import Patch, Symbol, when_imported
+from solbound.capture.patches.symbol import Mention, Patch, Symbol, when_imported
 from solbound.capture.patches.transformers_masks import REMAP, keeping_indices
 from solbound.errors import InputError
 
@@ -29,6 +29,16 @@ ASSERTIONS = (Symbol("transformers.utils.import_utils", "torch_compilable_check"
 READ_WITHOUT_BRANCHING = (
     Symbol("transformers.modeling_utils", "PreTrainedModel.warn_if_padding_and_no_attention_mask"),
 )
+KERNEL_FUNCTIONS = Mention("transformers.utils.kernel_config", "_kernel_funcs")
+_TRANSPOSED = (
+    Symbol("transformers.pytorch_utils", "Conv1D"),
+    Symbol("transformers.models.llama4.modeling_llama4", "Llama4TextExperts"),
+)
+
+
+def is_transposed(module: Any) -> bool:
+    """Whether its matrices have the inputs' axis before the outputs'."""
+    return bool(getattr(module, "is_transposed", type(module).__name__ in [each.name for each in _TRANSPOSED]))
 
 
 class _NoHub:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from solbound.capture.patches.transformers_models import patching_transformers, without_hub
+from solbound.capture.patches.transformers_models import is_transposed, patching_transformers, without_hub
 from solbound.capture.pytorch.recorder import Recorder
 from solbound.capture.pytorch.replay import depends_on_data
 from solbound.capture.pytorch.tape import Ref, Storage
@@ -66,7 +66,7 @@ class _WeightFormats:
 
     def add(self, model: Any, scheme: PretrainedScheme) -> None:
         with self._recorder.paused():
-            for name, restate in scheme.weights(model).items():
+            for name, restate in scheme.weights(model, is_transposed).items():
                 self._stated[self._recorder.tape.ref(model.get_parameter(name)).storage] = restate
 
     def apply(self) -> None:

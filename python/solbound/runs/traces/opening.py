@@ -129,7 +129,7 @@ def _read_json(file: io.BufferedReader) -> _core.Trace | Callable[[Path], _core.
 
 
 def open_trace(path: str | os.PathLike[str]) -> _core.Trace:
-    """The timeline in a profiler's file, whatever its name. docs/trace-formats.md lists the formats."""
+    """The timeline in a profiler's file, whatever its name. docs/traces.md lists the formats."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name one file in it, such as a *.json.gz or *.xplane.pb")

@@ -14,10 +14,11 @@ from torch import nn
 
 from solbound.capture.graph import Traced
 from solbound.capture.patches.torch_fake_tensors import first_modules
+from solbound.capture.patches.transformers_models import KERNEL_FUNCTIONS
 from solbound.errors import InputError
 
 _PLAIN_LAYERS = {None, "full_attention", "sliding_attention", "chunked_attention"}
-_IGNORED_ATTRIBUTES = {"layer_idx", "_kernel_funcs", *vars(nn.Module())}
+_IGNORED_ATTRIBUTES = {"layer_idx", KERNEL_FUNCTIONS.name, *vars(nn.Module())}
 _FIRST_SLOT = 3
 
 

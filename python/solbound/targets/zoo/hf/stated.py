@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from solbound.capture.graph import Assumption
+from solbound.capture.patches.transformers_models import is_transposed
 from solbound.checkpoints import states_scheme
 from solbound.checkpoints.files import Location, Unanswered, find_scheme, left_out
 from solbound.checkpoints.layers import FLOATS, stated_weights
@@ -76,7 +77,7 @@ class StatedTypes:
         if self._weights is None and self.scheme:
             try:
                 with naming(self._target):
-                    stated = stated_weights(model, self.scheme)
+                    stated = stated_weights(model, self.scheme, is_transposed)
             except InputError as error:
                 self.warnings.append(left_out(error, self._settings))
                 stated = {}
