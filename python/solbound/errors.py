@@ -43,7 +43,8 @@ def read_text(path: Path, most_bytes: int = 2**28) -> str:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+        way_out = "save a spreadsheet as CSV" if error.object.startswith(b"PK\3\4") else "save it as UTF-8"
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}); {way_out}") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -119,6 +119,10 @@ def test_tables_read_the_same_however_they_are_saved(saved, seed):
         ("gpu,ms\nP100,2\nP40,3\nP99,9\nP100,9", {}, "'ms', in ms"),
         ("name,ms\nnet,2\nnet,3\nTotal (2 runs),5\nmean_ms,2.5\nVariance,0.5", {}, "'ms', in ms"),
         ("ms,run\n2,1\n3,2\n5,Summe\n2.5,", {}, "'ms', in ms"),
+        ("Lauf;Zeit (ms)\n1;2\n2;3\n95% KI;1,1\n;5", {}, "'Zeit (ms)', in ms"),
+        ("model,ms\na,2\nb,9\na,3", {"column": "a"}, "'ms', of 'a', in ms"),
+        ("model,ms\na,2\nb,3", {"column": "ms"}, "'ms', in ms"),
+        ("ms/token\n2\n3", {"column": "ms/token"}, "'ms/token', in ms"),
         ('run,ms\n999,2\n"1,000",3', {}, "'ms', in ms"),
         ("batch,latency\n8,2\n8,3", {"unit": "ms"}, "'latency', in ms"),
         ("units,latency\n512,2\n512,3", {"unit": "ms"}, "'latency', in ms"),
@@ -139,6 +143,10 @@ def test_the_column_and_unit_are_named(saved, content, options, note):
         ({"warmup_ms": [9, 7], "samples": [2.5, 3]}, {}, "one of 'warmup_ms', 'samples'"),
         ({"latency_ms": 2, "input_shape": [1, 3, 8]}, {"unit": "ms"}, "one of 'input_shape', 'latency_ms'"),
         ('ms,pair\n1.250,"0,1"\n1.300,"2,3"', {}, "decimals or thousands"),
+        ("model,ms\na,2\nb,9\na,3", {}, "one of 'a', 'b', or 'ms' for all"),
+        ("run,latency (ms/token)\n1,2\n2,3", {}, "a time per token"),
+        ("ms,note\n2,a\n3,b\nfailed,c", {}, "'failed' is not a time"),
+        ("| Command | Mean [ms] | Min [ms] | Max [ms] |\n| a | 3 ± 1 | 2 | 4 |", {}, "export JSON"),
         ("stat,ms\ncount,9\nmean,2\n25%,1\n75%,3\nmax,4", {}, "summary"),
         ("ms,name\n2,mean\n1,min\n4,max", {}, "summary"),
         ("name,ms\nmean,2\nmin,1\niqr,0.5", {}, "summary"),
@@ -273,6 +281,7 @@ def test_devices_in_any_log_are_told_apart(saved, text, names):
         "time,GPU power in W,total power in W\n0,2,3.5\n1,2,3.5\n",
         "time,VDD_SOC (mW),VDD_IN (mW)\n0,2000,3500\n1,2000,3500\n",
         "time,cpu_power_w,power_w\n0,2,3.5\n1,2,3.5\n",
+        "Zeit;Leistung (W)\n0,0;3,5\n0,5;3,5\nSumme;7,0\n",
         "time,serial,watts\n0,1,3.5\n1,2,3.5\n2,3,3.5\n",
     ],
 )
@@ -289,6 +298,18 @@ def test_of_two_powers_the_user_picks_one(saved, headings):
         solbound.power(log)
     for column, expected in ((first, 70), ("3", 300)):
         assert solbound.power(log, column).to_dict()["power"]["run_watts"] == expected
+
+
+@pytest.mark.parametrize(("milliseconds", "devices"), [(2, 4), (100, 1)])
+def test_an_index_may_number_the_rows(saved, milliseconds, devices):
+    rows = "".join(f"{at},2026/01/05 10:00:00.{at * milliseconds:03},300.00 W\n" for at in range(4))
+    assert len(watts(saved("index,timestamp,power.draw [W]\n" + rows))) == devices
+
+
+def test_a_workbook_is_named(tmp_path):
+    (path := tmp_path / "times.xlsx").write_bytes(b"PK\3\4\x14\0\xff")
+    with pytest.raises(InputError, match="save a spreadsheet as CSV"):
+        read_samples(path)
 
 
 def test_a_column_gpu_may_be_a_utilisation(saved):
@@ -345,7 +366,10 @@ def test_a_price_in_another_unit_is_refused(saved, rows):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("Prices in EUR\nGPU,price\nl4,2", "'Prices in EUR' names another currency"),
+        ("Prices in EUR\nGPU,price\nl4,2", "'Prices in EUR' names neither"),
+        ("Monthly rent\nGPU,price\nl4,2", "'Monthly rent' names neither"),
+        ("GPU;Preis pro Monat (USD)\nl4;2,50", "not plain what 'Preis pro Monat"),
+        ("GPU,GPU count,price per hour\nl4,8,20", "all that 'GPU count' counts"),
         ("GPU,price,billing\nl4,2,monthly", "'2 monthly'"),
         ("GPU,price,period\nl4,2,1 month", "the price of l4"),
         ({"currency": "EUR", "prices": [{"name": "l4", "price": 2}]}, "'2 EUR'"),
@@ -362,6 +386,7 @@ def test_another_unit_is_refused_wherever_it_is_named(saved, content, message):
     [
         ("GPU,price,units\nl4,300,100", 300),
         ("GPU,price,unit\nl4,300,each", 300),
+        ("GPU,MSRP (USD),monthly sales\nl4,300,9", 300),
         ("GPU,price\nl4,2.125\nt4,0.5", 2.125),
         ("GPU,price\nl4,2.125\nt4,950", 2125),
         ({"prices": [{"name": "l4", "price": 2.125}]}, 2.125),
@@ -374,6 +399,8 @@ def test_purchase_prices(saved, content, dollars):
 @pytest.mark.parametrize(
     "content",
     [
+        "USD per hour\nGPU,price\nl4,2.5",
+        "Updated monthly\nGPU,GPUs,price per hour\nl4,1,2.5",
         "GPU,priceperhour\nl4,2.5",
         "GPU,Hourly price (AWS),period\nl4,2.5,1 year",
         "GPU,price,billing\nl4,2.5,hourly",

@@ -28,6 +28,12 @@ _OTHER_CURRENCY = re.compile(
 )
 # Any other three capitals after a word may be a currency's code too.
 _CODE = re.compile(r"(?<=[a-z][ _]|.[(\[])(?!USD|[A-Z]PU|AWS|GCP|OCI|IBM|AMD|TCO|SKU|VAT)[A-Z]{3}\b")
+_OTHER_PERIOD = re.compile(
+    r"\b(per|a) (s|sec|second|min|minute|day|week|mo|month|yr|year)\b|daily|weekly|monthly|cents"
+)
+# Beside only "USD", any other word could name a period, as in "Preis pro Monat".
+_PURCHASE = re.compile(rf"((usd?|dollars?|in|per|{_EACH}|msrp|list|retail|street|purchase|amount|value|\d+)( |$))*")
+_COUNT = re.compile(r"(?i)(gpu|device|card)s?[ _]?count|(#|n|num|number of)?[ _]?(gpus|devices|cards)")
 _UNKNOWN = ("", "-", "n/a", "na", "#n/a", "null", "none")
 
 
@@ -84,6 +90,13 @@ def _columns(table: Table) -> tuple[Column, Column]:
     named = " ".join(words(heading.replace("$", " usd ")))
     if _PER.search(named) or _OTHER_UNIT.search(named) or _OTHER_CURRENCY.search(heading) or _CODE.search(heading):
         raise InputError(f"'{heading}' is neither dollars an hour nor dollars for a purchase; convert it")
+    if not (_HOURLY.search(named) or re.search("price|cost", named) or _PURCHASE.fullmatch(named)):
+        raise InputError(
+            f"it is not plain what '{heading}' pays for; head it `price per hour`, or `price` for a purchase"
+        )
+    for counts in () if re.search(rf"per ({_EACH})\b|gpu ?h", named) else table.columns:
+        if _COUNT.fullmatch(counts.heading) and any(digits != "1" for digits, _ in counts.numbers()):
+            raise InputError(f"'{heading}' could be for all that '{counts.heading}' counts; give a price `per GPU`")
     # Of "GPU count" and "GPU", the names are in the one without numbers.
     return min(names, key=lambda each: all(map(split_number, each.head()))), prices[0]
 
@@ -99,15 +112,26 @@ def _with_units(written: str, units: Iterable[str]) -> str:
     return written
 
 
+def _is_hourly(column: Column, above: Iterable[str]) -> bool:
+    """From its heading, or else from the lines `above` the prices. A title in another unit is refused."""
+    own = " ".join([column.heading, *column.head()])
+    has_dollars, has_hours = re.search(r"(?i)usd|dollar|\$", own), _HOURLY.search(" ".join(words(own)))
+    is_hourly = bool(_HOURLY.search(" ".join(words(column.heading))))
+    for title in above:
+        named = " ".join(words(title))
+        if (_OTHER_CURRENCY.search(title) and not has_dollars) or (_OTHER_PERIOD.search(named) and not has_hours):
+            raise InputError(f"'{title[:80]}' names neither dollars an hour nor dollars for a purchase; convert them")
+        is_hourly |= bool(re.search(r"hourly|\b(per|an) (gpu )?(hour|hr|h)\b", named))
+    return is_hourly
+
+
 def _prices(text: str) -> Prices:
     table = parse_table(text)
     names, column = _columns(table)
     table.refuse_long_rows()
-    titles = text.split("\n")[: min(column.rows, default=1) - 1] if table.separator else []
-    for title in () if re.search(r"(?i)usd|dollar|\$", " ".join([column.heading, *column.head()])) else titles:
-        if _OTHER_CURRENCY.search(title) and column.heading not in title:
-            raise InputError(f"'{title[:80]}' names another currency; give dollars, with USD in their heading")
-    devices, is_hourly = dict(names), bool(_HOURLY.search(" ".join(words(column.heading))))
+    above = text.split("\n")[: min(column.rows, default=1) - 1] if table.separator else []
+    titles = (line for line in above if not all(each.heading.partition(" [")[0] in line for each in table.columns))
+    devices, is_hourly = dict(names), _is_hourly(column, titles)
     periods = "" if is_hourly else "|per|period|billing( period| unit| cycle)?"
     # In JSON, one outside the array has row 0, and holds for all.
     units = [dict(each) for each in table.labels(column, f"currency( code)?|units?{periods}")]

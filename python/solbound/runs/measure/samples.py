@@ -2,7 +2,6 @@
 
 import heapq
 import re
-from array import array
 from collections.abc import Iterable
 from itertools import islice, pairwise
 from pathlib import Path
@@ -10,18 +9,22 @@ from pathlib import Path
 from solbound.errors import InputError, naming, read_text
 from solbound.runs.measure.benchmark_tools import tool_times
 from solbound.support.table import Column, Table, parse_table
-from solbound.support.table.cells import has_other_unit, heading_unit, scale, split_number
+from solbound.support.table.cells import has_other_unit, heading_unit, scale, split_number, words
+from solbound.support.table.columns import COUNTER
 from solbound.support.table.delimited import STATISTIC
 
 _MOST_BYTES = 2**26
 # Each is matched against a heading's words but for its unit, joined by spaces.
 _POSITION = re.compile(r".*\b(timestamp|ts|date|datetime)\b.*|((t|time) )?(start|begin|end|stop|finish)( time| at)?")
-_COUNTER = re.compile(r"step|run|iter|iteration|index|id")
 _LATENCY = re.compile(r"((end to end|e2e|total) )?latenc(y|ies)")
 _DURATION = re.compile(r".*\b(latency|latencies|duration|durations)\b.*")
 _TIME = re.compile(r".*\b(elapsed|time|times|timings)\b.*")
 _CLOCK = re.compile(r"((t|time|elapsed|wall|clock|uptime) ?)*|.*\b(start|end)")
 _NO_SAMPLES = re.compile(r".*\b(warm ?up|std|stddev|stdev|variance|jitter|timeout|shapes?|dims)\b.*")
+_PER_PART = re.compile(r"\bper (\w+ )?(tok|token|image|img|sample|item|element)\b|\bper \d+ \w+")
+_BENCHMARK = r"(model|benchmark|variant|backend|config|configuration|implementation|impl|command|precision)( name)?"
+# The headers that Google Benchmark, pytest-benchmark, hyperfine and llama-bench print for people.
+_PRINTED = re.compile(r"Benchmark +Time +CPU +Iterations|Name \(time in |\| Command \| Mean \[|\| +test \| +t/s \|")
 _SUMMARY = "it is a summary, with statistics in place of samples; give the times themselves, or one as --measured TIME"
 
 
@@ -47,7 +50,7 @@ def _steps(column: Column) -> list[float]:
 def _is_position(table: Table, column: Column) -> bool:
     """Whether it counts the rows, or holds a clock's readings since 1970."""
     name = _name(table, column)
-    if _POSITION.fullmatch(name) or (_COUNTER.fullmatch(name) and not column.states_unit("s")):
+    if _POSITION.fullmatch(name) or (COUNTER.fullmatch(name) and not column.states_unit("s")):
         return True
     steps = [] if column.states_unit("s") and not _CLOCK.fullmatch(name) else _steps(column)
     is_named = _DURATION.match(name) or (_TIME.match(name) and not _CLOCK.fullmatch(name))
@@ -127,14 +130,21 @@ def _is_summary(table: Table) -> bool:
     return False
 
 
-def _without_footer(table: Table, column: Column) -> Column:
-    """Where each row has its number, those after the last are totals, whatever they are called."""
-    counter = next((each for each in table.columns if _COUNTER.fullmatch(_name(table, each))), Column(""))
-    numbered = array("I", (row for row, cell in counter if cell.isdecimal() or split_number(cell)))
-    if not table.separator or len(numbered) < 2 or column.rows[len(numbered) - 1 : len(numbered)] != numbered[-1:]:
-        return column
-    table.totals += len(column) - len(numbered)
-    return Column(column.heading, islice(column, len(numbered))) if len(column) > len(numbered) else column
+def _one_benchmark(table: Table, name: str) -> tuple[Column, str]:
+    """The times and their origin. Rows of several models are only pooled if `name` is that of their column."""
+    for labels in table.labels(Column(""), _BENCHMARK):
+        names = dict.fromkeys(cell for _, cell in labels)
+        if len(names) > 1 and (not name or name in names):
+            column = find_column(table, "")
+            if not name:
+                choices = ", ".join(f"'{each}'" for each in islice(names, 20))
+                raise InputError(
+                    f"its rows differ in '{labels.heading}'; "
+                    f"give --column one of {choices}, or '{column.heading}' for all"
+                )
+            rows = {row for row, cell in labels if cell == name}
+            return Column(column.heading, (each for each in column if each[0] in rows)), f", of '{name}'"
+    return find_column(table, name), ""
 
 
 def column_seconds(table: Table, column: Column, unit: str = "") -> Iterable[tuple[int, float]]:
@@ -172,12 +182,16 @@ def _samples(table: Table, name: str, unit: str) -> Samples:
             table.columns[0].heading = table.columns[0].heading or table.title
         if _is_summary(table):
             raise InputError(_SUMMARY)
-        column, origin = find_column(table, name), ""
+        column, origin = _one_benchmark(table, name)
     place = f"'{column.heading}'" if column.heading else "the file"
     if not column.heading and len(table.columns) > 1 and column in table.columns:
         place = f"column {table.columns.index(column) + 1}"
     column.heading = column.heading or table.title * (not name)
-    column = table.with_units(_without_footer(table, column), "s", "time")
+    if not name and (part := _PER_PART.search(" ".join(words(column.heading)))):
+        raise InputError(
+            f"'{column.heading}' is a time {part[0]}; if that is a whole call of the model, name it with --column"
+        )
+    column = table.with_units(table.without_footer(column), "s", "time")
     if found and not column.states_unit("s"):
         column.heading += " (s)"
     samples = Samples((seconds for _, seconds in column_seconds(table, column, unit)), table.notes)
@@ -195,6 +209,8 @@ def read_table(path: Path, column: str = "") -> Table:
     """A file of times."""
     text = read_text(path, _MOST_BYTES)
     with naming(path):
+        if not column and _PRINTED.search(text, 0, 2**14):
+            raise InputError("it is a benchmark's printed summary; have the tool export JSON, which holds the times")
         return parse_table(text, column, reads_lists=column in ("", "all"))
 
 

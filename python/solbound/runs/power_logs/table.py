@@ -150,7 +150,8 @@ def _likely_column(table: Table, kind: str) -> Column:
 
 
 def _power_column(table: Table, kind: str, name: str) -> Column:
-    column = table.with_units(table.chosen(name) if name else _likely_column(table, kind), "W", "power")
+    column = table.without_footer(table.chosen(name) if name else _likely_column(table, kind))
+    column = table.with_units(column, "W", "power")
     if has_other_unit(column.heading, "W"):
         raise InputError(f"'{column.heading}' has no unit of power that can be used; convert it to watts")
     if not (kind.startswith("nvidia-smi") or column.states_unit("W")):
@@ -184,10 +185,17 @@ def _names_devices(column: Column, times: dict[int, float]) -> bool:
     return is_numbered or 2 * len(dict(moments)) <= len(set(moments)) == len(moments) > 0
 
 
+def _numbers_rows(column: Column, times: dict[int, float]) -> bool:
+    """pandas heads its row numbers "index" too. None comes twice, yet the rows are too many or slow for one query."""
+    cells = column.head()
+    is_slow = bool(times) and max(times.values()) - min(times.values()) >= 0.05 * len(cells)
+    return len(set(cells)) == len(cells) > 1 and cells[0].isdecimal() and (is_slow or len(cells) > 16)
+
+
 def _devices(table: Table, kind: str, rows: list[int], times: dict[int, float]) -> dict[int, str]:
     is_nvidia = kind.startswith("nvidia-smi")
     named = [each for each in _find(table, _DEVICE) if (each and is_nvidia) or _names_devices(each, times)]
-    if named:
+    if named := [each for each in named if not (each.heading == "index" and _numbers_rows(each, times))]:
         column = max(named, key=lambda each: len(set(each.head())))
         return {row: f"GPU {name}" if name[0].isdigit() else name for row, name in column}
     if not is_nvidia:

@@ -18,6 +18,7 @@ _OTHER_UNITS = re.compile(
     r"%|percent|pct|cycles|ticks|fps|[qr]ps|[kmg]?hz|h|hrs?|hours|mins|minutes|days|[kmg]i?b|bytes"
     r"|db[mw]?|hp|btu|[kmuμ]?(wh|j|va?)|joules|volts|ma|amps"
 )
+_MOMENT = re.compile(r"\d+[-/:.]\d+[-/:.]\d|0x[\da-fA-F]+$")
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -63,6 +64,12 @@ def is_unit(written: str) -> bool:
     bare = written.strip("()[]")
     is_known = any(scale(bare, base) for base in ("s", "W", "Hz", "B", "B/s", "C"))
     return is_known or bool(_OTHER_UNITS.fullmatch(bare.lower()) or re.match(r"(?i)usd|[$€£¥]|/h", bare))
+
+
+def is_value(cell: str) -> bool:
+    """A number with no unit or a known one, a date, a time of day or a mask of bits."""
+    number = split_number(cell)
+    return (not number[1] or is_unit(number[1])) if number else bool(_MOMENT.match(cell))
 
 
 def heading_unit(heading: str, base: str) -> str | None:

@@ -3,14 +3,18 @@
 import math
 import re
 from array import array
+from bisect import bisect
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
 from solbound.errors import InputError
-from solbound.support.table.cells import heading_unit, scale, shown_mark, split_number, to_float, words
+from solbound.support.table.cells import heading_unit, is_value, scale, shown_mark, split_number, to_float, words
 
 MOST_COLUMNS = 2**16
+COUNTER = re.compile(r"step|run|iter|iteration|index|id")
+_MOST_TOTALS = 20
 # "0,1" under such a heading is a list, and "2.1" a version, whatever the file's decimal mark.
 _NO_QUANTITY = re.compile(
     r".*\b(shapes?|dims|grid|block|strides?|ids?|indices|gpus|cpus|devices|cores|ranks|version|driver|cuda|cc|notes?)"
@@ -142,6 +146,18 @@ class Table:
         if not scale(unit := distinct.pop(), base):
             raise InputError(f"its unit is '{unit[:40]}', which is not one of {quantity}")
         column.heading += f" ({unit})"
+        return column
+
+    def without_footer(self, column: Column) -> Column:
+        """Where each row has a number or a time in its first column, those after the last are totals by any name."""
+        for key in self.columns if self.separator else ():
+            if key is column or not (key is self.columns[0] or COUNTER.fullmatch(" ".join(words(key.heading)))):
+                continue
+            last = max((row for row, cell in deque(key, _MOST_TOTALS + 1) if is_value(cell)), default=0)
+            keyed, kept = bisect(key.rows, last), bisect(column.rows, last)
+            if 1 < kept <= keyed and 0 < len(column) - kept <= _MOST_TOTALS and all(map(is_value, key.head()[:keyed])):
+                self.totals += len(column) - kept
+                return Column(column.heading, islice(column, kept))
         return column
 
     def refuse_long_rows(self) -> None:

@@ -10,7 +10,7 @@ from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from solbound.errors import InputError
-from solbound.support.table.cells import is_unit, scale, split_number
+from solbound.support.table.cells import is_unit, is_value, scale, split_number
 from solbound.support.table.columns import MOST_COLUMNS, Column, Table
 
 _SEPARATORS = "\t;|,"
@@ -18,7 +18,6 @@ _SEPARATORS = "\t;|,"
 _HEAD_LINES, _HEAD_LETTERS = 500, 2000
 _BLANK = re.compile(r'[\s,;|"]*$|"?sep=|```|[-=+|: ]{3,}$')
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
-_MOMENT = re.compile(r"\d+[-/:.]\d+[-/:.]\d|0x[\da-fA-F]+$")
 _FAILED = re.compile(r"\W*(nan|inf|infinity|null|none|n/?a)\W*|-|#[A-Z/0]+[!?]", re.IGNORECASE)
 _MEASURE = re.compile(r"latenc|duration|time\b|power|watt|price|cost|usd|\$", re.IGNORECASE)
 STATISTIC = re.compile(
@@ -46,11 +45,6 @@ def _lines(text: str, start: int = 0) -> Iterator[_Line]:
             line = re.sub(r"^(?:(?:array\(|tensor\()?\[)? *([-+\d.,eE ]*+)(?:\]\)?)?$", r"\1", line)
         if not _BLANK.match(line):
             yield _Line(number, line)
-
-
-def _is_value(cell: str) -> bool:
-    number = split_number(cell)
-    return (not number[1] or is_unit(number[1])) if number else bool(_MOMENT.match(cell))
 
 
 def _each_token(line: str, glues_times: bool = False) -> Iterator[str]:
@@ -91,7 +85,7 @@ def _loose(line: str) -> list[str]:
 
 def _holds_values(line: str) -> bool:
     cells = _loose(line)
-    return not _COMMENT.match(line) and any(map(_is_value, cells)) and not STATISTIC.fullmatch(cells[0])
+    return not _COMMENT.match(line) and any(map(is_value, cells)) and not STATISTIC.fullmatch(cells[0])
 
 
 def _sniffed(line: str, above: str = "") -> str:
@@ -117,12 +111,12 @@ def _are_numbered(lines: list[_Line], separator: str) -> bool:
 def _list_separator(rows: list[_Line], typical: str, above: str) -> str:
     """Commas and spaces can also stand inside a number, which a sniffer cannot know."""
     typical = typical[:_HEAD_LETTERS]
-    tokens, number = _tokens(typical), split_number(typical.strip('"')) if _is_value(typical.strip('"')) else None
+    tokens, number = _tokens(typical), split_number(typical.strip('"')) if is_value(typical.strip('"')) else None
     if "," in typical and len(names := _cells(above, ",")) > 1:
         is_one_heading = re.search("(?i)latenc|duration|power", names[0]) and len(names) == 2 and is_unit(names[1])
         return "\n" if is_one_heading and number and not _are_numbered(rows, ",") else ","
     is_one = number is not None and bool(number[1] or (above and len(_tokens(above, True)) == 1))
-    if len(tokens) > 1 and all(split_number(each) and _is_value(each) for each in tokens):
+    if len(tokens) > 1 and all(split_number(each) and is_value(each) for each in tokens):
         return "\n" if is_one and not _are_numbered(rows, " ") else " "
     if above and len(tokens) > 1 and ", " not in typical and all(split_number(each) for each in tokens if "," in each):
         return " "
@@ -145,7 +139,7 @@ def _after_prose(head: list[_Line], rows: list[_Line]) -> list[_Line]:
     for header, row in pairwise(head):
         if header not in rows and (commas := header.text.count(",")) > 0:
             earlier = [_loose(line.text) for line in rows if line.number < header.number]
-            is_prose = 2 * sum(all(map(_is_value, cells)) for cells in earlier) < len(earlier)
+            is_prose = 2 * sum(all(map(is_value, cells)) for cells in earlier) < len(earlier)
             if is_prose and row in rows and 4 <= commas <= row.text.count(","):
                 return rows[len(earlier) :]
             if not earlier:
@@ -172,7 +166,7 @@ def _dialect(head: list[_Line]) -> tuple[str, _Line]:
 
 def _is_units_row(cells: list[str]) -> bool:
     units = sum(cell == "-" or is_unit(cell) for cell in cells if cell)
-    return 2 * units > sum(map(bool, cells)) and not any(map(_is_value, cells))
+    return 2 * units > sum(map(bool, cells)) and not any(map(is_value, cells))
 
 
 class _Layout(NamedTuple):
@@ -185,14 +179,14 @@ class _Layout(NamedTuple):
 
 def _layout(head: list[_Line], separator: str, typical: _Line) -> _Layout:
     pattern = _cells(typical.text, separator)
-    numeric = [at for at, cell in enumerate(pattern) if _is_value(cell)]
+    numeric = [at for at, cell in enumerate(pattern) if is_value(cell)]
     lines = [(line, _cells(line.text, separator)) for line in head if line.number <= typical.number]
 
     def is_row(line: _Line, cells: list[str], may_be_damaged: bool = False) -> bool:
-        found = [at < len(cells) and (_is_value(cells[at]) or bool(_FAILED.fullmatch(cells[at]))) for at in numeric]
+        found = [at < len(cells) and (is_value(cells[at]) or bool(_FAILED.fullmatch(cells[at]))) for at in numeric]
         lines_up = len(cells) + 1 >= len(pattern) and (numeric[0] > 0 or found[0])
         is_like = any(found) and lines_up if may_be_damaged else all(found)
-        return not _COMMENT.match(line.text) and (is_like or all(map(_is_value, _loose(line.text))))
+        return not _COMMENT.match(line.text) and (is_like or all(map(is_value, _loose(line.text))))
 
     def as_header(line: _Line, cells: list[str]) -> list[str]:
         if separator == " " and len(cells) != len(pattern):
@@ -202,7 +196,7 @@ def _layout(head: list[_Line], separator: str, typical: _Line) -> _Layout:
             following = [each for each in head if each.number > line.number][:2]
             cells = [""] * _are_numbered(following, separator) + cells
         # Some of many headings may be numbers, such as years.
-        values = [at for at in numeric if at < len(cells) and (_is_value(cells[at]) or _FAILED.fullmatch(cells[at]))]
+        values = [at for at in numeric if at < len(cells) and (is_value(cells[at]) or _FAILED.fullmatch(cells[at]))]
         is_text = not values or (values[0] != numeric[0] and 3 * len(values) <= len(numeric))
         fills = all(at < len(cells) and cells[at] for at in numeric if at) and len(cells) >= len(pattern) - 1
         return cells if is_text and fills and (separator != " " or len(cells) == len(pattern)) else []
