@@ -53,6 +53,8 @@ if(SOLBOUND_PYTHON)
   set_target_properties(_core PROPERTIES UNITY_BUILD ${SOLBOUND_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(_core PRIVATE solbound::core)
   install(TARGETS _core LIBRARY DESTINATION solbound COMPONENT python EXCLUDE_FROM_ALL)
+  nanobind_add_stub(_core_stub INSTALL_TIME MODULE _core PYTHON_PATH $<TARGET_FILE_DIR:_core> OUTPUT solbound/_core.pyi
+                    COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 
 if(SOLBOUND_TESTS)
