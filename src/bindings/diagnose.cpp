@@ -1,6 +1,6 @@
 #include "parts.h"
 #include "solbound/diagnose/advice/advice.h"
-#include "solbound/diagnose/headroom.h"
+#include "solbound/diagnose/gap/headroom.h"
 #include "solbound/report/json.h"
 #include "solbound/report/saved.h"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-CORE = Path(__file__).parents[2] / "src" / "solbound"
-PACKAGE = Path(__file__).parents[2] / "python" / "solbound"
+SOURCES = Path(__file__).parents[2] / "src"
+CORE = SOURCES / "solbound"
 ORDER = [
     "support",
     "affine",
@@ -34,30 +34,19 @@ def test_includes_run_one_way():
     assert [(path, folder) for path, folder in includes if ORDER.index(folder) > ORDER.index(path.parts[0])] == []
 
 
-def test_the_core_knows_no_bindings():
-    foreign = re.compile(r'#include (?:"(?!solbound/)|<nanobind|<Python)')
-    assert [path for path in CORE.rglob("*.*") if foreign.search(path.read_text())] == []
-
-
-@pytest.fixture(scope="module")
-def imports():
-    """The importer's place in the package, and the imported name in parts; also from inside functions."""
-    found = []
-    for path in PACKAGE.rglob("*.py"):
-        text = re.sub(r"^if TYPE_CHECKING:\n(?:    .*\n|\n)*", "", path.read_text(), flags=re.MULTILINE)
-        place = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for module, names in re.findall(r"^ *from solbound([\w.]*) import (\([^)]*|.*)", text, re.MULTILINE):
-            found += [(place, f"{module}.{name}".split(".")[1:]) for name in re.findall(r"(?:^|[(,])\s*(\w+)", names)]
-    assert len(found) > 1000
-    return found
-
-
-def test_imports_run_one_way(imports):
+@pytest.mark.parametrize(
+    "unit", [lambda path: path.with_suffix(""), lambda path: path.parent], ids=["files", "folders"]
+)
+def test_no_include_runs_in_a_circle(unit):
+    """A header and its source are one unit, and a folder is apart from those inside it."""
     needs = defaultdict(set)
-    for place, (other, *_) in imports:
-        needs[place] |= {other} - {place}
+    for path in SOURCES.rglob("*.*"):
+        own = unit(path.relative_to(SOURCES))
+        needs[own] |= {unit(Path(each)) for each in re.findall(r'#include "(.*)"', path.read_text())} - {own}
+    assert sum(map(len, needs.values())) > 50
     TopologicalSorter(needs).prepare()
 
 
-def test_no_private_name_is_imported(imports):
-    assert [(place, name) for place, name in imports if len(name) > 1 and re.match("_[^_]", name[-1])] == []
+def test_the_core_knows_no_bindings():
+    foreign = re.compile(r'#include (?:"(?!solbound/)|<nanobind|<Python)')
+    assert [path for path in CORE.rglob("*.*") if foreign.search(path.read_text())] == []

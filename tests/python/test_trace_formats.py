@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 from pytest import approx
-from solbound._core import DeviceKind, HostKind
 
 from power_sections import power_section
 from solbound import InputError
+from solbound._core import DeviceKind, HostKind
 from solbound.runs.power_logs import read_power_log
 from solbound.runs.traces import nsight, nsight_compute, xplane
 from solbound.runs.traces.xplane_messages import space_class

@@ -6,7 +6,7 @@
 #include "solbound/bounds/curve.h"
 #include "solbound/diagnose/advice/advice.h"
 #include "solbound/diagnose/baseline.h"
-#include "solbound/diagnose/headroom.h"
+#include "solbound/diagnose/gap/headroom.h"
 #include "solbound/plan/parallel/analysis.h"
 #include "solbound/plan/provision.h"
 #include "solbound/plan/sweep/grid.h"

@@ -1,4 +1,4 @@
-#include "solbound/diagnose/headroom.h"
+#include "solbound/diagnose/gap/headroom.h"
 
 #include <algorithm>
 
