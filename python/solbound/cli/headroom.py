@@ -13,6 +13,7 @@ from solbound.cli.options import (
     Fp32,
     Fp32Option,
     OnChip,
+    PowerColumn,
     Step,
     Target,
     TracedDevice,
@@ -23,7 +24,7 @@ from solbound.cli.options import (
 from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.streams import output_to_stderr, tell
 from solbound.errors import InputError
-from solbound.settings import SettingArguments
+from solbound.settings import SettingArguments, flag
 
 _HEAD_BYTES = 1 << 20
 
@@ -82,6 +83,7 @@ def headroom(
     power: Annotated[
         Path | None, typer.Option(metavar="LOG", help="A tegrastats or nvidia-smi log of the run.")
     ] = None,
+    power_column: PowerColumn = None,
     fp32: Fp32Option = Fp32.TF32,
     on_chip: OnChip = None,
     *,
@@ -94,9 +96,9 @@ def headroom(
     options: dict[str, Any] = {"column": column, "unit": unit, "baseline_time": baseline_time, **settings}
     options |= {"run": run, "compile": compile, "runs": runs, "on": on, "fp32": fp32.value, "on_chip": on_chip}
     if _takes_several(target, measured or samples):
-        for name in ("trace", "step", "device", "power", "save", "baseline", "table"):
+        for name in ("trace", "step", "device", "power", "power_column", "save", "baseline", "table"):
             if ctx.params[name] is not None:
-                raise InputError(f"--{name} needs one workload of the problem and its time, as in FOLDER#1")
+                raise InputError(f"{flag(name)} needs one workload of the problem and its time, as in FOLDER#1")
         if hw is None or (measured and samples):
             raise InputError("a problem takes --hw, and one file of times as --measured, or else --run")
         with output_to_stderr():
@@ -105,5 +107,5 @@ def headroom(
         return
     options |= {"measured": measured, "samples": samples, "trace": trace, "step": step, "device": device}
     with output_to_stderr():
-        found = solbound.headroom(target, hw=hw, power=power, **options)
+        found = solbound.headroom(target, hw=hw, power=power, power_column=power_column, **options)
     gates.deliver(found, outputs)

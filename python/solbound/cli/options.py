@@ -68,6 +68,7 @@ Fp32Option = Annotated[
 Step = Annotated[
     str | None, typer.Option(metavar="N|NAME|all", help="A trace's step, from 1, or all of it; else the steady ones.")
 ]
+PowerColumn = Annotated[str | None, typer.Option(metavar="NAME|N", help="The power to take, of several in the log.")]
 TracedDevice = Annotated[
     int | None, typer.Option("--device", metavar="N", help="One of a trace's devices, from 0; else the busiest.")
 ]

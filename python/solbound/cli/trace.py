@@ -7,7 +7,7 @@ import typer
 
 import solbound
 from solbound.cli.gates import Gates, with_gates
-from solbound.cli.options import Fp32, Fp32Option, Step, TracedDevice, device_option
+from solbound.cli.options import Fp32, Fp32Option, PowerColumn, Step, TracedDevice, device_option
 from solbound.cli.outputs import Outputs, with_outputs
 from solbound.errors import InputError
 
@@ -20,6 +20,7 @@ def trace(
     step: Step = None,
     device: TracedDevice = None,
     power: Annotated[Path | None, typer.Option(metavar="LOG", help="A power log of the same run.")] = None,
+    power_column: PowerColumn = None,
     fp32: Fp32Option = Fp32.TF32,
     *,
     outputs: Outputs,
@@ -27,7 +28,7 @@ def trace(
 ) -> None:
     """Compare a profiler's trace with its bound, and split the gap into causes."""
     gates.check_apart(outputs)
-    found = solbound.trace(file, hw, step=step, device=device, fp32=fp32.value, power=power)
+    found = solbound.trace(file, hw, step=step, device=device, fp32=fp32.value, power=power, power_column=power_column)
     if found.to_dict()["hardware"] is None:
         unknown, *others = found.warnings
         outputs.deliver(found, warnings=others)
