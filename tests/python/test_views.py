@@ -106,6 +106,38 @@ def test_advice_fits_a_screen_and_leads_with_the_three_largest_savings(advice):
     assert "Note 29." in type(advice)(json.dumps(fields)).to_markdown()
 
 
+def test_a_place_that_is_too_long_is_cut_short(advice):
+    fields = advice.to_dict()
+    tune = fields["opportunities"][0] | {
+        "change": "Tune it " * 6,
+        "count": 1,
+        "sources": [],
+        "modules": [],
+        "alters": "kernels",
+    }
+    lossy = [tune | {"alters": "results", "kernels": [f"lossy{k}({'f32[64], ' * 9})"]} for k in range(3)]
+    fields["opportunities"] = [*lossy, tune | {"kernels": [f"exact({'f32[64], ' * 9})"], "kind": "slow_kernel"}]
+    shown = flat(as_text(advise.document(fields)))
+    assert all(f"at {name}(f32[64]" in shown for name in ("lossy0", "lossy1", "lossy2", "exact"))
+    assert "f32[6..." not in shown
+    assert "f32[64..." not in shown
+    assert "Any larger saving alters the results" in shown
+
+
+def test_advice_says_why_a_saving_is_not_the_change_in_its_bound():
+    reason = "A saving takes account of launches"
+    assert reason in str(solbound.advise(str(EXAMPLES / "resnet18.py"), hw="h100-sxm"))
+    assert reason not in str(solbound.advise(ATTENTION, hw="h100-sxm"))
+
+
+@pytest.mark.parametrize(("deadline", "late"), [("", None), ('deadline = "50 ms"', [0])])
+def test_samples_are_late_only_against_a_deadline(write, deadline, late):
+    write("times.csv", "ms\n20\n30\n")
+    stage = f'[stages.a]\nrate = "10 Hz"\ntime = "1 ms"\nsamples = "times.csv"\n{deadline}'
+    table = system.document(solbound.system(write("system.toml", stage)).to_dict())["measured"]
+    assert {column.heading: values for column, values in table.filled}.get("late") == late
+
+
 def test_top_shows_more_of_each_sort(run):
     shown = flat(run("advise", ATTENTION, "--hw", "h100-sxm", "--least", "0", "--top", "50").stdout)
     items = solbound.advise(ATTENTION, hw="h100-sxm", least=0).opportunities
@@ -203,6 +235,20 @@ def test_a_floor_of_zero_has_no_limit(write):
     assert "-bound" not in repr(solbound.compare(target, hw="l4", bound="hard_floor"))
     assert "-bound" not in repr(solbound.sweep(target, hw="l4", vary={"bandwidth": "1TB/s,2TB/s"}, bound="hard_floor"))
     assert repr(solbound.provision(target, hw="l4", target="1us")).endswith("the hard floor needs 16 B of memory>")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["power", "LOG", "--column"],
+        ["headroom", ATTENTION, "--hw", "l4", "--measured", "2ms", "--power", "LOG", "--power-column"],
+        ["trace", EXAMPLES / "mlp_trace.json.gz", "--hw", EXAMPLES / "cpu.toml", "--power", "LOG", "--power-column"],
+    ],
+    ids=lambda command: command[0],
+)
+def test_a_power_column_can_be_chosen(run, write, command):
+    log = write("log.csv", "seconds,left (W),right (W)\n" + "".join(f"{k},10,70\n" for k in range(5)))
+    assert "shows 70.00 W" in run(*(log if each == "LOG" else each for each in command), "right (W)").stdout
 
 
 def test_tiny_times_and_huge_factors():

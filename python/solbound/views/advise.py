@@ -1,5 +1,7 @@
 """Changes that would save time, ranked."""
 
+import math
+import re
 from collections.abc import Sequence
 
 from solbound.support.formats import clipped, duration, share
@@ -16,8 +18,8 @@ SHEETS = {
 }
 _LEADING, _BARS, _SHOWN_ASSUMPTIONS = 3, 8, 3
 _SCREEN = (100, 24)
-_LINE_WIDTH = 82
-"""What that screen leaves beside a saving and its share."""
+_LINE_WIDTH, _LEADING_WIDTH, _LEAST_PLACE_WIDTH = 82, 152, 16
+"""What that screen leaves beside a saving and its share; what fills two such lines; the least that names a place."""
 _LEGEND: dict[Tone, str] = {"bound": "exact", "compute": "alters the results"}
 _SAVING = [Column("saves", "saved_seconds", duration), Column("share", "saved_share", share)]
 _ALONE = "Each saving is for that change alone, so they do not add up."
@@ -40,7 +42,10 @@ def _answer(report: Fields) -> str:
     items = (each for each in report["opportunities"] if each["alters"] not in passed_over and each["kind"] != "batch")
     if (best := next(items, None)) and best["saved_seconds"] > 0:
         sentence = f"{subject} could save {duration(best['saved_seconds'])} of {time}. {best['change']}."
-        return sentence + (f" Stop tuning the kernels: {stop}." if stop else "")
+        if stop:
+            return f"{sentence} Stop tuning the kernels: {stop}."
+        is_largest = best is report["opportunities"][0]
+        return sentence if is_largest else f"{sentence} Any larger saving alters the results or the batch."
     if stop:
         return f"Stop tuning the kernels of {subject}: {stop}."
     limit = duration(report["bounds"]["cache_aware"]["seconds"])
@@ -78,18 +83,28 @@ def _in_full(item: Fields) -> list[str]:
 
 
 def _in_brief(item: Fields, is_leading: bool) -> list[str]:
-    """A leading change has up to two lines, and one for its bound. The last line ends with the places that fit."""
+    """A leading change has up to two lines, and one for its bound. The last line ends with what fits of its places."""
     scope = _scope(item, "alters the results" * (not _is_exact(item)))
-    lines = [clipped(item["change"], max(_LINE_WIDTH + 70 * is_leading - len(scope), 20)) + scope]
+    lines = [clipped(item["change"], max((_LEADING_WIDTH if is_leading else _LINE_WIDTH) - len(scope), 20)) + scope]
     lines += ["  {} goes from {}".format(*_bound(item))] * is_leading
     places = _lines([each.rpartition("/")[2] for each in item["sources"]], 4) or item["modules"] or item["kernels"]
-    endings = (f" at {_some(places, most)}" for most in (3, 2, 1) if places)
-    return [*lines[:-1], lines[-1] + next((it for it in endings if len(lines[-1] + it) <= _LINE_WIDTH), "")]
+    if places and (room := _LINE_WIDTH - len(lines[-1])) >= _LEAST_PLACE_WIDTH:
+        # A part of a line number or an extent would be a wrong one.
+        lines[-1] += re.sub(r"\d+\.\.\.$", "...", clipped(f" at {_some(places, 3)}", room))
+    return lines
+
+
+def _is_change_in_bound(item: Fields) -> bool:
+    return math.isclose(item["saved_seconds"], item["before_seconds"] - item["after_seconds"], rel_tol=0.05)
 
 
 def _notes(report: Fields) -> list[str]:
     limit, floor = (report["bounds"][name]["seconds"] for name in ("cache_aware", "hard_floor"))
-    notes = [f"cache_aware is {duration(limit)}{condition(report)}{beside(floor)}.", *report["notes"]]
+    notes = [f"cache_aware is {duration(limit)}{condition(report)}{beside(floor)}."]
+    if not all(map(_is_change_in_bound, report["opportunities"][:_LEADING])):
+        counted = "what was measured" if report["is_measured"] else "launches"
+        notes.append(f"A saving takes account of {counted}, so it can differ from the change in its bound.")
+    notes += report["notes"]
     if report["is_measured"] and report["traced_device"] is None and not report["stop_tuning"]:
         notes.append("To rank by measured time, give a profiler's trace as --trace FILE.")
     return notes

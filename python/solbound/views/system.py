@@ -160,7 +160,7 @@ def _measured(report: Fields) -> Table:
         Column("samples", "measured.samples", "{:,}".format),
         *(Column(key, f"measured.{key}_seconds", duration) for key in ("median", "p95", "p99", "max")),
         Column("worst case", "measured.worst_case_estimate_seconds", duration),
-        Column("late", "measured.late", "{:,}".format),
+        Column("late", lambda row: row["deadline_seconds"] and row["measured"]["late"], "{:,}".format),
         Column("below floor", "measured.below_floor", "{:,}".format),
     ]
     note = "The worst case is an estimate, not a bound: one run in a million, by a Gumbel fit to 100 or more samples."
