@@ -33,6 +33,7 @@ class Times:
     """By solution, which may be unnamed, and by the label of a workload."""
     notes: list[str]
     warnings: list[str]
+    baseline_note: str = ""
 
 
 def _named(table: Table, *names: str) -> Column:
@@ -116,8 +117,11 @@ def _times(table: Table, listed: Sequence[Listed], definition: str, device: Devi
         if read := table.with_units(Column(source.heading, kept), "s", "time"):
             for row, seconds in column_seconds(table, read, unit):
                 (attempts[row].seconds if source is column else attempts[row].baselines).append(seconds)
-            what = "times" if source is column else "baseline's times"
-            times.notes.append(f"The {what} are those in '{source.heading}', in {units_of(read, unit)}.")
+            origin = f"those in '{source.heading}', in {units_of(read, unit)}."
+            if source is column:
+                times.notes.append(f"The times are {origin}")
+            else:
+                times.baseline_note = f"The baseline's times are {origin}"
     return times
 
 

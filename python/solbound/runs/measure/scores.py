@@ -103,8 +103,7 @@ def score(
     if against and len(against.attempts) > 1:
         raise InputError(f"{baseline_time} has {len(against.attempts)} solutions; keep the one to score against")
     if against:
-        times.notes = [note for note in times.notes if not note.startswith("The baseline's")]
-        times.notes.append(f"The baseline's times are those of {baseline_time}.")
+        times.baseline_note = f"The baseline's times are those of {baseline_time}."
         times.warnings += [f"{baseline_time}: {warning}" for warning in against.warnings]
 
     rows, solutions, reports = [], [], []
@@ -143,8 +142,9 @@ def score(
         solutions.append(_means(solution, own))
     if not reports and (errors := [row["error"] for row in rows if row["status"] == "error"]):
         raise InputError(errors[0])
+    notes = [*times.notes, times.baseline_note] if times.baseline_note else times.notes
     fields = {"schema": 1, "problem": os.fspath(problem), "hardware": device.name, "solutions": solutions}
-    fields |= {"workloads": rows, "notes": times.notes, "warnings": list(dict.fromkeys(times.warnings))}
+    fields |= {"workloads": rows, "notes": notes, "warnings": list(dict.fromkeys(times.warnings))}
     analysed = {each["source"]: each for each in (report.to_dict()["workload"] for report in reports)}
     fields["analysed"] = list(analysed.values())
     scores = Scores(json.dumps(fields))
