@@ -19,7 +19,7 @@ Table = dict[str, Any]
 
 
 class System(Result):
-    """What the floors say about a system. docs/systems.md describes the fields."""
+    """What the floors say about a system. docs/results.md describes the fields."""
 
     kind = "system"
 

@@ -1,4 +1,4 @@
-"""Work and traffic of small PyTorch programs, each against a figure derived from docs/bounds.md."""
+"""Work and traffic of small PyTorch programs, each against a figure derived from docs/concepts.md."""
 
 import math
 

@@ -434,3 +434,14 @@ def test_nsight_compute_after_the_programs_output(saved, output, encoding):
 
 def test_times_may_count_up_like_rows(saved):
     assert read_samples(saved("ms\n1\n2\n3\n")) == approx([0.001, 0.002, 0.003])
+
+
+def test_a_power_takes_the_unit_of_its_title_but_not_of_a_cap(saved):
+    rows = "\nseconds,power\n0,5000\n1,5000\n2,5000\n"
+    assert watts(saved("Board readings in mW" + rows)) == {"device": 5}
+    assert watts(saved("Rack 4, capped at 8 kW" + rows)) == {"device": 5000}
+
+
+def test_a_second_table_with_other_headings_is_refused(saved):
+    with pytest.raises(InputError, match="line 4 starts another table"):
+        watts(saved("seconds,power [W]\n0,5\n1,5\nseconds,power [mW]\n2,5000\n3,5000\n"))

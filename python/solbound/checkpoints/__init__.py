@@ -1,4 +1,4 @@
-"""The quantisation that a checkpoint states, as a type for each of its tensors. docs/checkpoints.md has the rules."""
+"""The quantisation that a checkpoint states, as a type for each tensor. docs/language-models.md has the rules."""
 
 from collections.abc import Callable
 from typing import Any

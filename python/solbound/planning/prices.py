@@ -129,9 +129,7 @@ def _prices(text: str) -> Prices:
     table = parse_table(text)
     names, column = _columns(table)
     table.refuse_long_rows()
-    above = text.split("\n")[: min(column.rows, default=1) - 1] if table.separator else []
-    titles = (line for line in above if not all(each.heading.partition(" [")[0] in line for each in table.columns))
-    devices, is_hourly = dict(names), _is_hourly(column, titles)
+    devices, is_hourly = dict(names), _is_hourly(column, table.preamble)
     periods = "" if is_hourly else "|per|period|billing( period| unit| cycle)?"
     # In JSON, one outside the array has row 0, and holds for all.
     units = [dict(each) for each in table.labels(column, f"currency( code)?|units?{periods}")]

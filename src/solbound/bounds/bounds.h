@@ -12,7 +12,7 @@ namespace solbound {
 
 class Dataflow;
 
-/// docs/bounds.md defines each.
+/// docs/concepts.md defines each.
 struct Bounds {
   /// One kernel for each operator, tensors passing through memory.
   Bound unfused;

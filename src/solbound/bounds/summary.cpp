@@ -30,7 +30,10 @@ std::vector<OpaqueOperator> opaque_operators(const Workload& workload) {
 WorkloadSummary summarise(const Workload& workload) {
   using enum WorkloadSummary::Mode;
   WorkloadSummary summary{workload.provenance.source, workload.first_pass().is_training() ? Training : Inference};
-  if (workload.request()) summary.mode = Generation;
+  if (workload.request()) {
+    summary.mode = Generation;
+    summary.decode_steps = workload.decode_steps();
+  }
   for (const Tensor& tensor : workload.first_pass().program().tensors) {
     if (tensor.role == Role::Input) summary.inputs.push_back({tensor.name, tensor.type->dtype, tensor.type->shape()});
   }
@@ -51,6 +54,7 @@ void describe(Fields& field, const WorkloadSummary& summary) {
   field.added("mode", word(summary.mode, modes), "What it does");
   field.added("inputs", summary.inputs, "Its inputs; of a language model, those of the prefill");
   field.added("what_ifs", summary.what_ifs, "The options that changed its types");
+  field.if_set("decode_steps", summary.decode_steps, "Of generation, the steps after the prompt");
 }
 
 WorkTotals total_work(const Workload& workload) {

@@ -27,6 +27,7 @@ struct WorkloadSummary {
   Mode mode = Mode::Inference;
   std::vector<Input> inputs;
   std::vector<std::string> what_ifs;
+  std::optional<Int> decode_steps;
 };
 WorkloadSummary summarise(const Workload& workload);
 void describe(Fields& field, const WorkloadSummary& summary);

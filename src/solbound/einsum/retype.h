@@ -7,7 +7,7 @@
 
 namespace solbound {
 
-/// A what-if. docs/bounds.md says which tensors each applies to.
+/// A what-if. docs/concepts.md says which tensors each applies to.
 struct TypeChanges {
   std::optional<DType> floats;
   std::optional<DType> weights;

@@ -154,7 +154,14 @@ def _power_column(table: Table, kind: str, name: str) -> Column:
     column = table.with_units(column, "W", "power")
     if has_other_unit(column.heading, "W"):
         raise InputError(f"'{column.heading}' has no unit of power that can be used; convert it to watts")
-    if not (kind.startswith("nvidia-smi") or column.states_unit("W")):
+    if kind.startswith("nvidia-smi") or column.states_unit("W"):
+        return column
+    # After a number, a unit is that of a power cap or the like.
+    titles = (re.sub(r"\d[\d.,]* ?\w+", "", line) for line in table.preamble)
+    if unit := next(filter(None, (heading_unit(each, "W") for each in titles)), None):
+        table.notes.append(f"'{column.heading}' has no unit, and is taken to be in the title's, {unit}.")
+        column.heading += f" [{unit}]"
+    else:
         table.notes.append(f"'{column.heading}' has no unit, and is guessed to be in watts.")
     return column
 

@@ -77,6 +77,8 @@ class Table:
     has_header: bool = True
     title: str = ""
     """The line above rows that have no header."""
+    preamble: list[str] = field(default_factory=list)
+    """All the lines above the rows, but for the header."""
     short_rows: "array[int]" = field(default_factory=lambda: array("I"))
     long_rows: "array[int]" = field(default_factory=lambda: array("I"))
     """Those with fewer cells than the header, and with more."""

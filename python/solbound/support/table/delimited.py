@@ -269,6 +269,8 @@ def _fill(table: Table, lines: Iterable[_Line], header: list[str], width: int, m
         table.totals += follows_total
         if follows_total or (label in repeated and list(filter(None, cells)) == list(filter(None, header))):
             continue
+        if label in repeated and not any(map(is_value, cells)):
+            raise InputError(f"line {row} starts another table, with other headings; give each a file of its own")
         if len(cells) < width:
             table.short_rows.append(row)
         elif len(cells) > width and len(_trimmed(cells)) > width:
@@ -299,6 +301,8 @@ def parse_delimited(text: str, header_at: int | None = None, reads_lists: bool =
     named = {at: f" [{unit.strip('()[]')}]" for at, unit in enumerate(units) if is_unit(unit)}
     columns = [Column(heading + named.get(at, "")) for at, heading in enumerate(header[:MOST_COLUMNS])]
     table = Table(columns or [Column("")], separator, bool(header), title)
+    above = (line.text for line in head if line.number < first_row)
+    table.preamble = [line for line in above if not (header and all(cell in line for cell in header))]
     body = [line for line in head if line.number >= first_row]
     data = [line for line in body if not (_COMMENT.match(line.text) or STATISTIC.fullmatch(line.text))]
     if reads_lists and len(data) == 1 and len(header) < 2:

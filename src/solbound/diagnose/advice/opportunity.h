@@ -19,7 +19,7 @@ enum class Alters : std::uint8_t {
 };
 inline constexpr std::array<std::string_view, 3> alters_names{"kernels", "algorithm", "results"};
 
-/// One change, at all the places where it is the same edit. docs/advice.md defines the kinds and the fields.
+/// One change, at all the places where it is the same edit. docs/optimising.md defines the kinds.
 struct Opportunity {
   std::string kind;
   Alters alters = Alters::Kernels;

@@ -7,7 +7,7 @@
 
 namespace solbound {
 
-// docs/export.md says what each format states exactly, approximates and refuses.
+// docs/loop-ir.md says what each format states exactly, approximates and refuses.
 std::string accelforge_yaml(const Pass& workload);
 std::string timeloop_yaml(const Pass& workload);
 std::string graphviz_dot(const Pass& workload);
