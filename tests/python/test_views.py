@@ -72,6 +72,14 @@ def test_markdown_has_the_assumptions(run, command):
     assert "no unit for bf16 vector" in run(*command, ATTENTION, "--hw", "l4", "--markdown", "-").stdout
 
 
+def test_reports_on_a_language_model_say_how_long_the_answer_is(write):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = write("config.json", json.dumps({"model_type": "llama", "architectures": ["LlamaForCausalLM"], **sizes}))
+    workload = solbound.load(config, prompt=8, generate=3)
+    plans = solbound.compare(workload, hw="l4"), solbound.provision(workload, hw="l4", target="1s", per="token")
+    assert all("generation with 3 decode steps" in flat(each) for each in plans)
+
+
 def test_many_inputs_are_grouped_and_the_largest_are_kept():
     inputs = [{"name": f"flag{k}", "dtype": "bool", "shape": [k]} for k in range(1, 8)]
     inputs += [{"name": f"cache{k}", "dtype": "bf16", "shape": [8, 64]} for k in range(40)]

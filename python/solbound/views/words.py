@@ -58,6 +58,11 @@ def _inputs(inputs: list[Fields]) -> str:
     return "; ".join(parts + [f"--json lists {smaller:,} smaller"] * bool(smaller)) or "no tensors"
 
 
+def _mode(workload: Fields) -> str:
+    steps = workload.get("decode_steps")
+    return str(workload["mode"]) + ("" if steps is None else f" with {plural(steps, 'decode step')}")
+
+
 def _what_ifs(workload: Fields) -> str:
     return f"what-ifs: {' '.join(workload['what_ifs'])}" if workload["what_ifs"] else "no what-ifs"
 
@@ -66,13 +71,13 @@ def subject(workload: Fields | None) -> Facts:
     """What was analysed. A trace does not say, nor does a result that an earlier release stored."""
     if not workload or "mode" not in workload:
         return Facts()
-    return Facts([("inputs", _inputs(workload["inputs"])), ("mode", f"{workload['mode']}; {_what_ifs(workload)}")])
+    return Facts([("inputs", _inputs(workload["inputs"])), ("mode", f"{_mode(workload)}; {_what_ifs(workload)}")])
 
 
 def subject_line(workload: Fields | None) -> str:
     if not workload or "mode" not in workload:
         return ""
-    return f"{workload['mode']} on {_inputs(workload['inputs'])}; {_what_ifs(workload)}"
+    return f"{_mode(workload)} on {_inputs(workload['inputs'])}; {_what_ifs(workload)}"
 
 
 def subjects(summary: Fields) -> Table:
