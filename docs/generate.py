@@ -43,7 +43,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def with_links(text: str) -> str:
-    return re.sub(r"docs/([\w-]+\.md)", r"`\1`", text)
+    return re.sub(r"docs/([\w-]+\.md)", r"[\1](\1)", text)
 
 
 def _commands(group: Any, prefix: str = "", purpose: str = "") -> Iterator[tuple[str, str, Any]]:

@@ -132,3 +132,11 @@ def test_every_link_resolves():
 
 def test_the_readme_leads_to_every_page():
     assert PAGES.keys() - {target for target, _ in links(ROOT / "README.md")} == {ROOT / "README.md"}
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = ("src", "python", "bench", "examples", "tests")
+    files = [path for each in folders for path in (ROOT / each).rglob("*") if path.suffix in (".py", ".h", ".cpp")]
+    named = {(page, path.name) for path in files for page in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8"))}
+    assert named
+    assert [(page, name) for page, name in named if not (ROOT / page).exists()] == []
