@@ -5,17 +5,17 @@
 
 namespace solbound::bindings {
 
-void bind_hardware(nanobind::module_& module) {
+void bind_hardware(nb::module_& module) {
   nb::class_<Device>(module, "Device").def("json", &to_json<Device>).def("with_on_chip", &Device::with_on_chip);
   module.def("read_device", &read_device);
   module.def("match_device_name", &match_device_name);
-  using Unlocked = nanobind::call_guard<nanobind::gil_scoped_release>;
-  nanobind::class_<ArithmeticKernel>(module, "ArithmeticKernel")
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  nb::class_<ArithmeticKernel>(module, "ArithmeticKernel")
       .def_ro("name", &ArithmeticKernel::name)
       .def_ro("adds", &ArithmeticKernel::adds)
       .def_ro("is_matrix_only", &ArithmeticKernel::is_matrix_only)
       .def_prop_ro("format", [](const ArithmeticKernel& kernel) { return name(kernel.format()); });
-  nanobind::class_<UnmeasuredUnit>(module, "UnmeasuredUnit")
+  nb::class_<UnmeasuredUnit>(module, "UnmeasuredUnit")
       .def_ro("name", &UnmeasuredUnit::name)
       .def_prop_ro("formats", [](const UnmeasuredUnit& unit) {
         std::vector<std::string_view> names;
@@ -23,10 +23,10 @@ void bind_hardware(nanobind::module_& module) {
         for (const Format format : unit.formats) names.push_back(name(format));
         return names;
       });
-  nanobind::class_<MemoryKernel>(module, "MemoryKernel")
+  nb::class_<MemoryKernel>(module, "MemoryKernel")
       .def_ro("name", &MemoryKernel::name)
       .def_ro("bypasses_caches", &MemoryKernel::bypasses_caches);
-  nanobind::class_<MeasuredRate>(module, "MeasuredRate")
+  nb::class_<MeasuredRate>(module, "MeasuredRate")
       .def_ro("together", &MeasuredRate::together)
       .def_ro("apart", &MeasuredRate::apart)
       .def_ro("undisturbed", &MeasuredRate::undisturbed);

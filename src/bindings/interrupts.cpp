@@ -8,7 +8,7 @@ namespace {
 
 /// Runs Python's signal handlers. What one raises, such as KeyboardInterrupt, stays set while the core unwinds.
 bool has_handler_raised() {
-  const nanobind::gil_scoped_acquire locked;
+  const nb::gil_scoped_acquire locked;
   return PyErr_CheckSignals() != 0;
 }
 
@@ -27,7 +27,7 @@ int watch_signals(void* /*unused*/) {
 }  // namespace
 
 void bind_interrupts() {
-  nanobind::register_exception_translator(keep_raised_error);
+  nb::register_exception_translator(keep_raised_error);
   // Signals are handled on the main thread alone, and that is where pending calls run, whichever thread imports us.
   Py_AddPendingCall(watch_signals, nullptr);
 }

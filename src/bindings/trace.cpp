@@ -7,14 +7,14 @@ namespace solbound::bindings {
 namespace {
 
 template <class Event>
-nanobind::class_<Event> bind_timed(nanobind::module_& module, const char* name) {
-  return nanobind::class_<Event>(module, name)
+nb::class_<Event> bind_timed(nb::module_& module, const char* name) {
+  return nb::class_<Event>(module, name)
       .def_prop_ro("start_ns", [](const Event& event) { return event.span.start; })
       .def_prop_ro("end_ns", [](const Event& event) { return event.span.end; })
       .def_ro("name", &Event::name);
 }
 
-void bind_timeline(nanobind::module_& module) {
+void bind_timeline(nb::module_& module) {
   nb::enum_<HostEvent::Kind>(module, "HostKind")
       .value("OPERATOR", HostEvent::Kind::Operator)
       .value("RUNTIME", HostEvent::Kind::Runtime)
@@ -70,7 +70,7 @@ void bind_timeline(nanobind::module_& module) {
       .def("busy_ns", &busy_time, nb::arg("device") = none);
 }
 
-void bind_trace_builder(nanobind::module_& module) {
+void bind_trace_builder(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<TraceBuilder>(module, "TraceBuilder")
       .def(nb::init<std::string>())
@@ -117,14 +117,14 @@ void bind_trace_builder(nanobind::module_& module) {
 
 }  // namespace
 
-void bind_trace(nanobind::module_& module) {
+void bind_trace(nb::module_& module) {
   bind_timeline(module);
   bind_trace_builder(module);
   module.def("copy_kind", &copy_kind);
-  module.def("read_json_trace", [](const nanobind::callable& next_chunk) {
-    nanobind::bytes chunk;
+  module.def("read_json_trace", [](const nb::callable& next_chunk) {
+    nb::bytes chunk;
     return read_json_trace([&] {
-      chunk = nanobind::cast<nanobind::bytes>(next_chunk());
+      chunk = nb::cast<nb::bytes>(next_chunk());
       return std::string_view(chunk.c_str(), chunk.size());
     });
   });

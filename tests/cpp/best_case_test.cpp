@@ -36,16 +36,16 @@ TEST(MinimumCut, EqualsTheLeastOfAllCuts) {
   }
 }
 
-void expect_falling_steps(const Pass& workload, unsigned seed) {
-  const Cost& usual = workload.graph().cost;
+void expect_falling_steps(const Pass& pass, unsigned seed) {
+  const Cost& usual = pass.graph().cost;
   BestCase::Step before{{}, usual.work.macs(), usual.read, usual.written};
-  const BestCase& best = best_case(workload);
+  const BestCase& best = best_case(pass);
   for (const BestCase::Step& step : best.steps) {
     EXPECT_TRUE(step.macs <= before.macs && step.read <= before.read && step.written <= before.written) << seed;
     before = step;
   }
   EXPECT_EQ(best.lifted.graph.cost.work.macs().value, before.macs.value) << seed;
-  EXPECT_LE(best.resident.value, workload.memory().resident.value) << seed;
+  EXPECT_LE(best.resident.value, pass.memory().resident.value) << seed;
 }
 
 TEST(BestCase, NeverNeedsMoreThanTheProgramAsWritten) {
@@ -56,27 +56,27 @@ TEST(BestCase, NeverNeedsMoreThanTheProgramAsWritten) {
 
 TEST(BestCase, ReadsWeightsAtTheirCheapestCut) {
   const auto weights_read = [](Int rank) {
-    const Pass workload(resize(parse_program(R"(
+    const Pass pass(resize(parse_program(R"(
       size R = 1
       input x: f32[64]  weight a: f32[64, R]  weight b: f32[R, 64]
       temp w: f32[64, 64]  output y: f32[64]
       for i < 64, j < 64, contract r < R: w[i, j] += a[i, r] * b[r, j]
       for j < 64, contract i < 64: y[j] += x[i] * w[i, j])"),
-                               {{"R", rank}}));
-    EXPECT_EQ(workload.graph().cost.work.macs().value, 64 * 64);
-    return (workload.graph().cost.read.value / 4) - 64;
+                           {{"R", rank}}));
+    EXPECT_EQ(pass.graph().cost.work.macs().value, 64 * 64);
+    return (pass.graph().cost.read.value / 4) - 64;
   };
   EXPECT_EQ(weights_read(4), 2 * 64 * 4);
   EXPECT_EQ(weights_read(256), 64 * 64);
 }
 
 TEST(BestCase, ACacheWhoseLengthIsDataMayHoldOnePosition) {
-  const Pass workload(parse_program(R"(
+  const Pass pass(parse_program(R"(
     input q: f32[16]  input keys: f32[100, 16]  input filled: i32[]
     temp score: f32[100]  output weight_of: f32[100]
     for j < 100, contract d < 16: score[j] += q[d] * keys[j, d]
     for j < 100: weight_of[j] = select(j < filled[], exp(score[j]), 0))"));
-  const std::vector<BestCase::Step>& steps = best_case(workload).steps;
+  const std::vector<BestCase::Step>& steps = best_case(pass).steps;
   ASSERT_EQ(steps.size(), 1);
   EXPECT_EQ(steps[0].credit, CreditKind::DataMasks);
   EXPECT_EQ(steps[0].macs.value, 16);

@@ -70,9 +70,9 @@ TEST(Bounds, ATypeWithNoUnitRunsAtTheNextWiderAndSaysSo) {
 
 TEST(Bounds, ATypeWiderThanAnyUnitErrsDownward) {
   const Device narrow_only = device(R"("matrix": {"bf16": "4 GFLOP/s", "int8": "8 GOP/s"})");
-  const Pass workload = product("f32");
-  EXPECT_DOUBLE_EQ(find_bounds(workload, narrow_only).fused.time.count(), 0.5);
-  const std::vector<Assumption> said = rate_assumptions(narrow_only, workload.graph().cost.work, Fp32Policy::Tf32);
+  const Pass pass = product("f32");
+  EXPECT_DOUBLE_EQ(find_bounds(pass, narrow_only).fused.time.count(), 0.5);
+  const std::vector<Assumption> said = rate_assumptions(narrow_only, pass.graph().cost.work, Fp32Policy::Tf32);
   ASSERT_EQ(length(said), 2);
   EXPECT_FALSE(said[0].errs_upward || said[1].errs_upward);
 }

@@ -15,11 +15,11 @@ constexpr std::array themes{Theme::Chain,    Theme::LongLoop, Theme::Statistics,
 
 /// The curve smooths its two ends, so they are taken from the proof and the search here. Counts the capacities at which
 /// traffic is forced.
-void check_bracket(const Pass& workload, Int least, Int ample, int& forcing) {
-  Dataflow flow(*workload.lifted().program, workload.graph());
+void check_bracket(const Pass& pass, Int least, Int ample, int& forcing) {
+  Dataflow flow(*pass.lifted().program, pass.graph());
   const TrafficProof proof(flow, static_cast<double>(least));
   ScheduleSearch search(flow);
-  const Bytes fused = workload.graph().cost.bytes();
+  const Bytes fused = pass.graph().cost.bytes();
   Int before = std::numeric_limits<Int>::max();
   Int attainable = 0;
   for (Int capacity = least; capacity < 4 * ample; capacity *= 4) {
@@ -40,7 +40,7 @@ TEST(Bracket, ClosesOnTheFusedBytesAsCapacityGrows) {
   for (const Theme theme : themes) {
     int forcing = 0;
     for_each_network({theme, 1000, 8},
-                     [&](const Pass& workload, unsigned) { check_bracket(workload, 256, Int{1} << 34, forcing); });
+                     [&](const Pass& pass, unsigned) { check_bracket(pass, 256, Int{1} << 34, forcing); });
     EXPECT_GE(forcing, 6);
   }
 }
@@ -48,9 +48,9 @@ TEST(Bracket, ClosesOnTheFusedBytesAsCapacityGrows) {
 TEST(Bracket, HoldsForIrregularPrograms) {
   int forcing = 0;
   for (unsigned seed = 0; seed < 300 && !HasFatalFailure(); ++seed) {
-    const Pass workload(RandomProgram(seed).finish());
-    SCOPED_TRACE(print_program(workload.program()));
-    check_bracket(workload, 32, 4096, forcing);
+    const Pass pass(RandomProgram(seed).finish());
+    SCOPED_TRACE(print_program(pass.program()));
+    check_bracket(pass, 32, 4096, forcing);
   }
 }
 
@@ -63,8 +63,8 @@ TEST(Bracket, HoldsForAResultThatIsACopy) {
 
 TEST(Bracket, BothEndsOfACurveFall) {
   int knees = 0;
-  for_each_network({Theme::Mixed, 300, 5}, [&](const Pass& workload, unsigned) {
-    const std::vector<CurvePoint> curve = traffic_curve(workload, {Bytes{3000}});
+  for_each_network({Theme::Mixed, 300, 5}, [&](const Pass& pass, unsigned) {
+    const std::vector<CurvePoint> curve = traffic_curve(pass, {Bytes{3000}});
     const auto upper = [&](int k) { return curve[k].attainable.value_or(Bytes{}).value; };
     EXPECT_EQ(std::ranges::count(curve, Bytes{3000}, &CurvePoint::capacity), 1);
     for (int k = 1; k < length(curve); ++k) {
@@ -74,8 +74,8 @@ TEST(Bracket, BothEndsOfACurveFall) {
       ASSERT_LE(curve[k - 1].proven.value, upper(k - 1));
       knees += int{curve[k].is_proven_knee || curve[k].is_attainable_knee};
     }
-    EXPECT_EQ(curve.back().proven.value, workload.graph().cost.bytes().value);
-    EXPECT_EQ(upper(length(curve) - 1), workload.graph().cost.bytes().value);
+    EXPECT_EQ(curve.back().proven.value, pass.graph().cost.bytes().value);
+    EXPECT_EQ(upper(length(curve) - 1), pass.graph().cost.bytes().value);
   });
   EXPECT_GE(knees, 5);
 }
@@ -84,12 +84,12 @@ TEST(Bracket, CacheAwareIsTheHighestTime) {
   int above_fused = 0;
   int serial = 0;
   for (const Theme theme : themes) {
-    for_each_network({theme, 500, theme == Theme::LongLoop ? 4U : 20U}, [&](const Pass& workload, unsigned seed) {
+    for_each_network({theme, 500, theme == Theme::LongLoop ? 4U : 20U}, [&](const Pass& pass, unsigned seed) {
       Dice dice(seed);
-      const Cost& cost = workload.graph().cost;
+      const Cost& cost = pass.graph().cost;
       const double balance = 1e9 * (1 + cost.work.macs().real()) / cost.read.real();
       const Device device = plain_device(std::ldexp(1, 10 + dice.below(9)), std::ldexp(balance, 1 - dice.below(4)));
-      const Bounds bounds = find_bounds(workload, device);
+      const Bounds bounds = find_bounds(pass, device);
       ASSERT_LE(bounds.fused.time.count(), bounds.cache_aware.time.count());
       ASSERT_LE(bounds.hard_floor.time.count(), bounds.cache_aware.time.count() * (1 + 1e-12));
       ASSERT_EQ(bounds.cache_aware.bytes().value, (cost.bytes() + total(bounds.forced)).value);

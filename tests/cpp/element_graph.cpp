@@ -22,8 +22,8 @@ Shape subscripts(const Scalar& element, const Shape& point) {
 
 }  // namespace
 
-ElementGraph::ElementGraph(const Pass& workload)
-    : program(*workload.lifted().program), lifted(workload.graph()), first_writers_(program.tensors.size(), none) {
+ElementGraph::ElementGraph(const Pass& pass)
+    : program(*pass.lifted().program), lifted(pass.graph()), first_writers_(program.tensors.size(), none) {
   for (const Block& block : lifted.blocks) blocks_.resize(block.end_einsum, block.first_einsum);
   for (int k = 0; k < length(lifted.einsums); ++k) {
     const TensorId target = lifted.einsums[k].tensors[0];

@@ -35,8 +35,8 @@ struct Value {
 /// It has nothing from `bounds/`, and takes neither built-ins nor indirect subscripts.
 class ElementGraph {
  public:
-  /// The workload must outlive it.
-  explicit ElementGraph(const Pass& workload);
+  /// The pass must outlive it.
+  explicit ElementGraph(const Pass& pass);
 
   const Program& program;
   const EinsumGraph& lifted;

@@ -123,14 +123,14 @@ TEST(RandomPrograms, CountsAndFootprintsEqualEnumeration) {
   for (unsigned seed = 0; seed < seeds; ++seed) {
     const std::string text = print_program(RandomProgram(seed).finish());
     SCOPED_TRACE(text);
-    const Pass workload(parse_program(text));
-    ASSERT_EQ(print_program(workload.program()), text);
-    const Enumeration truth(workload.program());
-    const Cost& cost = workload.graph().cost;
+    const Pass pass(parse_program(text));
+    ASSERT_EQ(print_program(pass.program()), text);
+    const Enumeration truth(pass.program());
+    const Cost& cost = pass.graph().cost;
     const Shape ours{cost.work.macs().value, cost.read.value / 4, cost.written.value / 4};
     const Shape expected{length(truth.products), length(truth.read), length(truth.written)};
     for (int k = 0; k < 3; ++k) ASSERT_LE(ours[k], expected[k]);
-    ASSERT_TRUE(ours == expected || !workload.assumptions().empty())
+    ASSERT_TRUE(ours == expected || !pass.assumptions().empty())
         << ours[0] << " " << ours[1] << " " << ours[2] << " against " << expected[0] << " " << expected[1] << " "
         << expected[2];
     equal += ours == expected ? 1 : 0;

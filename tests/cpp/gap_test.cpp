@@ -22,7 +22,7 @@ const Device& unit_device() {
 
 /// With their hard floors and their times from a cold chip, in microseconds.
 const std::vector<TracedOperator>& known_operators() {
-  using enum TracedOperator::Kind;
+  using enum OperatorKind;
   const auto each = [](int size, const std::string& value) {
     return Pass(parse_program("size N = " + std::to_string(size) +
                               " input x: f32[N] output y: f32[N] for i < N: y[i] = " + value));

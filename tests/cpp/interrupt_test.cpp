@@ -24,7 +24,7 @@ bool is_interrupted_at(int check, const std::function<void()>& work) {
   return is_interrupted;
 }
 
-TEST(Interrupt, AWorkloadIsSoundWhereverItsLiftIsInterrupted) {
+TEST(Interrupt, APassIsSoundWhereverItsLiftIsInterrupted) {
   const Program program = parse_program(R"(
     input ids: i32[8]
     weight table: f32[100, 16]
@@ -35,9 +35,9 @@ TEST(Interrupt, AWorkloadIsSoundWhereverItsLiftIsInterrupted) {
     for i < 8, j < 8, reduce d < 16 where j <= i: y[i, j] += h[i, d] * w[d, 2 * j])");
   int check = 0;
   for (bool is_cut = true; is_cut; ++check) {
-    const Pass workload(program);
-    is_cut = is_interrupted_at(check, [&] { workload.fewest_rows(); });
-    const Cost& cost = workload.fewest_rows().graph.cost;
+    const Pass pass(program);
+    is_cut = is_interrupted_at(check, [&] { pass.fewest_rows(); });
+    const Cost& cost = pass.fewest_rows().graph.cost;
     ASSERT_EQ(cost.read.value, Pass(program).fewest_rows().graph.cost.read.value) << check;
     ASSERT_EQ(cost.work.macs().value, Pass(program).fewest_rows().graph.cost.work.macs().value) << check;
   }

@@ -41,7 +41,7 @@ return for i < 2, j < N: h[T - 1, j]
 )";
 
 void expect_refused(const std::string& text, const std::string& message) {
-  expect_error([&] { const Pass workload(parse_program(text, "p.loop")); }, message);
+  expect_error([&] { const Pass pass(parse_program(text, "p.loop")); }, message);
 }
 
 TEST(Text, PrintsWhatItParsed) {

@@ -8,8 +8,8 @@ namespace solbound::testing {
 namespace {
 
 Pass lifted(const std::string& text, const SizeValues& sizes = {}) { return Pass(resize(parse_program(text), sizes)); }
-Int macs(const Pass& workload) { return workload.graph().cost.work.macs().value; }
-Int bytes(const Pass& workload) { return workload.graph().cost.bytes().value; }
+Int macs(const Pass& pass) { return pass.graph().cost.work.macs().value; }
+Int bytes(const Pass& pass) { return pass.graph().cost.bytes().value; }
 
 constexpr const char* decoding = R"(
   size T = 10, D = 4, W = 1000000000
@@ -25,21 +25,21 @@ constexpr const char* decoding = R"(
 
 TEST(Lift, ExtentsThatGrowWithALoopAreSummedInClosedForm) {
   const Int steps = 10'000'000;
-  const Pass workload = lifted(decoding, {{"T", steps}});
+  const Pass pass = lifted(decoding, {{"T", steps}});
   const Int pairs = (steps * (steps + 1) / 2) + (5 * steps);
-  EXPECT_EQ(macs(workload), 4 * pairs);
-  EXPECT_EQ(workload.graph().cost.read.value, 4 * ((8 * steps) + 20));
-  EXPECT_EQ(workload.kernel_costs()[0]->bytes().value, 32 * steps);
-  EXPECT_EQ(workload.kernel_costs()[1]->read.value, 16 * (pairs + steps));
-  EXPECT_EQ(workload.kernel_costs()[1]->written.value, 4 * pairs);
-  EXPECT_TRUE(workload.assumptions().empty());
+  EXPECT_EQ(macs(pass), 4 * pairs);
+  EXPECT_EQ(pass.graph().cost.read.value, 4 * ((8 * steps) + 20));
+  EXPECT_EQ(pass.kernel_costs()[0]->bytes().value, 32 * steps);
+  EXPECT_EQ(pass.kernel_costs()[1]->read.value, 16 * (pairs + steps));
+  EXPECT_EQ(pass.kernel_costs()[1]->written.value, 4 * pairs);
+  EXPECT_TRUE(pass.assumptions().empty());
 }
 
 TEST(Lift, AWindowLimitsWorkButNotTheNominalCount) {
-  const Pass workload = lifted(decoding, {{"W", 3}});
-  EXPECT_EQ(macs(workload), 10 * 3 * 4);
-  EXPECT_EQ(workload.graph().nominal_macs.value, 4 * 105);
-  EXPECT_EQ(workload.graph().cost.read.value, 4 * (80 + 8));
+  const Pass pass = lifted(decoding, {{"W", 3}});
+  EXPECT_EQ(macs(pass), 10 * 3 * 4);
+  EXPECT_EQ(pass.graph().nominal_macs.value, 4 * 105);
+  EXPECT_EQ(pass.graph().cost.read.value, 4 * (80 + 8));
 }
 
 constexpr const char* recurrence = R"(
@@ -56,36 +56,36 @@ constexpr const char* recurrence = R"(
   return for i < 2: h[T, i])";
 
 TEST(Lift, ALongRecurrenceIsNeverUnrolled) {
-  const Pass workload = lifted(recurrence);
-  EXPECT_EQ(macs(workload), (Int{999'999'999} * 64) + 16);
-  EXPECT_EQ(bytes(workload), 4 * (64 + 8 + 2));
-  EXPECT_EQ(workload.kernel_costs()[1]->bytes().value, Int{1'000'000'000} * 4 * (64 + 16));
-  EXPECT_TRUE(workload.assumptions().empty());
+  const Pass pass = lifted(recurrence);
+  EXPECT_EQ(macs(pass), (Int{999'999'999} * 64) + 16);
+  EXPECT_EQ(bytes(pass), 4 * (64 + 8 + 2));
+  EXPECT_EQ(pass.kernel_costs()[1]->bytes().value, Int{1'000'000'000} * 4 * (64 + 16));
+  EXPECT_TRUE(pass.assumptions().empty());
 }
 
 TEST(Lift, DemandThatIsNotFoundExactlyShrinksAndSaysSo) {
-  const Pass workload = lifted(recurrence, {{"T", 1000}, {"STRIDE", 2}});
-  EXPECT_LT(macs(workload), (499 * 64) + 16);
-  ASSERT_EQ(length(workload.assumptions()), 1);
-  EXPECT_FALSE(workload.assumptions()[0].errs_upward);
+  const Pass pass = lifted(recurrence, {{"T", 1000}, {"STRIDE", 2}});
+  EXPECT_LT(macs(pass), (499 * 64) + 16);
+  ASSERT_EQ(length(pass.assumptions()), 1);
+  EXPECT_FALSE(pass.assumptions()[0].errs_upward);
 }
 
 TEST(Lift, WorkThatALoopDoesNotChangeIsCountedOnce) {
-  const Pass workload = lifted(R"(
+  const Pass pass = lifted(R"(
     input x: f32[8] weight w: f32[8, 8] output y: f32[100, 8]
     loop t < 100 { for i < 8, reduce k < 8: y[t, i] += w[i, k] * exp(x[k]) })");
-  EXPECT_EQ(macs(workload), 64);
-  EXPECT_EQ(workload.graph().cost.work.vector_ops().value, 8);
-  EXPECT_EQ(workload.graph().nominal_macs.value, 6400);
+  EXPECT_EQ(macs(pass), 64);
+  EXPECT_EQ(pass.graph().cost.work.vector_ops().value, 8);
+  EXPECT_EQ(pass.graph().nominal_macs.value, 6400);
 }
 
 TEST(Lift, NarrowTypesAndTheirScalesAreCounted) {
-  const Pass workload = lifted(R"(
+  const Pass pass = lifted(R"(
     input x: bf16[256] weight w: i4[10, 256] scales f16 per 128 output y: bf16[3]
     for i < 3, reduce k < 256: y[i] += w[i, k] * x[k])");
-  EXPECT_EQ(bytes(workload), 512 + (3 * (128 + 4)) + 6);
-  EXPECT_EQ(workload.memory().weights.value, 10 * (128 + 4));
-  EXPECT_EQ(workload.graph().cost.work.items()[0].dtype, DType::BF16);
+  EXPECT_EQ(bytes(pass), 512 + (3 * (128 + 4)) + 6);
+  EXPECT_EQ(pass.memory().weights.value, 10 * (128 + 4));
+  EXPECT_EQ(pass.graph().cost.work.items()[0].dtype, DType::BF16);
 }
 
 TEST(Lift, TemporariesInsideAKernelCostNoTraffic) {

@@ -24,10 +24,10 @@ TEST(OpGraph, LowersAndRuns) {
 
 TEST(OpGraph, AnUnknownOperatorIsOpaque) {
   const Program program = gram(R"("op": "mm")", R"("op": "mine::mystery")");
-  const Pass workload(program);
-  ASSERT_EQ(length(workload.opaque()), 1);
-  EXPECT_EQ(workload.opaque()[0].site.source, "model.py:3");
-  EXPECT_EQ(workload.graph().cost.bytes().value, 40);
+  const Pass pass(program);
+  ASSERT_EQ(length(pass.opaque()), 1);
+  EXPECT_EQ(pass.opaque()[0].site.source, "model.py:3");
+  EXPECT_EQ(pass.graph().cost.bytes().value, 40);
   expect_error([&] { execute(program, {{0, Values(6)}}); }, "'mine::mystery' is opaque");
 }
 

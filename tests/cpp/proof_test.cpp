@@ -20,12 +20,12 @@ using Opponent = std::function<double(const ElementGraph&, double capacity, doub
 
 Tally challenge(const Family& family, Reason reason, const std::vector<double>& capacities, const Opponent& refetched) {
   Tally tally;
-  for_each_network(family, [&](const Pass& workload, unsigned seed) {
-    Dataflow flow(*workload.lifted().program, workload.graph());
+  for_each_network(family, [&](const Pass& pass, unsigned seed) {
+    Dataflow flow(*pass.lifted().program, pass.graph());
     const TrafficProof proof(flow, capacities[0]);
     if (proof.forced(capacities[0]).empty()) return;
-    const ElementGraph graph(workload);
-    ASSERT_EQ(graph.input_bytes(), workload.graph().cost.read.real());
+    const ElementGraph graph(pass);
+    ASSERT_EQ(graph.input_bytes(), pass.graph().cost.read.real());
     Dice dice(seed);
     for (const double capacity : capacities) {
       const std::vector<Forced> forced = proof.forced(capacity);
@@ -84,7 +84,7 @@ TEST(PebbleGame, NoPlayBeatsAStatistic) {
   EXPECT_GE(tally.tight, 10);
 }
 
-TEST(PebbleGame, NoPlayBeatsSweeps) {
+TEST(PebbleGame, NoPlayBeatsRefetches) {
   EXPECT_GE(challenge({Theme::Chain, 2, 24}, Reason::Refetches, {4, 8, 12}, best_play).forced, 20);
 }
 
@@ -98,13 +98,13 @@ TEST(Orders, NoneBeatsAStatistic) {
   EXPECT_GE(tally.tight, 15);
 }
 
-TEST(Orders, NoneBeatsSweeps) {
+TEST(Orders, NoneBeatsRefetches) {
   const Tally tally = challenge({Theme::Chain, 14, 30}, Reason::Refetches, {48, 160}, best_of(1));
   EXPECT_GE(tally.forced, 30);
   EXPECT_GE(tally.tight, 8);
 }
 
-TEST(Orders, NoneBeatsTheSweepsOfALongLoop) {
+TEST(Orders, NoneBeatsTheRefetchesOfALongLoop) {
   const Tally tally = challenge({Theme::LongLoop, 10, 6}, Reason::Refetches, {100}, best_of(0));
   EXPECT_GE(tally.forced, 3);
   EXPECT_GE(tally.tight, 1);
@@ -119,19 +119,19 @@ TEST(Orders, NoneBeatsTheArgumentsTogether) {
 }
 
 TEST(Orders, TilesComeWithinTwiceTheReuseLimit) {
-  const Pass workload(parse_program(R"(size N = 24 input a, b: f32[N, N] output c: f32[N, N]
+  const Pass pass(parse_program(R"(size N = 24 input a, b: f32[N, N] output c: f32[N, N]
     for i < N, j < N, reduce k < N: c[i, j] += a[i, k] * b[k, j])"));
-  const ElementGraph graph(workload);
+  const ElementGraph graph(pass);
   const double capacity = 4 * 20;
   Dice dice(0);
   const double refetched = best_of(3)(graph, capacity, 0, dice);
-  const double forced = total(find_bounds(workload, plain_device(capacity, 1e9)).forced).real();
+  const double forced = total(find_bounds(pass, plain_device(capacity, 1e9)).forced).real();
   EXPECT_LE(forced, refetched);
   EXPECT_LT(refetched, 2 * forced);
 }
 
 TEST(Orders, TenProductsReadTheirWeightsFiveAndAHalfTimes) {
-  const Pass workload(parse_program(R"(size N = 48
+  const Pass pass(parse_program(R"(size N = 48
     input x: f32[N] weight w: f32[N, N] temp h: f32[11, N] temp z: f32[10, N]
     for i < N: h[0, i] = x[i]
     loop t < 10 {
@@ -141,9 +141,9 @@ TEST(Orders, TenProductsReadTheirWeightsFiveAndAHalfTimes) {
     return for i < N: h[10, i])"));
   const double weights = 4 * 48 * 48;
   const double capacity = 4 * 4 * 48;
-  const ElementGraph graph(workload);
+  const ElementGraph graph(pass);
   const double fetched = graph.input_bytes() + refetched_by(graph, triangular_order(graph), capacity);
-  const double proven = find_bounds(workload, plain_device(capacity, 1e9)).cache_aware.read.real();
+  const double proven = find_bounds(pass, plain_device(capacity, 1e9)).cache_aware.read.real();
   EXPECT_LE(fetched, 5.5 * weights);
   EXPECT_LE(proven, fetched);
   EXPECT_GE(proven, (5 * weights) - (4 * capacity));
@@ -152,14 +152,14 @@ TEST(Orders, TenProductsReadTheirWeightsFiveAndAHalfTimes) {
 TEST(Orders, NoneIsFasterThanTheSerialPhases) {
   int serial = 0;
   int tight = 0;
-  for_each_network({Theme::Phases, 12, 30}, [&](const Pass& workload, unsigned seed) {
+  for_each_network({Theme::Phases, 12, 30}, [&](const Pass& pass, unsigned seed) {
     Dice dice(seed);
     const auto capacity = static_cast<double>(dice.between(64, 200));
     // Arithmetic and memory take about as long as each other, so that overlapping them would gain most.
-    const double rate = 0.7e9 * workload.graph().cost.work.macs().real() / workload.graph().cost.read.real();
-    const Bounds bounds = find_bounds(workload, plain_device(capacity, rate));
+    const double rate = 0.7e9 * pass.graph().cost.work.macs().real() / pass.graph().cost.read.real();
+    const Bounds bounds = find_bounds(pass, plain_device(capacity, rate));
     if (bounds.serial_phases < 2) return;
-    const ElementGraph graph(workload);
+    const ElementGraph graph(pass);
     double best = infinity;
     for (const Order& order : {triangular_order(graph), random_order(graph, dice, capacity)}) {
       const Chip chip = trace(graph, order);

@@ -31,10 +31,10 @@ struct StageTally {
   }
 };
 
-void check_schedules(const Pass& workload, const std::vector<double>& capacities, StageTally& tally) {
-  Dataflow flow(*workload.lifted().program, workload.graph());
+void check_schedules(const Pass& pass, const std::vector<double>& capacities, StageTally& tally) {
+  Dataflow flow(*pass.lifted().program, pass.graph());
   ScheduleSearch search(flow);
-  ElementGraph graph(workload);
+  ElementGraph graph(pass);
   const Nodes nodes(flow);
   for (Value& value : graph.values) value.bytes = static_cast<int>(nodes.width(value.tensor));
   for (const double capacity : capacities) {
@@ -44,7 +44,7 @@ void check_schedules(const Pass& workload, const std::vector<double>& capacities
     if (!found) continue;
     const Simulated simulated = simulate(graph, schedule);
     ASSERT_EQ(simulated.fault, "");
-    double moved = workload.graph().cost.written.real();
+    double moved = pass.graph().cost.written.real();
     for (int k = 0; k < length(schedule.stages); ++k) {
       const Stage& stage = schedule.stages[k];
       ASSERT_LE(stage.space, capacity) << "in stage " << k;
@@ -67,9 +67,9 @@ TEST(Schedules, OfNetworksDoWhatTheyClaim) {
   StageTally tally;
   for (const Family& family : {Family{Theme::Chain, 8, 20}, Family{Theme::Statistics, 10, 90},
                                Family{Theme::Products, 9, 25}, Family{Theme::Mixed, 7, 30}}) {
-    for_each_network(family, [&](const Pass& workload, unsigned seed) {
+    for_each_network(family, [&](const Pass& pass, unsigned seed) {
       Dice dice(seed);
-      check_schedules(workload, {static_cast<double>(dice.between(32, 96)), static_cast<double>(dice.between(96, 400))},
+      check_schedules(pass, {static_cast<double>(dice.between(32, 96)), static_cast<double>(dice.between(96, 400))},
                       tally);
     });
   }
@@ -84,23 +84,23 @@ TEST(Schedules, OfNetworksDoWhatTheyClaim) {
 TEST(Schedules, OfIrregularProgramsDoWhatTheyClaim) {
   StageTally tally;
   for (unsigned seed = 0; seed < 300 && !HasFatalFailure(); ++seed) {
-    const Pass workload(RandomProgram(seed).finish());
-    SCOPED_TRACE(print_program(workload.program()));
-    if (!has_split_scan(workload.graph())) check_schedules(workload, {24, 40, 64}, tally);
+    const Pass pass(RandomProgram(seed).finish());
+    SCOPED_TRACE(print_program(pass.program()));
+    if (!has_split_scan(pass.graph())) check_schedules(pass, {24, 40, 64}, tally);
   }
   EXPECT_GE(tally.tiled, 40);
   EXPECT_GE(tally.stepwise, 40);
   EXPECT_GE(tally.tight, tally.all / 3);
 }
 
-TEST(Schedules, StoreNothingThatAwaitsARunningStatistic) {
-  const Pass workload(parse_program(R"(size M = 2, K = 48, N = 30
+TEST(Schedules, StoreNothingThatDependsOnARunningStatistic) {
+  const Pass pass(parse_program(R"(size M = 2, K = 48, N = 30
     input x: f16[M, K] weight w: f16[K, N] temp s: f32[M] output p: f32[M, K] output y: f64[M, N]
     for i < M, reduce k < K: s[i] += x[i, k] * x[i, k]
     for i < M, k < K: p[i, k] = x[i, k] * rsqrt(s[i])
     for i < M, n < N, reduce k < K: y[i, n] += p[i, k] * w[k, n])"));
   StageTally tally;
-  check_schedules(workload, {48, 64, 90}, tally);
+  check_schedules(pass, {48, 64, 90}, tally);
   EXPECT_GE(tally.tiled, 3);
 }
 
@@ -112,16 +112,16 @@ TEST(Schedules, OfAPlainProductMoveExactlyWhatTheyClaim) {
   int ragged = 0;
   for (unsigned seed = 0; seed < 25; ++seed) {
     Dice dice(seed);
-    const Pass workload(
+    const Pass pass(
         resize(product, {{"M", dice.between(7, 17)}, {"N", dice.between(7, 17)}, {"K", dice.between(7, 17)}}));
-    Dataflow flow(*workload.lifted().program, workload.graph());
+    Dataflow flow(*pass.lifted().program, pass.graph());
     const Schedule schedule =
         ScheduleSearch(flow).find(static_cast<double>(dice.between(40, 200))).value_or(Schedule{});
     ASSERT_EQ(length(schedule.stages), 1) << seed;
     const Stage& stage = schedule.stages[0];
     if (stage.kind != Stage::Kind::Tiled) continue;
-    const Cost& fused = workload.graph().cost;
-    EXPECT_EQ(simulate(ElementGraph(workload), schedule).tile_fetches + fused.written.real(), schedule.bytes.real())
+    const Cost& fused = pass.graph().cost;
+    EXPECT_EQ(simulate(ElementGraph(pass), schedule).tile_fetches + fused.written.real(), schedule.bytes.real())
         << seed;
     refetching += int{schedule.bytes > fused.bytes()};
     ragged += int{std::ranges::any_of(stage.loops, [](const TileLoop& loop) { return loop.extent % loop.tile != 0; })};

@@ -144,11 +144,11 @@ constexpr const char* matrices = R"(
 void expect_counts(const std::vector<std::string>& ways, Int macs, Int vector_ops, Int elements) {
   for (const std::string& way : ways) {
     const Program program = parse_program(matrices + way);
-    const Pass workload(tidied(program));
-    SCOPED_TRACE(way + "\n" + print_program(workload.source()));
-    expect_same_values(program, workload.source(), 1);
-    ASSERT_EQ(workload.program().kernels.size(), 1);
-    for (const Cost& cost : {workload.graph().cost, *workload.kernel_costs()[0]}) {
+    const Pass pass(tidied(program));
+    SCOPED_TRACE(way + "\n" + print_program(pass.source()));
+    expect_same_values(program, pass.source(), 1);
+    ASSERT_EQ(pass.program().kernels.size(), 1);
+    for (const Cost& cost : {pass.graph().cost, *pass.kernel_costs()[0]}) {
       EXPECT_EQ(cost.work.macs().value, macs);
       EXPECT_EQ(cost.work.vector_ops().value, vector_ops);
       EXPECT_EQ(cost.bytes().value, 4 * elements);
@@ -202,11 +202,11 @@ TEST(Tidy, RowFactorsMeetBeforeTheyMeetTheMatrix) {
 }
 
 TEST(Tidy, AttentionKeepsTheValuesTypeWhenItsDivisorLeavesTheSum) {
-  const Pass workload(tidied(parse_program(R"(
+  const Pass pass(tidied(parse_program(R"(
     input s: f32[8, 8]  input top, z: f32[8]  input v: bf16[8, 4]  output o: f32[8, 4]
     for i < 8, d < 4, reduce j < 8: o[i, d] += exp(s[i, j] - top[i]) / z[i] * v[j, d])")));
-  EXPECT_EQ(workload.graph().einsums[0].product_type, DType::BF16);
-  EXPECT_EQ(workload.graph().cost.work.vector_ops().value, (2 * 8 * 8) + (8 * 4));
+  EXPECT_EQ(pass.graph().einsums[0].product_type, DType::BF16);
+  EXPECT_EQ(pass.graph().cost.work.vector_ops().value, (2 * 8 * 8) + (8 * 4));
 }
 
 TEST(Tidy, KeepsMarkedKernelsAndCastsThatRound) {

@@ -75,7 +75,7 @@ TEST(TracedOperators, ACopyInsideALayerIsACallOfItsOwn) {
   const TracedOperators found = recording.operators();
   for (const int event : {layer, view, inner}) EXPECT_EQ(found.of_event[event], none);
   EXPECT_EQ(found.of_event.back(), found.of_event[product]);
-  EXPECT_EQ(recording.at(copy).kind, TracedOperator::Kind::Layout);
+  EXPECT_EQ(recording.at(copy).kind, OperatorKind::Layout);
   EXPECT_EQ(moved(recording.at(copy)), Moved(96, 96));
   EXPECT_EQ(recording.at(product).operands, "f32[5], f32[6, 4], f32[4, 5]");
   EXPECT_EQ(macs_of(recording.at(product)), 120);

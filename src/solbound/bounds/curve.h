@@ -16,7 +16,7 @@ struct CurvePoint : TrafficBracket {
 
 /// At each power of two from 1 KiB up to 1 GiB, and on until both ends are the fused bytes; at the `further`
 /// capacities; and at the knees.
-std::vector<CurvePoint> traffic_curve(const Pass& workload, const std::vector<Bytes>& further = {});
+std::vector<CurvePoint> traffic_curve(const Pass& pass, const std::vector<Bytes>& further = {});
 
 /// Of a workload's first pass.
 struct Curve {

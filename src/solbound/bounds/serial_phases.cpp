@@ -96,7 +96,7 @@ std::vector<SerialPhase> serial_phases(Dataflow& flow, DependenceChains& chains,
     if (next != phase + 1 || einsum.form->product_pattern() == nullptr) continue;
     const Region iterations = flow.pool.intersect(later, earlier);
     add_products(einsum, iterations, roofline, phases[phase]);
-    for (const Scalar* load : swept_loads(flow, einsum)) {
+    for (const Scalar* load : irreducible_loads(flow, einsum)) {
       const Rooted source = chains.of(einsum.tensors[load->slot()]);
       if (!source) continue;
       auto& [region, width] = fetched.try_emplace({phase, source.root}, nullptr, source.chain->width).first->second;

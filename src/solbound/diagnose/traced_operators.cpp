@@ -42,8 +42,8 @@ bool shows_sparse_operand(std::string_view name) {
 }
 
 /// PyTorch's pointwise kernels and copies load every operand. Others may skip work by an index or a mask.
-bool may_skip_by_data(TracedOperator::Kind kind, const Program& program) {
-  if (kind == TracedOperator::Kind::Pointwise || kind == TracedOperator::Kind::Layout) return false;
+bool may_skip_by_data(OperatorKind kind, const Program& program) {
+  if (kind == OperatorKind::Pointwise || kind == OperatorKind::Layout) return false;
   return std::ranges::any_of(
       program.tensors, [](const Tensor& tensor) { return tensor.is_external() && !is_float(tensor.type->dtype); });
 }
@@ -138,7 +138,7 @@ class OperatorFinder {
     for (int k = 0; k < length(events_); ++k) {
       if (events_[k].uses_device && !events_[k].has_kernel) {
         const recorded::Schema* schema = schema_of(k);
-        events_[k].evidence.lacks_kernels = schema != nullptr && schema->kind == TracedOperator::Kind::Contraction;
+        events_[k].evidence.lacks_kernels = schema != nullptr && schema->kind == OperatorKind::Contraction;
       }
       if (trace_.host[k].kind != HostEvent::Kind::Runtime || has_run[k] || !mentions(name_of(k), "launch")) continue;
       for (int outer = events_[k].outer; outer != none; outer = events_[outer].outer)
@@ -224,7 +224,7 @@ class OperatorFinder {
     result.name = call.full_name;
     result.operands = recorded::operands_text(call.recorded);
     if (call.schema != nullptr) result.kind = call.schema->kind;
-    if (call.full_name.starts_with("triton_poi")) result.kind = TracedOperator::Kind::Pointwise;
+    if (call.full_name.starts_with("triton_poi")) result.kind = OperatorKind::Pointwise;
     try {
       const Pass& pass = result.pass.emplace(recorded::lower_call(call));
       result.is_fitted = call.doubts.contains(recorded::Doubt::Geometry);

@@ -12,18 +12,17 @@ namespace solbound {
 
 /// An operator with its recorded arguments. Equal calls share one.
 struct TracedOperator {
-  using Kind = OperatorKind;
   std::string name;
   /// Like "bf16[141, 512], bf16[512, 2048]".
   std::string operands;
-  Kind kind = Kind::Other;
+  OperatorKind kind = OperatorKind::Other;
   /// The one call alone. What the trace leaves open is taken at its least. Nothing if there is no bound.
   std::optional<Pass> pass;
-  /// Without a workload, why.
+  /// Without a pass, why.
   std::string reason;
-  /// Whether the workload rests on a stride and padding that were fitted to its shapes, and so may be too large.
+  /// Whether the pass rests on a stride and padding that were fitted to its shapes, and so may be too large.
   bool is_fitted = false;
-  /// Whether its kernels are known to do all the work that the workload states.
+  /// Whether its kernels are known to do all the work that the pass states.
   bool is_as_written = false;
 };
 

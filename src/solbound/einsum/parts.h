@@ -26,6 +26,6 @@ struct Parts {
   std::array<Part, 3> phases;
 };
 
-Parts find_parts(const Pass& workload);
+Parts find_parts(const Pass& pass);
 
 }  // namespace solbound

@@ -31,8 +31,8 @@ Device device_with(const Resources& resources, double on_chip) {
   return device;
 }
 
-/// Inverts a bound by pricing devices with it, so that the answer agrees with an analysis whatever the bound is made
-/// of. Every bound is inversely proportional to the three resources together.
+/// Inverts a bound by timing the workload on trial devices, so that the answer agrees with an analysis whatever the
+/// bound is made of. Every bound is inversely proportional to the three resources together.
 struct InverseRoofline {
   const Workload& workload;
   KeptProofs& proofs;

@@ -40,11 +40,11 @@ std::vector<Forced> TrafficProof::forced(double capacity) const {
     const Bytes bytes = rounded_down(argument.bytes(capacity));
     if (bytes.value > 0) offered.push_back({argument.reason, argument.kernel, argument.roots, bytes});
   }
-  std::vector<Forced> without_sweeps = apart({}, offered);
-  const Bytes swept = rounded_down(refetches.bytes(capacity));
-  if (swept.value == 0) return without_sweeps;
-  std::vector<Forced> with_sweeps = apart({{Reason::Refetches, none, refetches.roots(), swept}}, offered);
-  return total(with_sweeps) > total(without_sweeps) ? with_sweeps : without_sweeps;
+  std::vector<Forced> without_refetches = apart({}, offered);
+  const Bytes refetched_bytes = rounded_down(refetches.bytes(capacity));
+  if (refetched_bytes.value == 0) return without_refetches;
+  std::vector<Forced> with_refetches = apart({{Reason::Refetches, none, refetches.roots(), refetched_bytes}}, offered);
+  return total(with_refetches) > total(without_refetches) ? with_refetches : without_refetches;
 }
 
 Bytes total(const std::vector<Forced>& forced) {

@@ -39,7 +39,7 @@ class Parts {
   }
 
   /// Takes as many uses as follow each other. With `fetched`, each part was needed before that event too.
-  void add_gaps(std::vector<ReuseInterval>& intervals, int fetched = none) {
+  void add_intervals(std::vector<ReuseInterval>& intervals, int fetched = none) {
     for (auto& [region, uses] : parts_) {
       std::ranges::sort(uses, {}, [](const Use& use) { return std::pair(use.before, -use.after); });
       Use last{0, fetched, 0};
@@ -68,7 +68,7 @@ std::map<TensorId, Parts> find_uses(Dataflow& flow, DependenceChains& chains, co
   for (int k = 0; k < length(visits); ++k) {
     const Einsum& einsum = flow.einsum(visits[k].einsum);
     const auto& [after, later, before, earlier] = placements[k];
-    for (const Scalar* load : swept_loads(flow, einsum)) {
+    for (const Scalar* load : irreducible_loads(flow, einsum)) {
       const Rooted source = chains.of(einsum.tensors[load->slot()]);
       if (!source) continue;
       const auto add = [&](Region iterations, int from, int to) {
@@ -138,7 +138,7 @@ bool repeats_evenly(Dataflow& flow, int first, int end, Range steps) {
 
 }  // namespace
 
-std::vector<const Scalar*> swept_loads(Dataflow& flow, const Einsum& einsum) {
+std::vector<const Scalar*> irreducible_loads(Dataflow& flow, const Einsum& einsum) {
   std::vector<const Scalar*> loads;
   if (einsum.form->product_pattern() == nullptr) return loads;
   const Access& access = flow.access(einsum);
@@ -167,7 +167,7 @@ Refetches::Refetches(Dataflow& flow, DependenceChains& chains, double least_capa
   const auto counts = [&](TensorId root, const Scalar&, const Use&) { return is_free[root]; };
   for (auto& [root, parts] : find_uses(flow, chains, visits, events, counts)) {
     const std::size_t before = intervals_.size();
-    parts.add_gaps(intervals_);
+    parts.add_intervals(intervals_);
     if (intervals_.size() > before) roots_.push_back(root);
   }
   std::ranges::stable_sort(roots_, std::greater(), [&](TensorId root) { return flow.program.type(root).bytes(); });
@@ -191,8 +191,8 @@ void Refetches::add_loop(Dataflow& flow, DependenceChains& chains, int first, in
   };
   Rounds rounds{.count = (steps.high - steps.low) / round};
   for (auto& [root, parts] : find_uses(flow, chains, visits, events, counts)) {
-    parts.add_gaps(rounds.first);
-    parts.add_gaps(rounds.later, 1);
+    parts.add_intervals(rounds.first);
+    parts.add_intervals(rounds.later, 1);
     roots_.push_back(root);
     is_free[root] = false;
   }

@@ -9,7 +9,7 @@
 namespace solbound {
 
 /// The operands of a contraction that meet another value in each product, so that no part of them can be summed ahead.
-std::vector<const Scalar*> swept_loads(Dataflow& flow, const Einsum& einsum);
+std::vector<const Scalar*> irreducible_loads(Dataflow& flow, const Einsum& einsum);
 
 /// Cuts between contractions that depend on each other and use the same data, as decoding and denoising use weights.
 class Refetches {

@@ -61,7 +61,7 @@ class Labels {
   std::vector<Label> labels_;
 };
 
-/// A contraction with a batch of operands, as attention has, falls into parts that depend on nothing of each other.
+/// A contraction with a batch of operands, as attention has, falls into parts that do not depend on each other.
 bool has_rows(const Nest& nest, const Access& access, const Scalar& load) {
   const VariableMask picking = load.variables() & access.axes & ~access.reduced & ~nest.axes_of(AxisKind::Sequential);
   return std::ranges::all_of(access.dependences,

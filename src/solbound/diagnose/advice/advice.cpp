@@ -43,22 +43,22 @@ Advice find_advice(const Workload& workload, const Bounds& bounds, const Device&
   // Such a run is not one kernel for each operator, so `unfused` says little about it.
   const bool is_fused = measured && *measured < bounds.unfused.time;
 
-  std::vector<TimedPhase> timed;
+  std::vector<TimedPhase> phases;
   for (const Phase& phase : workload.phases()) {
-    const char* name = timed.empty() ? "prefill" : "decode";
-    timed.emplace_back(phase, workload.request() ? name : "", device, options);
+    const char* name = phases.empty() ? "prefill" : "decode";
+    phases.emplace_back(phase, workload.request() ? name : "", device, options);
   }
   Findings findings;
-  if (run != nullptr) use_trace(*run, timed[0], findings);
+  if (run != nullptr) use_trace(*run, phases[0], findings);
   Seconds launched{};
-  for (const TimedPhase& pass : timed) {
-    find_fusions(pass, find_waste(pass, findings), findings);
-    if (run == nullptr) find_launch_waits(pass, findings);
-    launched += pass.launched;
-    find_algebra(pass, is_fused, findings);
+  for (const TimedPhase& timed : phases) {
+    find_fusions(timed, find_waste(timed, findings), findings);
+    if (run == nullptr) find_launch_waits(timed, findings);
+    launched += timed.launched;
+    find_algebra(timed, is_fused, findings);
   }
-  find_what_ifs(timed, is_fused, findings);
-  find_batch(timed, findings);
+  find_what_ifs(phases, is_fused, findings);
+  find_batch(phases, findings);
   findings.time_launches();
 
   Advice advice{measured.value_or(launched), measured.has_value(), std::move(findings.opportunities), "",

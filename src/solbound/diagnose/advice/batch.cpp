@@ -25,9 +25,9 @@ struct BatchShares {
   Cost shared;
   Cost own;
 
-  explicit BatchShares(const Pass& workload) {
-    const Program& program = *workload.lifted().program;
-    const EinsumGraph& graph = workload.graph();
+  explicit BatchShares(const Pass& pass) {
+    const Program& program = *pass.lifted().program;
+    const EinsumGraph& graph = pass.graph();
     const std::vector<Source> sources = find_sources(program);
     const std::vector<TensorId> storages = program.storages();
     std::vector<bool> is_per_item(storages.size());
@@ -52,8 +52,8 @@ struct BatchShares {
 };
 
 /// The same for each kernel as written. It shares the weights that it reads whole, or all its cost if it takes no data.
-std::vector<Cost> divided_kernels(const Pass& workload, Int factor) {
-  const Program& program = workload.program();
+std::vector<Cost> divided_kernels(const Pass& pass, Int factor) {
+  const Program& program = pass.program();
   const std::vector<Source> sources = find_sources(program);
   std::vector<std::set<TensorId>> weights(program.kernels.size());
   std::vector<bool> grows(program.kernels.size());
@@ -68,7 +68,7 @@ std::vector<Cost> divided_kernels(const Pass& workload, Int factor) {
   }
   std::vector<Cost> costs;
   for (int kernel = 0; kernel < length(grows); ++kernel) {
-    const Cost& cost = *workload.kernel_costs()[kernel];
+    const Cost& cost = *pass.kernel_costs()[kernel];
     Bytes common;
     for (const TensorId tensor : weights[kernel]) common += program.type(tensor).bytes();
     common = std::min(common, cost.read);
@@ -79,34 +79,34 @@ std::vector<Cost> divided_kernels(const Pass& workload, Int factor) {
 }
 
 /// `launched` for each `factor`-th of a batch that is so many times larger.
-Seconds divided_launched(const TimedPhase& pass, Int factor) {
-  const auto& [first, last, passes] = pass.phase;
+Seconds divided_launched(const TimedPhase& timed, Int factor) {
+  const auto& [first, last, passes] = timed.phase;
   const std::vector<Cost> to = divided_kernels(last, factor);
   const std::vector<Cost> from = passes == 1 ? to : divided_kernels(first, factor);
   std::vector<Seconds> times;
   times.reserve(to.size());
   for (int k = 0; k < length(to); ++k)
-    times.push_back(sum_over_passes(std::cref(pass.roofline), from[k], to[k], passes).time);
-  return pass.order.time(times, pass.launch() / static_cast<double>(factor));
+    times.push_back(sum_over_passes(std::cref(timed.roofline), from[k], to[k], passes).time);
+  return timed.order.time(times, timed.launch() / static_cast<double>(factor));
 }
 
-Seconds launched_gain(std::span<const TimedPhase> passes, Int factor) {
+Seconds launched_gain(std::span<const TimedPhase> phases, Int factor) {
   Seconds gain{};
-  for (const TimedPhase& each : passes) gain += each.launched - divided_launched(each, factor);
+  for (const TimedPhase& each : phases) gain += each.launched - divided_launched(each, factor);
   return gain;
 }
 
 /// The same where the program can be resized.
-Seconds launched_gain(const TimedPhase& pass, const Pass& larger, Int factor) {
-  const Seconds launched = launched_time({larger, larger}, pass.roofline, pass.options->launch);
-  return pass.launched - (launched / static_cast<double>(factor));
+Seconds launched_gain(const TimedPhase& timed, const Pass& larger, Int factor) {
+  const Seconds launched = launched_time({larger, larger}, timed.roofline, timed.options->launch);
+  return timed.launched - (launched / static_cast<double>(factor));
 }
 
 /// The peak of memory, of which the weights and what the optimiser holds do not grow.
-double held_at(const Pass& workload, Int factor) {
-  const TrainingMemory training = find_training_memory(workload.program(), workload.usage());
-  const double shared = (workload.memory().weights + training.gradients + training.optimizer_state).real();
-  return shared + (std::max(workload.memory().peak.real() - shared, 0.0) * static_cast<double>(factor));
+double held_at(const Pass& pass, Int factor) {
+  const TrainingMemory training = find_training_memory(pass.program(), pass.usage());
+  const double shared = (pass.memory().weights + training.gradients + training.optimizer_state).real();
+  return shared + (std::max(pass.memory().peak.real() - shared, 0.0) * static_cast<double>(factor));
 }
 
 const Size* batch_size(const Program& program) {
@@ -135,31 +135,31 @@ std::optional<Int> least_factor(Int most, const std::function<bool(Int)>& passes
 
 }  // namespace
 
-void find_batch(const std::vector<TimedPhase>& passes, Findings& findings) {
+void find_batch(const std::vector<TimedPhase>& phases, Findings& findings) {
   // Of a language model, the decoding: a prompt is a batch already.
-  const auto chosen = std::span(passes).subspan(passes.size() > 1 ? 1 : 0);
-  const TimedPhase& pass = passes.back();
-  const Pass& workload = pass.workload();
+  const auto chosen = std::span(phases).subspan(phases.size() > 1 ? 1 : 0);
+  const TimedPhase& timed = phases.back();
+  const Pass& pass = timed.pass();
   std::vector<std::pair<BatchShares, BatchShares>> shares;
   for (const TimedPhase& each : chosen) shares.emplace_back(each.phase.first, each.phase.last);
   std::function<Bound(Int)> at = [&](Int factor) {
     Bound sum;
     for (int k = 0; k < length(shares); ++k) {
-      sum += sum_over_passes(std::cref(pass.roofline), shares[k].first.divided(factor),
+      sum += sum_over_passes(std::cref(timed.roofline), shares[k].first.divided(factor),
                              shares[k].second.divided(factor), chosen[k].phase.passes);
     }
     return sum;
   };
   const Bound now = at(1);
   if (now.compute_time >= now.memory_time) return;
-  if (workload.experts()) {
+  if (pass.experts()) {
     findings.notes.emplace_back("There is no advice on the batch: a larger one would pick more experts.");
     return;
   }
-  std::function<double(Int)> held = [&](Int factor) { return held_at(workload, factor); };
-  const Size* size = batch_size(workload.source());
+  std::function<double(Int)> held = [&](Int factor) { return held_at(pass, factor); };
+  const Size* size = batch_size(pass.source());
   const auto resized = [&](Int factor) {
-    return Pass(resize(workload.source(), {{size->name, checked_mul(size->value.constant(), factor)}}));
+    return Pass(resize(pass.source(), {{size->name, checked_mul(size->value.constant(), factor)}}));
   };
   const auto is_at_ridge = [&](Int factor) {
     const Bound bound = at(factor);
@@ -169,7 +169,7 @@ void find_batch(const std::vector<TimedPhase>& passes, Findings& findings) {
   std::optional<Int> ridge;
   if (size != nullptr) {
     at = [&](Int factor) {
-      Bound bound = pass.roofline(resized(factor).graph().cost);
+      Bound bound = timed.roofline(resized(factor).graph().cost);
       bound.time /= static_cast<double>(factor);
       return bound;
     };
@@ -185,7 +185,7 @@ void find_batch(const std::vector<TimedPhase>& passes, Findings& findings) {
   if (size == nullptr) ridge = least_factor(most_batch_factor, is_at_ridge);
 
   // Short of the ridge, the time for each item falls toward a level, and most of the way is enough.
-  const Seconds level = ridge ? Seconds{} : at(most_batch_factor).time * (1 + pass.options->near);
+  const Seconds level = ridge ? Seconds{} : at(most_batch_factor).time * (1 + timed.options->near);
   const auto is_level = [&](Int each) { return at(each).time <= level; };
   Int factor = ridge ? *ridge : least_factor(most_batch_factor, is_level).value_or(most_batch_factor);
   std::string outcome = ridge ? "which reaches the ridge" : "past which little is gained";
@@ -194,7 +194,7 @@ void find_batch(const std::vector<TimedPhase>& passes, Findings& findings) {
         factor > 1 ? "No batch reaches the ridge: each item's own traffic, such as a KV cache, outlasts its arithmetic."
                    : "No batch reaches the ridge: the items share too little, as there are few weights or none.");
   }
-  if (const Figure* capacity = pass.device->find("memory.capacity")) {
+  if (const Figure* capacity = timed.device->find("memory.capacity")) {
     if (const auto too_large = least_factor(factor, [&](Int each) { return held(each) > capacity->value; })) {
       factor = *too_large - 1;
       outcome = "the most that fits in memory";
@@ -206,9 +206,9 @@ void find_batch(const std::vector<TimedPhase>& passes, Findings& findings) {
   found.before = now.time;
   found.after = at(factor).time;
   found.saving = found.before - found.after;
-  found.pass = pass.name;
+  found.pass = timed.name;
   if (size != nullptr) found.option = text("--size {}={}", size->name, size->value.constant() * factor);
-  found.launched_gain = size != nullptr ? launched_gain(pass, resized(factor), factor) : launched_gain(chosen, factor);
+  found.launched_gain = size != nullptr ? launched_gain(timed, resized(factor), factor) : launched_gain(chosen, factor);
   findings.add(found);
 }
 

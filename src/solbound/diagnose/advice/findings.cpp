@@ -106,20 +106,20 @@ void Findings::add(const Opportunity& found, const std::string& place) {
   merge(joined({found.kind, found.change, found.pass, place}), found);
 }
 
-void Findings::add(const TimedPhase& pass, const std::vector<int>& kernels, const Opportunity& found) {
+void Findings::add(const TimedPhase& timed, const std::vector<int>& kernels, const Opportunity& found) {
   // Rounding must not make advice of a change that gains nothing.
   if (found.after >= found.before * (1 - 1e-9)) return;
   std::string key = joined({found.kind, found.change, found.pass});
   for (const int k : kernels) {
-    const Kernel& kernel = pass.program().kernels[k];
-    const Cost& cost = *pass.workload().kernel_costs()[k];
+    const Kernel& kernel = timed.program().kernels[k];
+    const Cost& cost = *timed.pass().kernel_costs()[k];
     // An optimiser's kernels have no source line, and are the same code for every weight.
     key += kernel.site && (!kernel.site->source.empty() || kernel.phase() == TrainingPhase::Optimizer)
                ? text("\n{} {}", kernel.name, kernel.site->source)
                : text("\n{} {} {}", cost.work.macs().value, cost.work.vector_ops().value, cost.bytes().value);
   }
   Opportunity& sum = merge(key, found);
-  std::vector<Edit>& edits = edits_[{positions_.at(key), &pass}];
+  std::vector<Edit>& edits = edits_[{positions_.at(key), &timed}];
   edits.push_back({kernels, found.after});
   sum.count = std::max<Int>(sum.count, length(edits));
 }
@@ -127,13 +127,13 @@ void Findings::add(const TimedPhase& pass, const std::vector<int>& kernels, cons
 void Findings::time_launches() {
   for (const auto& [place, edits] : edits_) {
     check_interrupt();
-    const auto [position, pass] = place;
-    std::vector<Seconds> times = pass->times;
+    const auto [position, timed] = place;
+    std::vector<Seconds> times = timed->times;
     for (const auto& [kernels, after] : edits) {
       for (const int kernel : kernels) times[kernel] = {};
       times[std::ranges::max(kernels)] = after;
     }
-    opportunities[position].launched_gain += pass->launched - pass->order.time(times, pass->launch());
+    opportunities[position].launched_gain += timed->launched - timed->order.time(times, timed->launch());
   }
 }
 

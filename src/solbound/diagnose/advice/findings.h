@@ -17,7 +17,7 @@ std::vector<Seconds> kernel_times(const Phase& phase, const Roofline& roofline);
 /// Its bound `launched`, if the host takes `launch` for each kernel.
 Seconds launched_time(const Phase& phase, const Roofline& roofline, Seconds launch);
 
-/// The phase with `change`, which takes a workload and gives a program, applied to both of its ends.
+/// The phase with `change`, which takes a pass and gives a program, applied to both of its ends.
 template <class Change>
 Phase changed_phase(const Phase& phase, const Change& change) {
   const Pass last(change(phase.last));
@@ -41,7 +41,7 @@ struct TimedPhase {
   /// By kernel, its time in a trace, or its bound if the trace does not show it. Empty without a trace.
   std::vector<Seconds> measured;
 
-  const Pass& workload() const { return phase.last; }
+  const Pass& pass() const { return phase.last; }
   const Program& program() const { return phase.last.program(); }
   /// The host's time for one kernel, over all the passes.
   Seconds launch() const { return options->launch * static_cast<double>(phase.passes); }
@@ -56,7 +56,7 @@ class Findings {
  public:
   /// One more place, or more passes through the same, where `kernels` become one. Places are equal if their source
   /// lines or their kernels are.
-  void add(const TimedPhase& pass, const std::vector<int>& kernels, const Opportunity& found);
+  void add(const TimedPhase& timed, const std::vector<int>& kernels, const Opportunity& found);
   /// A part of the one opportunity with this kind, sentence, pass and `place`.
   void add(const Opportunity& found, const std::string& place = "");
   /// Sets the `launched_gain` of what was added by its kernels. One place can hide another, so all are changed at once.
@@ -72,24 +72,24 @@ class Findings {
   };
   Opportunity& merge(const std::string& key, const Opportunity& found);
 
-  /// By position in `opportunities`, and by pass.
+  /// By position in `opportunities`, and by phase.
   std::map<std::pair<std::size_t, const TimedPhase*>, std::vector<Edit>> edits_;
   std::map<std::string, std::size_t> positions_;
 };
 
 // fusion.cpp
-void find_fusions(const TimedPhase& pass, const std::vector<bool>& is_needless, Findings& findings);
+void find_fusions(const TimedPhase& timed, const std::vector<bool>& is_needless, Findings& findings);
 // waste.cpp
 /// Returns, by kernel, whether it can go altogether.
-std::vector<bool> find_waste(const TimedPhase& pass, Findings& findings);
-void find_launch_waits(const TimedPhase& pass, Findings& findings);
+std::vector<bool> find_waste(const TimedPhase& timed, Findings& findings);
+void find_launch_waits(const TimedPhase& timed, Findings& findings);
 // what_ifs.cpp and algebra.cpp. If the run `is_fused`, they compare `cache_aware`.
-void find_what_ifs(const std::vector<TimedPhase>& passes, bool is_fused, Findings& findings);
-void find_algebra(const TimedPhase& pass, bool is_fused, Findings& findings);
+void find_what_ifs(const std::vector<TimedPhase>& phases, bool is_fused, Findings& findings);
+void find_algebra(const TimedPhase& timed, bool is_fused, Findings& findings);
 // batch.cpp
-void find_batch(const std::vector<TimedPhase>& passes, Findings& findings);
+void find_batch(const std::vector<TimedPhase>& phases, Findings& findings);
 // measured.cpp
-/// Fills `pass.measured`, and adds what only a trace shows.
-void use_trace(const Attribution& run, TimedPhase& pass, Findings& findings);
+/// Fills `timed.measured`, and adds what only a trace shows.
+void use_trace(const Attribution& run, TimedPhase& timed, Findings& findings);
 
 }  // namespace solbound

@@ -20,12 +20,12 @@ struct KernelTraits {
 
 class Fuser {
  public:
-  Fuser(const TimedPhase& pass, const std::vector<bool>& is_needless, Findings& findings)
-      : pass_(pass), is_needless_(is_needless), findings_(findings), traits_(pass.times.size()) {
-    const std::vector<Source> sources = find_sources(pass.program());
-    for (const Statement& statement : pass.program().statements) {
+  Fuser(const TimedPhase& timed, const std::vector<bool>& is_needless, Findings& findings)
+      : timed_(timed), is_needless_(is_needless), findings_(findings), traits_(timed.times.size()) {
+    const std::vector<Source> sources = find_sources(timed.program());
+    for (const Statement& statement : timed.program().statements) {
       KernelTraits& traits = traits_[statement.kernel];
-      traits.contracts = pass.workload().kernel_costs()[statement.kernel]->work.macs().value > 0;
+      traits.contracts = timed.pass().kernel_costs()[statement.kernel]->work.macs().value > 0;
       traits.only_copies &= statement.nest && statement.nest->combine == Combine::Assign &&
                             statement.nest->body.op() == Op::Load && statement.nest->body.is_direct();
       if (!statement.nest) continue;
@@ -37,7 +37,7 @@ class Fuser {
   }
 
   void fuse() {
-    KernelGroups groups(pass_.program());
+    KernelGroups groups(timed_.program());
     const auto kernels = std::views::iota(0, length(traits_));
     for (const int kernel : kernels) join_chain(groups, kernel);
     std::vector<bool> is_attention(traits_.size());
@@ -46,7 +46,7 @@ class Fuser {
     }
     for (const int group : kernels) join_epilogue(groups, group, is_attention);
     report(groups, [&](int group) -> Opportunity {
-      if (pass_.program().kernels[group].phase() == TrainingPhase::Optimizer &&
+      if (timed_.program().kernels[group].phase() == TrainingPhase::Optimizer &&
           !has(groups, group, &KernelTraits::contracts))
         return {"pointwise_chain", Alters::Kernels, "Fuse the optimiser's step into one kernel for each weight"};
       if (is_attention[group])
@@ -61,7 +61,7 @@ class Fuser {
 
   /// A copy goes if its one reader takes the source as it is, or else if the source is written as the copy is.
   void absorb_copies() {
-    KernelGroups groups(pass_.program());
+    KernelGroups groups(timed_.program());
     for (int kernel = 0; kernel < length(traits_); ++kernel) {
       if (!traits_[kernel].only_copies || is_needless_[kernel]) continue;
       const std::vector<int> readers = groups.consumers(kernel);
@@ -102,7 +102,8 @@ class Fuser {
     const auto products = [&](std::vector<int> found) {
       std::erase_if(found, [&](int other) {
         return groups.members(other).size() > 1 || !traits_[other].contracts || traits_[other].uses_weights ||
-               is_needless_[other] || pass_.program().kernels[other].phase() != pass_.program().kernels[group].phase();
+               is_needless_[other] ||
+               timed_.program().kernels[other].phase() != timed_.program().kernels[group].phase();
       });
       return found;
     };
@@ -122,16 +123,16 @@ class Fuser {
   }
 
   /// What merging forces beyond what the kernels are forced to apart, which `unfused` leaves out on both sides.
-  Bytes newly_forced(const Pass& workload, const std::vector<int>& members, const Cost& merged) {
-    const double capacity = pass_.device->on_chip_bytes();
+  Bytes newly_forced(const Pass& pass, const std::vector<int>& members, const Cost& merged) {
+    const double capacity = timed_.device->on_chip_bytes();
     if (capacity == 0 || merged.read.real() <= capacity) return {};
     Key key;
     key << merged.read.value << merged.written.value;
-    for (const int kernel : members) key << workload.kernel_costs()[kernel];
+    for (const int kernel : members) key << pass.kernel_costs()[kernel];
     return forced_.get(key, [&] {
-      Int forced = forced_traffic(workload, members, *pass_.device).value;
+      Int forced = forced_traffic(pass, members, *timed_.device).value;
       for (const int kernel : members) {
-        if (forced > 0) forced -= forced_traffic(workload, {kernel}, *pass_.device).value;
+        if (forced > 0) forced -= forced_traffic(pass, {kernel}, *timed_.device).value;
       }
       return Bytes{std::max<Int>(forced, 0)};
     });
@@ -142,7 +143,8 @@ class Fuser {
     auto merged = std::views::iota(0, length(traits_)) |
                   std::views::filter([&](int group) { return groups.members(group).size() > 1; });
     if (merged.empty()) return;
-    const Phase changed = changed_phase(pass_.phase, [&](const Pass& end) { return groups.applied_to(end.program()); });
+    const Phase changed =
+        changed_phase(timed_.phase, [&](const Pass& end) { return groups.applied_to(end.program()); });
     for (const int group : merged) {
       const std::vector<int>& members = groups.members(group);
       if (!reported_.insert(members).second) continue;
@@ -151,15 +153,15 @@ class Fuser {
         found.read += newly_forced(before, members, found);
         return found;
       };
-      const Bound after = sum_over_passes(std::cref(pass_.roofline), cost(pass_.phase.first, changed.first),
-                                          cost(pass_.phase.last, changed.last), changed.passes);
+      const Bound after = sum_over_passes(std::cref(timed_.roofline), cost(timed_.phase.first, changed.first),
+                                          cost(timed_.phase.last, changed.last), changed.passes);
       Opportunity found = describe(group);
-      if (pass_.program().kernels[group].phase() == TrainingPhase::Backward) found.change += ", in the backward pass";
-      findings_.add(pass_, members, pass_.with_saving(found, members, after.time));
+      if (timed_.program().kernels[group].phase() == TrainingPhase::Backward) found.change += ", in the backward pass";
+      findings_.add(timed_, members, timed_.with_saving(found, members, after.time));
     }
   }
 
-  const TimedPhase& pass_;
+  const TimedPhase& timed_;
   const std::vector<bool>& is_needless_;
   Findings& findings_;
   std::vector<KernelTraits> traits_;
@@ -169,8 +171,8 @@ class Fuser {
 
 }  // namespace
 
-void find_fusions(const TimedPhase& pass, const std::vector<bool>& is_needless, Findings& findings) {
-  Fuser fuser(pass, is_needless, findings);
+void find_fusions(const TimedPhase& timed, const std::vector<bool>& is_needless, Findings& findings) {
+  Fuser fuser(timed, is_needless, findings);
   // A group that is one kernel and its copies is advice on layout, so those come first.
   fuser.absorb_copies();
   fuser.fuse();

@@ -99,8 +99,8 @@ Program KernelGroups::applied_to(Program program) const {
   return program;
 }
 
-Bytes forced_traffic(const Pass& workload, const std::vector<int>& kernels, const Device& device) {
-  const Program& program = workload.program();
+Bytes forced_traffic(const Pass& pass, const std::vector<int>& kernels, const Device& device) {
+  const Program& program = pass.program();
   Program alone{.kernels = {program.kernels[kernels.back()]}};
   if (alone.kernels[0].loop != none) return {};
   std::map<TensorId, TensorId> ids;
@@ -112,7 +112,7 @@ Bytes forced_traffic(const Pass& workload, const std::vector<int>& kernels, cons
   for (const int kernel : kernels) {
     for (Statement statement : std::ranges::equal_range(program.statements, kernel, {}, &Statement::kernel)) {
       for (int slot = length(statement.tensors) - 1; slot >= 0; --slot) {
-        const Usage& use = workload.usage()[statement.tensors[slot]];
+        const Usage& use = pass.usage()[statement.tensors[slot]];
         const Role written = use.is_result || use.last_kernel > kernels.back() ? Role::Output : Role::Temp;
         statement.tensors[slot] = id_of(statement.tensors[slot], slot < statement.outputs() ? written : Role::Input);
       }

@@ -41,7 +41,7 @@ class KernelGroups {
   std::vector<bool> is_fusable_;
 };
 
-/// The traffic that on-chip storage of `device` provably forces on some kernels of a workload that run as one.
-Bytes forced_traffic(const Pass& workload, const std::vector<int>& kernels, const Device& device);
+/// The traffic that on-chip storage of `device` provably forces on some kernels of a pass that run as one.
+Bytes forced_traffic(const Pass& pass, const std::vector<int>& kernels, const Device& device);
 
 }  // namespace solbound

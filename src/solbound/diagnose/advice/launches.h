@@ -33,7 +33,7 @@ class LaunchOrder {
   struct Step {
     int kernel;
     double launches;
-    /// The kernels of a loop take turns, so only the last one ends a phase of launches.
+    /// The kernels of a loop take turns, so only the last one ends a run of launches.
     bool is_inside_loop;
   };
   std::vector<Step> steps_;

@@ -21,9 +21,9 @@ double distance(const GapRow& row, const Cost& cost) {
 }
 
 /// Returns the time of the operators that are kernels of the model.
-Seconds tie(const Attribution& run, TimedPhase& pass) {
+Seconds tie(const Attribution& run, TimedPhase& timed) {
   std::map<const Cost*, std::vector<int>> equal_kernels;
-  for (int k = 0; k < length(pass.times); ++k) equal_kernels[pass.workload().kernel_costs()[k]].push_back(k);
+  for (int k = 0; k < length(timed.times); ++k) equal_kernels[timed.pass().kernel_costs()[k]].push_back(k);
   std::vector<std::vector<int>> kernels_of(run.operators.size());
   for (const auto& [cost, equal] : equal_kernels) {
     double nearest = tie_tolerance;
@@ -34,14 +34,14 @@ Seconds tie(const Attribution& run, TimedPhase& pass) {
     }
   }
   // Each row's time is shared among its kernels, so none is counted twice.
-  std::vector<Seconds> taken(pass.times.size());
+  std::vector<Seconds> taken(timed.times.size());
   Seconds tied{};
   for (int row = 0; row < length(kernels_of); ++row) {
     const Seconds time = std::min(run.operators[row].measured, run.operators[row].wall);
     for (const int k : kernels_of[row]) taken[k] += time / length(kernels_of[row]);
     if (!kernels_of[row].empty()) tied += time;
   }
-  for (int k = 0; k < length(taken); ++k) pass.measured.push_back(taken[k] > Seconds{} ? taken[k] : pass.times[k]);
+  for (int k = 0; k < length(taken); ++k) timed.measured.push_back(taken[k] > Seconds{} ? taken[k] : timed.times[k]);
   return tied;
 }
 
@@ -51,10 +51,10 @@ Opportunity of_cause(const char* kind, const char* change, Seconds measured, Sec
 
 }  // namespace
 
-void use_trace(const Attribution& run, TimedPhase& pass, Findings& findings) {
+void use_trace(const Attribution& run, TimedPhase& timed, Findings& findings) {
   Seconds all{};
   for (const GapRow& row : run.operators) all += std::min(row.measured, row.wall);
-  const Seconds tied = tie(run, pass);
+  const Seconds tied = tie(run, timed);
   findings.notes.push_back(
       text("{:.0f}% of the operators' time in the trace is tied to kernels of the model. A kernel that the trace does "
            "not show is taken at its bound.",
@@ -71,7 +71,7 @@ void use_trace(const Attribution& run, TimedPhase& pass, Findings& findings) {
   add(Cause::Communication, "communication", "Overlap the collectives with kernels");
   for (GapRow row : run.operators) {
     // The causes are measured from a warm chip, which tuning cannot promise.
-    const Seconds cold(row.bytes / pass.device->bandwidth.value);
+    const Seconds cold(row.bytes / timed.device->bandwidth.value);
     const Seconds slow = std::min(row.causes[Cause::SlowCompute] + row.causes[Cause::SlowMemory], row.wall - cold);
     Opportunity found = of_cause("slow_kernel", "Tune the kernel: it runs below its roofline", row.wall, slow);
     found.count = std::max<Int>(std::llround(row.calls), 1);

@@ -11,9 +11,9 @@ namespace {
 enum class Worth : std::uint8_t { Dead, Copy, Repeat, Precomputed, Needed };
 
 /// A kernel that left no einsum may still be needed as written, like a product that only a sum uses.
-std::vector<Worth> find_worth(const Pass& workload) {
-  const Program& program = workload.program();
-  const EinsumGraph& graph = workload.graph();
+std::vector<Worth> find_worth(const Pass& pass) {
+  const Program& program = pass.program();
+  const EinsumGraph& graph = pass.graph();
   std::vector<Worth> worth(program.kernels.size(), Worth::Dead);
   std::vector<bool> is_wanted(program.tensors.size());
   // Work on weights alone leaves no einsum where its result is stored in their place.
@@ -22,7 +22,7 @@ std::vector<Worth> find_worth(const Pass& workload) {
   std::vector<bool> is_delivered(program.tensors.size());
   for (TensorId id = 0; id < length(program.tensors); ++id) {
     const TensorId base = program.tensors[id].updates;
-    is_delivered[id] = workload.usage()[id].is_result || base != none;
+    is_delivered[id] = pass.usage()[id].is_result || base != none;
     if (base != none) is_delivered[base] = true;
   }
   for (const Einsum& einsum : graph.einsums) {
@@ -38,7 +38,7 @@ std::vector<Worth> find_worth(const Pass& workload) {
       const bool is_of_run = is_wanted[target] || is_delivered[target] || is_opaque;
       if (!is_of_run && !is_wanted_beforehand[target]) continue;
       const TensorId original = graph.original[target];
-      const bool is_early = !is_of_run || (graph.is_precomputed[original] && !workload.usage()[target].is_result);
+      const bool is_early = !is_of_run || (graph.is_precomputed[original] && !pass.usage()[target].is_result);
       const bool copies = statement.nest && statement.nest->body.op() == Op::Load &&
                           original == graph.original[statement.tensors[statement.nest->body.slot()]];
       const bool stays = original == target || (copies && is_delivered[target]);
@@ -60,17 +60,17 @@ bool is_part_of(const Work& needed, const Work& written) {
 }
 
 /// The part of a kernel that the results need. In a loop it still pays its traffic at each step.
-Cost needed_cost(const Pass& workload, const Parts& parts, int kernel) {
-  const Cost& written = *workload.kernel_costs()[kernel];
+Cost needed_cost(const Pass& pass, const Parts& parts, int kernel) {
+  const Cost& written = *pass.kernel_costs()[kernel];
   const Cost& needed = parts.kernels[kernel].fused;
-  if (workload.program().kernels[kernel].loop != none) return {needed.work, written.read, written.written};
+  if (pass.program().kernels[kernel].loop != none) return {needed.work, written.read, written.written};
   return {needed.work, std::min(needed.read, written.read), std::min(needed.written, written.written)};
 }
 
 }  // namespace
 
-std::vector<bool> find_waste(const TimedPhase& pass, Findings& findings) {
-  const Phase& phase = pass.phase;
+std::vector<bool> find_waste(const TimedPhase& timed, Findings& findings) {
+  const Phase& phase = timed.phase;
   const std::vector<Worth> worth = find_worth(phase.last);
   const Parts last = find_parts(phase.last);
   const Parts first = phase.passes == 1 ? last : find_parts(phase.first);
@@ -91,22 +91,22 @@ std::vector<bool> find_waste(const TimedPhase& pass, Findings& findings) {
     Seconds after{};
     if (!is_needless[k]) {
       if (!is_part_of(last.kernels[k].fused.work, cost.work)) continue;
-      after = sum_over_passes(std::cref(pass.roofline), needed_cost(phase.first, first, k),
+      after = sum_over_passes(std::cref(timed.roofline), needed_cost(phase.first, first, k),
                               needed_cost(phase.last, last, k), phase.passes)
                   .time;
     }
-    findings.add(pass, {k}, pass.with_saving(advice[static_cast<std::size_t>(worth[k])], {k}, after));
+    findings.add(timed, {k}, timed.with_saving(advice[static_cast<std::size_t>(worth[k])], {k}, after));
   }
   return is_needless;
 }
 
-void find_launch_waits(const TimedPhase& pass, Findings& findings) {
-  const LaunchOrder::Wait wait = pass.order.wait(pass.times, pass.launch());
+void find_launch_waits(const TimedPhase& timed, Findings& findings) {
+  const LaunchOrder::Wait wait = timed.order.wait(timed.times, timed.launch());
   if (wait.steps == 0) return;
   Opportunity found =
-      pass.with_saving({"graph_capture", Alters::Kernels,
-                        "Capture the launch-bound kernels as one graph: the device waits for the host", "launched"},
-                       pass.order.kernels_before(wait, pass.times), wait.captured);
+      timed.with_saving({"graph_capture", Alters::Kernels,
+                         "Capture the launch-bound kernels as one graph: the device waits for the host", "launched"},
+                        timed.order.kernels_before(wait, timed.times), wait.captured);
   found.before = wait.captured + wait.time;
   found.saving = found.launched_gain = wait.time;
   findings.add(found);

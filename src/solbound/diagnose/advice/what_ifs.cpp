@@ -42,11 +42,11 @@ Program pruned(Program program, double share) {
 
 class WhatIfs {
  public:
-  WhatIfs(const std::vector<TimedPhase>& passes, bool is_fused, Findings& findings)
-      : passes_(passes), device_(*passes[0].device), is_fused_(is_fused), findings_(findings) {}
+  WhatIfs(const std::vector<TimedPhase>& phases, bool is_fused, Findings& findings)
+      : phases_(phases), device_(*phases[0].device), is_fused_(is_fused), findings_(findings) {}
 
   void run() {
-    const AdviceOptions& options = *passes_[0].options;
+    const AdviceOptions& options = *phases_[0].options;
     const bool has_bf16 = has_units(DType::BF16) || !has_units(DType::F16);
     const DType half = has_bf16 ? DType::BF16 : DType::F16;
     if (has_wide_floats()) {
@@ -58,7 +58,7 @@ class WhatIfs {
       }
     }
     // The rest cannot be trained as they are.
-    if (passes_[0].workload().is_training()) return;
+    if (phases_[0].pass().is_training()) return;
     if (has_units(DType::F8E4M3))
       retyped("precision", "Hold and compute in fp8", "--dtype fp8", {.floats = DType::F8E4M3});
     retyped("precision", "Quantise the weights to int8", "--weights int8", {.weights = DType::I8});
@@ -77,7 +77,7 @@ class WhatIfs {
   }
 
   bool has_wide_floats() const {
-    return std::ranges::any_of(passes_[0].program().tensors,
+    return std::ranges::any_of(phases_[0].program().tensors,
                                [](const Tensor& tensor) { return tensor.type->dtype >= DType::F32; });
   }
 
@@ -90,35 +90,35 @@ class WhatIfs {
         return end.program();
       }
     };
-    add({.kind = kind, .change = change, .option = option}, apply, passes_[0].options->policy);
+    add({.kind = kind, .change = change, .option = option}, apply, phases_[0].options->policy);
   }
 
   /// For a change that keeps the kernels.
   void add(Opportunity whole, const std::function<Program(const Pass&)>& change, Fp32Policy policy) {
     whole.alters = Alters::Results;
-    for (const TimedPhase& pass : passes_) {
-      const Phase changed = changed_phase(pass.phase, change);
+    for (const TimedPhase& timed : phases_) {
+      const Phase changed = changed_phase(timed.phase, change);
       const std::vector<Seconds> times = kernel_times(changed, Roofline(device_, policy));
       std::vector<int> kernels;
       Seconds after{};
       Seconds saving{};
       for (int k = 0; k < length(times); ++k) {
-        if (times[k] == pass.times[k]) continue;
+        if (times[k] == timed.times[k]) continue;
         kernels.push_back(k);
         after += times[k];
-        saving += pass.with_saving({}, {k}, times[k]).saving;
+        saving += timed.with_saving({}, {k}, times[k]).saving;
       }
-      std::ranges::stable_sort(kernels, {}, [&](int k) { return times[k] - pass.times[k]; });
-      Opportunity found = pass.with_saving(whole, kernels, after);
+      std::ranges::stable_sort(kernels, {}, [&](int k) { return times[k] - timed.times[k]; });
+      Opportunity found = timed.with_saving(whole, kernels, after);
       found.saving = saving;
-      found.launched_gain = pass.launched - pass.order.time(times, pass.launch());
+      found.launched_gain = timed.launched - timed.order.time(times, timed.launch());
       found.pass.clear();
-      found.limit_gain = pass.limit - find_bounds(changed, device_, policy).cache_aware.time;
-      findings_.add(is_fused_ ? pass.against_limit(found) : found);
+      found.limit_gain = timed.limit - find_bounds(changed, device_, policy).cache_aware.time;
+      findings_.add(is_fused_ ? timed.against_limit(found) : found);
     }
   }
 
-  const std::vector<TimedPhase>& passes_;
+  const std::vector<TimedPhase>& phases_;
   const Device& device_;
   bool is_fused_;
   Findings& findings_;
@@ -126,8 +126,8 @@ class WhatIfs {
 
 }  // namespace
 
-void find_what_ifs(const std::vector<TimedPhase>& passes, bool is_fused, Findings& findings) {
-  WhatIfs(passes, is_fused, findings).run();
+void find_what_ifs(const std::vector<TimedPhase>& phases, bool is_fused, Findings& findings) {
+  WhatIfs(phases, is_fused, findings).run();
 }
 
 }  // namespace solbound

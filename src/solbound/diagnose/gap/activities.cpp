@@ -71,8 +71,7 @@ std::set<int> partial_calls(const Trace& trace, const TracedOperators& operators
   }
   std::set<int> partial;
   for (const auto& [call, has_one] : has_kernel) {
-    if (call != none && !has_one &&
-        operators.distinct[operator_of(operators, call)].kind == TracedOperator::Kind::Contraction)
+    if (call != none && !has_one && operators.distinct[operator_of(operators, call)].kind == OperatorKind::Contraction)
       partial.insert(call);
   }
   for (int k = 0; k < length(trace.host); ++k) {

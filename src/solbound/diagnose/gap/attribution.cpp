@@ -196,18 +196,18 @@ class Attributor {
     rows_.add_operator(call.op, op, call.event, figures, names);
   }
 
-  void add_floor(const TimedCall& call, TracedOperator::Kind kind) {
+  void add_floor(const TimedCall& call, OperatorKind kind) {
     const double weight = call.fraction * weight_;
     const Bound& floor = call.bounds->hard_floor;
     result_.bounded += call.inside * weight_;
     result_.gap.bound += floor.time * weight;
     compute_floor_ += call.bounds->certain.compute_time * weight;
     memory_floor_ += call.bounds->certain.memory_time * weight;
-    if (kind == TracedOperator::Kind::Layout) {
+    if (kind == OperatorKind::Layout) {
       layout_floor_ += floor.time * weight;
       layout_cold_ += call.bounds->unfused.time * weight;
     }
-    if (kind == TracedOperator::Kind::Layout || kind == TracedOperator::Kind::Pointwise)
+    if (kind == OperatorKind::Layout || kind == OperatorKind::Pointwise)
       result_.gap.fusion_saving += floor.time * weight;
   }
 

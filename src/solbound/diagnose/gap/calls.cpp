@@ -46,8 +46,7 @@ std::map<int, UsualTime> usual_times(const std::vector<TimedCall>& calls) {
   return usual;
 }
 
-void explain(TimedCall& call, TracedOperator::Kind kind, const UsualTime& usual, Seconds dispatch,
-             bool estimates_fusion) {
+void explain(TimedCall& call, OperatorKind kind, const UsualTime& usual, Seconds dispatch, bool estimates_fusion) {
   Seconds left = std::max(call.share - call.floor(), Seconds{});
   const auto give = [&](Cause cause, Seconds most) {
     const Seconds given = std::clamp(most, Seconds{}, left);
@@ -59,9 +58,9 @@ void explain(TimedCall& call, TracedOperator::Kind kind, const UsualTime& usual,
                                         : left * (call.overlapped / call.share));
   }
   give(Cause::Host, usual.is_tiny ? left : dispatch * call.fraction);
-  if (kind == TracedOperator::Kind::Layout) give(Cause::Layout, left);
+  if (kind == OperatorKind::Layout) give(Cause::Layout, left);
   const Bound& cold = call.bounds->cache_aware;
-  if (estimates_fusion && (kind == TracedOperator::Kind::Pointwise || kind == TracedOperator::Kind::Reduction))
+  if (estimates_fusion && (kind == OperatorKind::Pointwise || kind == OperatorKind::Reduction))
     give(Cause::Fusable, (cold.memory_time * call.fraction) - call.floor());
   give(cold.bottleneck() == Bottleneck::Compute ? Cause::SlowCompute : Cause::SlowMemory, left);
 }

@@ -13,7 +13,7 @@ namespace solbound {
 struct GapRow {
   std::string name;
   std::string operands;
-  TracedOperator::Kind kind = TracedOperator::Kind::Other;
+  OperatorKind kind = OperatorKind::Other;
   /// Of its longest call.
   std::string module;
   std::string source;

@@ -92,22 +92,22 @@ std::uint64_t library_copy(std::uint64_t* first, std::size_t words, std::size_t 
   return 0;
 }
 
-template <class Refetches>
+template <class Sweeps>
 std::vector<MemoryKernel> kernels_of() {
   using enum MemoryKernel::Kind;
   using enum SpanOrder;
   return {
-      {"read", Read, Refetches::template cached<Read, InTurn>},
-      {"read, four streams", Read, Refetches::template cached<Read, Together>},
-      {"write, four streams", Write, Refetches::template cached<Write, Together>},
-      {"copy, two streams", Copy, Refetches::template cached<Copy, Together>},
-      {"update in place", Update, Refetches::template cached<Update, InTurn>},
-      {"update in place, four streams", Update, Refetches::template cached<Update, Together>},
+      {"read", Read, Sweeps::template cached<Read, InTurn>},
+      {"read, four streams", Read, Sweeps::template cached<Read, Together>},
+      {"write, four streams", Write, Sweeps::template cached<Write, Together>},
+      {"copy, two streams", Copy, Sweeps::template cached<Copy, Together>},
+      {"update in place", Update, Sweeps::template cached<Update, InTurn>},
+      {"update in place, four streams", Update, Sweeps::template cached<Update, Together>},
       {"memset", Write, library_fill},
       {"memcpy", Copy, library_copy},
 #ifdef __x86_64__
-      {"non-temporal write", Write, Refetches::template direct<Write>, true},
-      {"non-temporal copy", Copy, Refetches::template direct<Copy>, true},
+      {"non-temporal write", Write, Sweeps::template direct<Write>, true},
+      {"non-temporal copy", Copy, Sweeps::template direct<Copy>, true},
 #endif
   };
 }

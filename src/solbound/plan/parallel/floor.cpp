@@ -32,8 +32,8 @@ struct PassLoad {
 
 class SharedPass {
  public:
-  SharedPass(const Pass& workload, const ParallelLayout& layout)
-      : workload_(workload), layout_(layout), flow_(*workload.lifted().program, workload.graph()) {
+  SharedPass(const Pass& pass, const ParallelLayout& layout)
+      : pass_(pass), layout_(layout), flow_(*pass.lifted().program, pass.graph()) {
     for (const SchemeRules& rules : schemes()) {
       if (layout[rules.scheme] == 1 || rules.collectives == nullptr) continue;
       const Collectives own = rules.collectives(flow_, layout[rules.scheme], layout.devices());
@@ -50,10 +50,10 @@ class SharedPass {
 
   /// The pass as it is written. Given a roofline, its best case instead, with each product at the faster of its types.
   PassLoad load(const Roofline* roofline = nullptr) const {
-    const BestCase* best = roofline != nullptr ? &best_case(workload_) : nullptr;
-    const Lifted& working = best != nullptr ? best->lifted : workload_.lifted();
+    const BestCase* best = roofline != nullptr ? &best_case(pass_) : nullptr;
+    const Lifted& working = best != nullptr ? best->lifted : pass_.lifted();
     const Program& program = flow_.program;
-    const EinsumGraph& graph = best != nullptr ? workload_.fewest_rows().graph : flow_.graph;
+    const EinsumGraph& graph = best != nullptr ? pass_.fewest_rows().graph : flow_.graph;
     PassLoad load{{{}, flow_.graph.cost.read, flow_.graph.cost.written}};
     if (best != nullptr && !best->steps.empty()) load.cost = {{}, best->steps.back().read, best->steps.back().written};
     for (const Einsum& einsum : working.graph.einsums) {
@@ -112,14 +112,14 @@ class SharedPass {
 
   MemoryUse memory() const {
     double further = 0;
-    for (TensorId id = 0; id < length(workload_.program().tensors); ++id) {
-      if (workload_.program().tensors[id].role == Role::Weight)
-        further += (copies(id) - 1) * workload_.program().type(id).bytes().real();
+    for (TensorId id = 0; id < length(pass_.program().tensors); ++id) {
+      if (pass_.program().tensors[id].role == Role::Weight)
+        further += (copies(id) - 1) * pass_.program().type(id).bytes().real();
     }
     const auto share = [&](Bytes all) {
       return whole_bytes((all.real() + further) / static_cast<double>(layout_.devices()));
     };
-    const MemoryUse& all = workload_.memory();
+    const MemoryUse& all = pass_.memory();
     return {share(all.weights), share(all.resident), share(all.peak)};
   }
 
@@ -139,7 +139,7 @@ class SharedPass {
     return static_cast<double>(flow_.program.type(tensor).routing ? layout_.expert_copies() : layout_.replicas());
   }
 
-  const Pass& workload_;
+  const Pass& pass_;
   const ParallelLayout& layout_;
   Dataflow flow_;
 };
@@ -190,18 +190,18 @@ std::pair<Int, Int> microbatch_range(Int samples, PassForm form, const ParallelL
   return {layout.microbatches ? given : 1, given};
 }
 
-/// Whether the best case must send what the workload as written does. An opaque operator may not need what is sent for
+/// Whether the best case must send what the pass as written does. An opaque operator may not need what is sent for
 /// it, nothing need be sent for what a mask hides or another path skips, and layers that are merged exchange nothing
 /// between them.
-bool keeps_exchanges(const Pass& workload) {
-  Macs before = workload.graph().cost.work.macs();
-  for (const BestCase::Step& step : best_case(workload).steps) {
+bool keeps_exchanges(const Pass& pass) {
+  Macs before = pass.graph().cost.work.macs();
+  for (const BestCase::Step& step : best_case(pass).steps) {
     if (step.credit == CreditKind::DataMasks || step.credit == CreditKind::OtherPaths ||
         (step.credit == CreditKind::LinearRewrites && step.macs < before))
       return false;
     before = step.macs;
   }
-  return workload.opaque().empty();
+  return pass.opaque().empty();
 }
 
 /// No scheme beats what is proven of the pooled device.

@@ -30,7 +30,7 @@ struct CollectiveRow {
   double link_bytes = 0;
 };
 
-/// Of a phase of passes.
+/// Of all the passes of a phase.
 struct SharedPasses {
   /// From cold chips at their rated clock.
   SharedBound floor;

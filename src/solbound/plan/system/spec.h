@@ -139,7 +139,7 @@ struct SystemSpec {
 /// are a model's `settings`, of which this knows only the names.
 SystemSpec read_system(std::string_view json_text, const std::vector<std::string>& settings);
 
-/// A model's cost on a processor. `passes` holds one workload of each form that it runs.
+/// A model's cost on a processor. `passes` holds one of each form that it runs.
 StageOption model_option(int processor, const Device& device, Fp32Policy policy, const Bounds& bounds,
                          const std::vector<const Pass*>& passes);
 

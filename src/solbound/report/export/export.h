@@ -8,11 +8,11 @@
 namespace solbound {
 
 // docs/loop-ir.md says what each format states exactly, approximates and refuses.
-std::string accelforge_yaml(const Pass& workload);
-std::string timeloop_yaml(const Pass& workload);
-std::string graphviz_dot(const Pass& workload);
+std::string accelforge_yaml(const Pass& pass);
+std::string timeloop_yaml(const Pass& pass);
+std::string graphviz_dot(const Pass& pass);
 
 /// One of the above: `accelforge`, `timeloop` or `dot`.
-std::string export_graph(const Pass& workload, std::string_view format);
+std::string export_graph(const Pass& pass, std::string_view format);
 
 }  // namespace solbound

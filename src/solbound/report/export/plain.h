@@ -47,10 +47,10 @@ struct PlainEinsum {
   void subscript_scalars();
 };
 
-/// Makes plain einsums of one workload for one format.
+/// Makes plain einsums of one pass for one format.
 class Flattener {
  public:
-  Flattener(const Pass& workload, std::string_view format);
+  Flattener(const Pass& pass, std::string_view format);
 
   /// The nodes of the graph, those together that are cases of one statement and write alike.
   std::vector<std::span<const Einsum>> statements() const;

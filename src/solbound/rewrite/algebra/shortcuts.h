@@ -18,7 +18,7 @@ struct Shortcut {
   ShortcutKind kind;
   /// What to change, in a sentence.
   std::string change;
-  /// Those of the workload's program that it replaces or alters, in order.
+  /// Those of the original program that it replaces or alters, in order.
   std::vector<int> kernels;
   /// How many equal places it is applied at.
   int places = 1;
@@ -29,13 +29,13 @@ struct Shortcut {
   /// Of that program, what the results need.
   Macs macs;
   VectorOps vector_ops;
-  /// The same with the new weights made from the old, in constant kernels, so that it runs on the workload's values.
+  /// The same with the new weights made from the old, in constant kernels, so that it runs on the original values.
   Program derivation;
 };
 
-/// The algebraic rewrites that lower the workload's arithmetic and that execution has confirmed. Each is applied to the
-/// workload by itself.
-std::vector<Shortcut> find_shortcuts(const Pass& workload);
+/// The algebraic rewrites that lower the arithmetic of a pass and that execution has confirmed. Each is applied
+/// by itself.
+std::vector<Shortcut> find_shortcuts(const Pass& pass);
 
 /// A program with all of them at once, unchecked; nothing if it has none. `lifted` is of that program.
 std::optional<Program> with_shortcuts(const Program& program, const Lifted& lifted);

@@ -36,7 +36,7 @@ struct BestCase {
   };
   /// Those that save something.
   std::vector<Step> steps;
-  /// The form with the fewest products. Its tensors and statements need not be the workload's.
+  /// The form with the fewest products. Its tensors and statements need not be those of the pass.
   Lifted lifted;
   /// What must be in memory at once. Unused weights are left out, and results may take the place of inputs.
   Bytes resident;
@@ -44,7 +44,7 @@ struct BestCase {
   bool has(CreditKind credit) const;
 };
 
-/// Found on first use, and kept with the workload.
-const BestCase& best_case(const Pass& workload);
+/// Found on first use, and kept with the pass.
+const BestCase& best_case(const Pass& pass);
 
 }  // namespace solbound
