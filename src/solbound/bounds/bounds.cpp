@@ -182,15 +182,8 @@ Bounds find_bounds(const Pass& pass, const Device& device, Fp32Policy policy, Fl
 
 Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy, FloorOptions options,
                    KeptProofs* kept) {
-  Bounds sum;
-  for (const Phase& phase : workload.timed()) {
-    const Bounds own = find_bounds(phase, device, policy, {}, kept, options);
-    if (&phase == workload.timed().data()) {
-      sum = own;
-    } else {
-      sum += own;
-    }
-  }
+  Bounds sum = find_bounds(workload.timed().front(), device, policy, {}, kept, options);
+  for (const Phase& phase : workload.timed().subspan(1)) sum += find_bounds(phase, device, policy, {}, kept, options);
   for (const auto& [name, member, meaning] : named_bounds) {
     for (Seconds Bound::* time :
          {&Bound::time, &Bound::compute_time, &Bound::memory_time, &Bound::compute_limited_time})
