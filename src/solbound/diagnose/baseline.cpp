@@ -96,8 +96,8 @@ Verdict check_regression(const SavedResult& before, const SavedResult& after, do
 void describe(Fields& field, const Change& change) {
   field("before", change.before, "The earlier figure. Null if the result lacks it.");
   field("after", change.after, "The later figure");
-  field("change", change.absolute(), "The later less the earlier");
-  field("relative", change.relative(), "The change over the earlier figure");
+  field.with_sign("change", change.absolute(), "The later less the earlier");
+  field.with_sign("relative", change.relative(), "The change over the earlier figure");
 }
 
 void describe(Fields& field, const SavedResult& result) {

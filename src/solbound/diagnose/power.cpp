@@ -237,7 +237,7 @@ void describe(Fields& field, const Throttling& found) {
   field("least_hertz", found.least_hertz, "The lowest");
   field("slowed_share", only_if(found.highest_hertz.has_value(), found.slowed_share),
         "The share of the run at a lowered clock");
-  field("peak_celsius", found.peak_celsius, "The highest temperature");
+  field.with_sign("peak_celsius", found.peak_celsius, "The highest temperature");
   field("reasons", found.reasons, "The share of the run with each reason that the driver gave");
   field("evidence", found.evidence, "A sentence");
 }

@@ -59,6 +59,7 @@ class SchemaWriter final : public Fields {
     Json& schema = open_.emplace_back(Open{nesting}).schema;
     if (nesting != Nesting::Either) schema["type"] = nesting == Nesting::List ? "array" : "object";
     if (nesting == Nesting::Record) schema["additionalProperties"] = false;
+    if (nesting == Nesting::Map && !allowed_words().empty()) schema["propertyNames"] = {{"enum", allowed_words()}};
   }
 
   void close() override {
@@ -72,8 +73,11 @@ class SchemaWriter final : public Fields {
   void leaf(const Leaf& value) override {
     constexpr std::array types{"null", "boolean", "integer", "number", "string"};
     Json schema{{"type", types[value.value.index()]}};
+    const bool is_number = std::holds_alternative<Int>(value.value) || std::holds_alternative<double>(value.value);
+    if (is_number && !is_signed()) schema["minimum"] = 0;
     if (value.is_constant) schema = {{"const", std::get<Int>(value.value)}};
-    if (!value.words.empty()) schema = {{"enum", value.words}};
+    if (std::holds_alternative<std::string_view>(value.value) && !allowed_words().empty())
+      schema = {{"enum", allowed_words()}};
     if (!value.unit.empty()) schema["unit"] = value.unit;
     add(schema);
   }

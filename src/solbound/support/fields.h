@@ -24,7 +24,7 @@ using ByName = std::vector<std::pair<std::string, Value>>;
 
 using Words = std::span<const std::string_view>;
 
-/// Text, or a list or an optional of it, that is one of some words.
+/// Text that is one of some words: by itself, in a list or an optional, or as the keys of a `ByName`.
 template <class Text>
 struct OneOf {
   Text value;
@@ -59,6 +59,13 @@ class Fields {
     visit(value);
   }
 
+  /// A field whose numbers may be below zero.
+  template <class Value>
+  void with_sign(std::string_view key, const Value& value, std::string_view meaning) {
+    is_signed_ = true;
+    (*this)(key, value, meaning);
+    is_signed_ = false;
+  }
   /// A field that is left out, where others would be null.
   template <class Value>
   void if_set(std::string_view key, const std::optional<Value>& value, std::string_view meaning) {
@@ -106,7 +113,7 @@ class Fields {
   void visit(const ByName<Item>& items) {
     open(Nesting::Map);
     if (wants_types()) visit(Item{});
-    for (const auto& [name, item] : wants_types() ? ByName<Item>{} : items) (*this)(name, item, "");
+    for (std::size_t k = 0; k < items.size() && !wants_types(); ++k) (*this)(items[k].first, items[k].second, "");
     close();
   }
   template <class... Forms>
@@ -127,7 +134,7 @@ class Fields {
   void visit(int value) { leaf({Int{value}}); }
   void visit(Int value) { leaf({value}); }
   void visit(double value) { leaf({value}); }
-  void visit(std::string_view value) { leaf({value, "", words_}); }
+  void visit(std::string_view value) { leaf({value}); }
   void visit(const std::string& value) { visit(std::string_view(value)); }
   void visit(Seconds value) { leaf({value.count(), "seconds"}); }
   void visit(Bytes value) { leaf({value.value, "bytes"}); }
@@ -139,7 +146,6 @@ class Fields {
   struct Leaf {
     std::variant<std::nullptr_t, bool, Int, double, std::string_view> value;
     std::string_view unit;
-    Words words;
     bool is_constant = false;
   };
 
@@ -149,6 +155,10 @@ class Fields {
   virtual void open(Nesting nesting) = 0;
   virtual void close() = 0;
   virtual void leaf(const Leaf& value) = 0;
+
+  // Limits on the value that is being visited.
+  Words allowed_words() const { return words_; }
+  bool is_signed() const { return is_signed_; }
 
  private:
   struct Version {};
@@ -176,6 +186,7 @@ class Fields {
   }
 
   Words words_;
+  bool is_signed_ = false;
 };
 
 /// The value, or null.

@@ -144,26 +144,26 @@ void describe(Fields& field, const AdviceResult& result) {
   describe_needs(field, advice.needed);
   field("traced_device", result.traced_device, "What the trace ran on. Null without one.");
   field("stop_tuning", unless_empty(advice.stop), "Why more work on the kernels would gain little, if that is so");
-  field.list("opportunities", advice.opportunities, "The largest saving first. The savings do not add up.",
-             [&](const Opportunity& each) {
-               field("kind", each.kind, "Its name, such as attention or pointwise_chain");
-               field("alters", word(each.alters, alters_names), "What it changes");
-               field("change", each.change, "A sentence");
-               field("saved_seconds", each.saving, "The saving");
-               field("saved_share", each.saving / advice.time, "Its share of the whole time");
-               field("bound", each.bound, "The bound that is compared");
-               field("before_seconds", each.before, "That bound now");
-               field("after_seconds", each.after, "That bound after the change");
-               field("measured_seconds", each.measured, "What those kernels took in the trace");
-               field("cache_aware_saved_seconds", each.limit_gain, "How much the change lowers the limit itself");
-               field("count", each.count, "The places where it is the same edit, whose times are summed");
-               field("pass", OneOf{unless_empty(each.pass), passes},
-                     "A language model's pass. Null for the whole workload.");
-               field("option", unless_empty(each.option), "What shows the changed program in `solbound analyze`");
-               field("kernels", each.kernels, "The kernels that it applies to");
-               field("sources", each.sources, "Their lines");
-               field("modules", each.modules, "Their modules");
-             });
+  field.list(
+      "opportunities", advice.opportunities, "The largest saving first. The savings do not add up.",
+      [&](const Opportunity& each) {
+        field("kind", each.kind, "Its name, such as attention or pointwise_chain");
+        field("alters", word(each.alters, alters_names), "What it changes");
+        field("change", each.change, "A sentence");
+        field("saved_seconds", each.saving, "The saving");
+        field("saved_share", each.saving / advice.time, "Its share of the whole time");
+        field("bound", each.bound, "The bound that is compared");
+        field("before_seconds", each.before, "That bound now");
+        field("after_seconds", each.after, "That bound after the change");
+        field("measured_seconds", each.measured, "What those kernels took in the trace");
+        field.with_sign("cache_aware_saved_seconds", each.limit_gain, "How much the change lowers the limit itself");
+        field("count", each.count, "The places where it is the same edit, whose times are summed");
+        field("pass", OneOf{unless_empty(each.pass), passes}, "A language model's pass. Null for the whole workload.");
+        field("option", unless_empty(each.option), "What shows the changed program in `solbound analyze`");
+        field("kernels", each.kernels, "The kernels that it applies to");
+        field("sources", each.sources, "Their lines");
+        field("modules", each.modules, "Their modules");
+      });
   field("notes", advice.notes, "How to read the figures");
 }
 

@@ -119,7 +119,7 @@ void describe(Fields& field, const HeadroomResult& result) {
       const Seconds bound = (result.analysis.bounds.*each.member).time;
       field.record(each.name, each.meaning, [&] {
         field.share("room");
-        field("seconds", found.time - bound, "The time less the bound");
+        field.with_sign("seconds", found.time - bound, "The time less the bound");
         field("factor", quotient(found.time.count(), bound.count()),
               "The time over the bound. Null for a bound of zero.");
       });

@@ -127,7 +127,7 @@ void describe(Fields& field, const ParallelFloors& shared) {
     if (layout[rules.scheme] > 1) ways.emplace_back(rules.name, layout[rules.scheme]);
   }
   field("devices", layout.devices(), "Their number");
-  field("schemes", ways, "The number of ways of each scheme that is used");
+  field("schemes", OneOf{ways, scheme_names()}, "The number of ways of each scheme that is used");
   field("floor", shared.all.floor, "From cold chips");
   field("hard_floor", shared.all.hard_floor, "For any measurement");
   field("speedup", shared.speedup, "One device's cache_aware over floor: a ratio of floors, not a limit on a speed-up");

@@ -36,20 +36,19 @@ class GridWalk {
  public:
   GridWalk(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device, Fp32Policy policy,
            NamedBound bound)
-      : axes_(axes),
-        workload_at_(workload_at),
+      : workload_at_(workload_at),
         parameters_(device, figure_keys_of(axes)),
         policy_(policy),
-        bound_(bound) {}
+        grid_{.device_name = device.name, .device_title = device.title, .bound = bound, .axes = axes} {}
 
   SweptGrid run(bool locates_sizes) {
-    const std::vector<Coordinates> points = all_points(axes_);
+    const std::vector<Coordinates> points = all_points(grid_.axes);
     std::map<Coordinates, std::vector<Coordinates>> by_workload;
     for (const Coordinates& point : points) by_workload[set_figures(point)].push_back(point);
     for (const auto& [settings, shared] : by_workload) {
       for (const Coordinates& point : shared) {
         const Workload& workload = workload_for(point);
-        results_[point] = find_device_result(workload, parameters_.device(), policy_, bound_, proofs_);
+        results_[point] = find_device_result(workload, parameters_.device(), policy_, grid_.bound, proofs_);
       }
       for (const Coordinates& point : shared) note_flips(point, SweepAxis::Kind::Figure, true);
     }
@@ -58,10 +57,9 @@ class GridWalk {
       note_flips(point, SweepAxis::Kind::Word, false);
       grid_.points.push_back({point, results_.at(point)});
     }
-    std::ranges::stable_sort(flips_, {}, &BottleneckFlip::axis);
-    grid_.flips = std::move(flips_);
+    std::ranges::stable_sort(grid_.flips, {}, &BottleneckFlip::axis);
     for (const GridPoint& point : grid_.points) grid_.plan.caveats.assume(point.result.assumptions);
-    for (std::size_t k = 0; k < axes_.size(); ++k) warn_if_idle(k);
+    for (std::size_t k = 0; k < grid_.axes.size(); ++k) warn_if_idle(k);
     return std::move(grid_);
   }
 
@@ -69,8 +67,8 @@ class GridWalk {
   /// Sets the figures, and returns the rest of the point.
   Coordinates set_figures(const Coordinates& point) {
     Coordinates settings;
-    for (std::size_t k = 0; k < axes_.size(); ++k) {
-      if (axes_[k].kind == SweepAxis::Kind::Figure) {
+    for (std::size_t k = 0; k < grid_.axes.size(); ++k) {
+      if (grid_.axes[k].kind == SweepAxis::Kind::Figure) {
         parameters_.set(k - settings.size(), point[k]);
       } else {
         settings.push_back(point[k]);
@@ -95,7 +93,7 @@ class GridWalk {
   }
 
   void warn_if_idle(std::size_t position) {
-    const SweepAxis& axis = axes_[position];
+    const SweepAxis& axis = grid_.axes[position];
     if (axis.kind != SweepAxis::Kind::Figure || axis.values.size() < 2 || axis.name == "power" ||
         axis.name == "memory.capacity")
       return;
@@ -109,10 +107,10 @@ class GridWalk {
   }
 
   void note_flips(const Coordinates& point, SweepAxis::Kind kind, bool locates) {
-    for (std::size_t k = 0; k < axes_.size(); ++k) {
-      if (axes_[k].kind != kind) continue;
+    for (std::size_t k = 0; k < grid_.axes.size(); ++k) {
+      if (grid_.axes[k].kind != kind) continue;
       std::optional<double> next;
-      for (const double value : axes_[k].values) {
+      for (const double value : grid_.axes[k].values) {
         if (value > point[k] && (!next || value < *next)) next = value;
       }
       if (!next) continue;
@@ -121,48 +119,40 @@ class GridWalk {
       const Bottleneck from = results_.at(point).chosen.bottleneck();
       if (results_.at(other).chosen.bottleneck() == from) continue;
       BottleneckFlip flip{k, point, *next, from, kind == SweepAxis::Kind::Size && *next - point[k] == 1};
-      flips_.push_back(locates ? located(flip) : flip);
+      grid_.flips.push_back(locates ? located(flip) : flip);
     }
   }
 
   BottleneckFlip located(BottleneckFlip flip) {
-    const bool is_size = axes_[flip.axis].kind == SweepAxis::Kind::Size;
+    const bool is_size = grid_.axes[flip.axis].kind == SweepAxis::Kind::Size;
     double& low = flip.at[flip.axis];
     while (flip.next - low > (is_size ? 1 : 1e-9 * low)) {
       Coordinates middle = flip.at;
       middle[flip.axis] = is_size ? std::floor((low + flip.next) / 2) : std::sqrt(low * flip.next);
       const Workload& workload = workload_for(middle);
       const Bottleneck there =
-          (find_bounds(workload, parameters_.device(), policy_, {}, &proofs_).*bound_.member).bottleneck();
+          (find_bounds(workload, parameters_.device(), policy_, {}, &proofs_).*grid_.bound.member).bottleneck();
       (there == flip.from ? low : flip.next) = middle[flip.axis];
     }
     flip.is_located = true;
     return flip;
   }
 
-  const std::vector<SweepAxis>& axes_;
   const WorkloadAt& workload_at_;
   DeviceParameters parameters_;
   Fp32Policy policy_;
-  NamedBound bound_;
   std::optional<Workload> workload_;
   KeptProofs proofs_;
   SweptGrid grid_;
   Coordinates settings_;
   std::map<Coordinates, DeviceResult> results_;
-  std::vector<BottleneckFlip> flips_;
 };
 
 }  // namespace
 
 SweptGrid sweep_grid(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device,
                      Fp32Policy policy, NamedBound bound, bool locates_sizes) {
-  SweptGrid grid = GridWalk(axes, workload_at, device, policy, bound).run(locates_sizes);
-  grid.device_name = device.name;
-  grid.device_title = device.title;
-  grid.bound = bound;
-  grid.axes = axes;
-  return grid;
+  return GridWalk(axes, workload_at, device, policy, bound).run(locates_sizes);
 }
 
 void describe(Fields& field, const SweptGrid& grid) {
@@ -186,18 +176,19 @@ void describe(Fields& field, const SweptGrid& grid) {
   describe_bound_name(field, grid.bound);
   field("axes", axes, "What is varied");
   field.list("points", grid.points, "Every combination", [&](const GridPoint& point) {
-    field("at", named(point.at, {}), "By axis, a setting or a figure in base units");
+    field.with_sign("at", named(point.at, {}), "By axis, a setting or a figure in base units");
     describe(field, point.result);
   });
   field.list("flips", grid.flips, "Where the bottleneck changes along one axis", [&](const BottleneckFlip& flip) {
     const bool is_set = !flip.at.empty();
     field("axis", is_set ? axes[flip.axis] : "", "The axis");
-    field("at", named(flip.at, flip.axis), "The values of the others");
+    field.with_sign("at", named(flip.at, flip.axis), "The values of the others");
     field("from", word(flip.from, bottleneck_names), "The bottleneck before");
-    field("last", is_set ? value_on(flip.axis, flip.at[flip.axis]) : Value(), "The last value known to have it");
+    field.with_sign("last", is_set ? value_on(flip.axis, flip.at[flip.axis]) : Value(),
+                    "The last value known to have it");
     field("to", word(flip.from == Bottleneck::Memory ? Bottleneck::Compute : Bottleneck::Memory, bottleneck_names),
           "The bottleneck after");
-    field("first", is_set ? value_on(flip.axis, flip.next) : Value(), "The first value known to have that");
+    field.with_sign("first", is_set ? value_on(flip.axis, flip.next) : Value(), "The first value known to have that");
     field("exact", flip.is_located, "Whether it was located");
   });
 }
