@@ -31,7 +31,7 @@ os._exit(0)
 
 def chained(block: Graph, operators: int) -> Graph:
     """Copies of a captured block, each with weights of its own and the one before as its input."""
-    count, [[result, layout]] = len(block["storages"]), block["results"]
+    count, [[result, layout, *_]] = len(block["storages"]), block["results"]
     first = next(each["storage"] for each in block["externals"] if each["role"] == "input")
     copies = operators // len(block["nodes"])
 
