@@ -97,3 +97,15 @@ def test_the_command_line(run):
     found = json.loads(run(*arguments, "--train", "--autocast", "bf16", "--json").stdout)
     assert list(found["work"]["macs_by_type"]) == ["bf16"]
     assert found["training"]["gradient_bytes"] == 4 * 11_689_512
+
+
+def test_what_a_backward_kernel_computes_again_does_not_pass_between_the_phases():
+    class Attends(nn.Linear):
+        def forward(self, x):
+            return nn.functional.scaled_dot_product_attention(super().forward(x), x, x)
+
+    def moved(length):
+        found = solbound.analyze(Attends(8, 8), torch.empty(1, length, 8), hw="h100-sxm", train="sgd").to_dict()
+        return sum(each["fused"]["bytes"] for each in found["phases"])
+
+    assert moved(300) - moved(200) == moved(200) - moved(100)

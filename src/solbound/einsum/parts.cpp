@@ -15,6 +15,9 @@ class Boundaries {
   explicit Boundaries(const Pass& pass) : pass_(pass), program_(*pass.lifted().program), graph_(pass.graph()) {
     for (const Kernel& kernel : program_.kernels)
       parts_.kernels.push_back({"", kernel.site ? module(kernel.site->module) : none});
+    for (TensorId id = 0; id < length(program_.tensors); ++id) {
+      if (pass.usage()[id].escapes) leaves_kernel_[graph_.original[id]] = true;
+    }
   }
 
   Parts run() {
@@ -57,11 +60,18 @@ class Boundaries {
     return kernel == none ? nullptr : &parts_.phases[static_cast<std::size_t>(program_.kernels[kernel].phase())];
   }
 
+  /// Whether a backward kernel makes for itself what a forward one kept to itself, and the lift has merged the two.
+  bool is_recomputed(int writer, int reader, TensorId tensor) const {
+    return !leaves_kernel_[tensor] && program_.kernels[writer].phase() == TrainingPhase::Forward &&
+           program_.kernels[reader].phase() == TrainingPhase::Backward;
+  }
+
   void read(int kernel, TensorId tensor, Region region) {
     for (int step = 0; region != nullptr; ++step) {
       const TensorId base = step < version_limit ? program_.tensors[tensor].updates : none;
       const int writer = graph_.is_stored[tensor] ? none : pass_.usage()[tensor].last_writer;
       if (writer != none && program_.kernels[writer].kind == KernelKind::Constant) return;
+      if (writer != none && is_recomputed(writer, kernel, tensor)) return;
       cross(writer, kernel, tensor, base == none ? region : pool_.intersect(region, graph_.written[tensor]));
       if (base == none) return;
       region = pool_.subtract(region, graph_.written[tensor]);
@@ -91,6 +101,8 @@ class Boundaries {
   const Program& program_;
   const EinsumGraph& graph_;
   bool has_phases_ = pass_.is_training();
+  /// By tensor: as written, it or one with the same values passes through memory.
+  std::vector<bool> leaves_kernel_ = std::vector<bool>(program_.tensors.size());
   Pool pool_;
   Parts parts_;
   std::map<std::string, int> modules_;
