@@ -9,13 +9,11 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import errors
-from transformers.models.mamba import modeling_mamba
 
 import solbound
 from solbound.settings import Settings
 from solbound.targets.lifting import lift_pytorch, lift_traced
 from solbound.targets.zoo.hf import attention, depth, open_model
-from solbound.targets.zoo.hf.scan import selective_scan
 
 D, INNER, HEADS, GROUPS, HEAD, WORDS = 32, 48, 4, 2, 8, 100
 LLAMA = {
@@ -130,14 +128,6 @@ def test_a_recurrent_state_does_not_grow(config):
     kernels = priced(model.prefill())["workload"]["kernels"]
     model.prompt = 4000
     assert priced(model.prefill())["workload"]["kernels"] == kernels
-
-
-def test_the_selective_scan_computes_what_transformers_does():
-    torch.manual_seed(0)
-    (x, dt, z), (into, out_of), (skip, bias) = torch.randn(3, 2, 5, 7), torch.randn(2, 2, 4, 7), torch.randn(2, 5)
-    arguments = (x, dt, -torch.rand(5, 4), into, out_of, skip, z, bias, True, True)
-    torch.testing.assert_close(selective_scan(*arguments), modeling_mamba.mamba_selective_scan(*arguments))
-    assert solbound.validate(selective_scan, arguments, mode="whole").passed
 
 
 def test_a_hybrid_grows_by_its_attention_layers(config):

@@ -1,17 +1,14 @@
-"""Sparse, latent and recurrent attention: the values against transformers' own, and the work against formulas."""
+"""Sparse and latent attention: the values against transformers' own, and the work against formulas."""
 
 import json
 
 import pytest
 import torch
 import transformers
-from transformers.models.kimi_linear import modeling_kimi_linear
-from transformers.models.mamba2 import modeling_mamba2
-from transformers.models.qwen3_next import modeling_qwen3_next
 
 import solbound
 from solbound.settings import Settings
-from solbound.targets.zoo.hf import attention, open_model, recurrent
+from solbound.targets.zoo.hf import attention, open_model
 from solbound.targets.zoo.hf.selection import Selection
 from test_hf import HEAD, HEADS, INNER, LATENT, LLAMA, PAIR, WORDS, analyze, cost
 
@@ -102,39 +99,3 @@ def test_several_queries_absorb_the_expansion():
     with attention.absorbing(model, 3):
         absorbed = model(tokens[:, 37:], None, None, past).last_hidden_state
     torch.testing.assert_close(absorbed, model(tokens).last_hidden_state[:, 37:])
-
-
-@pytest.mark.parametrize("length", [1, 37])
-@pytest.mark.parametrize(
-    ("own", "gates"),
-    [
-        (modeling_qwen3_next.torch_recurrent_gated_delta_rule, ()),
-        (modeling_kimi_linear.recurrent_kimi_delta_attention, (4,)),
-    ],
-)
-def test_the_delta_rule_computes_what_transformers_does(own, gates, length):
-    torch.manual_seed(0)
-    (query, key), value = torch.randn(2, 2, length, 3, 4), torch.randn(2, length, 3, 5)
-    options = {"g": -torch.rand(2, length, 3, *gates), "beta": torch.rand(2, length, 3)}
-    options |= {"initial_state": torch.randn(2, 3, 4, 5), "output_final_state": True, "use_qk_l2norm_in_kernel": True}
-    found, expected = (each(query, key, value, **options) for each in (recurrent.delta_rule, own))
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-
-
-def test_the_delta_rule_is_lowered_to_its_values():
-    torch.manual_seed(0)
-    (query, key), value, (gate, beta) = torch.rand(2, 1, 40, 2, 4), torch.randn(1, 40, 2, 3), torch.rand(2, 1, 40, 2)
-    arguments = (query, key, value, -gate, beta, torch.randn(1, 2, 4, 3), True, True)
-    assert solbound.validate(recurrent.delta_rule, arguments, mode="whole").passed
-
-
-def test_mamba_2s_scan_computes_what_transformers_does():
-    torch.manual_seed(0)
-    x, dt, (into, out_of) = torch.randn(2, 37, 4, 3), torch.randn(2, 37, 4), torch.randn(2, 2, 37, 2, 5)
-    arguments = (x, dt, -torch.rand(4), into, out_of, 8)
-    options = {"D": torch.randn(4), "dt_bias": torch.randn(4), "initial_states": torch.randn(2, 4, 3, 5)}
-    options |= {"dt_softplus": True, "return_final_states": True}
-    found, expected = (
-        each(*arguments, **options) for each in (recurrent.state_space_dual, modeling_mamba2.mamba2_chunk_scan)
-    )
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

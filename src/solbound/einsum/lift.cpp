@@ -6,6 +6,7 @@
 #include "solbound/einsum/demand.h"
 #include "solbound/einsum/last_rows.h"
 #include "solbound/einsum/precompute.h"
+#include "solbound/einsum/product.h"
 #include "solbound/einsum/scatters.h"
 #include "solbound/einsum/stand_ins.h"
 #include "solbound/einsum/unchanged.h"
@@ -36,6 +37,21 @@ VectorOps with_running_sums(const Einsum& einsum) {
   return {narrow(std::min<Wide>(einsum.vector_ops.value, elements * std::ranges::count_if(nodes, &Scalar::has_loads)))};
 }
 
+/// A sum that goes on from an earlier step's stays in its accumulator. Never above the true value: a factor on it can
+/// go to the other terms instead, as in a kernel that takes a chunk of steps at once, so each element of that counts
+/// once.
+VectorOps with_carried_sums(const Einsum& einsum) {
+  const Nest* nest = einsum.form->nest();
+  if (nest == nullptr || nest->combine != Combine::Sum || nest->reduction_axes() != 0) return einsum.vector_ops;
+  const std::vector<Scalar> all = factors(nest->body);
+  const auto is_carried = [&](const Scalar& factor) { return einsum.tensors[factor.slot()] == einsum.tensors[0]; };
+  if (!std::ranges::all_of(all, &Scalar::is_direct) || std::ranges::count_if(all, is_carried) != 1)
+    return einsum.vector_ops;
+  Wide elements = 0;
+  for (const Scalar& factor : all) elements += is_carried(factor) ? 0 : size(einsum.effect->reads[factor.slot()]);
+  return {narrow(std::min<Wide>(einsum.vector_ops.value, elements))};
+}
+
 /// Never above the true value: a dequantising scale can wait until after a sum, and to quantise is one product and a
 /// cast, which rounds and saturates.
 VectorOps needed_vector_ops(const Einsum& einsum, const Program& program, const std::vector<Precision>& precisions) {
@@ -64,6 +80,7 @@ void count_work(Pool& pool, const Program& program, const std::vector<Precision>
     einsum.vector_type = types[kernel];
     if (program.statements[einsum.statement].outputs() > 0 && graph.is_precomputed[einsum.tensors[0]]) continue;
     einsum.vector_ops = needed_vector_ops(einsum, program, precisions);
+    einsum.vector_ops = with_carried_sums(einsum);
     if (freedom != Freedom::AsWritten) einsum.vector_ops = with_running_sums(einsum);
     if (const Nest* pattern = einsum.form->product_pattern()) {
       Key key;

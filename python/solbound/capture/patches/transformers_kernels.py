@@ -33,13 +33,25 @@ LINEAR_LENGTH = Mention("transformers.cache_utils", "LinearAttentionCacheLayerMi
 
 _GATED_DELTA = "lara_mini olmo_hybrid qwen3_5 qwen3_5_moe qwen3_next qwen4 qwen4_exp qwen4_moe"
 _KIMI_DELTA = "bailing_hybrid glm5_next kimi_linear"
+_MAMBA2 = "bamba falcon_h1 granitemoehybrid mamba2 nemotron_h zamba2"
 MAMBA_SCAN = _shared("mamba_selective_scan", "falcon_mamba jamba mamba zamba")
-MAMBA2_SCAN = _shared("mamba2_chunk_scan", "bamba falcon_h1 granitemoehybrid mamba2 nemotron_h zamba2")
+MAMBA2_SCAN = _shared("mamba2_chunk_scan", _MAMBA2)
+MAMBA2_STEP = _shared("mamba2_selective_state_update", _MAMBA2)
+RWKV_SCAN = _shared("rwkv_linear_attention", "rwkv")
 DELTA_RULES = (
     _shared("torch_chunk_gated_delta_rule", _GATED_DELTA),
     _shared("torch_recurrent_gated_delta_rule", _GATED_DELTA),
     _shared("chunk_kimi_delta_attention", _KIMI_DELTA),
     _shared("recurrent_kimi_delta_attention", _KIMI_DELTA),
+)
+LIGHTNING_ATTENTION = Symbol(_module("minimax"), "MiniMaxLightningAttention.forward")
+LINEAR_RECURRENT_UNIT = Symbol(_module("recurrent_gemma"), "RecurrentGemmaRglru._rnn_scan")
+MATRIX_LSTM = Symbol(_module("xlstm"), "xLSTMBackend.forward")
+_LONGEST_PASS = Symbol("transformers.models.xlstm.configuration_xlstm", "xLSTMConfig.max_inference_chunksize")
+_RESCALE_WEIGHTS = Symbol(_module("rwkv"), "RwkvModel._rescale_layers")
+_SHIFTS_TOKENS = (
+    Symbol(_module("rwkv"), "RwkvSelfAttention.extract_key_value"),
+    Symbol(_module("rwkv"), "RwkvFeedForward.forward"),
 )
 
 _BY_TOKEN = "axk2 deepseek_v32 dots3_note glm_moe_dsa hy_v4 hy_v4_vl mistral_large4"
@@ -94,6 +106,38 @@ def shared_functions(kinds: Iterable[type], wrappers: Mapping[Shared, Function])
                 symbol = Symbol(name, copies[0].path)
                 if symbol in copies or hasattr(sys.modules[name], symbol.path):
                     stack.enter_context(symbol.replaced(partial(wrap, symbol.get())))
+        yield
+
+
+def _as_if_rescaled(model: Any, _own: Function) -> None:
+    """RWKV divides some weights in place at its first inference. That is done once, and not in each pass."""
+    model.layers_are_rescaled = not model.training
+
+
+def _each_with_own_state(module: Any, own: Function, hidden: Any, state: Any = None) -> Any:
+    """RWKV's state has no axis for positions, so a decode step would pair each token with every sequence's state."""
+    if state is None or hidden.shape[1] != 1:
+        return own(module, hidden, state)
+    *results, state = own(module, hidden.transpose(0, 1)[None], state)
+    return *(each[0].transpose(0, 1) for each in results), state
+
+
+@contextmanager
+def recurrent_layers(
+    model: Any, functions: Mapping[Shared, Function], methods: Mapping[Symbol, Function]
+) -> Iterator[None]:
+    """Wraps these functions and methods where the model has them, and has it take a sequence in one pass."""
+    kinds = {type(each) for each in model.modules()}
+    by_name = {(kind.__module__, kind.__name__): kind for kind in kinds}
+    mended: dict[Symbol, Function] = dict.fromkeys(_SHIFTS_TOKENS, _each_with_own_state)
+    mended[_RESCALE_WEIGHTS] = _as_if_rescaled
+    with ExitStack() as stack:
+        stack.enter_context(shared_functions(kinds, functions))
+        for symbol, wrap in {**methods, **mended}.items():
+            if kind := by_name.get((symbol.module, symbol.path.partition(".")[0])):
+                stack.enter_context(_methods(symbol, [kind], wrap))
+        if type(model.config).__module__ == _LONGEST_PASS.module:
+            stack.enter_context(_LONGEST_PASS.replaced(sys.maxsize, model.config))
         yield
 
 

@@ -65,7 +65,7 @@ class _Composite(torch.autograd.Function):
         return (None,) * 5 + tuple(recorder.kernel(f"{op}_backward", body, args=(arguments,)))
 
 
-def _as_composite(
+def as_composite(
     recorder: Recorder,
     op: str,
     tensors: Tensors,
@@ -80,7 +80,7 @@ def opaque(recorder: Recorder, op: str, operands: Sequence[Any], results: list[t
     with torch._C.DisableTorchFunction():
         given = map(recorder.fakes.of, instances(list(operands), torch.Tensor))
         tensors: Tensors = {f"operand{number}": each for number, each in enumerate(given)}
-        body = partial(_as_composite, recorder, op, tensors, {}, lambda: [torch.empty_like(each) for each in results])
+        body = partial(as_composite, recorder, op, tensors, {}, lambda: [torch.empty_like(each) for each in results])
         return recorder.kernel(op, body, args=(tensors,))
 
 
@@ -115,7 +115,7 @@ def _attention(
         ]
 
     tensors = {"query": query, "key": key, "value": value, "mask": attn_mask, "kept": kept}
-    return _as_composite(recorder, "attention", tensors, options, allocate)[0]
+    return as_composite(recorder, "attention", tensors, options, allocate)[0]
 
 
 def _recurrent_layer(
@@ -153,7 +153,7 @@ def _recurrent_layer(
             else [hidden, None, None]
         )
 
-    trace = _as_composite(recorder, "recurrent", tensors, {"cell": cell, "reverse": reverse}, allocate)
+    trace = as_composite(recorder, "recurrent", tensors, {"cell": cell, "reverse": reverse}, allocate)
     return trace[0][1:].flip(0) if reverse else trace[0][1:], [each[-1] for each in trace[: len(state)]]
 
 
@@ -199,7 +199,7 @@ def _rms_norm(
     wide = torch.promote_types(input.dtype, torch.float32)
     options = {"normalized_shape": list(normalized_shape), "eps": torch.finfo(wide).eps if eps is None else eps}
     statistics = [*input.shape[:leading], *[1] * len(normalized_shape)]
-    return _as_composite(
+    return as_composite(
         recorder,
         "rms_norm",
         {"input": input, "weight": weight},

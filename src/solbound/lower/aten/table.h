@@ -15,6 +15,7 @@ void add_reductions(Table& table);
 void add_normalisations(Table& table);
 void add_indexing(Table& table);
 void add_sequence_layers(Table& table);
+void add_scans(Table& table);
 void add_experts(Table& table);
 void add_complex(Table& table);
 
