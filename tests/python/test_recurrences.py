@@ -236,6 +236,14 @@ def test_a_training_step_of_any_length_has_the_same_kernels(config, kind):
     assert long["coverage"]["opaque"] == []
 
 
+@pytest.mark.parametrize(("kind", "name"), [("mamba", "MambaModel"), ("rwkv", "RwkvModel")])
+def test_a_model_that_does_not_generate_has_loops_too(config, kind, name):
+    path = config(kind, architectures=[name])
+    short, long = (analyze(path, prompt=each)["workload"]["kernels"] for each in (7, 700))
+    assert short == long
+    assert solbound.validate(path, prompt=7).passed
+
+
 def test_recomputation_under_autocast_is_not_counted(config):
     plain, mixed = (analyze(config("mamba2"), prompt=9, train="sgd", **each) for each in ({}, {"autocast": "bf16"}))
     assert mixed["work"]["macs_by_type"] == {"bf16": plain["work"]["macs"]}

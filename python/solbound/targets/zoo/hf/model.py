@@ -114,9 +114,10 @@ class Model:
         model = self._make()
         self._check_length(model, self.prompt)
         self._built = model
-        if self.settings.train and _get_current_dispatch_mode() is not None:
-            stack = ExitStack()
-            model.register_forward_pre_hook(lambda *_: stack.enter_context(self._with_kernels(model)))
+        is_analysed = _get_current_dispatch_mode() is not None and Recorder.current().is_fake
+        if is_analysed and (self.settings.train or not self.generates):
+            stack, kernels = ExitStack(), self._with_kernels if self.settings.train else fused_scans
+            model.register_forward_pre_hook(lambda *_: stack.enter_context(kernels(model)))
             model.register_forward_hook(lambda *_: stack.close(), always_call=True)
         # Hidden states beside the logits are not what the model is run for.
         model.register_forward_hook(lambda _module, _args, output: output.get("logits", output))
