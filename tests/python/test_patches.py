@@ -10,7 +10,7 @@ import torch
 import solbound
 from solbound.capture import patches
 from solbound.capture.patches import transformers_kernels
-from solbound.capture.patches.symbol import Mention, Symbol, when_imported
+from solbound.capture.patches.symbol import Mention, Symbol, unpatched, when_imported
 
 PACKAGE = Path(solbound.__file__).parent
 
@@ -103,3 +103,12 @@ def test_a_module_is_patched_as_it_is_imported_and_restored_after(write, tmp_pat
         assert (limit.get(), sys.meta_path) == (1, finders)
     finally:
         sys.modules.pop("late_library", None)
+
+
+def test_replaced_symbols_are_the_library_s_own_for_a_while():
+    synchronize, own = Symbol("torch.cuda", "synchronize"), torch.cuda.synchronize
+    with synchronize.replaced(print), synchronize.replaced(repr):
+        with unpatched():
+            assert torch.cuda.synchronize is own
+        assert torch.cuda.synchronize is repr
+    assert torch.cuda.synchronize is own

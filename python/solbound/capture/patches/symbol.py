@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from importlib import import_module
@@ -17,6 +17,27 @@ from solbound.errors import InputError
 Patch = AbstractContextManager[object]
 
 _EXTRAS = {"flax": "jax", "huggingface_hub": "hf", "transformers": "hf"}
+_applied: list[Patch] = []
+
+
+@contextmanager
+def _listed(replacement: Patch) -> Iterator[None]:
+    with replacement:
+        _applied.append(replacement)
+        try:
+            yield
+        finally:
+            _applied.remove(replacement)
+
+
+@contextmanager
+def unpatched() -> Iterator[None]:
+    """Each replaced symbol is the library's own again for a while."""
+    with ExitStack() as stack:
+        for each in _applied[::-1]:
+            each.__exit__(None, None, None)
+            stack.callback(each.__enter__)
+        yield
 
 
 @dataclass(frozen=True)
@@ -52,7 +73,7 @@ class Symbol:
         holder = self._find(outer) if owner is None else owner
         if not hasattr(holder, name):
             raise self._missing(None if owner is None else f"{owner.__name__}.{name}")
-        return patch.object(holder, name, value)
+        return _listed(patch.object(holder, name, value))
 
     def _find(self, parts: list[str]) -> Any:
         try:
@@ -85,8 +106,13 @@ class Mention(Symbol):
 
 
 @contextmanager
-def when_imported(patches: Mapping[str, Callable[[], Patch]]) -> Iterator[None]:
-    """Applies each module's patch now if the module is loaded, and otherwise as soon as something imports it."""
+def when_imported(
+    patches: Mapping[str, Callable[[], Patch]], around: Callable[[], Patch] = nullcontext
+) -> Iterator[None]:
+    """Applies each module's patch now if the module is loaded, and otherwise as soon as something imports it.
+
+    Such an import runs inside `around`.
+    """
 
     def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name in patches else None
@@ -94,7 +120,8 @@ def when_imported(patches: Mapping[str, Callable[[], Patch]]) -> Iterator[None]:
             execute = spec.loader.exec_module
 
             def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
+                with around():
+                    execute(module)
                 stack.enter_context(patches[name]())
 
             stack.enter_context(patch.object(spec.loader, "exec_module", execute_and_patch))

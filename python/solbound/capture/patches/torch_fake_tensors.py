@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 from torch._ops import OpOverload
 
-from solbound.capture.patches.symbol import Patch, Symbol
+from solbound.capture.patches.symbol import Patch, Symbol, when_imported
 
 _TRUNCATED_NORMAL = Symbol("torch.nn.init", "_no_grad_trunc_normal_")
 _SWAP_TENSORS = Symbol("torch.utils", "swap_tensors")
@@ -90,15 +90,17 @@ def higher_order_operators(call: Function) -> Patch:
 
 def dtensor_shapes_under(context: Callable[[], AbstractContextManager[Any]]) -> Patch:
     """DTensor learns the shape of a result by running the operator on fakes of the whole tensors, which is no work."""
-    if not _DTENSOR_SHAPES.is_imported:
-        return nullcontext()
-    propagate = _DTENSOR_SHAPES.get()
 
-    def in_context(*args: Any, **kwargs: Any) -> Any:
-        with context():
-            return propagate(*args, **kwargs)
+    def patched() -> Patch:
+        propagate = _DTENSOR_SHAPES.get()
 
-    return _DTENSOR_SHAPES.replaced(in_context)
+        def in_context(*args: Any, **kwargs: Any) -> Any:
+            with context():
+                return propagate(*args, **kwargs)
+
+        return _DTENSOR_SHAPES.replaced(in_context)
+
+    return when_imported({"torch.distributed.tensor": patched})
 
 
 @contextmanager

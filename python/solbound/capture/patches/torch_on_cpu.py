@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from solbound.capture.patches.symbol import Symbol
+from solbound.capture.patches.torch_compiler import running_eagerly
 
 _AUTOCAST = Symbol("torch", "autocast.__init__")
 _SYNCHRONIZE = Symbol("torch.cuda", "synchronize")
@@ -96,7 +97,7 @@ def on_cpu() -> Iterator[None]:
         initialise(self, device_type, dtype, *args, **kwargs)
 
     with ExitStack() as stack:
-        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(running_eagerly())
         stack.enter_context(_AUTOCAST.replaced(initialise_autocast))
         stack.enter_context(_SYNCHRONIZE.replaced(lambda device=None: None))
         stack.enter_context(_CpuDevices())

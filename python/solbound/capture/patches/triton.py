@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from solbound.capture.patches.symbol import Symbol
+from solbound.capture.patches.symbol import Patch, Symbol, when_imported
 from solbound.errors import InputError
 
 _COMPILED_LAUNCH = Symbol("triton.runtime.jit", "JITFunction.run")
@@ -27,14 +27,15 @@ _IS_CUDA = Symbol("torch", "Tensor.is_cuda")
 Function = Callable[..., Any]
 
 
-@contextmanager
-def without_launches(is_recording: Callable[[], bool], is_in_operator: Callable[[], bool]) -> Iterator[None]:
+def without_launches(is_recording: Callable[[], bool], is_in_operator: Callable[[], bool]) -> Patch:
     """A launch would read memory that fake tensors do not have.
 
     Inside an operator, which is recorded as opaque, it makes no tensor and can be left out.
     """
 
-    def guarded(run: Function) -> Function:
+    def guarded(symbol: Symbol) -> Patch:
+        run = symbol.get()
+
         def launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
             if not is_recording():
                 return run(kernel, *args, **kwargs)
@@ -45,13 +46,9 @@ def without_launches(is_recording: Callable[[], bool], is_in_operator: Callable[
                 )
             return None
 
-        return launch
+        return symbol.replaced(launch)
 
-    with ExitStack() as stack:
-        for each in (_COMPILED_LAUNCH, _INTERPRETED_LAUNCH):
-            if each.is_imported:
-                stack.enter_context(each.replaced(guarded(each.get())))
-        yield
+    return when_imported({each.module: partial(guarded, each) for each in (_COMPILED_LAUNCH, _INTERPRETED_LAUNCH)})
 
 
 @contextmanager

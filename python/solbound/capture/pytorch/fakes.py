@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
+from solbound.capture.patches.torch_compiler import new_fake_mode
 from solbound.capture.pytorch.error_origin import calls_pytorch
 from solbound.capture.pytorch.tape import Storage, Tape
 
@@ -18,7 +19,7 @@ def is_plain(kind: type) -> bool:
 
 class Fakes:
     def __init__(self, tape: Tape, paused: Callable[[], AbstractContextManager[None]]) -> None:
-        self.mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+        self.mode = new_fake_mode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
         self._tape = tape
         self._paused = paused
         self._memories: dict[Storage, torch.UntypedStorage] = {}

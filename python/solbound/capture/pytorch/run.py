@@ -13,6 +13,7 @@ from torch import nn
 
 from solbound.capture.graph import Assumption, Traced
 from solbound.capture.invocation import Invocation
+from solbound.capture.patches.torch_compiler import load_compiler
 from solbound.capture.patches.torch_fake_tensors import dtensor_shapes_under
 from solbound.capture.patches.torch_names import BLOCK_MASK
 from solbound.capture.patches.torch_on_cpu import on_cpu
@@ -301,4 +302,5 @@ def capture(build: Callable[[], Invocation], builds_real_tensors: bool = False) 
 
 def warm_up() -> None:
     """Makes PyTorch load what it leaves until the first capture."""
+    load_compiler()
     capture(lambda: Invocation.of(nn.Sequential(nn.Conv1d(1, 1, 1), nn.Linear(1, 1)), torch.ones(1, 1, 1)))
