@@ -66,12 +66,24 @@ Hardware = Device | str | os.PathLike[str]
 
 
 @cache
+def _catalog_names() -> list[str]:
+    return sorted(path.stem for path in _CATALOG.glob("*.toml"))
+
+
+@cache
+def _catalog_entry(name: str) -> dict[str, Any]:
+    entry = tomllib.loads(read_text(_CATALOG / f"{name}.toml"))
+    return _overlaid(_catalog_entry(entry["base"]), entry) if "base" in entry else entry
+
+
 def _catalog() -> list[dict[str, Any]]:
-    files = {path.stem: tomllib.loads(read_text(path)) for path in _CATALOG.glob("*.toml")}
-    return [_overlaid(files[each["base"]], each) if "base" in each else each for _, each in sorted(files.items())]
+    return [_catalog_entry(name) for name in _catalog_names()]
 
 
 def _named(name: str) -> dict[str, Any]:
+    # A device's file has its name, so the others need not be read.
+    if name in _catalog_names():
+        return _catalog_entry(name)
     names = [(each["name"], each) for each in _catalog()]
     names += [(alias, each) for each in _catalog() for alias in (each["title"], *each.get("aliases", []))]
     return names[_core.match_device_name(name, [known for known, _ in names])][1]

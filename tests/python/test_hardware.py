@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -148,3 +149,8 @@ def test_the_report_says_what_is_doubtful_about_a_peak(hw, said):
 def test_the_report_names_a_weakly_sourced_capacity(hw, key):
     found = product(hw).to_dict()["assumptions"]
     assert [each["errs"] for each in found if each["text"].startswith(key)] == ["upward"]
+
+
+def test_each_catalog_file_has_its_device_s_name():
+    files = Path(solbound.__file__).with_name("catalog").glob("*.toml")
+    assert [device.name for device in solbound.list_devices()] == sorted(path.stem for path in files)
