@@ -11,6 +11,7 @@ from solbound.runs.measure.running import mismatch
 from solbound.runs.traces import open_trace, recognise_device
 from solbound.runs.traces.devices import traced_on
 from solbound.settings import SettingArguments, Settings
+from solbound.support import progress
 from solbound.targets.kinds import Model
 from solbound.workload import Fp32Policy, load
 
@@ -94,4 +95,5 @@ def advise(
     if measured is not None:
         check_request(workload, Settings.of(settings), "measured")
     warnings = mismatch(device, traced_on(timeline)) if timeline else []
-    return Advice(_core.advice_json(workload._core, device._core, options, timeline, chosen_step, warnings))
+    with progress.stage("looking for savings"):
+        return Advice(_core.advice_json(workload._core, device._core, options, timeline, chosen_step, warnings))

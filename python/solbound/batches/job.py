@@ -21,9 +21,11 @@ from solbound.hardware import Device
 from solbound.runs.traces.finding import is_trace_file
 from solbound.runs.traces.report import TraceReport, trace
 from solbound.settings import SettingArguments, Settings, flag
+from solbound.support import progress
 from solbound.workload import Fp32Policy, load
 
 NEEDS_DEVICE = "a model needs a device; name one with --hw (`solbound hw list` shows the catalog)"
+_TITLES = {"torch": "PyTorch", "hf": "transformers", "onnx": "ONNX"}
 
 
 class Finished(NamedTuple):
@@ -84,7 +86,7 @@ class Job:
 @cache
 def _load(framework: str) -> None:
     """What is not installed is left for the workload to report."""
-    with suppress(InputError, ImportError):
+    with suppress(InputError, ImportError), progress.stage(f"importing {_TITLES.get(framework, framework)}"):
         if framework == "torch":
             import_module("solbound.capture.pytorch.run").warm_up()
         elif framework == "timm":

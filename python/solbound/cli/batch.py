@@ -15,6 +15,7 @@ from solbound.cli.outputs import Outputs, with_outputs
 from solbound.cli.streams import tell
 from solbound.errors import InputError
 from solbound.settings import SettingArguments
+from solbound.support import progress
 
 if TYPE_CHECKING:
     from solbound.batches import Batch, Outcome
@@ -95,34 +96,16 @@ def _print(outcome: "Outcome", form: str | None) -> None:
         tell("warning", f"{fields['workload']['source']}: {warning}")
     fields["workload"]["source"] = with_axes(fields["workload"]["source"])
     if form in (None, "json"):
-        print(outcome.to_json() if form else outcome_line(fields), flush=True)
+        with progress.hidden():
+            print(outcome.to_json() if form else outcome_line(fields), flush=True)
 
 
 def _with_progress(run: "Batch") -> Iterator["Outcome"]:
-    """The bar shows only while the next outcome is awaited."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    from solbound.views.writers.terminal import console
-
-    errors = console(stderr=True)
-    if not errors.is_terminal:
-        yield from run
-        return
-    # No refreshing thread, since processes are forked.
-    bar = Progress(
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        console=errors,
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    task = bar.add_task("", total=len(run), completed=run.done)
-    run.on_progress = lambda done: bar.update(task, completed=done, refresh=True)
+    stage = progress.stage("analysing the batch")
+    stage.advance(run.done, len(run))
+    run.on_progress = lambda done: stage.advance(done, len(run))
     for _ in range(len(run)):
-        with bar:
+        with stage:
             outcome = next(run)
         yield outcome
 

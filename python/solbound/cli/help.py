@@ -5,6 +5,8 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
+from solbound.cli.status import status_line
+
 OUTPUT, WORKLOAD, WHAT_IFS, DEVICE = "Output", "Sizes and training", "What-ifs", "What-ifs about the device"
 GATES, SEVERAL, TRANSLATION = "Baselines and gates", "Several devices", "Other sources and opaque operators"
 _LAST = [OUTPUT, GATES, WORKLOAD, WHAT_IFS, DEVICE, SEVERAL, TRANSLATION]
@@ -35,6 +37,10 @@ def _write_examples(command: Any, formatter: Any) -> None:
 
 
 class Command(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        with status_line():
+            return super().invoke(ctx)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         self.format_usage(ctx, formatter)
         self.format_help_text(ctx, formatter)

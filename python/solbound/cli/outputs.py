@@ -11,6 +11,7 @@ from solbound.cli.help import OUTPUT
 from solbound.cli.options import Command, Json, choice, named_inputs, with_shared
 from solbound.cli.streams import print_data, show, tell
 from solbound.errors import InputError
+from solbound.support import progress
 from solbound.support.files import Destination
 from solbound.views import registry
 from solbound.views.blocks import Document
@@ -54,11 +55,12 @@ class Outputs:
             file.check()
 
     def _text(self, result: "Result", form: str, view: Document | None) -> str:
-        if form == "markdown":
-            return result.to_markdown() if view is None else as_markdown(view, result.warnings)
-        if form == "csv":
-            return result.to_csv(self.table)
-        return result.to_html() if form == "html" else result.to_json() + "\n"
+        with progress.stage("writing a page" if form == "html" else "writing the result"):
+            if form == "markdown":
+                return result.to_markdown() if view is None else as_markdown(view, result.warnings)
+            if form == "csv":
+                return result.to_csv(self.table)
+            return result.to_html() if form == "html" else result.to_json() + "\n"
 
     def write_files(self, result: "Result", view: Document | None = None) -> None:
         self.check_unread()

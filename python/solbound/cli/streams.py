@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
+from solbound.support import progress
 from solbound.support.formats import one_line, printable
 from solbound.views.blocks import Document
 
@@ -40,7 +41,7 @@ def show(document: Document) -> None:
 def print_data(text: str) -> None:
     """In UTF-8, as a file would have it, whatever the locale."""
     sys.stdout.flush()
-    with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+    with progress.hidden(), open(sys.stdout.fileno(), "wb", closefd=False) as stream:
         stream.write(text.encode(errors="backslashreplace"))
 
 

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
 from typing import Protocol
 
 from solbound.support.formats import one_line
@@ -24,8 +24,8 @@ _display: Display | None = None
 _stages: list["Stage"] = []
 
 
-class Stage:
-    """Open inside a `with`. Stages nest, and the display names all that are open."""
+class Stage(ContextDecorator):
+    """Open inside a `with`, or a function that it decorates. Stages nest, and the display names all that are open."""
 
     def __init__(self, doing: str | None, timed: bool) -> None:
         self._doing, self._timed = doing, timed

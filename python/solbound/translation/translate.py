@@ -10,6 +10,7 @@ from solbound.errors import InputError, TranslationFailed
 from solbound.hardware import load_device
 from solbound.report import Report
 from solbound.settings import Settings
+from solbound.support import progress
 from solbound.support.formats import printable
 from solbound.targets.kinds import front_end
 from solbound.targets.lifting import lift_target
@@ -99,6 +100,7 @@ def _cost(translation: Translation) -> _Cost:
     return _Cost(2 * report.fused.macs + report.fused.vector_ops, report.fused.bytes, report.unfused.bytes)
 
 
+@progress.stage("checking a translation")
 def _check(answer: str, source: Source) -> Verdict:
     """Some models repeat the declarations. The check holds theirs to the signature."""
     is_whole = re.search(r"^\s*(output|state)\s", answer, re.MULTILINE)
@@ -125,7 +127,9 @@ def _replies(source: Source, model: LanguageModel, attempts: int) -> Iterator[tu
     follow_up: list[Message] = []
     repairs, uses_feedback = 0, True
     for number in range(1, attempts + 1):
-        reply = model.write(opening + follow_up, rules, _TEMPERATURE if number > 1 else 0, seed=number)
+        with progress.stage(f"waiting for {model.name}") as stage:
+            stage.advance(number, attempts)
+            reply = model.write(opening + follow_up, rules, _TEMPERATURE if number > 1 else 0, seed=number)
         if reply.fault:
             yield Attempt(number, "", "reply", reply.fault), None
             follow_up, repairs = [], 0
@@ -150,13 +154,14 @@ def _replies(source: Source, model: LanguageModel, attempts: int) -> Iterator[tu
 
 def _ask(source: Source, options: Options) -> tuple[Translation, Entry]:
     attempts, timeout = options.get("attempts") or _ATTEMPTS, options.get("timeout", 600)
-    model = open_language_model(options.get("endpoint"), options.get("model"), timeout, options.get("max_tokens"))
+    with progress.stage("opening the language model"):
+        model = open_language_model(options.get("endpoint"), options.get("model"), timeout, options.get("max_tokens"))
     right: list[tuple[Translation, Entry]] = []
     warnings: tuple[str, ...] = ()
     try:
         for attempt, verdict in _replies(source, model, attempts):
-            if progress := options.get("progress"):
-                progress(attempt)
+            if on_attempt := options.get("progress"):
+                on_attempt(attempt)
             if verdict is not None:
                 entry = Entry(attempt.answer, model.name, attempt.number)
                 right.append((_tidied(verdict, source, entry), entry))

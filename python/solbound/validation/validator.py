@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from solbound.errors import InputError, read_text
 from solbound.settings import SettingArguments, Settings, flag
+from solbound.support import progress
 from solbound.targets.kinds import Model, builder, front_end, source_name
 from solbound.validation.checking import check_program, declared_by
 from solbound.validation.result import Check, Mode, Validation
@@ -22,6 +23,7 @@ def _validate_loop(source: str, reference: str, sizes: Mapping[str, int], seed: 
     return Validation(source, "reference", list(verdict.checks), (verdict.checked_on, *verdict.notes))
 
 
+@progress.stage("validating")
 def validate(
     model: Model, args: Any = (), *, mode: Mode = "auto", seed: int = 0, **settings: Unpack[SettingArguments]
 ) -> Validation:

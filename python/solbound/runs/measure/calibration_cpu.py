@@ -7,7 +7,7 @@ from statistics import fmean
 from solbound import _core
 from solbound.runs.measure import calibration_libraries as libraries
 from solbound.runs.measure.calibration_roofs import Findings
-from solbound.support import machine
+from solbound.support import machine, progress
 from solbound.support.formats import binary
 
 # Each kernel runs in several passes, so that a disturbance does not cover all of its trials.
@@ -23,6 +23,7 @@ Runs = dict[tuple[str, str], list[_core.MeasuredRate]]
 """By the figure's key and the kernel's name."""
 
 
+@progress.stage("timing arithmetic", timed=True)
 def _run_arithmetic(runs: Runs, processors: list[int], seconds: float) -> None:
     kernels = _core.arithmetic_kernels()
     for kernel in kernels:
@@ -31,6 +32,7 @@ def _run_arithmetic(runs: Runs, processors: list[int], seconds: float) -> None:
             runs[f"peak.{unit}.{kernel.format}", f"{kernel.name} in {kernel.format}"].append(rate)
 
 
+@progress.stage("timing memory", timed=True)
 def _run_memory(runs: Runs, key: str, size: int, processors: list[int], seconds: float) -> None:
     kernels = [each for each in _core.memory_kernels() if key == "memory.bandwidth" or not each.bypasses_caches]
     rates = _core.measure_memory(kernels, processors, size, seconds / len(kernels))
@@ -72,11 +74,13 @@ def measure_processor(seconds: float) -> Findings:
     memory_set = min(wanted, machine.spare_memory_bytes() // 2)
     passes = _PASSES if seconds >= 1 else 1
     runs: Runs = defaultdict(list)
-    for _ in range(passes):
-        _run_arithmetic(runs, processors, 0.3 * seconds / passes)
-        for level, size in caches.items():
-            _run_memory(runs, f"cache_bandwidth.{level}", size // 2, processors, 0.05 * seconds / passes)
-        _run_memory(runs, "memory.bandwidth", memory_set, processors, 0.35 * seconds / passes)
+    with progress.stage("calibrating") as stage:
+        for number in range(passes):
+            stage.advance(number + 1, passes)
+            _run_arithmetic(runs, processors, 0.3 * seconds / passes)
+            for level, size in caches.items():
+                _run_memory(runs, f"cache_bandwidth.{level}", size // 2, processors, 0.05 * seconds / passes)
+            _run_memory(runs, "memory.bandwidth", memory_set, processors, 0.35 * seconds / passes)
 
     found = Findings(f"{machine.processor_name()}, {len(processors)} thread{'s' * (len(processors) > 1)}")
     undisturbed = fmean(rate.undisturbed for rates in runs.values() for rate in rates)

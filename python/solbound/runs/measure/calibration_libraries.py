@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from solbound.errors import InputError, require
 from solbound.runs.measure.calibration_roofs import Findings
-from solbound.support import machine
+from solbound.support import machine, progress
 from solbound.support.formats import binary
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ _BYTES_IN_CORE = 768 * 2**10
 Call = Callable[[], object]
 
 
+@progress.stage("timing a library's kernels", timed=True)
 def best_seconds(call: Call, seconds: float, wait: Call = lambda: None) -> float:
     """The least time of a call, over batches of calls."""
     call()
@@ -168,7 +169,8 @@ def _state_cuda_capacities(found: Findings, card: "torch._C._CudaDevicePropertie
 
 def measure_gpu(device: str, seconds: float) -> Findings:
     require("torch", "calibrating a GPU", "torch")
-    import torch
+    with progress.stage("importing PyTorch"):
+        import torch
 
     from solbound.runs.measure.torch_devices import free_bytes
 

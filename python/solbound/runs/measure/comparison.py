@@ -19,6 +19,7 @@ from solbound.runs.traces import open_trace, recognise_device
 from solbound.runs.traces.devices import traced_on
 from solbound.runs.traces.report import check_position
 from solbound.settings import SettingArguments, Settings, flag
+from solbound.support import progress
 from solbound.targets.kinds import Model
 from solbound.workload import Fp32Policy, Workload, load
 
@@ -161,12 +162,16 @@ def headroom(
     warnings = mismatch(hardware, traced_on(timeline, device)) if timeline else []
     if run:
         plan = Plan.of(workload._core, hardware, fp32, callable(model), compile, runs, on)
-        timed = time_model(model, args, chosen, plan)
+        with progress.stage("running the model"):
+            timed = time_model(model, args, chosen, plan)
         own_run = _core.OwnRun(timed.framework, timed.compiled, timed.place, timed.device.name)
         times, notes, warnings = timed.samples, timed.notes, mismatch(hardware, timed.device)
     kind = "samples" if file and not trace else source
     shown_file = os.fsencode(file).decode(errors="replace") if file else None
     measurement = _core.Measurement(times, baseline, kind, shown_file, own_run, notes, warnings)
     chosen_step = "" if step is None else str(step)
-    text = _core.headroom_json(workload._core, hardware._core, fp32, measurement, timeline, chosen_step, device, log)
+    with progress.stage("comparing the run with its bounds"):
+        text = _core.headroom_json(
+            workload._core, hardware._core, fp32, measurement, timeline, chosen_step, device, log
+        )
     return Headroom(text, partial(workload._surroundings, hardware, fp32))

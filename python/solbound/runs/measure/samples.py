@@ -8,6 +8,7 @@ from pathlib import Path
 
 from solbound.errors import InputError, naming, read_text
 from solbound.runs.measure.benchmark_tools import tool_times
+from solbound.support import progress
 from solbound.support.table import Column, Table, parse_table
 from solbound.support.table.cells import has_other_unit, heading_unit, scale, split_number, words
 from solbound.support.table.columns import COUNTER
@@ -214,6 +215,7 @@ def read_table(path: Path, column: str = "") -> Table:
         return parse_table(text, column, reads_lists=column in ("", "all"))
 
 
+@progress.stage("reading the samples")
 def read_samples(path: Path, column: str | None = None, unit: str | None = None) -> Samples:
     """`column` is a heading, a path in JSON, a benchmark's name, a number from 1, or "all"."""
     table = read_table(path, column or "")

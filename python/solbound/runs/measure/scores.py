@@ -12,6 +12,7 @@ from solbound.result import Result
 from solbound.runs.measure.comparison import File, Headroom, headroom, only_with
 from solbound.runs.measure.problem_times import Attempt, Times, read_times
 from solbound.settings import SettingArguments
+from solbound.support import progress
 from solbound.targets.kinds import is_problem, split_problem
 from solbound.targets.zoo.problem_files import Listed, find_workload, list_workloads, read_definition
 from solbound.workload import Fp32Policy
@@ -107,6 +108,7 @@ def score(
         times.warnings += [f"{baseline_time}: {warning}" for warning in against.warnings]
 
     rows, solutions, reports = [], [], []
+    stage = progress.stage("scoring")
     for solution, attempts in times.attempts.items():
         own = []
         for workload in chosen:
@@ -118,20 +120,22 @@ def score(
             if attempt.failure:
                 row.update(status="failed", error=attempt.failure)
             elif run or attempt.seconds:
+                stage.advance(len(rows) + len(own), len(times.attempts) * len(chosen))
                 try:
-                    report = headroom(
-                        source,
-                        hw=device,
-                        samples=attempt.seconds or None,
-                        baseline_time=median(baselines) if baselines else None,
-                        run=run,
-                        compile=compile,
-                        runs=runs,
-                        on=on,
-                        fp32=fp32,
-                        on_chip=on_chip,
-                        **settings,
-                    )
+                    with stage:
+                        report = headroom(
+                            source,
+                            hw=device,
+                            samples=attempt.seconds or None,
+                            baseline_time=median(baselines) if baselines else None,
+                            run=run,
+                            compile=compile,
+                            runs=runs,
+                            on=on,
+                            fp32=fp32,
+                            on_chip=on_chip,
+                            **settings,
+                        )
                 except InputError as error:
                     row.update(status="error", error=str(error))
                     continue

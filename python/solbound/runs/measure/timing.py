@@ -8,6 +8,7 @@ from solbound import _core
 from solbound.errors import InputError
 from solbound.hardware import Device
 from solbound.runs.recognition import Seen, could_be
+from solbound.support import progress
 from solbound.support.formats import amount
 
 _WARM_UP_SECONDS, _WARM_UP_CALLS = 0.2, 3
@@ -60,17 +61,23 @@ class Timed:
 
 def time_calls(call: Callable[[], object], runs: int | None) -> list[float]:
     """`call` returns when the device has finished. The first call compiles, so it does not count as warming up."""
-    call()
-    start, calls = perf_counter(), 0
-    # Some compilers specialise again on the second or third call, which only a slow model can afford to ignore.
-    while (spent := perf_counter() - start) < _WARM_UP_SECONDS or (calls < _WARM_UP_CALLS and spent < _TIMED_SECONDS):
+    with progress.stage("warming up"):
         call()
-        calls += 1
-    samples = []
-    for _ in range(runs or min(max(round(_TIMED_SECONDS * calls / spent), _FEWEST_CALLS), _MOST_CALLS)):
-        start = perf_counter()
-        call()
-        samples.append(perf_counter() - start)
+        start, calls = perf_counter(), 0
+        # Some compilers specialise again on the second or third call, which only a slow model can afford to ignore.
+        while (spent := perf_counter() - start) < _WARM_UP_SECONDS or (
+            calls < _WARM_UP_CALLS and spent < _TIMED_SECONDS
+        ):
+            call()
+            calls += 1
+    samples: list[float] = []
+    total = runs or min(max(round(_TIMED_SECONDS * calls / spent), _FEWEST_CALLS), _MOST_CALLS)
+    with progress.stage("timing", timed=True) as stage:
+        for _ in range(total):
+            start = perf_counter()
+            call()
+            samples.append(perf_counter() - start)
+            stage.advance(len(samples), total)
     return samples
 
 

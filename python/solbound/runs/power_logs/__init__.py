@@ -7,6 +7,7 @@ from solbound._core import PowerLog
 from solbound.errors import InputError, naming, read_text
 from solbound.runs.power_logs.table import has_readings, log_format, read_log
 from solbound.runs.power_logs.tegrastats import is_tegrastats, read_tegrastats
+from solbound.support import progress
 from solbound.support.table import parse_table
 
 __all__ = ["PowerLog", "power_log_format", "read_power_log"]
@@ -27,6 +28,7 @@ def power_log_format(head: bytes) -> str | None:
     return kind if has_readings(table) else None
 
 
+@progress.stage("reading the power log")
 def read_power_log(path: str | os.PathLike[str], column: str | None = None) -> PowerLog:
     """Reads a log of tegrastats or nvidia-smi, or a table of times and watts."""
     source, text = os.fspath(path), read_text(Path(path))

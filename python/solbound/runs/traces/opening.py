@@ -14,6 +14,7 @@ from typing import Any
 
 from solbound import _core
 from solbound.errors import InputError
+from solbound.support import progress
 
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 14
@@ -111,7 +112,15 @@ def _other_reader(head: bytes, has_kernel_names: bool) -> Callable[[Path], _core
     )
 
 
-def _read_json(file: io.BufferedReader) -> _core.Trace | Callable[[Path], _core.Trace]:
+def _counted(chunks: Iterator[bytes], file: io.BufferedReader, stage: progress.Stage) -> Iterator[bytes]:
+    size = os.fstat(file.fileno()).st_size
+    for chunk in chunks:
+        if file.seekable():
+            stage.advance_share(file.tell(), size)
+        yield chunk
+
+
+def _read_json(file: io.BufferedReader, stage: progress.Stage) -> _core.Trace | Callable[[Path], _core.Trace]:
     """The trace if it is JSON, or else its reader."""
     is_gzip = file.peek(2).startswith(b"\x1f\x8b")
     chunks = _unpacked_chunks(file) if is_gzip else _chunks(file)
@@ -121,7 +130,7 @@ def _read_json(file: io.BufferedReader) -> _core.Trace | Callable[[Path], _core.
         raise InputError(f"the file is {state}; check that the profiler finished writing it")
     # A program's output can start like JSON, but a trace has no line from the profiler.
     if _JSON_START.match(head) and not _PROFILER_LINE.search(head):
-        whole = itertools.chain([head], chunks)
+        whole = itertools.chain([head], _counted(chunks, file, stage))
         return _core.read_json_trace(lambda: next(whole, b""))
     if is_gzip:
         raise InputError("this gzip file holds no JSON; unpack it first")
@@ -133,13 +142,15 @@ def open_trace(path: str | os.PathLike[str]) -> _core.Trace:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name one file in it, such as a *.json.gz or *.xplane.pb")
+    stage = progress.stage(f"reading {path.name}")
     try:
-        with path.open("rb") as file:
-            found = _read_json(file)
+        with stage, path.open("rb") as file:
+            found = _read_json(file, stage)
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path}: the gzip data is damaged ({error}); copy the file again") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    return found if isinstance(found, _core.Trace) else found(path)
+    with stage:
+        return found if isinstance(found, _core.Trace) else found(path)

@@ -11,6 +11,7 @@ from solbound.result import Result
 from solbound.runs.power_logs import read_power_log
 from solbound.runs.traces.devices import recognise_device
 from solbound.runs.traces.opening import open_trace
+from solbound.support import progress
 
 
 class TraceReport(Result):
@@ -88,15 +89,16 @@ def trace(
             doubt = f"The trace ran on {named.name}, but is held against {hardware.name}."
     except InputError as error:
         doubt = None if hardware else str(error)
-    text = _core.trace_json(
-        timeline,
-        os.fsencode(path).decode(errors="replace"),
-        hardware._core if hardware else None,
-        "" if step is None else str(step),
-        device,
-        fp32,
-        _model_bounds(model, hardware) if model else None,
-        log,
-        [doubt] if doubt else [],
-    )
+    with progress.stage("bounding the operators"):
+        text = _core.trace_json(
+            timeline,
+            os.fsencode(path).decode(errors="replace"),
+            hardware._core if hardware else None,
+            "" if step is None else str(step),
+            device,
+            fp32,
+            _model_bounds(model, hardware) if model else None,
+            log,
+            [doubt] if doubt else [],
+        )
     return TraceReport(text)

@@ -15,6 +15,7 @@ from solbound.capture.jax.jaxprs import COLLECTIVES, CONTROL_FLOW, callee, is_dr
 from solbound.capture.jax.sites import site_of
 from solbound.capture.jax.tracing import Call, Port
 from solbound.errors import InputError
+from solbound.support import progress
 from solbound.validation.jax.observe import bind
 from solbound.validation.jax.whole import check_whole
 from solbound.validation.result import Check, of_operator
@@ -113,6 +114,7 @@ def _check(name: str, traced: ClosedJaxpr, seed: int) -> Check:
     return of_operator(name, [each.shape for each in traced.in_avals], checks)
 
 
+@progress.stage("checking operators")
 def check_primitives(function: ClosedJaxpr, seed: int) -> list[Check]:
     seen: set[Any] = set()
     checks: dict[str, Check] = {}

@@ -15,6 +15,7 @@ from solbound.capture.onnx.walker import Visit
 from solbound.capture.values import Array, Value, is_float
 from solbound.errors import InputError
 from solbound.settings import Settings
+from solbound.support import progress
 from solbound.validation.onnx.whole import Comparison, random_array
 from solbound.validation.result import Check, fits_executor, worst_of
 
@@ -51,6 +52,7 @@ def _single_node_model(
     return helper.make_model(graph, opset_imports=opsets, ir_version=max(ir_version, 4)), inputs
 
 
+@progress.stage("checking operators")
 def check_operators(
     model: onnx.ModelProto, path: Path, settings: Settings, inputs: Mapping[str, Array], seed: int
 ) -> list[Check]:

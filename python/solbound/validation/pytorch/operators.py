@@ -13,6 +13,7 @@ from solbound.capture.pytorch.composites import WITH_OWN_BACKWARD
 from solbound.capture.pytorch.run import tensors_in
 from solbound.capture.pytorch.tape import Ref, Step, instances, mapped
 from solbound.errors import InputError
+from solbound.support import progress
 from solbound.validation.pytorch.shrink import Arguments, allocate, shrink
 from solbound.validation.pytorch.whole import check_whole
 from solbound.validation.result import Check, of_operator
@@ -92,12 +93,14 @@ def check_operators(steps: list[Step]) -> list[Check]:
     # A backward pass that is recorded as one operator is checked with its forward one.
     has_backward = any(step.function is None and step.name.endswith("_backward") for step in steps)
     checks: dict[str, Check] = {}
-    for step in steps:
-        key = repr((step.name, step.function, mapped((step.args, step.kwargs), Ref, lambda ref: ref.layout[:3])))
-        if key in checks or all(node.op == "literal" or "empty" in node.op for node in step.nodes):
-            continue
-        if isinstance(step.function, OpOverload):
-            checks[key] = _check(step, step.function, has_backward and step.function in WITH_OWN_BACKWARD)
-        elif not step.name.endswith("_backward"):
-            checks[key] = Check(step.name, False, "it cannot be run by itself; validate a smaller model whole")
+    with progress.stage("checking operators") as stage:
+        for number, step in enumerate(steps, 1):
+            stage.advance(number, len(steps))
+            key = repr((step.name, step.function, mapped((step.args, step.kwargs), Ref, lambda ref: ref.layout[:3])))
+            if key in checks or all(node.op == "literal" or "empty" in node.op for node in step.nodes):
+                continue
+            if isinstance(step.function, OpOverload):
+                checks[key] = _check(step, step.function, has_backward and step.function in WITH_OWN_BACKWARD)
+            elif not step.name.endswith("_backward"):
+                checks[key] = Check(step.name, False, "it cannot be run by itself; validate a smaller model whole")
     return list(checks.values())

@@ -9,6 +9,7 @@ from rich.segment import Segment, Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from solbound.support import progress
 from solbound.support.formats import one_line
 from solbound.views.blocks import Block, Document, Facts, Notes, Table, Title
 
@@ -90,6 +91,7 @@ def _lines(document: Document, to: Console, width: int, most_notes: int | None =
     return lines
 
 
+@progress.stage("writing the report")
 def write(document: Document, to: Console) -> None:
     answer = document.get("answer")
     columns, height = (isinstance(answer, Title) and answer.screen) or (to.width, None)
@@ -97,7 +99,8 @@ def write(document: Document, to: Console) -> None:
     most = max((len(each) for each in document.values() if isinstance(each, Notes)), default=0)
     while height and len(lines) > height and (most := most - 1) >= _FEWEST_NOTES:
         lines = _lines(document, to, width, most)
-    to.print(Segments(segment for line in lines for segment in line), crop=False)
+    with progress.hidden():
+        to.print(Segments(segment for line in lines for segment in line), crop=False)
 
 
 def as_text(document: Document) -> str:
