@@ -21,19 +21,22 @@ const Device& unit_device() {
 }
 
 /// With their hard floors and their times from a cold chip, in microseconds.
-const std::vector<TracedOperator>& known_operators() {
+std::vector<TracedOperator> known_operators(const Device* hardware) {
   using enum OperatorKind;
-  const auto each = [](int size, const std::string& value) {
-    return Pass(parse_program("size N = " + std::to_string(size) +
-                              " input x: f32[N] output y: f32[N] for i < N: y[i] = " + value));
+  std::vector<TracedOperator> all;
+  const auto add = [&](const std::string& name, OperatorKind kind, const std::string& program) {
+    all.push_back({name, "", kind});
+    all.back().take_figures(Pass(parse_program(program)), hardware, Fp32Policy::Tf32);
   };
-  static const std::vector<TracedOperator> all{
-      {"mm", "", Contraction, Pass(parse_program(R"(input a, b: f32[100, 100] output c: f32[100, 100]
-         for i < 100, j < 100, reduce k < 100: c[i, j] += a[i, k] * b[k, j])"))},  // 1000, 1000
-      {"exp", "", Pointwise, each(50000, "exp(x[i])")},                            // 200, 400
-      {"flip", "", Layout, each(50000, "x[N - 1 - i]")},                           // 200, 400
-      {"tiny", "", Pointwise, each(4, "exp(x[i])")},
-      {"custom", "", Other, std::nullopt, "it has no definition"}};
+  const auto each = [](int size, const std::string& value) {
+    return "size N = " + std::to_string(size) + " input x: f32[N] output y: f32[N] for i < N: y[i] = " + value;
+  };
+  add("mm", Contraction, R"(input a, b: f32[100, 100] output c: f32[100, 100]
+      for i < 100, j < 100, reduce k < 100: c[i, j] += a[i, k] * b[k, j])");  // 1000, 1000
+  add("exp", Pointwise, each(50000, "exp(x[i])"));                            // 200, 400
+  add("flip", Layout, each(50000, "x[N - 1 - i]"));                           // 200, 400
+  add("tiny", Pointwise, each(4, "exp(x[i])"));
+  all.push_back({"custom", "", Other, "it has no definition"});
   return all;
 }
 
@@ -71,7 +74,7 @@ class Recording {
     for (int k = 0; k < length(trace.steps); ++k) trace.steps[k].is_warm_up = k < warm_up;
     // Repeats of the kernels would pass for steps.
     std::erase_if(trace.steps, [](const TracedStep& step) { return !step.name.starts_with("ProfilerStep"); });
-    TracedOperators operators{known_operators()};
+    TracedOperators operators{known_operators(hardware)};
     for (const HostEvent& event : trace.host) {
       const auto found = std::ranges::find(operators.distinct, trace.names[event.name], &TracedOperator::name);
       operators.of_event.push_back(

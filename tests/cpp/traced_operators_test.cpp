@@ -37,7 +37,7 @@ class Recording {
   }
   void lose_last_kernel() { trace_.device.pop_back(); }
   void repeat(int event) { trace_.host.push_back(trace_.host[event]); }
-  TracedOperators operators() const { return find_traced_operators(trace_); }
+  TracedOperators operators() const { return find_traced_operators(trace_, nullptr, Fp32Policy::Tf32); }
   TracedOperator at(int event) const {
     const TracedOperators found = operators();
     return found.distinct.at(found.of_event[event]);
@@ -56,8 +56,8 @@ TracedOperator one_call(const std::string& name, const Recorded& arguments, cons
 using Moved = std::pair<Int, Int>;
 
 Cost cost_of(const TracedOperator& call) {
-  if (!call.pass) throw InputError(call.reason);
-  return call.pass->graph().cost;
+  if (!call.counts) throw InputError(call.reason);
+  return call.counts->cost;
 }
 Moved moved(const TracedOperator& call) { return {cost_of(call).read.value, cost_of(call).written.value}; }
 Int macs_of(const TracedOperator& call) { return cost_of(call).work.macs().value; }
@@ -146,8 +146,8 @@ TEST(TracedOperators, AConvolutionsStrideIsReadFromItsBackwardCall) {
 TEST(TracedOperators, ATritonKernelIsHeldOnlyToItsStores) {
   const Recorded arguments{dense({3}, "bool"), dense({64}), dense({16}, "c10::Half"), scalar("16")};
   EXPECT_EQ(moved(one_call("triton_poi_fused_add_0", arguments)), Moved(0, 32));
-  EXPECT_FALSE(one_call("triton_poi_fused_index_put_0", arguments).pass);
-  EXPECT_FALSE(one_call("triton_red_fused_sum_0", arguments).pass);
+  EXPECT_FALSE(one_call("triton_poi_fused_index_put_0", arguments).counts);
+  EXPECT_FALSE(one_call("triton_red_fused_sum_0", arguments).counts);
 }
 
 TEST(TracedOperators, ACustomOperatorKeepsItsOwnKernelsAndGivesUpItsCalls) {
@@ -202,7 +202,7 @@ TEST(TracedOperators, ArgumentsThatDoNotFitGiveAReason) {
       {"aten::avg_pool2d", {image, scalar("[2, 2]"), scalar("[0, 0]"), scalar("[0, 0]")}}};
   for (const auto& [name, arguments] : calls) {
     const TracedOperator call = one_call(name, arguments);
-    EXPECT_FALSE(call.pass) << name;
+    EXPECT_FALSE(call.counts) << name;
     EXPECT_FALSE(call.reason.empty()) << name;
   }
 }

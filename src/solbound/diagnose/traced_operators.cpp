@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <memory>
 #include <tuple>
+#include <utility>
 
 #include "solbound/diagnose/recorded/call.h"
 #include "solbound/trace/names.h"
@@ -50,8 +52,12 @@ bool may_skip_by_data(OperatorKind kind, const Program& program) {
 
 class OperatorFinder {
  public:
-  explicit OperatorFinder(const Trace& trace)
-      : trace_(trace), events_(trace.host.size()), convolution_outputs_(recorded::find_convolution_outputs(trace)) {
+  OperatorFinder(const Trace& trace, const Device* device, Fp32Policy policy)
+      : trace_(trace),
+        device_(device),
+        policy_(policy),
+        events_(trace.host.size()),
+        convolution_outputs_(recorded::find_convolution_outputs(trace)) {
     found_.of_event.assign(trace.host.size(), none);
     found_.rest_of_event = found_.of_event;
   }
@@ -62,7 +68,7 @@ class OperatorFinder {
     for (int k = 0; k < length(events_); ++k) {
       const int outer = events_[k].outer;
       events_[k].is_in_call = outer != none && (events_[outer].is_in_call || found_.of_event[outer] != none);
-      if (is_operator(k) && !events_[k].is_in_call && may_have_bound(k) && analysis(k).result.pass)
+      if (is_operator(k) && !events_[k].is_in_call && may_have_bound(k) && has_bound(k))
         found_.of_event[k] = position(k);
     }
     // What is left of the work belongs to the innermost operator around it.
@@ -96,9 +102,9 @@ class OperatorFinder {
     bool holds_calls = false;
   };
   struct Analysis {
-    TracedOperator result;
-    std::set<recorded::Doubt> doubts;
     int position = none;
+    /// An operator without a bound waits here, since it gets a position only if it does work of its own.
+    std::unique_ptr<TracedOperator> waiting;
   };
 
   bool is_operator(int event) const { return trace_.host[event].kind == HostEvent::Kind::Operator; }
@@ -215,42 +221,52 @@ class OperatorFinder {
     return (!facts.holds_calls || facts.own_time > longest_dispatch) && !recorded::does_no_work(name);
   }
 
-  Analysis& analysis(int event) {
-    const HostEvent& host = trace_.host[event];
-    const auto [entry, is_new] = analyses_.try_emplace({host.name, host.arguments, events_[event].evidence});
-    if (!is_new) return entry->second;
+  TracedOperator analyse(int event) {
     recorded::RecordedCall call{name_of(event), arguments_of(event), events_[event].evidence, convolution_outputs_};
-    TracedOperator& result = entry->second.result;
-    result.name = call.full_name;
-    result.operands = recorded::operands_text(call.recorded);
+    TracedOperator result{std::string(call.full_name), recorded::operands_text(call.recorded)};
     if (call.schema != nullptr) result.kind = call.schema->kind;
     if (call.full_name.starts_with("triton_poi")) result.kind = OperatorKind::Pointwise;
     try {
-      const Pass& pass = result.pass.emplace(recorded::lower_call(call));
+      const Pass pass(recorded::lower_call(call));
       result.is_fitted = call.doubts.contains(recorded::Doubt::Geometry);
       result.is_as_written =
           !call.doubts.contains(recorded::Doubt::Transform) && !may_skip_by_data(result.kind, pass.program());
-      entry->second.doubts = std::move(call.doubts);
+      result.take_figures(pass, device_, policy_);
+      doubts_.merge(call.doubts);
+      for (const Assumption& each : pass.assumptions()) {
+        if (std::ranges::count(found_.assumptions, each.text, &Assumption::text) == 0)
+          found_.assumptions.push_back(each);
+      }
     } catch (const InputError& error) {
       result.reason = error.what();
     }
+    return result;
+  }
+
+  Analysis& analysis(int event) {
+    const HostEvent& host = trace_.host[event];
+    const auto [entry, is_new] = analyses_.try_emplace({host.name, host.arguments, events_[event].evidence});
+    if (is_new) entry->second.waiting = std::make_unique<TracedOperator>(analyse(event));
     return entry->second;
+  }
+
+  bool has_bound(int event) {
+    const Analysis& known = analysis(event);
+    return (known.waiting ? *known.waiting : found_.distinct[known.position]).counts.has_value();
   }
 
   int position(int event) {
     Analysis& known = analysis(event);
-    if (known.position != none) return known.position;
-    known.position = length(found_.distinct);
-    found_.distinct.push_back(known.result);
-    doubts_.merge(known.doubts);
-    if (!known.result.pass) return known.position;
-    for (const Assumption& each : known.result.pass->assumptions()) {
-      if (std::ranges::count(found_.assumptions, each.text, &Assumption::text) == 0) found_.assumptions.push_back(each);
+    if (known.waiting) {
+      known.position = length(found_.distinct);
+      found_.distinct.push_back(std::move(*std::exchange(known.waiting, nullptr)));
     }
     return known.position;
   }
 
   const Trace& trace_;
+  const Device* device_;
+  Fp32Policy policy_;
   std::vector<Facts> events_;
   recorded::ConvolutionOutputs convolution_outputs_;
   std::map<std::tuple<NameId, int, recorded::Evidence>, Analysis> analyses_;
@@ -260,6 +276,8 @@ class OperatorFinder {
 
 }  // namespace
 
-TracedOperators find_traced_operators(const Trace& trace) { return OperatorFinder(trace).run(); }
+TracedOperators find_traced_operators(const Trace& trace, const Device* device, Fp32Policy policy) {
+  return OperatorFinder(trace, device, policy).run();
+}
 
 }  // namespace solbound

@@ -1,30 +1,12 @@
 #pragma once
 
-#include <optional>
-#include <string>
 #include <vector>
 
-#include "solbound/diagnose/recorded/operator_kind.h"
+#include "solbound/diagnose/traced_operator.h"
 #include "solbound/einsum/pass.h"
 #include "solbound/trace/trace.h"
 
 namespace solbound {
-
-/// An operator with its recorded arguments. Equal calls share one.
-struct TracedOperator {
-  std::string name;
-  /// Like "bf16[141, 512], bf16[512, 2048]".
-  std::string operands;
-  OperatorKind kind = OperatorKind::Other;
-  /// The one call alone. What the trace leaves open is taken at its least. Nothing if there is no bound.
-  std::optional<Pass> pass;
-  /// Without a pass, why.
-  std::string reason;
-  /// Whether the pass rests on a stride and padding that were fitted to its shapes, and so may be too large.
-  bool is_fitted = false;
-  /// Whether its kernels are known to do all the work that the pass states.
-  bool is_as_written = false;
-};
 
 struct TracedOperators {
   std::vector<TracedOperator> distinct;
@@ -37,7 +19,7 @@ struct TracedOperators {
   std::vector<Assumption> assumptions;
 };
 
-/// Puts the recorded operators through the lowerings that captured ones take.
-TracedOperators find_traced_operators(const Trace& trace);
+/// Puts the recorded operators through the lowerings that captured ones take. `device` is null if it is not known.
+TracedOperators find_traced_operators(const Trace& trace, const Device* device, Fp32Policy policy);
 
 }  // namespace solbound

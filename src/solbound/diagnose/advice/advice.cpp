@@ -123,7 +123,7 @@ AdviceResult advise(const Workload& workload, const Device& device, const Advice
   AdviceResult result{analyze(workload, device, options.policy)};
   std::optional<Attribution> run;
   if (trace != nullptr) {
-    run = attribute_gap(*trace, find_traced_operators(*trace), &device,
+    run = attribute_gap(*trace, find_traced_operators(*trace, &device, options.policy), &device,
                         {step, std::nullopt, options.policy, model_bounds(result.analysis)});
     result.traced_device = trace->devices.empty() ? "CPU" : trace->devices[run->device].name;
     result.analysis.caveats.assume(run->assumptions);

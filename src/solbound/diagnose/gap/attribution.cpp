@@ -58,8 +58,8 @@ class Attributor {
   Attribution run() {
     result_.warnings = trace_.warnings;
     add_idle(share_time(trace_, result_.window, activities_));
-    bound_operators();
-    std::vector<TimedCall> calls = time_calls(activities_, operators_, bounds_);
+    note_assumptions();
+    std::vector<TimedCall> calls = time_calls(activities_, operators_);
     explain_calls(calls, operators_, !options_.model);
     for (const TimedCall& call : calls) add_call(call);
     for (const Activity& each : activities_) add_untied(each);
@@ -131,17 +131,15 @@ class Attributor {
     std::ranges::stable_sort(result_.host, std::greater{}, &HostTime::time);
   }
 
-  void bound_operators() {
-    bounds_.resize(operators_.distinct.size());
+  void note_assumptions() {
     if (device_ == nullptr) return;
     Work used;
     for (const Activity& each : activities_) {
       if (each.call == none) continue;
-      const int op = operator_of(operators_, each.call);
-      const std::optional<Pass>& pass = operators_.distinct[op].pass;
-      if (!pass || bounds_[op]) continue;
-      bounds_[op].emplace(operators_.distinct[op], *pass, *device_, options_.policy);
-      for (const Work::Item& item : pass->graph().cost.work.items()) {
+      const TracedOperator& op = operators_.distinct[operator_of(operators_, each.call)];
+      if (!op.counts) continue;
+      if (!op.floors) throw InputError(op.reason);
+      for (const Work::Item& item : op.counts->cost.work.items()) {
         if (item.kind != Work::Kind::Vector) used.add({item.kind, item.dtype, 1});
       }
     }
@@ -152,7 +150,7 @@ class Attributor {
   }
 
   Blank why_unbounded(const TracedOperator& op) const {
-    if (op.pass) return device_ == nullptr ? no_device : lost_kernels;
+    if (op.counts) return device_ == nullptr ? no_device : lost_kernels;
     return by_profiler(trace_.argument_lists.empty() ? no_shapes : no_definition);
   }
 
@@ -164,18 +162,18 @@ class Attributor {
                    .wall = call.share,
                    .bound = call.floor(),
                    .causes = call.causes};
-    if (op.pass) {
-      figures.macs = op.pass->graph().cost.work.macs().real() * call.fraction;
-      figures.nominal_macs = op.pass->graph().nominal_macs.real() * call.fraction;
-      figures.vector_ops = op.pass->graph().cost.work.vector_ops().real() * call.fraction;
-      figures.bytes = op.pass->graph().cost.bytes().real() * call.fraction;
+    if (op.counts) {
+      figures.macs = op.counts->cost.work.macs().real() * call.fraction;
+      figures.nominal_macs = op.counts->nominal_macs.real() * call.fraction;
+      figures.vector_ops = op.counts->cost.work.vector_ops().real() * call.fraction;
+      figures.bytes = op.counts->cost.bytes().real() * call.fraction;
     }
     if (call.bounds != nullptr) {
       add_floor(call, op.kind);
     } else {
       const Blank blank = why_unbounded(op);
       figures.causes[Cause::Unattributed] = call.share;
-      figures.reason = op.pass ? blank.reason : op.reason;
+      figures.reason = op.counts ? blank.reason : op.reason;
       note(blank, call.share * weight_);
     }
     result_.launched += call.inside * weight_;
@@ -205,7 +203,7 @@ class Attributor {
     memory_floor_ += call.bounds->certain.memory_time * weight;
     if (kind == OperatorKind::Layout) {
       layout_floor_ += floor.time * weight;
-      layout_cold_ += call.bounds->unfused.time * weight;
+      layout_cold_ += call.bounds->unfused_time * weight;
     }
     if (kind == OperatorKind::Layout || kind == OperatorKind::Pointwise)
       result_.gap.fusion_saving += floor.time * weight;
@@ -332,7 +330,6 @@ class Attributor {
   double weight_;
   std::vector<Activity> activities_;
   GapRows rows_;
-  std::vector<std::optional<OperatorBounds>> bounds_;
   Seconds compute_floor_{};
   Seconds memory_floor_{};
   Seconds layout_floor_{};

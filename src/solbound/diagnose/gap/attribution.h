@@ -59,7 +59,7 @@ struct Attribution {
 };
 
 /// Splits the measured time less the bound into causes, by the method of docs/traces.md. `operators` are those of
-/// `trace`. `device` is null if the hardware is not known, and then nothing has a bound.
+/// `trace`, on the same device. `device` is null if the hardware is not known, and then nothing has a bound.
 Attribution attribute_gap(const Trace& trace, const TracedOperators& operators, const Device* device,
                           const GapOptions& options = {});
 

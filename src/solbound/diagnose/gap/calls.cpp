@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <optional>
 #include <unordered_map>
 
 #include "solbound/support/numbers.h"
@@ -65,32 +66,9 @@ void explain(TimedCall& call, OperatorKind kind, const UsualTime& usual, Seconds
   give(cold.bottleneck() == Bottleneck::Compute ? Cause::SlowCompute : Cause::SlowMemory, left);
 }
 
-/// The bytes that a call needs of each operand.
-std::vector<Bytes> operand_reads(const Pass& pass) {
-  const Program& program = pass.program();
-  std::vector<Bytes> reads;
-  for (TensorId id = 0; id < length(program.tensors); ++id) {
-    const Region needed = pass.graph().demand[id];
-    if (program.tensors[id].is_external() && needed != nullptr) reads.push_back(program.type(id).bytes(size(needed)));
-  }
-  return reads;
-}
-
 }  // namespace
 
-OperatorBounds::OperatorBounds(const TracedOperator& op, const Pass& pass, const Device& device, Fp32Policy policy)
-    : Bounds(find_bounds(pass, device, policy, {.is_as_written = op.is_as_written})),
-      certain(op.is_fitted ? Bound{} : hard_floor) {
-  const std::vector<Bytes> reads = operand_reads(pass);
-  if (reads.size() < 2 || certain.read.value == 0) return;
-  const double off_chip = std::max(std::ranges::max(reads).real() - device.on_chip_bytes(), 0.0);
-  certain.read = std::min(certain.read, Bytes{static_cast<Int>(off_chip)});
-  certain.memory_time *= certain.bytes().real() / hard_floor.bytes().real();
-  certain.time = std::max(certain.compute_time, certain.memory_time);
-}
-
-std::vector<TimedCall> time_calls(const std::vector<Activity>& activities, const TracedOperators& operators,
-                                  const std::vector<std::optional<OperatorBounds>>& bounds) {
+std::vector<TimedCall> time_calls(const std::vector<Activity>& activities, const TracedOperators& operators) {
   std::vector<TimedCall> calls;
   std::unordered_map<int, int> of_event;
   for (int k = 0; k < length(activities); ++k) {
@@ -99,7 +77,7 @@ std::vector<TimedCall> time_calls(const std::vector<Activity>& activities, const
     const auto [found, is_new] = of_event.try_emplace(event, length(calls));
     if (is_new) {
       const int op = operator_of(operators, event);
-      const std::optional<OperatorBounds>& own = bounds[op];
+      const std::optional<TracedOperator::Floors>& own = operators.distinct[op].floors;
       calls.push_back({.event = event, .op = op, .bounds = own && !activities[k].is_of_partial_call ? &*own : nullptr});
     }
     calls[found->second].kernels.push_back(k);

@@ -75,9 +75,8 @@ HeadroomResult compare_with_run(const Workload& workload, const Device& device, 
   GapOptions gap = options.gap;
   const ModelBounds& model = gap.model.emplace(model_bounds(result.analysis));
   if (options.trace != nullptr) {
-    const Attribution& found =
-        result.traced.emplace(explain_run(*options.trace, find_traced_operators(*options.trace), &device, gap))
-            .attribution;
+    const TracedOperators operators = find_traced_operators(*options.trace, &device, gap.policy);
+    const Attribution& found = result.traced.emplace(explain_run(*options.trace, operators, &device, gap)).attribution;
     caveats.assume(found.assumptions);
     caveats.warn(found.warnings);
     result.measurement.samples = found.span_times;

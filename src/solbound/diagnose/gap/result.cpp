@@ -19,8 +19,8 @@ double mean_count(double count) { return count < 1e6 ? std::round(count * 1e6) /
 Work traced_work(const TracedOperators& operators) {
   Work used;
   for (const TracedOperator& each : operators.distinct) {
-    if (!each.pass) continue;
-    for (const Work::Item& item : each.pass->graph().cost.work.items()) used.add({item.kind, item.dtype, 1});
+    if (!each.counts) continue;
+    for (const Work::Item& item : each.counts->cost.work.items()) used.add({item.kind, item.dtype, 1});
   }
   return used;
 }
@@ -161,7 +161,7 @@ void describe(Fields& field, const GapSplit& gap) {
 
 TraceResult explain_trace(const Trace& trace, const std::string& source, const Device* device,
                           const GapOptions& options, const PowerLog* log, const std::vector<std::string>& warnings) {
-  const TracedOperators operators = find_traced_operators(trace);
+  const TracedOperators operators = find_traced_operators(trace, device, options.policy);
   TraceResult result{.source = source, .run = explain_run(trace, operators, device, options)};
   if (device != nullptr) result.hardware = summarise(*device, traced_work(operators), options.policy);
   Attribution& found = result.run.attribution;

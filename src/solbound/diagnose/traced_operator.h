@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "solbound/bounds/roofline.h"
+#include "solbound/diagnose/recorded/operator_kind.h"
+
+namespace solbound {
+
+/// An operator with its recorded arguments. Equal calls share one. It holds the figures of its pass and not the pass,
+/// which takes some tens of kilobytes.
+struct TracedOperator {
+  struct Counts {
+    Cost cost;
+    Macs nominal_macs;
+  };
+  struct Floors {
+    Bound hard_floor;
+    Bound cache_aware;
+    Seconds unfused_time{};
+    /// The hard floor without what the trace only suggests: its operands may all be views of the largest, and a fitted
+    /// convolution may be dilated. A violation is a time below this.
+    Bound certain;
+  };
+
+  std::string name;
+  /// Like "bf16[141, 512], bf16[512, 2048]".
+  std::string operands;
+  OperatorKind kind = OperatorKind::Other;
+  /// Without counts, why. With counts and a device but no floors, why the device cannot run it.
+  std::string reason;
+  /// Whether its pass rests on a stride and padding that were fitted to its shapes, and so may be too large.
+  bool is_fitted = false;
+  /// Whether its kernels are known to do all the work that its pass states.
+  bool is_as_written = false;
+  /// Of the one call alone. What the trace leaves open is taken at its least. Nothing if there is no bound.
+  std::optional<Counts> counts;
+  std::optional<Floors> floors;
+
+  /// Sets `counts`, and `floors` unless `device` is null.
+  void take_figures(const Pass& pass, const Device* device, Fp32Policy policy);
+};
+
+}  // namespace solbound
