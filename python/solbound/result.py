@@ -40,6 +40,8 @@ class Result:
 
     def to_json(self) -> str:
         """On one line, as `solbound.schema` describes it. It is ASCII, so no name can act on a terminal."""
+        if self._json.isascii() and "\x7f" not in self._json:
+            return self._json
         return re.sub(r"[^\x00-~]+", lambda found: json.dumps(found[0])[1:-1], self._json)
 
     def to_dict(self) -> dict[str, Any]:

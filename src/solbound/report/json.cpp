@@ -1,37 +1,58 @@
 #include "solbound/report/json.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace solbound {
 namespace {
 
+/// Writes as it goes: a tree of values takes several times the memory of its text.
 class JsonWriter final : public Fields {
  public:
-  using Json = nlohmann::ordered_json;
-
-  std::string text() const { return root_.dump(-1, ' ', false, Json::error_handler_t::replace); }
+  std::string take_text() { return std::move(text_); }
 
  private:
   bool wants_types() const override { return false; }
-  void begin_field(std::string_view key, std::string_view /*meaning*/, bool /*is_required*/) override { key_ = key; }
+  void begin_field(std::string_view key, std::string_view /*meaning*/, bool /*is_required*/) override {
+    separate();
+    write(key);
+    text_ += ':';
+  }
   void open(Nesting nesting) override {
-    open_.push_back(&(next() = nesting == Nesting::List ? Json::array() : Json::object()));
-    // An ordered object copies all that it holds when it grows.
-    if (nesting == Nesting::Record) open_.back()->get_ref<Json::object_t&>().reserve(open_.size() == 1 ? 64 : 12);
+    separate();
+    text_ += nesting == Nesting::List ? '[' : '{';
+    closers_ += nesting == Nesting::List ? ']' : '}';
   }
-  void close() override { open_.pop_back(); }
+  void close() override {
+    text_ += closers_.back();
+    closers_.pop_back();
+  }
   void leaf(const Leaf& value) override {
-    std::visit([&](auto own) { next() = own; }, value.value);
+    separate();
+    std::visit([&](auto own) { write(own); }, value.value);
   }
 
-  Json& next() {
-    if (open_.empty()) return root_;
-    return open_.back()->is_array() ? open_.back()->emplace_back() : (*open_.back())[key_];
+  /// No value ends in one of these.
+  void separate() {
+    if (!text_.empty() && text_.back() != '[' && text_.back() != '{' && text_.back() != ':') text_ += ',';
   }
 
-  Json root_;
-  std::vector<Json*> open_;
-  std::string key_;
+  void write(std::string_view words) {
+    const auto is_plain = [](char each) { return each >= ' ' && each <= '~' && each != '"' && each != '\\'; };
+    if (std::ranges::all_of(words, is_plain)) {
+      text_.append(1, '"').append(words).append(1, '"');
+    } else {
+      text_ += nlohmann::json(words).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    }
+  }
+  template <class Value>
+  void write(Value value) {
+    text_ += nlohmann::json(value).dump();
+  }
+
+  std::string text_;
+  /// Of the lists and records that are open.
+  std::string closers_;
 };
 
 }  // namespace
@@ -39,7 +60,7 @@ class JsonWriter final : public Fields {
 std::string write_json(const std::function<void(Fields&)>& visit) {
   JsonWriter writer;
   visit(writer);
-  return writer.text();
+  return writer.take_text();
 }
 
 }  // namespace solbound
