@@ -9,21 +9,23 @@
 #include "solbound/support/text.h"
 
 namespace solbound {
-namespace {
 
-/// The statements of one signature. Its first tensors are the storages of a node's slots.
 struct Fragment {
   Program program;
+  /// Its first tensors are the storages of this many slots. Any further slots are new outputs.
+  int given = 0;
   /// By slot, the tensor that holds the storage afterwards.
   std::vector<TensorId> after;
   KernelKind kind = KernelKind::Plain;
 };
 
+namespace {
+
 class FragmentMaker {
  public:
   /// `holds_values` is by storage.
   FragmentMaker(const OpGraph& graph, const OpGraph::Node& node, const std::vector<bool>& holds_values)
-      : graph_(graph), node_(node), call_(out_, graph, node) {
+      : graph_(graph), node_(node), given_(length(node.storages)), call_(out_, graph, node) {
     for (const int storage : node.storages) {
       const OpGraph::Layout& layout = graph.layouts[graph.storages[storage]];
       const TensorId tensor = builder_.add_tensor({make_type(layout.dtype, layout.shape), Role::Input});
@@ -35,14 +37,16 @@ class FragmentMaker {
     builder_.begin_kernel("");
   }
 
-  Fragment make(const Lowering& lowering) {
-    const Views results = this->results(lowering);
+  Fragment make(const Lowering& lowering) { return finish(lowering, results(lowering)); }
+
+  Fragment finish(const Lowering& lowering, const Views& results) {
+    after_.resize(node_.storages.size(), none);
     const auto& outputs = call_.signature().outputs;
     for (int k = 0; k < length(outputs); ++k) {
       if (const auto& output = outputs[k]) deliver(*output, k < length(results) ? results[k] : View{});
     }
     if (std::ranges::count(after_, none) > 0) fail("a slot is neither an operand nor an output");
-    return {builder_.finish(), std::move(after_), lowering.kind};
+    return {builder_.finish(), given_, std::move(after_), lowering.kind};
   }
 
   /// A lowering does not state the ranks and lengths that it takes: it looks them up with a check.
@@ -88,8 +92,8 @@ class FragmentMaker {
       fail("its operands give the shape {}, but its output has {}; if the framework runs it so, report this as a bug",
            shape_text(result.shape), shape_text(layout.shape));
     }
-    const bool is_new = result.tensor >= length(after_) && std::ranges::count(after_, result.tensor) == 0;
-    if (is_new && builder_.program().storages()[result.tensor] == output.slot) {
+    const bool is_new = result.tensor >= given_ && std::ranges::count(after_, result.tensor) == 0;
+    if (is_new && output.slot < given_ && builder_.program().storages()[result.tensor] == output.slot) {
       holder = result.tensor;
     } else if (holder == none && layout == storage) {
       holder = (is_new && result.dtype == layout.dtype ? out_.whole(result) : out_.copy(result, layout.dtype)).tensor;
@@ -101,6 +105,7 @@ class FragmentMaker {
 
   const OpGraph& graph_;
   const OpGraph::Node& node_;
+  int given_;
   ProgramBuilder builder_;
   Emitter out_{builder_};
   Invocation call_;
@@ -111,8 +116,9 @@ class Lowerer {
  public:
   explicit Lowerer(const OpGraph& graph) : graph_(graph), current_(graph.storages.size(), none) {}
 
-  Program run() {
-    const std::vector<const Fragment*> fragments = find_fragments();
+  Program run() { return join_fragments(find_fragments()); }
+
+  Program join_fragments(const std::vector<const Fragment*>& fragments) {
     reserve(fragments);
     std::vector<TypePtr> types(graph_.layouts.size());
     for (const auto& [storage, role, name, contents] : graph_.externals) {
@@ -166,7 +172,7 @@ class Lowerer {
     std::size_t tensors = graph_.externals.size();
     std::size_t statements = 0;
     for (const Fragment* each : fragments) {
-      tensors += each->program.tensors.size() - each->after.size();
+      tensors += each->program.tensors.size() - each->given;
       statements += each->program.statements.size();
     }
     program_.tensors.reserve(tensors);
@@ -197,7 +203,7 @@ class Lowerer {
       loops_.append(node, fragment.program, fragment.after);
       return;
     }
-    const int slots = length(node.storages);
+    const int slots = fragment.given;
     const int first_tensor = length(program_.tensors) - slots;
     const int first_loop = length(program_.loops);
     const auto tensor = [&](TensorId own) {
@@ -216,7 +222,8 @@ class Lowerer {
       statement.kernel = length(program_.kernels) - 1;
       if (own.loop != none) statement.loop += first_loop;
     }
-    for (int slot = 0; slot < slots; ++slot) current_[node.storages[slot]] = tensor(fragment.after[slot]);
+    for (int slot = 0; slot < length(node.storages); ++slot)
+      current_[node.storages[slot]] = tensor(fragment.after[slot]);
   }
 
   const OpGraph& graph_;
@@ -230,19 +237,31 @@ class Lowerer {
 
 Program lower(const OpGraph& graph) { return Lowerer(graph).run(); }
 
-std::vector<std::optional<OpGraph::Layout>> infer_outputs(const OpGraph& graph, const OpGraph::Node& node) {
+std::shared_ptr<const Fragment> lower_last_node(const OpGraph& graph,
+                                                const std::function<void(const InferredOutputs&)>& add_outputs) {
+  const OpGraph::Node& node = graph.nodes.back();
   const Lowering* lowering = find_lowering(graph.signatures[node.signature].op);
   if (lowering == nullptr) fail("it has no definition");
-  std::vector<std::optional<OpGraph::Layout>> layouts;
   try {
-    for (const View& each : FragmentMaker(graph, node, std::vector(graph.storages.size(), true)).results(*lowering)) {
+    FragmentMaker maker(graph, node, std::vector(graph.storages.size(), true));
+    const Views results = maker.results(*lowering);
+    InferredOutputs layouts;
+    for (const View& each : results) {
       layouts.emplace_back();
       if (each) layouts.back() = OpGraph::Layout{each.dtype, each.shape, dense_strides(each.shape)};
     }
+    add_outputs(layouts);
+    return std::make_shared<const Fragment>(maker.finish(*lowering, results));
   } catch (const Unsupported& error) {
     fail("its definition does not cover this use: {}", error.what());
   }
-  return layouts;
+}
+
+Program lower(const OpGraph& graph, const Fragments& fragments) {
+  std::vector<const Fragment*> made;
+  made.reserve(fragments.size());
+  for (const auto& each : fragments) made.push_back(each.get());
+  return Lowerer(graph).join_fragments(made);
 }
 
 bool has_lowering(std::string_view op) { return find_lowering(op) != nullptr; }

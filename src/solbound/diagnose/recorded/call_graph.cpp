@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "solbound/ir/verify.h"
-#include "solbound/lower/lower.h"
 #include "solbound/support/text.h"
 
 namespace solbound::recorded {
@@ -86,7 +85,7 @@ Operand CallGraph::in_slot(const Operand& operand) {
   return {slot, operand.layout};
 }
 
-std::vector<std::optional<Layout>> CallGraph::add_node(std::string_view op, Arguments arguments) {
+void CallGraph::add_node(std::string_view op, Arguments arguments) {
   graph_.nodes.push_back({length(graph_.signatures), 0, graph_.nodes.empty()});
   graph_.signatures.push_back({std::string(op), std::move(arguments)});
   const auto place = [&](Argument& argument) {
@@ -96,17 +95,19 @@ std::vector<std::optional<Layout>> CallGraph::add_node(std::string_view op, Argu
     place(argument);
     if (auto* list = std::get_if<std::vector<Argument>>(&argument.value)) std::ranges::for_each(*list, place);
   }
-  return infer_outputs(graph_, graph_.nodes.back());
 }
 
 Outputs CallGraph::apply(std::string_view op, Arguments arguments, std::optional<DType> dtype) {
   Outputs outputs;
-  for (const auto& inferred : add_node(op, std::move(arguments))) {
-    std::optional<Operand> output;
-    if (inferred) output = add_storage(outputs.empty() && dtype ? *dtype : inferred->dtype, inferred->shape);
-    outputs.push_back(output);
-    graph_.signatures.back().outputs.push_back(output ? std::optional(in_slot(*output)) : std::nullopt);
-  }
+  add_node(op, std::move(arguments));
+  fragments_.push_back(lower_last_node(graph_, [&](const InferredOutputs& layouts) {
+    for (const auto& inferred : layouts) {
+      std::optional<Operand> output;
+      if (inferred) output = add_storage(outputs.empty() && dtype ? *dtype : inferred->dtype, inferred->shape);
+      outputs.push_back(output);
+      graph_.signatures.back().outputs.push_back(output ? std::optional(in_slot(*output)) : std::nullopt);
+    }
+  }));
   return outputs;
 }
 
@@ -122,14 +123,17 @@ void CallGraph::update(std::string_view op, Arguments arguments) {
   const Operand target = *self;
   // The verifier would say so too, but can take seconds over it.
   if (overlapping_span(layout(target))) fail("what it changes in place overlaps itself");
-  const std::optional<Layout> inferred = add_node(op, std::move(arguments)).at(0);
-  if (!inferred || inferred->shape != layout(target).shape) fail("its result does not fit what it changes in place");
+  add_node(op, std::move(arguments));
   graph_.signatures.back().outputs = {in_slot(target)};
+  fragments_.push_back(lower_last_node(graph_, [&](const InferredOutputs& layouts) {
+    const std::optional<Layout>& inferred = layouts.at(0);
+    if (!inferred || inferred->shape != layout(target).shape) fail("its result does not fit what it changes in place");
+  }));
 }
 
 Program CallGraph::finish(std::string name) {
   graph_.kernels = {{std::move(name), KernelKind::Plain, std::make_shared<const Site>()}};
-  Program program = lower(graph_);
+  Program program = lower(graph_, fragments_);
   // No framework has checked these shapes against each other.
   verify(program);
   return program;

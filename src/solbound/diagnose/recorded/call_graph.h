@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "solbound/lower/op_graph.h"
+#include "solbound/lower/lower.h"
 
 namespace solbound::recorded {
 
@@ -45,12 +45,14 @@ class CallGraph {
  private:
   int add_layout(Layout layout);
   Operand add_storage(DType dtype, const Shape& shape);
-  /// Adds a node with no outputs yet, and says what they will be.
-  std::vector<std::optional<Layout>> add_node(std::string_view op, Arguments arguments);
+  /// Adds a node with no outputs yet.
+  void add_node(std::string_view op, Arguments arguments);
   /// The operand as the last node has it.
   Operand in_slot(const Operand& operand);
 
   OpGraph graph_;
+  /// By node.
+  Fragments fragments_;
   /// By type and sorted extents.
   std::map<std::pair<DType, Shape>, Operand> offered_;
   bool shares_operands_ = false;
