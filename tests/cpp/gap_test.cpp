@@ -23,10 +23,11 @@ const Device& unit_device() {
 /// With their hard floors and their times from a cold chip, in microseconds.
 std::vector<TracedOperator> known_operators(const Device* hardware) {
   using enum OperatorKind;
+  const RatedDevice rated(hardware != nullptr ? *hardware : unit_device(), Fp32Policy::Tf32);
   std::vector<TracedOperator> all;
   const auto add = [&](const std::string& name, OperatorKind kind, const std::string& program) {
     all.push_back({name, "", kind});
-    all.back().take_figures(Pass(parse_program(program)), hardware, Fp32Policy::Tf32);
+    all.back().take_figures(Pass(parse_program(program)), hardware != nullptr ? &rated : nullptr);
   };
   const auto each = [](int size, const std::string& value) {
     return "size N = " + std::to_string(size) + " input x: f32[N] output y: f32[N] for i < N: y[i] = " + value;

@@ -57,13 +57,13 @@ Bytes forced_in_each(const Proven& from, const Proven& to) { return std::min(tot
 
 class CostModel {
  public:
-  CostModel(const Device& device, Fp32Policy policy, const Phase& phase, std::pair<Bytes, Bytes> further_reads,
-            KeptProofs* kept)
-      : device_(device),
-        policy_(policy),
+  CostModel(const RatedDevice& on, const Phase& phase, std::pair<Bytes, Bytes> further_reads, KeptProofs* kept)
+      : device_(on.device),
+        policy_(on.policy),
         phase_(phase),
-        rated_(device, policy),
-        capacity_(device.on_chip_bytes()),
+        rated_(on.rated),
+        best_(on.best),
+        capacity_(on.device.on_chip_bytes()),
         further_reads_(further_reads),
         kept_(kept) {}
 
@@ -83,10 +83,9 @@ class CostModel {
     const Proven least_from = least(first, from, options);
     const Proven least_to = passes == 1 ? least_from : least(last, to, options);
     // The best case is not always the lowest: a faster type can move work onto the busier unit.
-    const Roofline best = Roofline::best_case(device_, policy_);
     bounds.hard_floor =
-        std::ranges::min({sum(best, with_fastest_work(least_from), with_fastest_work(least_to)),
-                          sum(best, with_fastest_work(from), with_fastest_work(to)), bounds.cache_aware},
+        std::ranges::min({sum(best_, with_fastest_work(least_from), with_fastest_work(least_to)),
+                          sum(best_, with_fastest_work(from), with_fastest_work(to)), bounds.cache_aware},
                          {}, &Bound::time);
     if (options.finds_credits) {
       bounds.credits =
@@ -134,7 +133,8 @@ class CostModel {
   const Device& device_;
   Fp32Policy policy_;
   const Phase& phase_;
-  Roofline rated_;
+  const Roofline& rated_;
+  const Roofline& best_;
   double capacity_;
   std::pair<Bytes, Bytes> further_reads_;
   KeptProofs* kept_;
@@ -173,11 +173,15 @@ Bounds& Bounds::operator+=(const Bounds& other) {
 
 Bounds find_bounds(const Phase& phase, const Device& device, Fp32Policy policy, std::pair<Bytes, Bytes> further_reads,
                    KeptProofs* kept, FloorOptions options) {
-  return CostModel(device, policy, phase, further_reads, kept).run(options);
+  return CostModel(RatedDevice(device, policy), phase, further_reads, kept).run(options);
+}
+
+Bounds find_bounds(const Pass& pass, const RatedDevice& device, FloorOptions options) {
+  return CostModel(device, Phase{pass, pass}, {}, nullptr).run(options);
 }
 
 Bounds find_bounds(const Pass& pass, const Device& device, Fp32Policy policy, FloorOptions options) {
-  return find_bounds(Phase{pass, pass}, device, policy, {}, nullptr, options);
+  return find_bounds(pass, RatedDevice(device, policy), options);
 }
 
 Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy policy, FloorOptions options,

@@ -67,6 +67,18 @@ struct FloorOptions {
   bool finds_credits = false;
 };
 
+/// For many passes on one device, since finding its rates takes a tenth as long as analysing a small pass.
+struct RatedDevice {
+  RatedDevice(const Device& of, Fp32Policy under)
+      : device(of), policy(under), rated(of, under), best(Roofline::best_case(of, under)) {}
+
+  const Device& device;
+  Fp32Policy policy;
+  Roofline rated;
+  Roofline best;
+};
+
+Bounds find_bounds(const Pass& pass, const RatedDevice& device, FloorOptions options);
 Bounds find_bounds(const Pass& pass, const Device& device, Fp32Policy policy = Fp32Policy::Tf32,
                    FloorOptions options = {});
 /// Of what the workload times. Times are for one repeat, and counts for all.

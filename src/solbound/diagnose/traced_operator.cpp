@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "solbound/bounds/bounds.h"
-
 namespace solbound {
 namespace {
 
@@ -31,13 +29,13 @@ Bound with_largest_operand_alone(const Bound& floor, const Pass& pass, const Dev
 
 }  // namespace
 
-void TracedOperator::take_figures(const Pass& pass, const Device* device, Fp32Policy policy) {
+void TracedOperator::take_figures(const Pass& pass, const RatedDevice* device) {
   counts = {pass.graph().cost, pass.graph().nominal_macs};
   if (device == nullptr) return;
   try {
-    const Bounds bounds = find_bounds(pass, *device, policy, {.is_as_written = is_as_written});
+    const Bounds bounds = find_bounds(pass, *device, {.is_as_written = is_as_written});
     floors = {bounds.hard_floor, bounds.cache_aware, bounds.unfused.time,
-              is_fitted ? Bound{} : with_largest_operand_alone(bounds.hard_floor, pass, *device)};
+              is_fitted ? Bound{} : with_largest_operand_alone(bounds.hard_floor, pass, device->device)};
   } catch (const InputError& error) {
     // It is an error only if the operator turns out to have run on the device.
     reason = error.what();

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "solbound/bounds/roofline.h"
+#include "solbound/bounds/bounds.h"
 #include "solbound/diagnose/recorded/operator_kind.h"
 
 namespace solbound {
@@ -39,7 +39,7 @@ struct TracedOperator {
   std::optional<Floors> floors;
 
   /// Sets `counts`, and `floors` unless `device` is null.
-  void take_figures(const Pass& pass, const Device* device, Fp32Policy policy);
+  void take_figures(const Pass& pass, const RatedDevice* device);
 };
 
 }  // namespace solbound

@@ -52,10 +52,9 @@ bool may_skip_by_data(OperatorKind kind, const Program& program) {
 
 class OperatorFinder {
  public:
-  OperatorFinder(const Trace& trace, const Device* device, Fp32Policy policy)
+  OperatorFinder(const Trace& trace, const RatedDevice* device)
       : trace_(trace),
         device_(device),
-        policy_(policy),
         events_(trace.host.size()),
         convolution_outputs_(recorded::find_convolution_outputs(trace)) {
     found_.of_event.assign(trace.host.size(), none);
@@ -231,7 +230,7 @@ class OperatorFinder {
       result.is_fitted = call.doubts.contains(recorded::Doubt::Geometry);
       result.is_as_written =
           !call.doubts.contains(recorded::Doubt::Transform) && !may_skip_by_data(result.kind, pass.program());
-      result.take_figures(pass, device_, policy_);
+      result.take_figures(pass, device_);
       doubts_.merge(call.doubts);
       for (const Assumption& each : pass.assumptions()) {
         if (std::ranges::count(found_.assumptions, each.text, &Assumption::text) == 0)
@@ -265,8 +264,7 @@ class OperatorFinder {
   }
 
   const Trace& trace_;
-  const Device* device_;
-  Fp32Policy policy_;
+  const RatedDevice* device_;
   std::vector<Facts> events_;
   recorded::ConvolutionOutputs convolution_outputs_;
   std::map<std::tuple<NameId, int, recorded::Evidence>, Analysis> analyses_;
@@ -277,7 +275,9 @@ class OperatorFinder {
 }  // namespace
 
 TracedOperators find_traced_operators(const Trace& trace, const Device* device, Fp32Policy policy) {
-  return OperatorFinder(trace, device, policy).run();
+  if (device == nullptr) return OperatorFinder(trace, nullptr).run();
+  const RatedDevice rated(*device, policy);
+  return OperatorFinder(trace, &rated).run();
 }
 
 }  // namespace solbound
