@@ -29,7 +29,7 @@ def trace(
     """Compare a profiler's trace with its bound, and split the gap into causes."""
     gates.check_apart(outputs)
     found = solbound.trace(file, hw, step=step, device=device, fp32=fp32.value, power=power, power_column=power_column)
-    if found.to_dict()["hardware"] is None:
+    if found._fields["hardware"] is None:
         unknown, *others = found.warnings
         outputs.deliver(found, warnings=others)
         raise InputError(unknown)

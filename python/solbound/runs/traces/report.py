@@ -12,6 +12,7 @@ from solbound.runs.power_logs import read_power_log
 from solbound.runs.traces.devices import recognise_device
 from solbound.runs.traces.opening import open_trace
 from solbound.support import progress
+from solbound.support.heap import release_free_memory
 
 
 class TraceReport(Result):
@@ -101,4 +102,6 @@ def trace(
             log,
             [doubt] if doubt else [],
         )
+    del timeline
+    release_free_memory()
     return TraceReport(text)
