@@ -275,12 +275,13 @@ TEST(GapWithModel, AWarmRunIsHeldAgainstTheHardFloor) {
 }
 
 Recording random_recording(std::mt19937& random, bool is_cpu) {
+  static const std::vector<TracedOperator> operators = known_operators(nullptr);
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
   Recording recording;
   double now = 0;
   double step_start = 0;
   for (int k = below(30); k >= 0; --k) {
-    const std::string& name = known_operators()[below(5)].name;
+    const std::string& name = operators[below(5)].name;
     const double start = now + below(2000);
     const double end = start + (below(4) * below(1000));
     if (is_cpu) {

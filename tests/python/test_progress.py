@@ -192,6 +192,17 @@ def test_the_line_is_erased_however_a_command_ends(terminal, ending, status, lef
     assert shown.lines == left
 
 
+def test_the_line_is_erased_before_a_pipe_gets_the_result(terminal):
+    """Its reader may print to the same terminal. The page is too long for the pipe, so the command is still there."""
+    shown = terminal(WAITING, [*ANALYZE, "--html", "-"], stdout=subprocess.PIPE)
+    shown.expect("capturing")
+    shown.go()
+    assert shown.process.stdout.read(1)
+    while shown.lines != [""]:
+        shown.expect(shown.text + ERASE)
+    assert shown.process.poll() is None
+
+
 def test_ctrl_c_erases_the_line(terminal):
     shown = terminal(WAITING)
     shown.expect("capturing")

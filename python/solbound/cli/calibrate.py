@@ -8,7 +8,7 @@ import typer
 
 import solbound
 from solbound.cli.options import Json, choice
-from solbound.cli.streams import show, tell
+from solbound.cli.streams import print_data, show, tell
 from solbound.views.hw import device_details
 
 
@@ -25,7 +25,7 @@ def calibrate(
 
     fields = solbound.calibrate(output, device=device, seconds=seconds).to_dict()
     if as_json:
-        print(json.dumps(fields))
+        print_data(json.dumps(fields) + "\n")
     else:
         show(device_details(fields))
     for warning in fields["calibration"]["warnings"]:

@@ -8,7 +8,7 @@ import typer
 
 import solbound
 from solbound.cli.options import Attempts, Endpoint, Json, LanguageModel, Reference, Sizes, named_inputs, parse_sizes
-from solbound.cli.streams import output_to_stderr, print_program, tell
+from solbound.cli.streams import output_to_stderr, print_data, print_program, tell
 from solbound.errors import InputError
 from solbound.support.files import Destination
 
@@ -56,6 +56,6 @@ def translate(
     if file is not None:
         file.write(translation.text)
     if as_json:
-        print(json.dumps({"schema": 1, **translation.to_dict(), "text": translation.text}))
+        print_data(json.dumps({"schema": 1, **translation.to_dict(), "text": translation.text}) + "\n")
     elif output is None:
         print_program(translation.text)

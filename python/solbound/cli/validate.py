@@ -8,7 +8,7 @@ import typer
 
 import solbound
 from solbound.cli.options import Json, Target, with_settings
-from solbound.cli.streams import output_to_stderr, show
+from solbound.cli.streams import output_to_stderr, print_data, show
 from solbound.settings import SettingArguments
 from solbound.views.validate import verdict
 
@@ -39,7 +39,7 @@ def validate(
     with output_to_stderr():
         validation = solbound.validate(target, mode=mode.value, seed=seed, **settings)
     if as_json:
-        print(json.dumps(validation.to_dict()))
+        print_data(json.dumps(validation.to_dict()) + "\n")
     else:
         show(verdict(validation))
     raise typer.Exit(0 if validation.passed else 1)

@@ -7,6 +7,7 @@ process prints. The command writes to a pseudo-terminal, so what it runs still f
 import os
 import select
 import signal
+import stat
 import termios
 import time
 import warnings
@@ -35,7 +36,7 @@ class _Relay:
     def __init__(self, output: int, requests: int, answers: int, delay: float) -> None:
         self._output, self._requests, self._answers, self._delay = output, requests, answers, delay
         self._screen = Screen(2)
-        self._started = time.monotonic()
+        self._started = self._hidden_until = time.monotonic()
         self._mode, self._text, self._unread = _SHOW, "", b""
         self._sources = [output, requests]
         self._is_interrupted = False
@@ -76,6 +77,8 @@ class _Relay:
         received = os.read(self._requests, 1 << 16)
         *lines, self._unread = (self._unread + received).split(b"\n")
         for line in lines:
+            if self._mode == _HIDE:
+                self._hidden_until = time.monotonic() + self._delay
             self._mode, self._text = chr(line[0]), line[1:].decode(errors="replace")
             if self._mode != _SHOW:
                 self._pass_on()
@@ -90,10 +93,12 @@ class _Relay:
             os.close(self._answers)
 
     def _draw(self) -> None:
-        seconds = time.monotonic() - self._started
+        now = time.monotonic()
+        seconds = now - self._started
         if self._mode == _HIDE or self._is_interrupted:
             self._screen.erase()
-        elif seconds >= self._delay:
+        # After its results a command is about to end, and their reader may be printing them.
+        elif seconds >= self._delay and (self._text or now >= self._hidden_until):
             self._screen.draw(f"[{_clock(seconds)}] {self._text or 'working'}")
 
 
@@ -115,6 +120,8 @@ class _Connection:
     def __init__(self, requests: int, answers: int) -> None:
         self._requests, self._answers = requests, answers
         self._is_open = True
+        # Results that pass through the relay erase the line themselves, and those for a file need not.
+        self._has_reader = stat.S_IFMT(os.fstat(1).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK)
         # The relay learns of the command's death when the last copy is closed.
         os.register_at_fork(after_in_child=self._drop)
 
@@ -123,6 +130,8 @@ class _Connection:
             self._send(_SHOW + text)
 
     def hold(self, text: str | None) -> None:
+        if text is None and not self._has_reader:
+            return
         with suppress(OSError):
             self._send(_HIDE if text is None else _HOLD + text)
             os.read(self._answers, 1)

@@ -92,13 +92,18 @@ def _lines(document: Document, to: Console, width: int, most_notes: int | None =
 
 
 @progress.stage("writing the report")
-def write(document: Document, to: Console) -> None:
+def _fitted_lines(document: Document, to: Console) -> list[list[Segment]]:
     answer = document.get("answer")
     columns, height = (isinstance(answer, Title) and answer.screen) or (to.width, None)
     lines = _lines(document, to, width := min(columns, to.width))
     most = max((len(each) for each in document.values() if isinstance(each, Notes)), default=0)
     while height and len(lines) > height and (most := most - 1) >= _FEWEST_NOTES:
         lines = _lines(document, to, width, most)
+    return lines
+
+
+def write(document: Document, to: Console) -> None:
+    lines = _fitted_lines(document, to)
     with progress.hidden():
         to.print(Segments(segment for line in lines for segment in line), crop=False)
 
