@@ -2,7 +2,8 @@
 
 python bench/recurrences.py [MODEL_TYPE...]
 
-Each model has transformers' default shape, and each run starts with an empty cache.
+Each model has transformers' default shape, and each run starts with an empty cache. The two prompts take turns, and
+the quickest run of each counts.
 """
 
 import json
@@ -13,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 MODELS = ("qwen3_next", "rwkv", "mamba", "mamba2")
-PROMPT = 3276
+PROMPT, REPEATS = 3276, 3
 JOBS = {"prefill": [], "training": ["--train"]}
 
 
@@ -36,7 +37,8 @@ def main() -> None:
     print(f"| Model | Job | {PROMPT:,} tokens | {10 * PROMPT:,} tokens | Ratio |\n|---|---|---|---|---|")
     for model_type in sys.argv[1:] or MODELS:
         for job, options in JOBS.items():
-            short, long = (cost(model_type, prompt, options) for prompt in (PROMPT, 10 * PROMPT))
+            runs = [cost(model_type, prompt, options) for prompt in (PROMPT, 10 * PROMPT) * REPEATS]
+            short, long = min(runs[::2]), min(runs[1::2])
             cells = " | ".join(f"{seconds:.1f} s, {megabytes:.0f} MB" for seconds, megabytes in (short, long))
             print(f"| `{model_type}` | {job} | {cells} | {long[0] / short[0]:.2f} |", flush=True)
 
