@@ -53,7 +53,8 @@ def kernel(name: str, function: Callable[..., Any], real: Callable[..., Any] | N
     No result may be a view of something larger, which would then pass through memory.
     """
     recorder = Recorder.current()
-    operands = [recorder.fakes.of(each) for each in instances((args, kwargs), Tensor)]
+    operands: list[Tensor] = []
+    mapped((args, kwargs), Tensor, lambda each: operands.append(recorder.fakes.of(each)))
     results = []
 
     def call(tensors: Sequence[Tensor]) -> Any:
