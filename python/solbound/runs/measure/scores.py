@@ -107,7 +107,8 @@ def score(
         times.baseline_note = f"The baseline's times are those of {baseline_time}."
         times.warnings += [f"{baseline_time}: {warning}" for warning in against.warnings]
 
-    rows, solutions, reports = [], [], []
+    rows: list[dict[str, Any]] = []
+    solutions, reports = [], []
     stage = progress.stage("scoring")
     for solution, attempts in times.attempts.items():
         own = []
