@@ -211,7 +211,7 @@ class MatrixScan {
   View gate_gradient(const View& last_state, const View& of_last, const Body& terms) const {
     const AxisList shared = decays_.extent(-1) == 1 ? AxisList{last_} : AxisList{};
     const View by_step = out_.reduce(key_.shape, shared, Combine::Sum, wide_, terms).flipped(0);
-    const View sums = scan(out_, by_step.shape, 0, Combine::Sum, wide_, by_step).flipped(0);
+    View sums = scan(out_, by_step.shape, 0, Combine::Sum, wide_, by_step).flipped(0);
     if (!of_last) return sums;
     const AxisList summed = shared.empty() ? AxisList{last_} : AxisList{last_ - 1, last_};
     const View at_end = out_.reduce(last_state.shape, summed, Combine::Sum, wide_,
