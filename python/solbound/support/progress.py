@@ -60,7 +60,7 @@ class Stage(ContextDecorator):
 
     def _redraw(self) -> None:
         assert _display
-        text = ": ".join(one_line(f"{each._doing}{each._reached}") for each in _stages)
+        text = ": ".join(dict.fromkeys(one_line(f"{each._doing}{each._reached}") for each in _stages))
         if any(each._doing is None for each in _stages):
             _display.hold(None)
         elif any(each._timed for each in _stages):
