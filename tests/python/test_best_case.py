@@ -464,3 +464,8 @@ def test_a_mask_may_be_gathered_or_rectangular():
     gathered = analyze(lambda q, k, v, bias: attend(q, k, v, bias[:, order]), q, k, v, floats(32, 64))
     stored = analyze(lambda q, k, v: attend(q, k, v, unread), *(each.to("meta") for each in (q, k, v)))
     assert max(floor_macs(gathered), floor_macs(stored)) <= 2 * 32 * 16
+
+
+def test_a_weight_that_is_made_beforehand_in_any_way_merges_with_the_next_layer():
+    model = Model(lambda self, x: x @ self.a.cumsum(0) @ self.b, a=floats(64, 512), b=floats(512, 64))
+    assert floor_macs(analyze(model, floats(4, 64))) == 4 * 64 * 64

@@ -102,6 +102,7 @@ Index Index::substitute(const std::function<Index(int)>& replacement) const {
 }
 
 Index Index::substitute(const Indices& values) const {
+  if (const int number = as_variable(); number >= 0 && number < length(values)) return values[number];
   return substitute([&](int number) { return number < length(values) ? values[number] : variable(number); });
 }
 
@@ -124,7 +125,8 @@ std::size_t Index::hash() const {
   std::size_t seed = mix(1, constant_);
   for (const Term& term : terms_) {
     seed = mix(mix(seed, term.coefficient), term.variable);
-    if (term.atom) seed = mix(mix(seed, term.atom->left.hash()), term.atom->right.hash());
+    if (term.atom)
+      seed = mix(mix(mix(seed, static_cast<int>(term.atom->kind)), term.atom->left.hash()), term.atom->right.hash());
   }
   return seed;
 }

@@ -1,15 +1,21 @@
 #include "solbound/ir/degree.h"
 
 #include <algorithm>
+#include <array>
 
 namespace solbound {
 
 int degree_in(const Scalar& value, const std::function<bool(int slot)>& counts, Selections selections) {
   constexpr int not_polynomial = 100;
   if (!value.has_loads()) return 0;
-  std::vector<int> degrees;
-  for (const Scalar& operand : value.operands()) degrees.push_back(degree_in(operand, counts, selections));
-  const int most = degrees.empty() ? 0 : std::ranges::max(degrees);
+  // Of the first two operands.
+  std::array<int, 2> degrees{};
+  int most = 0;
+  for (int k = 0; k < length(value.operands()); ++k) {
+    const int degree = degree_in(value[k], counts, selections);
+    if (k < 2) degrees[k] = degree;
+    most = std::max(most, degree);
+  }
   const Op op = value.op();
   const bool may_select = selections == Selections::AreLinear;
   if (op == Op::Load && most == 0 && counts(value.slot())) return may_select || value.is_direct() ? 1 : not_polynomial;

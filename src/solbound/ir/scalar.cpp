@@ -38,6 +38,30 @@ void collect(const Scalar& node, std::vector<Scalar>& found) {
   found.push_back(node);
 }
 
+void collect_loads(const Scalar& node, std::vector<Scalar>& found) {
+  const bool is_load = node.op() == Op::Load;
+  if (!node.has_loads() || (is_load && std::ranges::find(found, node) != found.end())) return;
+  for (const Scalar& operand : node.operands()) collect_loads(operand, found);
+  if (is_load) found.push_back(node);
+}
+
+/// Empty if none differs, as is usual.
+template <class Change>
+std::vector<Scalar> changed_operands(const Scalar& node, const Change& change) {
+  const std::vector<Scalar>& operands = node.operands();
+  std::vector<Scalar> changed;
+  for (int k = 0; k < length(operands); ++k) {
+    Scalar operand = change(operands[k]);
+    if (changed.empty()) {
+      if (operand == operands[k]) continue;
+      changed.reserve(operands.size());
+      changed.assign(operands.begin(), operands.begin() + k);
+    }
+    changed.push_back(std::move(operand));
+  }
+  return changed;
+}
+
 }  // namespace
 
 Scalar::Scalar(Node node) {
@@ -96,19 +120,20 @@ Indices Scalar::direct_subscripts() const {
 }
 
 Scalar Scalar::rewrite(const std::function<Scalar(const Scalar&)>& change) const {
-  std::vector<Scalar> rewritten;
-  rewritten.reserve(operands().size());
-  for (const Scalar& operand : operands()) rewritten.push_back(operand.rewrite(change));
-  if (rewritten == operands()) return change(*this);
+  std::vector<Scalar> rewritten =
+      changed_operands(*this, [&](const Scalar& operand) { return operand.rewrite(change); });
+  if (rewritten.empty()) return change(*this);
   return change(Scalar(Node{.op = op(), .slot = slot(), .operands = std::move(rewritten)}));
 }
 
 Scalar Scalar::map_indices(const std::function<Index(const Index&)>& change) const {
-  return rewrite([&](const Scalar& node) {
-    if (node.op() != Op::IndexValue) return node;
-    Index changed = change(node.index());
-    return changed == node.index() ? node : Scalar(std::move(changed));
-  });
+  if (op() == Op::IndexValue) {
+    Index changed = change(index());
+    return changed == index() ? *this : Scalar(std::move(changed));
+  }
+  std::vector<Scalar> mapped =
+      changed_operands(*this, [&](const Scalar& operand) { return operand.map_indices(change); });
+  return mapped.empty() ? *this : Scalar(Node{.op = op(), .slot = slot(), .operands = std::move(mapped)});
 }
 
 Scalar Scalar::substitute(const Indices& values) const {
@@ -122,8 +147,8 @@ std::vector<Scalar> Scalar::nodes() const {
 }
 
 std::vector<Scalar> Scalar::loads() const {
-  std::vector<Scalar> found = nodes();
-  std::erase_if(found, [](const Scalar& node) { return node.op() != Op::Load; });
+  std::vector<Scalar> found;
+  collect_loads(*this, found);
   return found;
 }
 

@@ -13,28 +13,17 @@ namespace {
 template <class Item>
 std::vector<int> compact(std::vector<Item>& items, const std::vector<bool>& is_used) {
   std::vector<int> positions(items.size(), none);
-  std::vector<Item> kept;
+  int kept = 0;
   for (int k = 0; k < length(items); ++k) {
     if (!is_used[k]) continue;
-    positions[k] = length(kept);
-    kept.push_back(std::move(items[k]));
+    if (kept != k) items[kept] = std::move(items[k]);
+    positions[k] = kept++;
   }
-  items = std::move(kept);
+  items.resize(kept);
   return positions;
 }
 
 int moved_to(const std::vector<int>& positions, int old) { return old == none ? none : positions[old]; }
-
-/// The nest of a line as a program holds it, with its tensors by slot.
-Statement with_slots(const Nest& nest) {
-  ProgramBuilder builder;
-  builder.begin_kernel("");
-  Axes axes;
-  for (const Axis& axis : nest.axes) axes.add(axis.kind, axis.extent, axis.name);
-  for (const Index& guard : nest.guards) axes.where(guard);
-  builder.add(axes, nest.target, nest.combine, nest.body);
-  return builder.finish().statements[0];
-}
 
 }  // namespace
 
@@ -50,46 +39,62 @@ std::vector<TensorId> DraftLine::read() const {
 }
 
 Draft::Draft(Program original) : program(std::move(original)) {
-  for (const Statement& each : std::exchange(program.statements, {})) {
-    const auto tensor_of = [&](int slot) { return each.tensors[slot]; };
-    lines.push_back({each, each.nest ? with_tensors(*each.nest, tensor_of) : Nest{}});
-  }
+  for (const Statement& each : std::exchange(program.statements, {}))
+    lines.push_back({each, each.nest ? editable_nest(each) : Nest{}});
 }
 
 Program Draft::finish() const {
   Program made = program;
-  std::vector<bool> has_tensor(made.tensors.size());
-  std::vector<bool> has_loop(made.loops.size());
-  for (const DraftLine& line : lines) {
-    Statement& statement = made.statements.emplace_back(line.place);
-    if (line.is_nest()) {
-      const Statement numbered = with_slots(line.nest);
-      statement.nest = numbered.nest;
-      statement.tensors = numbered.tensors;
-    }
+  for (const DraftLine& line : lines)
+    made.statements.push_back(line.is_nest() ? with_nest(line.place, line.nest) : line.place);
+  return without_unused(std::move(made));
+}
+
+Nest editable_nest(const Statement& statement) {
+  return with_tensors(*statement.nest, [&](int slot) { return statement.tensors[slot]; });
+}
+
+Statement with_nest(Statement place, const Nest& nest) {
+  ProgramBuilder builder;
+  builder.begin_kernel("");
+  Axes axes;
+  for (const Axis& axis : nest.axes) axes.add(axis.kind, axis.extent, axis.name);
+  for (const Index& guard : nest.guards) axes.where(guard);
+  builder.add(axes, nest.target, nest.combine, nest.body);
+  Statement numbered = std::move(builder.finish().statements[0]);
+  place.nest = std::move(numbered.nest);
+  place.tensors = std::move(numbered.tensors);
+  return place;
+}
+
+Program without_unused(Program program) {
+  std::vector<bool> has_tensor(program.tensors.size());
+  std::vector<bool> has_loop(program.loops.size());
+  for (const Statement& statement : program.statements) {
     for (const TensorId tensor : statement.tensors) has_tensor[tensor] = true;
-    for (const int loop : made.loop_path(statement.loop)) has_loop[loop] = true;
+    for (const int loop : program.loop_path(statement.loop)) has_loop[loop] = true;
   }
-  for (TensorId id = 0; id < length(made.tensors); ++id) {
-    if (made.tensors[id].role != Role::Temp) has_tensor[id] = true;
+  for (TensorId id = 0; id < length(program.tensors); ++id) {
+    if (program.tensors[id].role != Role::Temp) has_tensor[id] = true;
   }
-  const std::vector<int> tensors = compact(made.tensors, has_tensor);
-  const std::vector<int> loops = compact(made.loops, has_loop);
+  const std::vector<int> tensors = compact(program.tensors, has_tensor);
+  const std::vector<int> loops = compact(program.loops, has_loop);
   // Kernels are numbered in the order in which they run.
-  made.kernels.clear();
+  const std::vector<Kernel> kernels = std::exchange(program.kernels, {});
+  program.kernels.reserve(kernels.size());
   int last_kernel = none;
-  for (Statement& statement : made.statements) {
+  for (Statement& statement : program.statements) {
     if (std::exchange(last_kernel, statement.kernel) != statement.kernel)
-      made.kernels.push_back(program.kernels[statement.kernel]);
-    statement.kernel = length(made.kernels) - 1;
+      program.kernels.push_back(kernels[statement.kernel]);
+    statement.kernel = length(program.kernels) - 1;
     statement.loop = moved_to(loops, statement.loop);
     for (TensorId& tensor : statement.tensors) tensor = tensors[tensor];
   }
-  for (Tensor& tensor : made.tensors) tensor.updates = moved_to(tensors, tensor.updates);
-  for (Kernel& kernel : made.kernels) kernel.loop = moved_to(loops, kernel.loop);
-  for (Loop& loop : made.loops) loop.parent = moved_to(loops, loop.parent);
-  for (Result& result : made.results) result.tensor = tensors[result.tensor];
-  return made;
+  for (Tensor& tensor : program.tensors) tensor.updates = moved_to(tensors, tensor.updates);
+  for (Kernel& kernel : program.kernels) kernel.loop = moved_to(loops, kernel.loop);
+  for (Loop& loop : program.loops) loop.parent = moved_to(loops, loop.parent);
+  for (Result& result : program.results) result.tensor = tensors[result.tensor];
+  return program;
 }
 
 bool Draft::is_updated(TensorId tensor) const {
@@ -189,7 +194,10 @@ Nest with_tensors(Nest nest, const std::function<TensorId(int)>& tensor_of) {
   return nest;
 }
 
-Nest with_axes(const Nest& nest, const Indices& axes) {
+Nest with_axes(Nest nest, const Indices& axes) {
+  bool stays = axes.size() == nest.axes.size();
+  for (int k = 0; stays && k < length(axes); ++k) stays = axes[k].as_variable() == k;
+  if (stays) return nest;
   Indices renumbered(nest.axes.size());
   Nest kept = nest;
   kept.axes.clear();

@@ -23,7 +23,7 @@ struct DraftLine {
 class Draft {
  public:
   explicit Draft(Program original);
-  /// Leaves out the temporaries, kernels and loops that no line uses.
+  /// The lines as a program, `without_unused`.
   Program finish() const;
 
   /// All but the statements.
@@ -49,6 +49,13 @@ class Draft {
   bool rewrite_reads(const std::function<Scalar(const Scalar&)>& change);
 };
 
+/// A statement's nest with a tensor's id for each slot, as a line has it.
+Nest editable_nest(const Statement& statement);
+/// The statement with such a nest in place of its own.
+Statement with_nest(Statement place, const Nest& nest);
+/// Leaves out the temporaries, kernels and loops that no statement uses.
+Program without_unused(Program program);
+
 /// The axes that an index or a value depends on.
 template <class Expression>
 VariableMask axes_in(const Expression& expression) {
@@ -59,7 +66,7 @@ inline VariableMask all_axes(const Nest& nest) { return bit(length(nest.axes)) -
 /// The nest with another slot for each load and for its target.
 Nest with_tensors(Nest nest, const std::function<TensorId(int)>& tensor_of);
 /// The nest with only these of its axes, in this order. It must use no others.
-Nest with_axes(const Nest& nest, const Indices& axes);
+Nest with_axes(Nest nest, const Indices& axes);
 /// Whether a guard holds throughout the nest's extents. False if that is not plain to see.
 bool always_holds(const Nest& nest, const Index& guard);
 

@@ -1,10 +1,13 @@
 #include "solbound/rewrite/algebra/monomial.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "solbound/rewrite/draft.h"
+#include "solbound/support/hash.h"
 
 namespace solbound {
 namespace {
@@ -12,10 +15,70 @@ namespace {
 constexpr int most_monomials = 16;
 
 bool reads_any(const Scalar& value, const Definitions& definitions) {
-  return std::ranges::any_of(value.loads(), [&](const Scalar& load) { return definitions.contains(load.slot()); });
+  const auto reads = [&](const Scalar& operand) { return reads_any(operand, definitions); };
+  if (value.op() == Op::Load && definitions.contains(value.slot())) return true;
+  return value.has_loads() && std::ranges::any_of(value.operands(), reads);
 }
 
-/// Appends `term * value`. A sum inside a product stays one factor unless a definition is to go into it.
+/// Whether the operands of a sum become terms of their own. Inside a product it stays one factor, unless a definition
+/// is to go into it.
+bool is_split_sum(const Scalar& value, const Definitions& definitions, bool is_outermost) {
+  return (value.op() == Op::Add || value.op() == Op::Sub) && (is_outermost || reads_any(value, definitions));
+}
+
+bool is_split_product(const Scalar& value) {
+  return value.op() == Op::Mul || (value.op() == Op::Div && !value[0].is(1));
+}
+
+/// Tells monomials apart by the tensors of their factors alone. That takes no work on subscripts, and shows for most
+/// long chains that they have too many.
+class MonomialKinds {
+ public:
+  explicit MonomialKinds(const Definitions& definitions) : definitions_(definitions) {}
+
+  /// For each kind, the sum of a hash of each tensor. It stops once there are too many.
+  std::vector<std::size_t> of(const Scalar& value, bool is_outermost) {
+    if (value.is(0)) return {};
+    if (value.op() == Op::Neg) return of(value[0], is_outermost);
+    if (value.is_direct() && definitions_.contains(value.slot())) return of_defined(value.slot());
+    std::vector<std::size_t> kinds;
+    const auto add = [&](std::size_t kind) {
+      if (length(kinds) <= most_monomials && std::ranges::count(kinds, kind) == 0) kinds.push_back(kind);
+    };
+    if (is_split_sum(value, definitions_, is_outermost)) {
+      kinds = of(value[0], is_outermost);
+      if (length(kinds) <= most_monomials) std::ranges::for_each(of(value[1], is_outermost), add);
+    } else if (is_split_product(value)) {
+      const std::vector<std::size_t> right = value.op() == Op::Mul ? of(value[1], false) : std::vector{hash(value[1])};
+      for (const std::size_t left : of(value[0], false)) {
+        for (const std::size_t each : right) add(left + each);
+      }
+    } else {
+      add(hash(value));
+    }
+    return kinds;
+  }
+
+ private:
+  static std::size_t hash(const Scalar& factor) {
+    std::size_t sum = factor.op() == Op::Load ? mix(1, factor.slot()) : 0;
+    for (const Scalar& operand : factor.operands()) sum += operand.has_loads() ? hash(operand) : 0;
+    return sum;
+  }
+
+  /// Of a tensor that is made in pieces, only one piece may be read.
+  std::vector<std::size_t> of_defined(TensorId tensor) {
+    const std::span<const Nest> writers = definitions_.at(tensor);
+    if (writers.size() != 1 || (writers[0].combine == Combine::Assign && !writers[0].guards.empty())) return {0};
+    if (const auto known = known_.find(tensor); known != known_.end()) return known->second;
+    return known_[tensor] = of(writers[0].body, true);
+  }
+
+  const Definitions& definitions_;
+  std::map<TensorId, std::vector<std::size_t>> known_;
+};
+
+/// Appends `term * value`.
 void distribute(Monomial term, const Scalar& value, const Definitions& definitions, bool is_outermost,
                 std::vector<Monomial>& sum) {
   const Op op = value.op();
@@ -26,11 +89,11 @@ void distribute(Monomial term, const Scalar& value, const Definitions& definitio
   } else if (op == Op::Neg) {
     term.coefficient = -term.coefficient;
     distribute(std::move(term), value[0], definitions, is_outermost, sum);
-  } else if ((op == Op::Add || op == Op::Sub) && (is_outermost || reads_any(value, definitions))) {
+  } else if (is_split_sum(value, definitions, is_outermost)) {
     distribute(term, value[0], definitions, is_outermost, sum);
     if (op == Op::Sub) term.coefficient = -term.coefficient;
     distribute(std::move(term), value[1], definitions, is_outermost, sum);
-  } else if (op == Op::Mul || (op == Op::Div && !value[0].is(1))) {
+  } else if (is_split_product(value)) {
     const bool is_number = value[1].op() == Op::Constant;
     const Scalar other = op == Op::Mul ? value[1] : is_number ? 1 / value[1].constant() : Scalar(1) / value[1];
     std::vector<Monomial> left;
@@ -45,6 +108,7 @@ void distribute(Monomial term, const Scalar& value, const Definitions& definitio
 /// Puts `value` for a variable, and keeps the points at which it is within the variable's extent.
 void replace_variable(Monomial& term, int variable, const Index& value) {
   const auto replaced = [&](const Index& index) {
+    if ((index.variables() & bit(variable)) == 0) return index;
     return index.substitute([&](int number) { return number == variable ? value : Index::variable(number); });
   };
   const auto replace_in = [&](Index& index) {
@@ -133,9 +197,9 @@ void renumber_variables(Monomial& term) {
   Shape extents;
   VariableMask seen = 0;
   term.map_indices([&](const Index& index) {
-    for (const Index& variable : variables_in(index.variables() & ~seen)) {
-      numbers[variable.as_variable()] = Index::variable(length(extents));
-      extents.push_back(term.extents[variable.as_variable()]);
+    for (VariableMask left = index.variables() & ~seen; left != 0; left &= left - 1) {
+      numbers[std::countr_zero(left)] = Index::variable(length(extents));
+      extents.push_back(term.extents[std::countr_zero(left)]);
     }
     seen |= index.variables();
     return index.substitute(numbers);
@@ -215,6 +279,15 @@ bool put_in(Monomial term, int position, const Nest& writer, const Definitions& 
 
 }  // namespace
 
+std::size_t Monomial::hash() const {
+  std::size_t seed = mix(mix(target.size(), guards.size()), std::bit_cast<std::uint64_t>(coefficient));
+  for (const Int extent : extents) seed = mix(seed, extent);
+  for (const Index& guard : guards) seed = mix(seed, guard.hash());
+  for (const Index& subscript : target) seed = mix(seed, subscript.hash());
+  for (const Scalar& factor : factors) seed = mix(seed, factor.hash());
+  return seed;
+}
+
 void Monomial::map_indices(const std::function<Index(const Index&)>& change) {
   for (Index& index : target) index = change(index);
   for (Scalar& factor : factors) factor = factor.map_indices(change);
@@ -234,6 +307,7 @@ VariableMask Monomial::factor_variables() const {
 
 std::optional<std::vector<Monomial>> multiplied_out(const Nest& nest, const Definitions& definitions,
                                                     const Program& program) {
+  if (length(MonomialKinds(definitions).of(nest.body, true)) > most_monomials) return std::nullopt;
   Monomial whole{{}, nest.guards, nest.target.direct_subscripts(), 1, {}};
   for (const Axis& axis : nest.axes) whole.add_variable(axis.extent.constant());
   std::vector<Monomial> open;
@@ -253,9 +327,9 @@ std::optional<std::vector<Monomial>> multiplied_out(const Nest& nest, const Defi
       }
       continue;
     }
-    const auto like = std::ranges::find_if(done, [&](Monomial other) {
-      other.coefficient = term.coefficient;
-      return other == term;
+    const auto like = std::ranges::find_if(done, [&](const Monomial& other) {
+      return std::tie(other.factors, other.extents, other.guards, other.target) ==
+             std::tie(term.factors, term.extents, term.guards, term.target);
     });
     if (like == done.end()) {
       done.push_back(std::move(term));

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "solbound/ir/program.h"
@@ -19,13 +20,14 @@ struct Monomial {
   std::vector<Scalar> factors;
 
   bool operator==(const Monomial&) const = default;
+  std::size_t hash() const;
   void map_indices(const std::function<Index(const Index&)>& change);
   Index add_variable(Int extent);
   VariableMask factor_variables() const;
 };
 
 /// The statements that write each of some tensors.
-using Definitions = std::map<TensorId, std::vector<Nest>>;
+using Definitions = std::map<TensorId, std::span<const Nest>>;
 
 /// A statement as a sum of monomials, with the definitions put in for their tensors. None if there would be too many,
 /// or too many variables in one.

@@ -6,6 +6,7 @@
 
 #include "solbound/affine/effort.h"
 #include "solbound/rewrite/draft.h"
+#include "solbound/support/hash.h"
 
 namespace solbound {
 namespace {
@@ -79,7 +80,7 @@ class Ordering {
   Replacement written;
 
   bool is_fixed(const Scalar& value) const {
-    return std::ranges::all_of(value.loads(), [&](const Scalar& load) { return tensor(load.slot()).is_fixed; });
+    return std::ranges::all_of(value.loads(), [&](const Scalar& load) { return is_fixed(load.slot()); });
   }
 
   TensorId add_tensor(MadeTensor made) {
@@ -109,9 +110,9 @@ class Ordering {
       const AxisKind reduction = contracts ? AxisKind::Contract : AxisKind::Reduce;
       nest.axes.push_back({(summed & bit(k)) != 0 ? reduction : AxisKind::Parallel, term.extents[k], ""});
     }
-    written.lines.push_back(with_axes(nest, variables_in(used)));
+    written.lines.push_back(with_axes(std::move(nest), variables_in(used)));
     if (std::popcount(used) > max_axes) written.cost = infinity;
-    if (tensor(target).is_fixed || written.cost == infinity) return;
+    if (is_fixed(target) || written.cost == infinity) return;
     // The original's cost leaves out padding and masks, so this does too, unless that could get the workload refused.
     double points = points_of(used, term.extents);
     if (!term.guards.empty() && points < most_points_counted && has_steps_to_spare())
@@ -141,6 +142,11 @@ class Ordering {
     Scalar all = 1;
     for (const Scalar& factor : factors) all = all * factor;
     return all;
+  }
+
+  bool is_fixed(TensorId id) const {
+    const int own = id - length(setting_->program.tensors);
+    return own >= 0 ? written.made[own].is_fixed : setting_->is_fixed[id];
   }
 
   MadeTensor tensor(TensorId id) const {
@@ -225,7 +231,7 @@ class Ordering {
         const Scalar pair = term.factors[a] * term.factors[b];
         next.combine_factors(rest, a, b, summed);
         if (summed != 0 && is_fixed(pair)) {
-          next.written.merges_weights |= !tensor(target).is_fixed;
+          next.written.merges_weights |= !is_fixed(target);
         } else if (summed != 0 && next.written.first_pair.empty()) {
           for (const Scalar& load : pair.loads()) next.written.first_pair.push_back(load.slot());
         }
@@ -259,8 +265,8 @@ Scalar broadcast_element(TensorId tensor, const Shape& shape) {
 
 }  // namespace
 
-std::optional<Replacement> cheapest_order(const std::vector<Monomial>& terms, TensorId result,
-                                          const OrderSetting& setting) {
+std::optional<Replacement> cheapest_order(std::vector<Monomial> terms, TensorId result, const OrderSetting& setting,
+                                          TermCosts& known) {
   const TensorType& type = setting.program.type(result);
   const Shape shape = type.shape();
   Ordering ordering(setting);
@@ -270,14 +276,23 @@ std::optional<Replacement> cheapest_order(const std::vector<Monomial>& terms, Te
   Scalar sum = 0;
   Scalar bias = 0;
   Shape bias_shape(shape.size(), 1);
-  std::vector<Monomial> longest_first = terms;
-  std::ranges::stable_sort(longest_first, std::greater(), [](const Monomial& term) { return term.factors.size(); });
-  for (Monomial& term : longest_first) {
+  std::ranges::stable_sort(terms, std::greater(), [](const Monomial& term) { return term.factors.size(); });
+  const auto least_cost = [&](const Monomial& term) -> double& {
+    return known[mix(mix(term.hash(), result), setting.contracts ? 1 : 0)];
+  };
+  double still_to_come = 0;
+  for (const Monomial& term : terms) still_to_come += least_cost(term);
+  for (Monomial& term : terms) {
+    const double so_far = ordering.written.cost;
+    if (so_far + still_to_come >= setting.limit) return std::nullopt;
+    double& least = least_cost(term);
+    still_to_come -= least;
     const Shape own = drop_broadcasts(term, shape);
     const bool is_bias = std::ranges::all_of(term.factors, [&](const Scalar& each) { return ordering.is_fixed(each); });
     const bool is_all = terms.size() == 1 && own == shape && !is_bias;
     const TensorId target = is_all ? result : ordering.add_tensor({own, type.dtype, is_bias});
     ordering.add_term(std::move(term), target);
+    least = std::max(least, std::min(ordering.written.cost, setting.limit) - so_far);
     if (ordering.written.cost >= setting.limit) return std::nullopt;
     if (is_all) return std::move(ordering.written);
     (is_bias ? bias : sum) = (is_bias ? bias : sum) + broadcast_element(target, own);

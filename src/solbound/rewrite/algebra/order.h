@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "solbound/rewrite/algebra/monomial.h"
@@ -26,6 +27,9 @@ struct Replacement {
   bool merges_weights = false;
 };
 
+/// By the hash of a term, what it has been found to cost at least. The detours to one result share most of their terms.
+using TermCosts = std::unordered_map<std::size_t, double>;
+
 struct OrderSetting {
   const Program& program;
   /// By tensor.
@@ -40,7 +44,7 @@ struct OrderSetting {
 
 /// The cheapest way that was found to make `result` from its terms: a factor is summed as early as it can be, and the
 /// factors meet in pairs. None if the terms have too many factors or axes, or if it is not below the limit.
-std::optional<Replacement> cheapest_order(const std::vector<Monomial>& terms, TensorId result,
-                                          const OrderSetting& setting);
+std::optional<Replacement> cheapest_order(std::vector<Monomial> terms, TensorId result, const OrderSetting& setting,
+                                          TermCosts& known);
 
 }  // namespace solbound

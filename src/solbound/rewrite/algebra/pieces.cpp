@@ -5,23 +5,29 @@
 namespace solbound {
 namespace {
 
-bool makes_empty(const DraftLine& line) { return !line.is_nest() && line.place.call->builtin == Builtin::Empty; }
+bool makes_empty(const Statement& statement) { return statement.call && statement.call->builtin == Builtin::Empty; }
 
-bool assigns_piece(const DraftLine& line) {
-  return line.is_nest() && line.place.loop == none && line.nest.combine == Combine::Assign &&
-         line.nest.target.is_direct();
+bool assigns_piece(const Statement& statement) {
+  return statement.nest && statement.loop == none && statement.nest->combine == Combine::Assign &&
+         statement.nest->target.is_direct();
 }
 
 }  // namespace
 
-void join_pieces(Draft& draft) {
-  std::vector<Tensor>& tensors = draft.program.tensors;
+void join_pieces(Program& program) {
+  if (std::ranges::none_of(program.statements, makes_empty)) return;
+  std::vector<Tensor>& tensors = program.tensors;
   std::vector<bool> is_read(tensors.size());
-  std::vector<std::vector<const DraftLine*>> writers(tensors.size());
-  for (const Result& result : draft.program.all_results()) is_read[result.tensor] = true;
-  for (const DraftLine& line : draft.lines) {
-    for (const TensorId tensor : line.read()) is_read[tensor] = true;
-    for (const TensorId tensor : line.written()) writers[tensor].push_back(&line);
+  std::vector<std::vector<const Statement*>> writers(tensors.size());
+  for (const Result& result : program.all_results()) is_read[result.tensor] = true;
+  for (const Statement& statement : program.statements) {
+    for (int slot = 0; slot < length(statement.tensors); ++slot) {
+      if (slot < statement.outputs()) {
+        writers[statement.tensors[slot]].push_back(&statement);
+      } else {
+        is_read[statement.tensors[slot]] = true;
+      }
+    }
   }
   // By tensor, the elements that have values, if all of them came as pieces; and the version that takes them over.
   std::vector<std::optional<std::vector<Set>>> filled(tensors.size());
@@ -32,9 +38,9 @@ void join_pieces(Draft& draft) {
     if (base == none && writers[id].size() == 1 && makes_empty(*writers[id][0])) filled[id].emplace();
     if (base == none || is_read[base] || tensors[base].role != Role::Temp) continue;
     std::optional<std::vector<Set>> pieces = filled[base];
-    const auto adds_piece = [&](const DraftLine* line) {
-      if (!pieces || length(*pieces) == most_pieces || !assigns_piece(*line)) return false;
-      const Set piece = line->nest.domain().image(line->nest.target.direct_subscripts());
+    const auto adds_piece = [&](const Statement* writer) {
+      if (!pieces || length(*pieces) == most_pieces || !assigns_piece(*writer)) return false;
+      const Set piece = writer->nest->domain().image(writer->nest->target.direct_subscripts());
       const auto is_apart = [&](const Set& other) { return (piece & other).empty() && (piece & other).exact(); };
       if (!piece.exact() || !std::ranges::all_of(*pieces, is_apart)) return false;
       pieces->push_back(piece);
@@ -45,11 +51,10 @@ void join_pieces(Draft& draft) {
     heirs[base] = id;
     tensors[id].updates = none;
   }
-  std::erase_if(draft.lines,
-                [&](const DraftLine& line) { return makes_empty(line) && heirs[line.written()[0]] != none; });
-  for (DraftLine& line : draft.lines) {
-    while (line.is_nest() && heirs[line.target()] != none)
-      line.nest.target = Scalar::load(heirs[line.target()], line.nest.target.direct_subscripts());
+  std::erase_if(program.statements,
+                [&](const Statement& each) { return makes_empty(each) && heirs[each.tensors[0]] != none; });
+  for (Statement& statement : program.statements) {
+    while (statement.nest && heirs[statement.tensors[0]] != none) statement.tensors[0] = heirs[statement.tensors[0]];
   }
 }
 

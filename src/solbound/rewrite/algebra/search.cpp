@@ -1,16 +1,21 @@
 #include "solbound/rewrite/algebra/search.h"
 
 #include <algorithm>
-#include <map>
+#include <bit>
+#include <numeric>
 #include <ranges>
+#include <span>
+#include <unordered_map>
 #include <utility>
 
 #include "solbound/einsum/product.h"
 #include "solbound/einsum/sources.h"
 #include "solbound/ir/degree.h"
 #include "solbound/rewrite/algebra/samples.h"
+#include "solbound/rewrite/draft.h"
 #include "solbound/support/hash.h"
 #include "solbound/support/interrupt.h"
+#include "solbound/support/memo.h"
 
 namespace solbound {
 namespace {
@@ -21,14 +26,27 @@ constexpr int most_attempts = 16;
 /// A longer detour must save this much more than a shorter one.
 constexpr double clear_gain = 1.01;
 
+/// Some of the first tensors of a cone, a bit for each.
+using TensorMask = std::uint64_t;
+constexpr int most_opened = 63;
+
+/// What equal layers share.
+struct NestFacts {
+  std::size_t hash;
+  /// It assigns or sums, with no gather.
+  bool is_plain;
+  bool is_sum;
+};
+
 struct TensorFacts {
-  std::vector<int> writers;
-  std::vector<int> readers;
-  std::vector<TensorId> operands;
+  std::span<const int> writers;
+  std::span<const int> readers;
+  std::span<const TensorId> operands;
   /// Of the statement that starts its next version.
   int overwritten_at = std::numeric_limits<int>::max();
   /// The operations that the results need of its writers.
   double cost = 0;
+  std::size_t type_hash = 0;
   bool has_macs = false;
   /// Its writers assign or sum, outside any loop, with no gather.
   bool is_plain = false;
@@ -37,15 +55,29 @@ struct TensorFacts {
   bool may_be_skipped = false;
 };
 
+/// Gives each tensor its own run of `all`. `visit` names each item with its tensor, and is called twice.
+template <class Visit>
+void group_by_tensor(std::vector<TensorFacts>& facts, std::span<const int> TensorFacts::* list, std::vector<int>& all,
+                     const Visit& visit) {
+  std::vector<int> ends(facts.size() + 1);
+  visit([&](TensorId tensor, int /*item*/) { ++ends[tensor + 1]; });
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  all.resize(ends.back());
+  for (TensorId id = 0; id < length(facts); ++id)
+    facts[id].*list = std::span(all).subspan(ends[id], ends[id + 1] - ends[id]);
+  visit([&](TensorId tensor, int item) { all[ends[tensor]++] = item; });
+}
+
 class DetourSearch {
  public:
-  DetourSearch(const Lifted& lifted, const Draft& draft, Checking checking)
-      : draft_(draft),
-        program_(draft.program),
+  DetourSearch(const Lifted& lifted, const Program& program, Checking checking)
+      : program_(program),
+        statements_(program.statements),
         checking_(checking),
-        facts_(program_.tensors.size()),
-        is_fixed_(facts_.size()) {
-    for (int k = 0; k < length(draft.lines); ++k) note_line(k);
+        facts_(program.tensors.size()),
+        is_fixed_(facts_.size()),
+        place_in_cone_(facts_.size(), none) {
+    note_statements();
     for (const Einsum& einsum : lifted.graph.einsums) {
       TensorFacts& facts = facts_[lifted.program->statements[einsum.statement].tensors[0]];
       facts.cost += einsum.macs.real() + einsum.vector_ops.real();
@@ -67,11 +99,10 @@ class DetourSearch {
           !is_overwritten(id))
         is_fixed_[id] = true;
     }
-    for (int k = 0; k < length(draft.lines); ++k) {
-      const DraftLine& line = draft.lines[k];
-      if (!line.is_nest() || facts_[line.target()].writers.back() != k) continue;
-      classify(line.target(), is_result[line.target()]);
-      order_.push_back(line.target());
+    for (int k = 0; k < length(statements_); ++k) {
+      if (!statements_[k].nest || facts_[target(k)].writers.back() != k) continue;
+      classify(target(k), is_result[target(k)]);
+      order_.push_back(target(k));
     }
   }
 
@@ -80,22 +111,22 @@ class DetourSearch {
       keep_what_others_read();
       std::vector<Detour> chosen = choose();
       // A tensor that a remaining statement reads is made anyway, so the search starts again without it.
-      std::set<TensorId> replaced;
+      std::vector<bool> is_replaced(facts_.size());
+      std::vector<bool> is_needed(facts_.size());
       for (const Detour& detour : chosen) {
-        replaced.insert(detour.result);
-        replaced.insert(detour.skipped.begin(), detour.skipped.end());
-      }
-      std::set<TensorId> needed;
-      for (const Detour& detour : chosen) {
-        for (const Nest& nest : detour.replacement.lines) {
-          for (const Scalar& load : nest.loads()) needed.insert(load.slot());
+        is_replaced[detour.result] = true;
+        for (const TensorId tensor : detour.skipped) is_replaced[tensor] = true;
+        for (const Statement& statement : detour.statements) {
+          for (const TensorId tensor : statement.tensors | std::views::drop(1)) {
+            if (tensor < length(facts_)) is_needed[tensor] = true;
+          }
         }
       }
       bool is_settled = true;
       for (const Detour& detour : chosen) {
         for (const TensorId tensor : detour.skipped) {
-          const auto stays = [&](int reader) { return !replaced.contains(draft_.lines[reader].target()); };
-          if (!needed.contains(tensor) && std::ranges::none_of(facts_[tensor].readers, stays)) continue;
+          const auto stays = [&](int reader) { return !is_replaced[target(reader)]; };
+          if (!is_needed[tensor] && std::ranges::none_of(facts_[tensor].readers, stays)) continue;
           facts_[tensor].may_be_skipped = is_settled = false;
         }
       }
@@ -104,33 +135,70 @@ class DetourSearch {
   }
 
  private:
-  void note_line(int position) {
-    const DraftLine& line = draft_.lines[position];
-    const std::vector<TensorId> read = part(line.place.tensors, line.place.outputs());
-    for (const TensorId tensor : read) facts_[tensor].readers.push_back(position);
-    for (const TensorId tensor : line.written()) {
-      TensorFacts& facts = facts_[tensor];
-      const TensorId base = program_.tensors[tensor].updates;
-      facts.is_plain = (facts.writers.empty() || facts.is_plain) && base == none && is_plain(line);
-      facts.writers.push_back(position);
-      facts.operands = join(std::move(facts.operands), read);
-      if (base != none) facts_[base].overwritten_at = std::min(facts_[base].overwritten_at, position);
+  TensorId target(int statement) const { return statements_[statement].tensors[0]; }
+
+  void note_statements() {
+    const auto each_slot = [&](const auto& visit) {
+      for (int k = 0; k < length(statements_); ++k) {
+        const Statement& statement = statements_[k];
+        const std::span<const TensorId> tensors(statement.tensors);
+        visit(k, tensors.first(statement.outputs()), tensors.subspan(statement.outputs()));
+      }
+    };
+    group_by_tensor(facts_, &TensorFacts::writers, writers_, [&](const auto& add) {
+      each_slot([&](int position, auto written, auto /*read*/) {
+        for (const TensorId tensor : written) add(tensor, position);
+      });
+    });
+    group_by_tensor(facts_, &TensorFacts::readers, readers_, [&](const auto& add) {
+      each_slot([&](int position, auto /*written*/, auto read) {
+        for (const TensorId tensor : read) add(tensor, position);
+      });
+    });
+    group_by_tensor(facts_, &TensorFacts::operands, operands_, [&](const auto& add) {
+      each_slot([&](int /*position*/, auto written, auto read) {
+        for (const TensorId tensor : written) {
+          for (const TensorId operand : read) add(tensor, operand);
+        }
+      });
+    });
+    for (const Statement& statement : statements_)
+      nest_facts_.push_back(statement.nest ? &facts_of(*statement.nest) : nullptr);
+    for (TensorId id = 0; id < length(facts_); ++id) {
+      TensorFacts& facts = facts_[id];
+      facts.type_hash = program_.type(id).hash();
+      if (facts.writers.empty()) continue;
+      const TensorId base = program_.tensors[id].updates;
+      facts.is_plain = base == none && std::ranges::all_of(facts.writers, [&](int writer) { return is_plain(writer); });
+      if (base != none) facts_[base].overwritten_at = std::min(facts_[base].overwritten_at, facts.writers[0]);
     }
   }
 
-  static bool is_plain(const DraftLine& line) {
-    const Nest& nest = line.nest;
-    return line.is_nest() && line.place.loop == none && nest.combine <= Combine::Sum && nest.scan_axis() < 0 &&
-           nest.target.is_direct() && std::ranges::all_of(nest.loads(), &Scalar::is_direct);
+  const NestFacts& facts_of(const Nest& nest) {
+    return by_nest_.get(Key() << &nest, [&] {
+      const bool is_plain = nest.combine <= Combine::Sum && nest.scan_axis() < 0 && !nest.has_indirection();
+      return NestFacts{nest.hash(), is_plain, (nest.reduction_axes() & nest.long_axes()) != 0};
+    });
   }
 
-  bool is_overwritten(TensorId id) const { return facts_[id].overwritten_at < length(draft_.lines); }
+  bool is_plain(int statement) const {
+    return nest_facts_[statement] != nullptr && nest_facts_[statement]->is_plain && statements_[statement].loop == none;
+  }
+
+  /// Of a statement's body, in the tensors that `counts` accepts.
+  template <class Counts>
+  int degree(int position, const Counts& counts) const {
+    const Statement& statement = statements_[position];
+    return degree_in(statement.nest->body, [&](int slot) { return counts(statement.tensors[slot]); });
+  }
+
+  bool is_overwritten(TensorId id) const { return facts_[id].overwritten_at < length(statements_); }
 
   /// A quantised or sparse weight would not stay so. State counts if it is a vector, as a norm's statistics are; a
   /// larger one may be a cache.
   bool is_fixed_weight(TensorId id) const {
     const TensorType& type = program_.type(id);
-    const auto long_axes = std::ranges::count_if(type.shape(), [](Int extent) { return extent > 1; });
+    const auto long_axes = std::ranges::count_if(type.extents, [](const Index& each) { return each.constant() > 1; });
     const Role role = program_.tensors[id].role;
     return (role == Role::Weight || (role == Role::State && long_axes <= 1)) && !is_overwritten(id) &&
            type.dtype >= DType::F16 && !type.scales && !type.is_sparse && !program_.tensors[id].contents;
@@ -138,27 +206,25 @@ class DetourSearch {
 
   void classify(TensorId id, bool is_result) {
     TensorFacts& facts = facts_[id];
-    facts.is_plain &= draft_.dtype(id) >= DType::F16 && volume(program_.type(id).shape()) > 0;
+    facts.is_plain &= program_.type(id).dtype >= DType::F16 && std::ranges::count(program_.type(id).extents, 0) == 0;
     if (!facts.is_plain) return;
     const auto is_data = [&](TensorId tensor) { return !is_fixed_[tensor]; };
     // What is made from positions alone differs from one token to the next.
     if (!facts.operands.empty() && std::ranges::none_of(facts.operands, is_data) && !is_overwritten(id))
       is_fixed_[id] = true;
-    bool is_polynomial = true;
     bool has_gain = std::ranges::any_of(
         facts.operands, [&](TensorId operand) { return is_fixed_[operand] || facts_[operand].may_be_skipped; });
     for (const int writer : facts.writers) {
-      const Nest& nest = draft_.lines[writer].nest;
-      facts.is_sum |= std::ranges::any_of(nest.axes, [](const Axis& a) { return a.reduces() && a.extent != 1; });
-      is_polynomial &= degree_in(nest.body, is_data) <= 3;
-      has_gain |= is_operation(nest.body.op()) && facts.operands.size() == 1;
+      facts.is_sum |= nest_facts_[writer]->is_sum;
+      has_gain |= is_operation(statements_[writer].nest->body.op()) && facts.operands.size() == 1;
     }
+    const auto is_polynomial = [&](int writer) { return degree(writer, is_data) <= 3; };
     const auto is_linear = [&](int reader) {
-      const DraftLine& line = draft_.lines[reader];
-      return is_plain(line) && degree_in(line.nest.body, [&](TensorId tensor) { return tensor == id; }) == 1;
+      return is_plain(reader) && degree(reader, [&](TensorId tensor) { return tensor == id; }) == 1;
     };
-    facts.may_be_skipped = !is_fixed_[id] && !is_result && !is_overwritten(id) && is_polynomial &&
-                           (facts.is_sum || has_gain) && std::ranges::all_of(facts.readers, is_linear);
+    facts.may_be_skipped = !is_fixed_[id] && !is_result && !is_overwritten(id) && (facts.is_sum || has_gain) &&
+                           std::ranges::all_of(facts.writers, is_polynomial) &&
+                           std::ranges::all_of(facts.readers, is_linear);
   }
 
   /// A sum, or the end of a chain of scales and shifts.
@@ -167,16 +233,16 @@ class DetourSearch {
     if (!facts.is_plain || is_fixed_[id] || facts.writers.size() != 1) return false;
     if (std::ranges::none_of(facts.operands, [&](TensorId each) { return facts_[each].may_be_skipped; })) return false;
     const auto is_free = [&](TensorId each) { return is_fixed_[each] || facts_[each].may_be_skipped; };
-    const Scalar& body = draft_.lines[facts.writers[0]].nest.body;
-    return facts.is_sum || (std::ranges::all_of(facts.operands, is_free) && is_operation(body.op()) &&
-                            degree_in(body, [&](TensorId each) { return !is_fixed_[each]; }) == 1);
+    const int writer = facts.writers[0];
+    return facts.is_sum ||
+           (std::ranges::all_of(facts.operands, is_free) && is_operation(statements_[writer].nest->body.op()) &&
+            degree(writer, [&](TensorId each) { return !is_fixed_[each]; }) == 1);
   }
 
   /// A tensor is made anyway if a statement reads it that no detour could replace. In a residual stream, most are.
   void keep_what_others_read() {
     const auto stays = [&](int reader) {
-      const TensorId target = draft_.lines[reader].target();
-      return !facts_[target].may_be_skipped && !may_be_result(target);
+      return !facts_[target(reader)].may_be_skipped && !may_be_result(target(reader));
     };
     for (bool goes_on = true; std::exchange(goes_on, false);) {
       for (const TensorId id : order_ | std::views::reverse) {
@@ -198,89 +264,116 @@ class DetourSearch {
       const TensorFacts& facts = facts_[detour.result];
       return facts.is_sum || facts.operands.size() > 1 ? detour.saving : detour.saving / clear_gain;
     });
-    std::set<TensorId> results;
-    std::set<TensorId> skipped;
+    std::vector<bool> is_taken(facts_.size());
+    std::vector<bool> is_skipped(facts_.size());
     std::erase_if(found, [&](const Detour& detour) {
-      const auto is_taken = [&](TensorId tensor) { return results.contains(tensor); };
-      if (skipped.contains(detour.result) || std::ranges::any_of(detour.skipped, is_taken)) return true;
-      results.insert(detour.result);
-      skipped.insert(detour.skipped.begin(), detour.skipped.end());
+      if (is_skipped[detour.result] ||
+          std::ranges::any_of(detour.skipped, [&](TensorId each) { return is_taken[each]; }))
+        return true;
+      is_taken[detour.result] = true;
+      for (const TensorId tensor : detour.skipped) is_skipped[tensor] = true;
       return false;
     });
     return found;
   }
 
-  /// All that the search from one result can see: its tensors in order, and a hash of everything about them.
+  /// What is seen from one result: its tensors in order, and a hash of everything about them.
   struct Cone {
     std::vector<TensorId> tensors;
-    std::set<TensorId> skippable;
+    /// Those whose writers it holds. The first is the result.
+    TensorMask opened = 0;
     std::size_t hash = 0;
+
+    int place(TensorId id) const { return static_cast<int>(std::ranges::find(tensors, id) - tensors.begin()); }
+    bool has(TensorMask mask, TensorId id) const { return place(id) < most_opened && (mask & bit(place(id))) != 0; }
   };
 
-  void walk(TensorId id, int depth, Cone& cone) const {
-    const auto place = std::ranges::find(cone.tensors, id);
-    cone.hash = mix(cone.hash, place - cone.tensors.begin());
-    if (place != cone.tensors.end()) return;
+  /// A detour, with the tensors of the cone that it was found in.
+  struct Found {
+    std::vector<TensorId> tensors;
+    std::optional<Detour> detour;
+    /// Without a detour, a saving that none exceeds.
+    double most_saved = infinity;
+  };
+
+  template <class Opens>
+  void walk(TensorId id, int depth, const Opens& may_open, Cone& cone) {
+    const bool is_new = place_in_cone_[id] == none;
+    if (is_new) place_in_cone_[id] = length(cone.tensors);
+    cone.hash = mix(cone.hash, place_in_cone_[id]);
+    if (!is_new) return;
     cone.tensors.push_back(id);
     const TensorFacts& facts = facts_[id];
-    const int position = facts_[cone.tensors[0]].writers[0];
-    const auto is_lost = [&](TensorId operand) { return facts_[operand].overwritten_at < position; };
-    const bool is_first = cone.tensors.size() == 1;
-    const bool opens = is_first || (facts.may_be_skipped && depth < deepest_chain && length(cone.tensors) < 64 &&
-                                    std::ranges::none_of(facts.operands, is_lost));
-    cone.hash = mix(mix(cone.hash, program_.type(id).hash()), (is_fixed_[id] ? 2 : 0) + (opens ? 1 : 0));
+    const bool opens = cone.tensors.size() == 1 || (length(cone.tensors) <= most_opened && may_open(id, depth));
+    cone.hash = mix(mix(cone.hash, facts.type_hash), (is_fixed_[id] ? 2 : 0) + (opens ? 1 : 0));
     if (!opens) return;
-    if (!is_first) cone.skippable.insert(id);
+    cone.opened |= bit(place_in_cone_[id]);
     cone.hash = mix(cone.hash, static_cast<std::uint64_t>(facts.cost));
-    for (const int writer : facts.writers) cone.hash = mix(cone.hash, draft_.lines[writer].place.nest->hash());
-    for (const TensorId operand : facts.operands) walk(operand, depth + (facts.is_sum ? 1 : 0), cone);
+    for (const int writer : facts.writers) cone.hash = mix(cone.hash, nest_facts_[writer]->hash);
+    for (const TensorId operand : facts.operands) walk(operand, depth + (facts.is_sum ? 1 : 0), may_open, cone);
+  }
+
+  template <class Opens>
+  Cone cone_of(TensorId result, const Opens& may_open) {
+    Cone cone;
+    walk(result, 0, may_open, cone);
+    for (const TensorId tensor : cone.tensors) place_in_cone_[tensor] = none;
+    return cone;
+  }
+
+  /// The same detour in an equal cone.
+  Detour moved_to(const Cone& cone, const Found& found) const {
+    const auto move = [&](TensorId& id) {
+      if (id < length(facts_)) id = cone.tensors[std::ranges::find(found.tensors, id) - found.tensors.begin()];
+    };
+    Detour detour = *found.detour;
+    move(detour.result);
+    for (TensorId tensor : std::exchange(detour.skipped, {})) {
+      move(tensor);
+      detour.skipped.insert(tensor);
+    }
+    std::ranges::for_each(detour.first_pair, move);
+    for (Statement& statement : detour.statements) std::ranges::for_each(statement.tensors, move);
+    return detour;
   }
 
   /// Searches and checks once for all equal layers.
   std::optional<Detour> recall(TensorId result) {
     check_interrupt();
-    Cone cone;
-    walk(result, 0, cone);
+    const auto is_lost = [&](TensorId operand) { return facts_[operand].overwritten_at < facts_[result].writers[0]; };
+    const Cone cone = cone_of(result, [&](TensorId id, int depth) {
+      return facts_[id].may_be_skipped && depth < deepest_chain && std::ranges::none_of(facts_[id].operands, is_lost);
+    });
     auto [entry, is_new] = searched_.try_emplace(cone.hash);
     if (is_new) entry->second = {cone.tensors, best_detour(cone)};
-    auto [first, detour] = entry->second;
-    if (!detour) return std::nullopt;
-    const auto moved = [&, &first = first](TensorId id) {
-      return id < length(facts_) ? cone.tensors[std::ranges::find(first, id) - first.begin()] : id;
-    };
-    detour->result = result;
-    for (const TensorId tensor : std::exchange(detour->skipped, {})) detour->skipped.insert(moved(tensor));
-    for (TensorId& tensor : detour->replacement.first_pair) tensor = moved(tensor);
-    for (Nest& nest : detour->replacement.lines) nest = with_tensors(std::move(nest), moved);
-    return detour;
+    return entry->second.detour ? std::optional(moved_to(cone, entry->second)) : std::nullopt;
   }
 
   /// Adds a tensor and those that it is a copy, a scale or a shift of, and the first sums behind them if asked.
-  void extend(std::set<TensorId>& skipped, TensorId id, bool takes_sums, const Cone& cone) const {
-    if (!cone.skippable.contains(id) || (facts_[id].is_sum && !takes_sums) || !skipped.insert(id).second) return;
-    if (facts_[id].is_sum) return;
-    for (const TensorId operand : facts_[id].operands) extend(skipped, operand, takes_sums, cone);
+  TensorMask extended(TensorMask skipped, TensorId id, bool takes_sums, const Cone& cone) const {
+    if (!cone.has(cone.opened & ~skipped, id) || (facts_[id].is_sum && !takes_sums)) return skipped;
+    skipped |= bit(cone.place(id));
+    if (facts_[id].is_sum) return skipped;
+    for (const TensorId operand : facts_[id].operands) skipped = extended(skipped, operand, takes_sums, cone);
+    return skipped;
   }
 
   std::optional<Detour> best_detour(const Cone& cone) {
-    const TensorId result = cone.tensors[0];
     std::optional<Detour> best;
-    std::vector<std::set<TensorId>> attempts(1);
+    // Each has the result and the tensors to skip.
+    std::vector<TensorMask> attempts{bit(0)};
     for (int k = 0; k < std::min(length(attempts), most_attempts); ++k) {
-      const double to_beat = best ? best->saving * clear_gain : 0;
-      double& most = most_saved_.try_emplace({result, attempts[k]}, infinity).first->second;
-      if (k > 0 && most > to_beat) {
-        std::optional<Detour> detour = attempt(result, attempts[k], to_beat);
-        most = detour ? detour->saving : to_beat;
-        if (detour) best = std::move(detour);
+      const TensorMask replaced = attempts[k];
+      if (k > 0) {
+        const Cone own = cone_of(cone.tensors[0], [&](TensorId id, int /*depth*/) { return cone.has(replaced, id); });
+        if (std::optional<Detour> detour = recall_attempt(own, best ? best->saving * clear_gain : 0))
+          best = std::move(detour);
       }
-      for (const TensorId reader : cone.tensors) {
-        if (length(attempts) >= most_attempts || (reader != result && !attempts[k].contains(reader))) continue;
-        for (const TensorId operand : facts_[reader].operands) {
+      for (TensorMask left = replaced; left != 0 && length(attempts) < most_attempts; left &= left - 1) {
+        for (const TensorId operand : facts_[cone.tensors[std::countr_zero(left)]].operands) {
           for (const bool takes_sums : {false, true}) {
-            std::set<TensorId> more = attempts[k];
-            extend(more, operand, takes_sums, cone);
-            if (std::ranges::count(attempts, more) == 0) attempts.push_back(std::move(more));
+            const TensorMask more = extended(replaced, operand, takes_sums, cone);
+            if (std::ranges::count(attempts, more) == 0) attempts.push_back(more);
           }
         }
       }
@@ -292,14 +385,31 @@ class DetourSearch {
     return best->samples > 0 ? best : std::nullopt;
   }
 
-  std::vector<Nest> writers_of(TensorId id) const {
-    std::vector<Nest> nests;
-    for (const int writer : facts_[id].writers) nests.push_back(draft_.lines[writer].nest);
-    return nests;
+  /// The detour that skips all that a cone has opened. Results with other cones share it, and so does a search that
+  /// starts again.
+  std::optional<Detour> recall_attempt(const Cone& cone, double to_beat) {
+    std::set<TensorId> skipped;
+    std::size_t hash = cone.hash;
+    for (TensorMask left = cone.opened; left != 0; left &= left - 1) {
+      const TensorId id = cone.tensors[std::countr_zero(left)];
+      if (id != cone.tensors[0]) skipped.insert(id);
+      hash = mix(hash, (facts_[id].has_macs ? 2 : 0) + (facts_[id].is_sum ? 1 : 0));
+    }
+    Found& found = attempted_[hash];
+    if (!found.detour && found.most_saved > to_beat)
+      found = {cone.tensors, attempt(cone.tensors[0], skipped, to_beat), to_beat};
+    return found.detour && found.detour->saving > to_beat ? std::optional(moved_to(cone, found)) : std::nullopt;
+  }
+
+  const std::vector<Nest>& writers_of(TensorId id) {
+    auto [entry, is_new] = definitions_.try_emplace(id);
+    for (int k = 0; is_new && k < length(facts_[id].writers); ++k)
+      entry->second.push_back(editable_nest(statements_[facts_[id].writers[k]]));
+    return entry->second;
   }
 
   /// Nothing unless it saves more than `to_beat`.
-  std::optional<Detour> attempt(TensorId result, const std::set<TensorId>& skipped, double to_beat) const {
+  std::optional<Detour> attempt(TensorId result, const std::set<TensorId>& skipped, double to_beat) {
     double cost = 0;
     int contractions = 0;
     int sums = 0;
@@ -310,7 +420,7 @@ class DetourSearch {
       contractions += facts_[id].has_macs ? 1 : 0;
       sums += facts_[id].is_sum && !facts_[id].has_macs ? 1 : 0;
       has_weights |= std::ranges::any_of(facts_[id].operands, [&](TensorId operand) { return is_fixed_[operand]; });
-      dtype = std::min(dtype, draft_.dtype(id));
+      dtype = std::min(dtype, program_.type(id).dtype);
     }
     // A lone contraction gains by a weight that takes a factor in. Any other change must be worth the trouble.
     const bool is_lone = sums == 0 && contractions == 1;
@@ -318,9 +428,10 @@ class DetourSearch {
     if ((contractions == 0 && !facts_[result].is_sum) || (is_lone && !has_weights) || limit <= 0) return std::nullopt;
     Definitions definitions;
     for (const TensorId id : skipped) definitions[id] = writers_of(id);
-    const auto terms = multiplied_out(writers_of(result)[0], definitions, program_);
-    auto order =
-        terms ? cheapest_order(*terms, result, {program_, is_fixed_, dtype, contractions > 0, limit}) : std::nullopt;
+    auto terms = multiplied_out(writers_of(result)[0], definitions, program_);
+    auto order = terms ? cheapest_order(*std::move(terms), result,
+                                        {program_, is_fixed_, dtype, contractions > 0, limit}, term_costs_)
+                       : std::nullopt;
     if (!order) return std::nullopt;
 
     ShortcutKind kind = ShortcutKind::FoldedWeights;
@@ -328,35 +439,55 @@ class DetourSearch {
     if (sums == 0 && contractions > 1 && !order->merges_weights) kind = ShortcutKind::ContractionOrder;
     const auto is_weight = [](const MadeTensor& made) { return made.is_fixed && volume(made.shape) > 1; };
     if (is_lone && std::ranges::none_of(order->made, is_weight)) return std::nullopt;
-    const double saving = cost - order->cost;
-    return Detour{kind, result, skipped, *std::move(order), saving};
+    Detour detour{kind,
+                  result,
+                  skipped,
+                  std::move(order->made),
+                  {},
+                  std::move(order->first_pair),
+                  order->merges_weights,
+                  cost - order->cost};
+    for (const Nest& line : order->lines) detour.statements.push_back(with_nest({}, line));
+    return detour;
   }
 
-  int check(const Detour& detour) const {
+  int check(const Detour& detour) {
     std::vector<Nest> original = writers_of(detour.result);
     for (const TensorId id : detour.skipped) original = join(std::move(original), writers_of(id));
-    return agreeing_samples(original, detour.replacement.lines, detour.result, [&](TensorId id) {
-      return id < length(facts_) ? program_.type(id).shape() : detour.replacement.made[id - length(facts_)].shape;
+    std::vector<Nest> replacement;
+    for (const Statement& statement : detour.statements) replacement.push_back(editable_nest(statement));
+    return agreeing_samples(original, replacement, detour.result, [&](TensorId id) {
+      return id < length(facts_) ? program_.type(id).shape() : detour.made[id - length(facts_)].shape;
     });
   }
 
-  const Draft& draft_;
   const Program& program_;
+  const std::vector<Statement>& statements_;
   Checking checking_;
   std::vector<TensorFacts> facts_;
+  // What the lists in `facts_` are parts of.
+  std::vector<int> writers_;
+  std::vector<int> readers_;
+  std::vector<TensorId> operands_;
+  Memo<NestFacts> by_nest_;
+  /// By statement. Null for a call.
+  std::vector<const NestFacts*> nest_facts_;
   std::vector<bool> is_fixed_;
   /// The tensors that nests write, as they are finished.
   std::vector<TensorId> order_;
-  std::map<std::size_t, std::pair<std::vector<TensorId>, std::optional<Detour>>> searched_;
-  /// By result and tensors skipped, a saving that the detour does not exceed. It spares work when the search starts
-  /// again.
-  std::map<std::pair<TensorId, std::set<TensorId>>, double> most_saved_;
+  /// By tensor, during a walk.
+  std::vector<int> place_in_cone_;
+  std::unordered_map<TensorId, std::vector<Nest>> definitions_;
+  TermCosts term_costs_;
+  // By the hash of a cone.
+  std::unordered_map<std::size_t, Found> searched_;
+  std::unordered_map<std::size_t, Found> attempted_;
 };
 
 }  // namespace
 
-std::vector<Detour> find_detours(const Lifted& lifted, const Draft& draft, Checking checking) {
-  return DetourSearch(lifted, draft, checking).run();
+std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking) {
+  return DetourSearch(lifted, program, checking).run();
 }
 
 }  // namespace solbound

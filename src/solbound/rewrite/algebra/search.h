@@ -7,7 +7,6 @@
 #include "solbound/einsum/pass.h"
 #include "solbound/rewrite/algebra/order.h"
 #include "solbound/rewrite/algebra/shortcut_kind.h"
-#include "solbound/rewrite/draft.h"
 
 namespace solbound {
 
@@ -16,7 +15,11 @@ struct Detour {
   ShortcutKind kind;
   TensorId result;
   std::set<TensorId> skipped;
-  Replacement replacement;
+  /// As those of `Replacement`. Equal layers share the nests of the statements.
+  std::vector<MadeTensor> made;
+  std::vector<Statement> statements;
+  std::vector<TensorId> first_pair;
+  bool merges_weights = false;
   /// Operations in each run.
   double saving = 0;
   /// Equal for the same detour in equal layers.
@@ -29,7 +32,7 @@ struct Detour {
 enum class Checking : std::uint8_t { Run, Skip };
 
 /// Detours that can all be taken at once. Whatever reads a tensor that one skips is replaced too.
-/// `draft` and `lifted` are of one program.
-std::vector<Detour> find_detours(const Lifted& lifted, const Draft& draft, Checking checking);
+/// `lifted` is of the same program.
+std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking);
 
 }  // namespace solbound

@@ -9,6 +9,7 @@
 #include "solbound/rewrite/algebra/pieces.h"
 #include "solbound/rewrite/algebra/search.h"
 #include "solbound/rewrite/algebra/wording.h"
+#include "solbound/rewrite/draft.h"
 #include "solbound/support/hash.h"
 #include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
@@ -38,10 +39,18 @@ std::vector<Place> gather_places(std::vector<Detour> detours) {
   return places;
 }
 
-WritingKernels writing_kernels(const Draft& draft) {
-  WritingKernels kernels(draft.program.tensors.size());
-  for (const DraftLine& line : draft.lines) {
-    for (const TensorId tensor : line.written()) kernels[tensor].push_back(line.place.kernel);
+std::span<const TensorId> operands_of(const Statement& statement) {
+  return std::span(statement.tensors).subspan(statement.outputs());
+}
+
+bool writes_any(const Statement& statement, const std::set<TensorId>& tensors) {
+  return statement.nest && tensors.contains(statement.tensors[0]);
+}
+
+WritingKernels writing_kernels(const Program& program) {
+  WritingKernels kernels(program.tensors.size());
+  for (const Statement& statement : program.statements) {
+    for (int slot = 0; slot < statement.outputs(); ++slot) kernels[statement.tensors[slot]].push_back(statement.kernel);
   }
   return kernels;
 }
@@ -69,114 +78,119 @@ std::string edit_of(const Place& place, const Program& program, const WritingKer
 }
 
 /// Removes the statements of temporaries that were read and no longer are.
-void drop_unread(Draft& draft, const std::vector<Usage>& before) {
-  std::vector<bool> is_needed(draft.program.tensors.size());
+void drop_unread(Program& program, const std::vector<Usage>& before) {
+  std::vector<bool> is_needed(program.tensors.size());
   for (TensorId id = 0; id < length(before); ++id) {
-    const TensorId base = draft.program.tensors[id].updates;
+    const TensorId base = program.tensors[id].updates;
     if (base != none) is_needed[base] = true;
     if (base != none || before[id].is_result || !before[id].is_read) is_needed[id] = true;
   }
-  std::vector<DraftLine> kept;
-  for (int k = length(draft.lines) - 1; k >= 0; --k) {
-    DraftLine& line = draft.lines[k];
-    if (line.is_nest() && line.place.loop == none && !is_needed[line.target()]) continue;
-    for (const TensorId tensor : line.read()) is_needed[tensor] = true;
-    kept.push_back(std::move(line));
+  std::vector<Statement> kept;
+  kept.reserve(program.statements.size());
+  for (Statement& statement : program.statements | std::views::reverse) {
+    if (statement.nest && statement.loop == none && !is_needed[statement.tensors[0]]) continue;
+    for (const TensorId tensor : operands_of(statement)) is_needed[tensor] = true;
+    kept.push_back(std::move(statement));
   }
-  draft.lines.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+  std::ranges::reverse(kept);
+  program.statements = std::move(kept);
 }
 
 /// By kernel, how many of its statements reduce.
-std::vector<int> count_reductions(const Draft& draft) {
-  std::vector<int> counts(draft.program.kernels.size());
-  for (const DraftLine& line : draft.lines) counts[line.place.kernel] += int{line.nest.reduction_axes() != 0};
+std::vector<int> count_reductions(const Program& program) {
+  std::vector<int> counts(program.kernels.size());
+  for (const Statement& each : program.statements)
+    counts[each.kernel] += int{each.nest && each.nest->reduction_axes() != 0};
   return counts;
 }
 
 /// Gives each contraction a kernel of its own, and so each run of plain sums, as a pool has. The saving then does not
 /// include that of a fusion.
-void separate_sums(std::span<DraftLine> lines, const std::set<TensorId>& fixed, Program& program) {
+void separate_sums(std::span<Statement> statements, const std::set<TensorId>& fixed, std::vector<Kernel>& kernels) {
   int kernel = none;
   bool later_contracts = false;
-  for (DraftLine& line : lines | std::views::reverse) {
-    if (fixed.contains(line.target())) continue;
-    if (line.nest.reduction_axes() != 0) {
-      const bool contracts = line.nest.axes_of(AxisKind::Contract) != 0;
+  for (Statement& statement : statements | std::views::reverse) {
+    if (writes_any(statement, fixed)) continue;
+    if (statement.nest->reduction_axes() != 0) {
+      const bool contracts = statement.nest->axes_of(AxisKind::Contract) != 0;
       if (kernel == none) {
-        kernel = line.place.kernel;
+        kernel = statement.kernel;
       } else if (contracts || later_contracts) {
-        program.kernels.push_back(program.kernels[kernel]);
-        kernel = length(program.kernels) - 1;
+        kernels.push_back(kernels[kernel]);
+        kernel = length(kernels) - 1;
       }
       later_contracts = contracts;
     }
-    if (kernel != none) line.place.kernel = kernel;
+    if (kernel != none) statement.kernel = kernel;
   }
 }
 
 /// Puts each replacement in the place of its result. Returns the tensors that are made ahead of the run.
-std::set<TensorId> take_detours(Draft& draft, const std::vector<Detour>& detours, const WritingKernels& writers) {
-  Program& program = draft.program;
+std::set<TensorId> take_detours(Program& program, const std::vector<Detour>& detours, const WritingKernels& writers) {
   const int old_count = length(program.tensors);
-  std::map<TensorId, const Detour*> by_result;
+  std::vector<const Detour*> by_result(old_count);
   for (const Detour& detour : detours) by_result[detour.result] = &detour;
   std::set<TensorId> fixed;
-  const std::vector<int> reductions = count_reductions(draft);
-  for (DraftLine& line : std::exchange(draft.lines, {})) {
-    const auto found = line.is_nest() ? by_result.find(line.target()) : by_result.end();
-    if (found == by_result.end()) {
-      draft.lines.push_back(std::move(line));
+  const std::vector<int> reductions = count_reductions(program);
+  std::vector<Statement> before = std::exchange(program.statements, {});
+  program.statements.reserve(before.size());
+  for (Statement& statement : before) {
+    const Detour* detour = statement.nest ? by_result[statement.tensors[0]] : nullptr;
+    if (detour == nullptr) {
+      program.statements.push_back(std::move(statement));
       continue;
     }
-    const Detour& detour = *found->second;
     const int shift = length(program.tensors) - old_count;
-    for (const MadeTensor& made : detour.replacement.made) {
+    for (const MadeTensor& made : detour->made) {
       if (made.is_fixed) fixed.insert(length(program.tensors));
       program.tensors.push_back({make_type(made.dtype, made.shape)});
     }
-    for (const TensorId tensor : detour.skipped) {
+    for (const TensorId tensor : detour->skipped) {
       if (program.kernels[writers[tensor].back()].kind == KernelKind::Convolution)
-        program.kernels[line.place.kernel].kind = KernelKind::Convolution;
+        program.kernels[statement.kernel].kind = KernelKind::Convolution;
     }
-    for (const Nest& nest : detour.replacement.lines)
-      draft.lines.push_back({line.place, with_tensors(nest, [&](int id) { return id < old_count ? id : id + shift; })});
+    for (const Statement& own : detour->statements) {
+      Statement& added = program.statements.emplace_back(statement);
+      added.nest = own.nest;
+      added.tensors = own.tensors;
+      for (TensorId& id : added.tensors) id += id < old_count ? 0 : shift;
+    }
     // A kernel that is fused already, such as attention, stays whole.
-    if (reductions[line.place.kernel] <= 1)
-      separate_sums(std::span(draft.lines).last(detour.replacement.lines.size()), fixed, program);
+    if (reductions[statement.kernel] <= 1)
+      separate_sums(std::span(program.statements).last(detour->statements.size()), fixed, program.kernels);
   }
   return fixed;
 }
 
 /// Turns the fixed tensors into weights, and drops the weights that they leave without a reader.
-Program with_new_weights(Draft draft, const std::set<TensorId>& fixed, const std::vector<Usage>& before) {
-  std::erase_if(draft.lines, [&](const DraftLine& line) { return line.is_nest() && fixed.contains(line.target()); });
-  drop_unread(draft, before);
-  std::vector<bool> is_read(draft.program.tensors.size());
-  for (const DraftLine& line : draft.lines) {
-    for (const TensorId tensor : line.read()) is_read[tensor] = true;
+Program with_new_weights(Program program, const std::set<TensorId>& fixed, const std::vector<Usage>& before) {
+  std::erase_if(program.statements, [&](const Statement& statement) { return writes_any(statement, fixed); });
+  drop_unread(program, before);
+  std::vector<bool> is_read(program.tensors.size());
+  for (const Statement& statement : program.statements) {
+    for (const TensorId tensor : operands_of(statement)) is_read[tensor] = true;
   }
   for (TensorId id = 0; id < length(is_read); ++id) {
-    Role& role = draft.program.tensors[id].role;
+    Role& role = program.tensors[id].role;
     if (fixed.contains(id) && is_read[id]) role = Role::Weight;
     if (role == Role::Weight && !is_read[id] && before[id].is_read && !before[id].is_result) role = Role::Temp;
   }
-  return draft.finish();
+  return without_unused(std::move(program));
 }
 
-Draft draft_to_search(const Program& program) {
-  Draft draft(program);
-  draft.program.source = nullptr;
-  join_pieces(draft);
-  return draft;
+Program program_to_search(Program program) {
+  program.source = nullptr;
+  join_pieces(program);
+  return program;
 }
 
-Program with_constant_kernels(Draft draft, const std::set<TensorId>& fixed) {
+Program with_constant_kernels(Program program, const std::set<TensorId>& fixed) {
   // A kernel that is interrupted goes on as another.
-  draft.program.kernels.push_back({"fold", KernelKind::Constant});
-  for (DraftLine& line : draft.lines) {
-    if (line.is_nest() && fixed.contains(line.target())) line.place.kernel = length(draft.program.kernels) - 1;
+  program.kernels.push_back({"fold", KernelKind::Constant});
+  for (Statement& statement : program.statements) {
+    if (writes_any(statement, fixed)) statement.kernel = length(program.kernels) - 1;
   }
-  return draft.finish();
+  return without_unused(std::move(program));
 }
 
 }  // namespace
@@ -188,7 +202,7 @@ std::string_view name(ShortcutKind kind) {
 
 std::vector<Shortcut> find_shortcuts(const Pass& pass) {
   const Program& program = pass.program();
-  const Draft original = draft_to_search(program);
+  const Program original = program_to_search(program);
   const WritingKernels writers = writing_kernels(original);
   std::map<std::string, std::vector<Place>> edits;
   for (Place& place : gather_places(find_detours(pass.lifted(), original, Checking::Run)))
@@ -200,7 +214,7 @@ std::vector<Shortcut> find_shortcuts(const Pass& pass) {
     check_interrupt();
     Place all;
     for (const Place& place : places) all = join(std::move(all), place);
-    Draft draft = original;
+    Program draft = original;
     const std::set<TensorId> fixed = take_detours(draft, all, writers);
     drop_unread(draft, pass.usage());
     Program changed = with_new_weights(draft, fixed, pass.usage());
@@ -226,7 +240,7 @@ std::vector<Shortcut> find_shortcuts(const Pass& pass) {
 }
 
 std::optional<Program> with_shortcuts(const Program& program, const Lifted& lifted) {
-  Draft draft = draft_to_search(program);
+  Program draft = program_to_search(program);
   const std::vector<Detour> detours = find_detours(lifted, draft, Checking::Skip);
   if (detours.empty()) return std::nullopt;
   const std::vector<Usage> usage = find_usage(program);
@@ -234,14 +248,14 @@ std::optional<Program> with_shortcuts(const Program& program, const Lifted& lift
   drop_unread(draft, usage);
   // The new weights keep their statements, so that the lift shares them among the uses of a layer. It does only work
   // on weights beforehand, and a norm's statistics may be state.
-  for (const DraftLine& line : draft.lines) {
-    if (!line.is_nest() || !fixed.contains(line.target())) continue;
-    for (const TensorId operand : line.read()) {
-      Role& role = draft.program.tensors[operand].role;
+  for (const Statement& statement : draft.statements) {
+    if (!writes_any(statement, fixed)) continue;
+    for (const TensorId operand : operands_of(statement)) {
+      Role& role = draft.tensors[operand].role;
       if (role == Role::State) role = Role::Weight;
     }
   }
-  return draft.finish();
+  return without_unused(std::move(draft));
 }
 
 }  // namespace solbound

@@ -77,7 +77,7 @@ std::string change_sentence(const std::vector<Detour>& detours, const Pass& pass
   const Detour& main = *std::ranges::max_element(detours, {}, &Detour::saving);
   if (main.kind == ShortcutKind::MovedSum) {
     const std::string crossed = in_words(products.empty() ? others : products);
-    const bool has_weights = std::ranges::any_of(main.replacement.made, &MadeTensor::is_fixed);
+    const bool has_weights = std::ranges::any_of(main.made, &MadeTensor::is_fixed);
     return text("Move {} in front of {}, onto the operands{}.", in_words(sums),
                 crossed.empty() ? "its scales and shifts" : crossed,
                 has_weights ? "; the weights' part is done once, ahead of the run" : "");
@@ -86,8 +86,8 @@ std::string change_sentence(const std::vector<Detour>& detours, const Pass& pass
     std::vector<std::string> steps;
     for (const Detour& detour : detours) {
       std::vector<std::string> pair;
-      pair.reserve(detour.replacement.first_pair.size());
-      for (const TensorId tensor : detour.replacement.first_pair) pair.push_back(namer.operand(tensor, detour.result));
+      pair.reserve(detour.first_pair.size());
+      for (const TensorId tensor : detour.first_pair) pair.push_back(namer.operand(tensor, detour.result));
       if (!pair.empty())
         steps.push_back(text("For {}, first contract {}.", namer.writer(detour.result), joined(pair, " with ")));
     }
@@ -95,7 +95,7 @@ std::string change_sentence(const std::vector<Detour>& detours, const Pass& pass
         text("Reorder the contractions, and never form the output of {}.", in_words(skipped_products));
     return joined(join({what}, steps), " ");
   }
-  if (main.replacement.merges_weights)
+  if (main.merges_weights)
     return text("Multiply the weights of {} together once, ahead of the run, to make one layer.", in_words(products));
   return text("Fold {} into the weights of {}, once, ahead of the run.",
               others.empty() ? "the scale" : text("the scale or shift of {}", in_words(others)), in_words(products));
