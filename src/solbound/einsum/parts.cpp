@@ -1,14 +1,18 @@
 #include "solbound/einsum/parts.h"
 
 #include <algorithm>
-#include <map>
-#include <tuple>
+#include <unordered_map>
 
 namespace solbound {
 namespace {
 
 /// Past this many versions, a read is put down to the oldest one reached.
 constexpr int version_limit = 64;
+
+struct Crossed {
+  Region region = nullptr;
+  Bytes bytes;
+};
 
 class Boundaries {
  public:
@@ -24,16 +28,12 @@ class Boundaries {
     for (const Einsum& einsum : graph_.einsums) {
       const int kernel = program_.statements[einsum.statement].kernel;
       if (program_.kernels[kernel].kind == KernelKind::Constant) continue;
-      for (Part* part : enclosing(kernel)) einsum.add_to(part->fused.work);
+      for (Part* part : enclosing(kernel, entering_)) einsum.add_to(part->fused.work);
       einsum.add_to(phase(kernel)->fused.work);
       for (const int slot : einsum.form->operands()) read(kernel, einsum.tensors[slot], einsum.effect->reads[slot]);
     }
     for (const auto& [tensor, region] : graph_.kept)
       cross(pass_.usage()[tensor].last_writer, none, graph_.original[tensor], region);
-    for (const auto& [crossing, region] : crossings_) {
-      const auto& [total, tensor] = crossing;
-      *total += program_.type(tensor).bytes(size(region));
-    }
     return std::move(parts_);
   }
 
@@ -48,8 +48,8 @@ class Boundaries {
   }
 
   /// A kernel, then its modules from the inside out.
-  std::vector<Part*> enclosing(int kernel) {
-    std::vector<Part*> chain;
+  std::vector<Part*>& enclosing(int kernel, std::vector<Part*>& chain) {
+    chain.clear();
     if (kernel == none) return chain;
     chain.push_back(&parts_.kernels[kernel]);
     while (chain.back()->parent != none) chain.push_back(&parts_.modules[chain.back()->parent]);
@@ -81,17 +81,22 @@ class Boundaries {
 
   void cross(int writer, int reader, TensorId tensor, Region region) {
     if (writer == reader) return;
-    std::vector<Part*> leaving = enclosing(writer);
-    std::vector<Part*> entering = enclosing(reader);
+    std::vector<Part*>& leaving = enclosing(writer, leaving_);
+    std::vector<Part*>& entering = enclosing(reader, entering_);
     for (; !leaving.empty() && !entering.empty() && leaving.back() == entering.back(); entering.pop_back())
       leaving.pop_back();
     if (phase(writer) != phase(reader) && has_phases_) {
       if (writer != none) leaving.push_back(phase(writer));
       if (reader != none) entering.push_back(phase(reader));
     }
+    const Bytes own_bytes = program_.type(tensor).bytes(size(region));
     const auto add = [&](Bytes& total) {
-      Region& crossed = crossings_[{&total, tensor}];
-      crossed = pool_.unite(crossed, region);
+      Crossed& crossed = crossings_.get(Key() << &total << tensor, [] { return Crossed{}; });
+      const Region all = pool_.unite(crossed.region, region);
+      if (all == crossed.region) return;
+      const Bytes bytes = all == region ? own_bytes : program_.type(tensor).bytes(size(all));
+      total += Bytes{bytes.value - crossed.bytes.value};
+      crossed = {all, bytes};
     };
     for (Part* part : leaving) add(part->fused.written);
     for (Part* part : entering) add(part->fused.read);
@@ -105,8 +110,12 @@ class Boundaries {
   std::vector<bool> leaves_kernel_ = std::vector<bool>(program_.tensors.size());
   Pool pool_;
   Parts parts_;
-  std::map<std::string, int> modules_;
-  std::map<std::pair<Bytes*, TensorId>, Region> crossings_;
+  std::unordered_map<std::string, int> modules_;
+  /// By a part's total and a tensor, what that has counted of it.
+  Memo<Crossed> crossings_;
+  // Kept for their memory.
+  std::vector<Part*> leaving_;
+  std::vector<Part*> entering_;
 };
 
 }  // namespace

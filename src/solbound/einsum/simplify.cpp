@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <numeric>
+#include <utility>
 
 #include "solbound/affine/effort.h"
 #include "solbound/einsum/constant_masks.h"
@@ -288,8 +289,11 @@ class Simplifier {
     }
     const bool reads_replicas =
         std::ranges::any_of(operand_replicas_, [](const auto* each) { return each != nullptr; });
-    if (is_contraction && reads_replicas)
-      applied.nest = pool_.intern(reading_first_replicas(*applied.nest, operand_replicas_));
+    if (is_contraction && reads_replicas) {
+      applied.nest = first_readers_.get(with_operand_replicas(applied.nest), [&] {
+        return pool_.intern(reading_first_replicas(*applied.nest, operand_replicas_));
+      });
+    }
     // What is lost of a constant stays marked, to be computed where it meets data.
     const bool is_constant = statement.nest && masks_.is_constant(applied.tensors[0]);
     const Unfollowed unfollowed = is_constant ? Unfollowed::Hides : masks_.unfollowed();
@@ -306,8 +310,8 @@ class Simplifier {
       applies_stand_in |= arrangement == cases.stand_in.arrangement && masks_.is_constant(applied.tensors[slot]);
     }
     for (Form* form : cases.forms) {
-      Einsum& einsum =
-          graph_.einsums.emplace_back(Einsum{form, applied.tensors, position, product_type, narrower_type});
+      Einsum& einsum = graph_.einsums.emplace_back(Einsum{form, {}, position, product_type, narrower_type});
+      einsum.tensors = form == cases.forms.back() ? std::exchange(applied.tensors, {}) : applied.tensors;
       einsum.cases = &cases;
       einsum.applies_stand_in = applies_stand_in;
     }
@@ -346,11 +350,31 @@ class Simplifier {
     if (program_.statements[position].loop != none || cases.forms.empty() || cases.has_lost ||
         cases.stand_in.arrangement != 0 || (applied.nest->combine != Combine::Assign && !is_only_writer))
       return;
+    const std::optional<Replicas>& found =
+        written_replicas_.get(with_operand_replicas(&cases), [&] { return find_replicas(applied, cases); });
+    if (found) replicas_[applied.tensors[0]].push_back(*found);
+  }
+
+  std::optional<Replicas> find_replicas(const Applied& applied, const Cases& cases) const {
     const bool is_one_case = cases.forms.size() == 1;
     const Nest nest = is_one_case ? *cases.forms[0]->nest() : with_known_positions(*applied.nest);
-    if (is_one_case ? size(cases.forms[0]->domain()) != volume(nest.box()) : !nest.guards.empty()) return;
-    if (std::optional<Replicas> found = replicas_written(nest, types_, operand_replicas_))
-      replicas_[applied.tensors[0]].push_back(*std::move(found));
+    if (is_one_case ? size(cases.forms[0]->domain()) != volume(nest.box()) : !nest.guards.empty()) return std::nullopt;
+    return replicas_written(nest, types_, operand_replicas_);
+  }
+
+  /// Names a computation on a shared object and on what the operands repeat.
+  Key with_operand_replicas(const void* shared) const {
+    Key key;
+    key << shared;
+    for (const std::vector<Replicas>* parts : operand_replicas_) {
+      key << (parts == nullptr ? 0 : length(*parts));
+      for (int k = 0; parts != nullptr && k < length(*parts); ++k) {
+        const auto& [box, block, period] = (*parts)[k];
+        for (int axis = 0; axis < length(box); ++axis)
+          key << box[axis].low << box[axis].high << block[axis] << period[axis];
+      }
+    }
+    return key;
   }
 
   Context& context_;
@@ -360,6 +384,8 @@ class Simplifier {
   std::vector<TensorState> tensors_;
   ConstantMasks& masks_;
   std::unordered_map<TensorId, std::vector<Replicas>> replicas_;
+  Memo<const Nest*> first_readers_;
+  Memo<std::optional<Replicas>> written_replicas_;
   Repeats repeats_{length(tensors_)};
   EinsumGraph graph_;
   Form::Types types_;

@@ -45,6 +45,7 @@ class JsonWriter final : public Fields {
       text_ += nlohmann::json(words).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
     }
   }
+  void write(Int number) { text_ += std::to_string(number); }
   template <class Value>
   void write(Value value) {
     text_ += nlohmann::json(value).dump();

@@ -15,12 +15,11 @@ namespace solbound {
 /// One is made for each statement of a program, so short ones do not allocate.
 class Key {
  public:
-  Key& operator<<(std::int64_t word) {
-    if (size_ == short_words_.size()) long_words_.assign(short_words_.begin(), short_words_.end());
+  [[gnu::always_inline]] Key& operator<<(std::int64_t word) {
     if (size_ < short_words_.size()) {
       short_words_[size_] = word;
     } else {
-      long_words_.push_back(word);
+      add_long(word);
     }
     ++size_;
     hash_ = mix(hash_, word);
@@ -37,6 +36,12 @@ class Key {
   std::size_t hash() const { return hash_; }
 
  private:
+  /// Apart, so that the usual case is inlined.
+  [[gnu::noinline]] void add_long(std::int64_t word) {
+    if (long_words_.empty()) long_words_.assign(short_words_.begin(), short_words_.end());
+    long_words_.push_back(word);
+  }
+
   std::size_t hash_ = 0;
   std::size_t size_ = 0;
   std::array<std::int64_t, 16> short_words_{};

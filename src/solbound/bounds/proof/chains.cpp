@@ -82,9 +82,12 @@ Rooted DependenceChains::of(TensorId tensor) {
 
 void DependenceChains::offer(TensorId tensor, TensorId root, const DependenceChain& chain) {
   if (is_intricate(chain.valid) || chain.reach <= (found_[tensor] ? found_[tensor].chain->reach : 0)) return;
-  Key key;
-  key << chain.valid << std::bit_cast<Int>(chain.width) << flow_.pool.intern(Nest{.guards = chain.map});
-  found_[tensor] = {root, distinct_.get(key, [&] { return &chain; })};
+  const auto first_equal = [&] {
+    Key key;
+    key << chain.valid << std::bit_cast<Int>(chain.width) << flow_.pool.intern(Nest{.guards = chain.map});
+    return distinct_.get(key, [&] { return &chain; });
+  };
+  found_[tensor] = {root, equals_.get(Key() << &chain, first_equal)};
 }
 
 void DependenceChains::visit(int position) {

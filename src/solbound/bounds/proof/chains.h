@@ -44,6 +44,8 @@ class DependenceChains {
   int visited_ = 0;
   Memo<DependenceChain> steps_;
   Memo<const DependenceChain*> distinct_;
+  /// For each of the steps, that one.
+  Memo<const DependenceChain*> equals_;
   Memo<Region> ends_;
 };
 
