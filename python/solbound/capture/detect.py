@@ -14,8 +14,17 @@ _JAX = frozenset({"jax", "jaxlib", "flax", "optax", "equinox", "haiku"})
 _DEPTH = 4
 
 
+def _statements(tree: ast.AST) -> list[ast.AST]:
+    """At any depth. Expressions, which hold none, are most of a tree."""
+    found = [tree]
+    for node in found:
+        for block in ("body", "orelse", "handlers", "finalbody", "cases"):
+            found += getattr(node, block, ())
+    return found
+
+
 def _imports(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module:

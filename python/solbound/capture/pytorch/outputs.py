@@ -9,18 +9,22 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from solbound.capture.pytorch.error_origin import calls_pytorch
+from solbound.capture.pytorch.plain_outputs import plain_outputs
+from solbound.capture.pytorch.schema import describe
 from solbound.capture.pytorch.tape import SCALARS, Layout, mapped
+
+aten = torch.ops.aten
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _MOST_ENTRIES = 100_000
 # Each layer gives these other arguments, and fake tensors decompose them to learn that they return their operand.
-_INITIALISERS = {torch.ops.aten.normal_.default, torch.ops.aten.uniform_.default}
+_INITIALISERS = {aten.normal_.default, aten.uniform_.default, aten.zero_.default, aten.fill_.Scalar}
 
 
 class _Output(NamedTuple):
     layout: Layout
     nbytes: int | None
-    """Of its storage, unless it fills that."""
+    """Of a new storage, unless it fills that."""
     operand: int | None
     """The operand whose storage it is on."""
     is_operand: bool
@@ -41,7 +45,7 @@ def _is_ordinary(tensor: torch.Tensor) -> bool:
 
 
 def _key(values: Any, operands: list[torch.Tensor]) -> tuple[Any, ...]:
-    """Collects the tensors too. What cannot be keyed becomes an object that equals nothing."""
+    """Collects the tensors too. Raises `LookupError` for what cannot be keyed."""
     key: list[Any] = []
     for value in values:
         kind = type(value)
@@ -53,7 +57,7 @@ def _key(values: Any, operands: list[torch.Tensor]) -> tuple[Any, ...]:
             operands.append(value)
             key += (value.dtype, value.shape, value.stride(), value.storage_offset(), value.untyped_storage().nbytes())
         else:
-            key.append(object())
+            raise LookupError
     return tuple(key)
 
 
@@ -70,6 +74,39 @@ def _described(output: torch.Tensor, operands: list[torch.Tensor]) -> _Output:
     return _Output(layout, nbytes, operand, operand is not None and operands[operand] is output)
 
 
+def _views(overload: OpOverload, base: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """From PyTorch's own kernel, which needs no memory. None if that refuses."""
+    memory = base.untyped_storage()
+
+    def described(view: torch.Tensor) -> _Output:
+        return _Output(Layout.of(view), None, 0, False)
+
+    kernel = aten.view.default if overload is aten._unsafe_view.default else overload
+    with torch._C._DisableTorchDispatch(), suppress(RuntimeError, IndexError, ValueError):
+        return mapped(kernel(Layout.of(base).on(memory), *args, **kwargs), torch.Tensor, described)
+    return None
+
+
+def _without_fakes(overload: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], operands: list[Any]) -> Any:
+    """The outputs, if they can be had more quickly than from fake tensors. Those give every error."""
+    operator = describe(overload)
+    if operator.is_view:
+        return _views(overload, *args, **kwargs)
+    layouts = plain_outputs(overload, args, kwargs, operands)
+    if layouts is None:
+        return None
+    if operator.written:
+        return _Output(Layout.of(args[0]), None, 0, True) if layouts[0].shape == args[0].shape else None
+    outputs = tuple(_Output(each, None, None, False) for each in layouts)
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+def _remember(key: Hashable, outputs: Any) -> None:
+    if len(_known) >= _MOST_ENTRIES:
+        _known.clear()
+    _known[key] = outputs
+
+
 class FakeOutputs:
     def __init__(self, mode: FakeTensorMode) -> None:
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
@@ -84,17 +121,23 @@ class FakeOutputs:
             return args[0]
         operands: list[torch.Tensor] = []
         given = (*args, *kwargs.items())
-        key = (overload, torch.get_default_dtype(), _key(given, operands))
-        if (outputs := _known.get(key)) is not None:
+        try:
+            key = (overload, torch.get_default_dtype(), _key(given, operands))
+        except LookupError:
+            key = None
+        if key is None:
+            return overload(*args, **kwargs)
+        outputs = _known.get(key)
+        if outputs is None and (outputs := _without_fakes(overload, args, kwargs, operands)) is not None:
+            _remember(key, outputs)
+        if outputs is not None:
             with torch._C._DisableTorchDispatch():
                 return mapped(outputs, _Output, lambda each: self._made(each, operands))
         result = overload(*args, **kwargs)
-        # The key differs now if an operand was resized, or could not be keyed.
-        if key[-1] == _key(given, []) and type(result) in (FakeTensor, tuple, list):
-            if len(_known) >= _MOST_ENTRIES:
-                _known.clear()
-            with suppress(LookupError):
-                _known[key] = mapped(result, torch.Tensor, lambda each: _described(each, operands))
+        with suppress(LookupError):
+            # The key differs now if an operand was resized.
+            if key[-1] == _key(given, []) and type(result) in (FakeTensor, tuple, list):
+                _remember(key, mapped(result, torch.Tensor, lambda each: _described(each, operands)))
         return result
 
     def _made(self, output: _Output, operands: list[torch.Tensor]) -> torch.Tensor:

@@ -15,6 +15,7 @@ from solbound.capture.pytorch.error_origin import calls_pytorch
 from solbound.errors import InputError
 
 _PARAMETER_MARK = PARAMETER_MARK.name
+_TENSOR, _CONTAINERS = torch.Tensor, (tuple, list, dict)
 SCALARS = {int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
 
 
@@ -99,26 +100,32 @@ class Step:
 def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """An operator's arguments with `change` applied to each instance of `kind`. Quicker than a pytree."""
     own = type(value)
-    if own is tuple or own is list:
-        return own([item if type(item) in SCALARS else mapped(item, kind, change) for item in value])
-    if own is dict:
-        return {key: item if type(item) in SCALARS else mapped(item, kind, change) for key, item in value.items()}
-    return change(value) if isinstance(value, kind) else value
+    if own is not tuple and own is not list and own is not dict:
+        return change(value) if isinstance(value, kind) else value
+    items = []
+    for item in value.values() if own is dict else value:
+        if type(item) in SCALARS:
+            items.append(item)
+        else:
+            items.append(change(item) if type(item) is FakeTensor and kind is _TENSOR else mapped(item, kind, change))
+    return dict(zip(value, items, strict=True)) if own is dict else own(items)
 
 
 def instances(value: Any, kind: type) -> Iterator[Any]:
     if isinstance(value, kind):
         yield value
-    elif isinstance(value, tuple | list | dict):
+    elif isinstance(value, _CONTAINERS):
         for item in value.values() if isinstance(value, dict) else value:
-            if type(item) is kind:
+            if type(item) in SCALARS:
+                continue
+            if isinstance(item, kind):
                 yield item
-            elif type(item) not in SCALARS:
+            else:
                 yield from instances(item, kind)
 
 
 def flat_outputs(result: Any) -> list[torch.Tensor | None]:
-    if isinstance(result, tuple | list):
+    if isinstance(result, (tuple, list)):
         return [tensor for item in result for tensor in flat_outputs(item)]
     return [result if isinstance(result, torch.Tensor) else None]
 
@@ -169,7 +176,9 @@ class Tape:
 def _new_storage(tensor: torch.Tensor) -> Storage:
     memory = tensor.untyped_storage()
     nbytes = memory.nbytes()
-    candidates = (Layout.of(each) for each in (tensor._base, tensor) if each is not None and each.dtype == tensor.dtype)
-    flat = Layout(tensor.dtype, (nbytes // tensor.dtype.itemsize,), (1,), 0)
-    layout = next((each for each in candidates if each.fills(nbytes)), flat)
+    for each in (tensor._base, tensor):
+        if each is not None and each.dtype == tensor.dtype and (layout := Layout.of(each)).fills(nbytes):
+            break
+    else:
+        layout = Layout(tensor.dtype, (nbytes // tensor.dtype.itemsize,), (1,), 0)
     return Storage(layout, nbytes, real=None if memory.device.type == "meta" else memory)
