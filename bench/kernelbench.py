@@ -9,13 +9,14 @@ import math
 import resource
 import runpy
 import statistics
-import subprocess
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
+
+from startup import cpu_seconds
 
 import solbound
 from solbound.batches import find_targets, run_isolated
@@ -118,22 +119,22 @@ def count_flops(checkout: Path) -> bool:
 
 
 def speed(checkout: Path) -> bool:
-    def timed(*arguments: str) -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - start
+    """CPU time is that of all processes, from start to exit."""
 
-    ours = {
-        workers: timed(
-            "-m", "solbound", "batch", *problems(checkout), "--hw", "h100-sxm", "--json", "--workers", str(workers)
-        )
-        for workers in (1, 2)
-    }
+    def timed(*arguments: str) -> tuple[float, float]:
+        start = time.perf_counter()
+        return cpu_seconds(list(arguments)), time.perf_counter() - start
+
+    batch = ["-m", "solbound", "batch", *problems(checkout), "--hw", "h100-sxm", "--json", "--workers"]
+    ours = {workers: timed(*batch, str(workers)) for workers in (1, 2)}
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-    baseline = timed(__file__, str(checkout), "count_flops")
-    print(f"FlopCounterMode under FakeTensorMode: {baseline:.1f} s")
-    for workers, seconds in ours.items():
-        print(f"solbound batch, {workers} at once: {seconds:.1f} s, {seconds / baseline:.2f} of the baseline")
+    their_cpu, their_wall = timed(__file__, str(checkout), "count_flops")
+    print(f"FlopCounterMode under FakeTensorMode: {their_cpu:.1f} s of CPU, {their_wall:.1f} s by the clock")
+    for workers, (cpu, wall) in ours.items():
+        print(
+            f"solbound batch, {workers} at once: {cpu:.1f} s of CPU, {cpu / their_cpu:.2f} of the baseline's; "
+            f"{wall:.1f} s by the clock, {wall / their_wall:.2f} of the baseline's"
+        )
     print(f"the largest solbound process: {math.ceil(peak / 1e6)} MB")
     return True
 
