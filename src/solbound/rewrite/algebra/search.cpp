@@ -70,7 +70,7 @@ void group_by_tensor(std::vector<TensorFacts>& facts, std::span<const int> Tenso
 
 class DetourSearch {
  public:
-  DetourSearch(const Lifted& lifted, const Program& program, Checking checking)
+  DetourSearch(const Lifted& lifted, const Program& program, Checking checking, Folding folding)
       : program_(program),
         statements_(program.statements),
         checking_(checking),
@@ -86,24 +86,18 @@ class DetourSearch {
     const bool trains = is_training(program_);
     std::vector<bool> is_result(facts_.size());
     for (const Result& result : program_.all_results()) is_result[result.tensor] = true;
-    std::vector<bool> is_unfoldable(facts_.size());
-    for (TensorId id = 0; id < length(facts_); ++id) {
+    for (TensorId id = 0; id < length(facts_); ++id)
       is_fixed_[id] = facts_[id].writers.empty() && !trains && is_fixed_weight(id);
-      is_unfoldable[id] = program_.tensors[id].is_external() && !is_fixed_[id] && bits(program_.type(id).dtype) < 32;
-    }
-    // Weights may come by ways that the search does not follow, such as the solve of an orthogonal adapter.
-    is_unfoldable = dependents(program_, std::move(is_unfoldable));
-    const std::vector<Source> sources = find_sources(program_);
-    for (TensorId id = 0; id < length(lifted.graph.is_precomputed) && checking == Checking::Skip; ++id) {
-      if (lifted.graph.is_precomputed[id] && sources[id] == Source::Weights && !is_unfoldable[id] &&
-          !is_overwritten(id))
-        is_fixed_[id] = true;
-    }
+    const std::vector<TensorId> precomputed =
+        folding == Folding::Precomputed ? foldable_precomputed(lifted.graph) : std::vector<TensorId>();
+    for (const TensorId id : precomputed) is_fixed_[id] = true;
     for (int k = 0; k < length(statements_); ++k) {
       if (!statements_[k].nest || facts_[target(k)].writers.back() != k) continue;
       classify(target(k), is_result[target(k)]);
       order_.push_back(target(k));
     }
+    const auto is_usual = [&](TensorId id) { return is_made_from_fixed(id); };
+    if (folding == Folding::Precomputed && std::ranges::all_of(precomputed, is_usual)) order_.clear();
   }
 
   std::vector<Detour> run() {
@@ -204,14 +198,35 @@ class DetourSearch {
            type.dtype >= DType::F16 && !type.scales && !type.is_sparse && !program_.tensors[id].contents;
   }
 
+  /// Weights may come by ways that the search does not follow, such as the solve of an orthogonal adapter.
+  std::vector<TensorId> foldable_precomputed(const EinsumGraph& graph) const {
+    std::vector<bool> is_unfoldable(facts_.size());
+    for (TensorId id = 0; id < length(facts_); ++id)
+      is_unfoldable[id] = program_.tensors[id].is_external() && !is_fixed_[id] && bits(program_.type(id).dtype) < 32;
+    is_unfoldable = dependents(program_, std::move(is_unfoldable));
+    const std::vector<Source> sources = find_sources(program_);
+    std::vector<TensorId> found;
+    for (TensorId id = 0; id < std::min(length(facts_), length(graph.is_precomputed)); ++id) {
+      if (graph.is_precomputed[id] && sources[id] == Source::Weights && !is_unfoldable[id] && !is_overwritten(id) &&
+          !is_fixed_[id])
+        found.push_back(id);
+    }
+    return found;
+  }
+
+  /// What is made from positions alone is not, as it differs from one token to the next.
+  bool is_made_from_fixed(TensorId id) const {
+    const TensorFacts& facts = facts_[id];
+    return facts.is_plain && !facts.operands.empty() && !is_overwritten(id) &&
+           std::ranges::all_of(facts.operands, [&](TensorId operand) { return is_fixed_[operand]; });
+  }
+
   void classify(TensorId id, bool is_result) {
     TensorFacts& facts = facts_[id];
     facts.is_plain &= program_.type(id).dtype >= DType::F16 && std::ranges::count(program_.type(id).extents, 0) == 0;
     if (!facts.is_plain) return;
     const auto is_data = [&](TensorId tensor) { return !is_fixed_[tensor]; };
-    // What is made from positions alone differs from one token to the next.
-    if (!facts.operands.empty() && std::ranges::none_of(facts.operands, is_data) && !is_overwritten(id))
-      is_fixed_[id] = true;
+    if (is_made_from_fixed(id)) is_fixed_[id] = true;
     bool has_gain = std::ranges::any_of(
         facts.operands, [&](TensorId operand) { return is_fixed_[operand] || facts_[operand].may_be_skipped; });
     for (const int writer : facts.writers) {
@@ -486,8 +501,8 @@ class DetourSearch {
 
 }  // namespace
 
-std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking) {
-  return DetourSearch(lifted, program, checking).run();
+std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking, Folding folding) {
+  return DetourSearch(lifted, program, checking, folding).run();
 }
 
 }  // namespace solbound

@@ -33,6 +33,6 @@ enum class Checking : std::uint8_t { Run, Skip };
 
 /// Detours that can all be taken at once. Whatever reads a tensor that one skips is replaced too.
 /// `lifted` is of the same program.
-std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking);
+std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking, Folding folding);
 
 }  // namespace solbound

@@ -10,4 +10,10 @@ enum class ShortcutKind : std::uint8_t {
   FoldedWeights,     ///< Work on the weights is done once, ahead of the run
 };
 
+/// Which tensors a shortcut may fold into new weights.
+enum class Folding : std::uint8_t {
+  Weights,      ///< And what plain statements make from them
+  Precomputed,  ///< Also all else that the lift makes beforehand. Nothing is sought unless that is more.
+};
+
 }  // namespace solbound

@@ -138,9 +138,15 @@ class BestCaseFinder {
     if (program_->statements.size() < 2) return;
     adopt(without_overwrites(*program_));
     attempt(CreditKind::LinearRewrites, with_branches_merged(*program_));
+    // The search is greedy, so with more to fold from the start it could end up worse.
+    take_shortcuts(Folding::Weights);
+    if (std::ranges::count(found_.lifted.graph.is_precomputed, true) > 0) take_shortcuts(Folding::Precomputed);
+  }
+
+  void take_shortcuts(Folding folding) {
     for (int round = 0; round < shortcut_rounds; ++round) {
       const Macs before = least_.macs;
-      attempt(CreditKind::LinearRewrites, with_shortcuts(*program_, found_.lifted));
+      attempt(CreditKind::LinearRewrites, with_shortcuts(*program_, found_.lifted, folding));
       if (least_.macs == before) return;
     }
   }
