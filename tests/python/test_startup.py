@@ -74,3 +74,23 @@ def test_a_triton_kernel_is_refused_though_the_call_itself_imports_triton(write,
             sys.exit(0 if "Triton kernel idle" in str(error) else str(error))
         sys.exit("it was captured")
     """)
+
+
+def test_a_batch_loads_the_compiler_for_all_once_a_workload_has(write):
+    model = "import sys, torch\n{}\ndef model():\n    return torch.relu, (torch.ones(1),)\n"
+    steps = ['assert "torch._dynamo" not in sys.modules', "import torch._dynamo", 'sys.modules["torch._dynamo"]']
+    targets = [write(f"{number}.py", model.format(step)) + ":model" for number, step in enumerate(steps)]
+    in_new_process(f"""
+        outcomes = list(solbound.batch({targets}, "h100-sxm", workers=1))
+        assert [each for each in outcomes if isinstance(each, solbound.Failure)] == []
+    """)
+
+
+def test_memory_keeps_its_content_on_huge_pages():
+    in_new_process("""
+        from solbound.batches.huge_pages import use_huge_pages
+
+        held = torch.arange(1 << 22)
+        use_huge_pages()
+        assert held.equal(torch.arange(1 << 22)) and macs(torch.mm, x, w) == 60
+    """)

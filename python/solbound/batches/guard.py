@@ -16,9 +16,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from solbound.batches.outcomes import Failure
 from solbound.errors import InputError
@@ -28,6 +29,8 @@ Work = Callable[[str], object]
 _TICK_SECONDS = 0.25
 _MEMORY_TICK_SECONDS = 0.02
 _PR_SET_PDEATHSIG = 1
+# It takes a second, and makes each fork dearer. So it is loaded for all workloads only once one has needed it.
+_COMPILER = "torch._dynamo"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Limits:
     def __post_init__(self) -> None:
         if not 0 < self.seconds <= 1e6:
             raise InputError(f"--timeout takes a time above 0 and up to 1,000,000 seconds, not {self.seconds:g}")
+
+
+class _Answer(NamedTuple):
+    pickled_result: bytes
+    has_compiler: bool = False
 
 
 def _fork(main: Callable[[], None]) -> int:
@@ -102,11 +110,11 @@ def _run_workload(work: Work, target: str, pipe: Connection, owner: Connection) 
         answer = pickle.dumps(Failure.of(target, error))
     with suppress(OSError, ValueError):
         sys.stderr.flush()
-    pipe.send_bytes(answer)
+    pipe.send(_Answer(answer, _COMPILER in sys.modules))
 
 
-def _watch(work: Work, target: str, limits: Limits, owner: Connection, is_dismissed: Callable[[], bool]) -> bytes:
-    """The pickled result of one workload."""
+def _watch(work: Work, target: str, limits: Limits, owner: Connection, is_dismissed: Callable[[], bool]) -> _Answer:
+    """Runs one workload."""
     inherited = _held_bytes(os.getpid()) if limits.memory_bytes else 0
     receiver, sender = Pipe(duplex=False)
     with sender:
@@ -121,7 +129,8 @@ def _watch(work: Work, target: str, limits: Limits, owner: Connection, is_dismis
                 status = os.waitstatus_to_exitcode(ending[1])
             if receiver.poll():
                 with suppress(EOFError, OSError):
-                    return receiver.recv_bytes()
+                    answer: _Answer = receiver.recv()
+                    return answer
                 break
             if status is not None or is_dismissed():
                 break
@@ -136,7 +145,7 @@ def _watch(work: Work, target: str, limits: Limits, owner: Connection, is_dismis
             status = _reap(pid)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
-    return pickle.dumps(failure or _died(target, status))
+    return _Answer(pickle.dumps(failure or _died(target, status)))
 
 
 def serve(owner: Connection, owner_pid: int, work: Work, limits: Limits, prepare: Work | None = None) -> None:
@@ -150,13 +159,18 @@ def serve(owner: Connection, owner_pid: int, work: Work, limits: Limits, prepare
     def is_orphan() -> bool:
         return os.getppid() != owner_pid
 
+    wants_compiler = False
     with suppress(EOFError, ConnectionError):
         while not is_orphan():
             if owner.poll(_TICK_SECONDS):
                 target = owner.recv()
+                if wants_compiler and "torch" in sys.modules:
+                    with suppress(ImportError):
+                        import_module(_COMPILER)
                 if prepare:
                     prepare(target)
-                owner.send_bytes(_watch(work, target, limits, owner, lambda: is_orphan() or owner.poll()))
+                result, wants_compiler = _watch(work, target, limits, owner, lambda: is_orphan() or owner.poll())
+                owner.send_bytes(result)
 
 
 class Guard:

@@ -1,16 +1,19 @@
 """A batch from start to end: what is left to do, who does it, and the results in order."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import cache, lru_cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from solbound import _core
-from solbound.batches.environment import digest
+from solbound.batches.environment import FRAMEWORK_SETTINGS, digest
 from solbound.batches.guard import Limits
+from solbound.batches.huge_pages import use_huge_pages
 from solbound.batches.inputs import Inputs, fingerprint
 from solbound.batches.installation import package_versions
 from solbound.batches.job import NEEDS_DEVICE, Finished, Job, warm_up
@@ -25,6 +28,8 @@ from solbound.support.reads import declare_read, unheard
 from solbound.workload import Fp32Policy
 
 _Run = Callable[[Iterable[str]], Generator[tuple[str, Any], None, None]]
+# The move takes as long as some tens of forks.
+_FEWEST_FOR_HUGE_PAGES = 100
 
 
 def _left_to_do(
@@ -154,6 +159,15 @@ def _memory_bytes(memory: Capacity | None) -> int | None:
 
 def _run_warm(job: Job, left: list[str], workers: int | None, limits: Limits) -> _Run:
     warm_up(left)
+    if "solbound.capture.pytorch.run" in sys.modules:
+        # Each capture of a file would import these.
+        import_module("solbound.capture.detect")
+        import_module("solbound.capture.pytorch.training")
+    if left:
+        # Most workloads read no further variable that is set, and find this slow digest made.
+        digest(list(FRAMEWORK_SETTINGS), job.salt)
+    if len(left) >= _FEWEST_FOR_HUGE_PAGES:
+        use_huge_pages()
     return partial(run_here, job, workers=workers, limits=limits)
 
 

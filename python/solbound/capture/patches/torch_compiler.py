@@ -39,7 +39,7 @@ class _StandIn:
         delattr(self._loaded(), name)
 
     def _loaded(self) -> Any:
-        if sys.modules.get(self._module) is self:
+        if isinstance(sys.modules.get(self._module), _StandIn):
             del sys.modules[self._module]
         return import_module(self._module)
 
@@ -67,7 +67,12 @@ def _standing_in(table: dict[str, Any], name: str, stand_in: _StandIn) -> Iterat
 
 
 def new_fake_mode(**options: Any) -> FakeTensorMode:
-    with _standing_in(vars(torch), "_dynamo", _PACKAGE), _standing_in(sys.modules, f"{_COMPILER}.config", _SETTINGS):
+    with (
+        _standing_in(vars(torch), "_dynamo", _PACKAGE),
+        _standing_in(sys.modules, f"{_COMPILER}.config", _SETTINGS),
+        # It keeps a traceback for the compiler's messages, and would read the file of each frame.
+        patch.object(sys, "tracebacklimit", 0, create=True),
+    ):
         return FakeTensorMode(**options)
 
 
@@ -94,7 +99,3 @@ def running_eagerly() -> Iterator[None]:
         when_imported({_COMPILER: lambda: torch.compiler.set_stance("force_eager")}, _as_without_capture),
     ):
         yield
-
-
-def load_compiler() -> None:
-    import_module(_COMPILER)

@@ -13,7 +13,6 @@ from torch import nn
 
 from solbound.capture.graph import Assumption, Traced
 from solbound.capture.invocation import Invocation
-from solbound.capture.patches.torch_compiler import load_compiler
 from solbound.capture.patches.torch_fake_tensors import dtensor_shapes_under
 from solbound.capture.patches.torch_names import BLOCK_MASK
 from solbound.capture.patches.torch_on_cpu import on_cpu
@@ -36,6 +35,8 @@ from solbound.errors import InputError
 
 Made = TypeVar("Made")
 SideEffects = list[tuple[str, Callable[[], Any]]]
+
+_WARM_UP_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -301,6 +302,12 @@ def capture(build: Callable[[], Invocation], builds_real_tensors: bool = False) 
 
 
 def warm_up() -> None:
-    """Makes PyTorch load what it leaves until the first capture."""
-    load_compiler()
-    capture(lambda: Invocation.of(nn.Sequential(nn.Conv1d(1, 1, 1), nn.Linear(1, 1)), torch.ones(1, 1, 1)))
+    """Makes PyTorch load what it leaves until the first capture, and Python specialise the code of a capture."""
+
+    def build() -> Invocation:
+        images = nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU(), nn.GroupNorm(1, 2), nn.AvgPool2d(1), nn.Flatten()
+        rows = nn.Linear(2, 2), nn.LayerNorm(2), nn.GELU(), nn.Dropout(), nn.Softmax(1)
+        return Invocation.of(nn.Sequential(*images, *rows), torch.rand(2, 2, 1, 1))
+
+    for _ in range(_WARM_UP_ROUNDS):
+        capture(build)
