@@ -22,7 +22,7 @@ TIMED = """
 import os, sys, time, numpy, solbound.settings, solbound._core
 text, device = sys.stdin.read(), solbound.load_device("h100-sxm")._core
 start = time.perf_counter()
-lifted = solbound._core.lift_op_graph(text, solbound.settings.Settings().type_changes(), [])
+lifted = solbound._core.lift_op_graph(text, {}, solbound.settings.Settings().type_changes(), [], {}, [], False)
 solbound._core.sweep_figures(solbound._core.Workload(lifted), device, "tf32", "hard_floor", ["peak"], numpy.ones(1))
 print(time.perf_counter() - start, flush=True)
 os._exit(0)

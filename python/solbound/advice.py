@@ -10,7 +10,7 @@ from solbound.runs.measure.comparison import File, Time, check_request, in_secon
 from solbound.runs.measure.running import mismatch
 from solbound.runs.traces import open_trace, recognise_device
 from solbound.runs.traces.devices import traced_on
-from solbound.settings import SettingArguments, Settings
+from solbound.settings import SettingArguments
 from solbound.support import progress
 from solbound.targets.kinds import Model
 from solbound.workload import Fp32Policy, load
@@ -93,7 +93,7 @@ def advise(
     workload = load(model, args, **settings)
     chosen_step = "" if step is None else str(step)
     if measured is not None:
-        check_request(workload, Settings.of(settings), "measured")
+        check_request(workload, "measured")
     warnings = mismatch(device, traced_on(timeline)) if timeline else []
     with progress.stage("looking for savings"):
         return Advice(_core.advice_json(workload._core, device._core, options, timeline, chosen_step, warnings))

@@ -12,6 +12,7 @@ _FLOATS = {"fp64": "f64", "fp32": "f32", "fp16": "f16", "bf16": "bf16", "fp8": "
 _QUANTISED = {"int8": "i8", "int4": "i4", "fp8": "f8e4m3", "fp4": "f4"}
 TYPES = _FLOATS | _QUANTISED
 """The Loop IR type for each name that a setting takes."""
+TypeChanges = tuple[str | None, str | None, int | None, str | None, bool]
 _ALIASES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"} | {
     own: name for name, own in TYPES.items()
 }
@@ -51,10 +52,11 @@ class SettingArguments(TypedDict, total=False):
     endpoint: str | None
     llm: str | None
     attempts: int | None
+    cache: bool | None
 
 
 def flag(name: str) -> str:
-    return {"sizes": "--size", "llm": "--model"}.get(name, f"--{name.replace('_', '-')}")
+    return {"sizes": "--size", "llm": "--model", "cache": "--no-cache"}.get(name, f"--{name.replace('_', '-')}")
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Settings:
     endpoint: str | None = field(default=None, repr=False)
     llm: str | None = None
     attempts: int | None = None
+    cache: bool | None = None
+    """False to neither read nor write the cache of workloads."""
 
     @staticmethod
     def of(arguments: SettingArguments) -> "Settings":
@@ -104,6 +108,8 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and least <= value <= _MOST):
                 raise InputError(f"{flag(name)} takes a whole number from {least} to {_MOST:,}, not {value}")
+        if not isinstance(self.cache, bool | None):
+            raise InputError(f"cache takes true or false, not '{self.cache}'")
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) is None:
                 continue
@@ -121,7 +127,7 @@ class Settings:
             for name in self.given().keys() & {"endpoint", "llm", "attempts"}:
                 raise InputError(f"{flag(name)} needs --frontend llm or --define OP=llm")
 
-    def type_changes(self) -> tuple[str | None, str | None, int | None, str | None, bool]:
+    def type_changes(self) -> TypeChanges:
         """The what-ifs, as the core takes them."""
         floats, weights, cache = (TYPES[name] if name else None for name in (self.dtype, self.weights, self.kv_dtype))
         # Under autocast the capture itself has the model in that type, and the casts stay.
@@ -133,8 +139,8 @@ class Settings:
         return [f"{flag(name)} {value}" for name in names if (value := getattr(self, name)) is not None]
 
     def given(self) -> dict[str, object]:
-        """The settings that are not left alone."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        """The settings that are not left alone, of those that can change a result."""
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "cache"}
         return {name: value for name, value in values.items() if value is not None and value != {}}
 
     def allow_only(self, kind: str, *names: str) -> None:

@@ -1,9 +1,10 @@
 """From a model to its bounds."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from solbound import _core
@@ -11,10 +12,16 @@ from solbound.errors import InputError
 from solbound.hardware import Capacity, Device, Hardware, list_devices, load_device, written_capacity
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
+from solbound.support.files import write_whole
 from solbound.support.machine import processors
-from solbound.targets.kinds import Model, front_end, source_name
-from solbound.targets.lifting import lift_target
-from solbound.translation.provenance import Provenance
+from solbound.support.progress import stage
+from solbound.targets.captured import Captured, Piece
+from solbound.targets.captures import Analysed, Captures
+from solbound.targets.kinds import Kind, Model, front_end, kind_of, shown_name, source_name
+from solbound.targets.opening import changed_settings, open_captures, open_saved
+from solbound.targets.provenance import Provenance
+from solbound.targets.saved import packed, unpacked
+from solbound.targets.sizing import Sizes
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,9 +56,47 @@ def _layout(
 class Workload:
     """A model, analysed as far as is possible without a device. From `load`; it serves any number of devices."""
 
-    def __init__(self, core: _core.Workload) -> None:
-        self._core = core
+    def __init__(self, core: _core.Workload, origin: tuple[Captures, Analysed] | None = None) -> None:
+        self._core, self._origin = core, origin
+        self._settings = origin[1].settings if origin else Settings()
         self.source = core.provenance.source
+
+    @staticmethod
+    def _of(captures: Captures, analysed: Analysed) -> "Workload":
+        return Workload(analysed.core, (captures, analysed))
+
+    def resized(
+        self,
+        *,
+        batch: int | None = None,
+        prompt: int | None = None,
+        generate: int | None = None,
+        context: int | None = None,
+    ) -> "Workload":
+        """The same model by name at other sizes, captured again only where it must be. Those left out stay as set."""
+        assert self._origin
+        captures = self._origin[0]
+        given = Settings(batch=batch, prompt=prompt, generate=generate, context=context)
+        return Workload._of(captures, captures.analyse(changed_settings(captures, self._settings, given)))
+
+    def save(self, path: str | os.PathLike[str], *, resizable: bool = True) -> None:
+        """Writes a file that is a target of every command, and that needs no framework. It holds no weights.
+
+        Args:
+            path: By convention, it ends in `.solbound`.
+            resizable: Whether a model by name is first captured for other sizes too, which takes a while.
+        """
+        write_whole(Path(path), self._packed(resizable))
+
+    def _packed(self, prepares: bool) -> bytes:
+        assert self._origin
+        captures, analysed = self._origin
+        if prepares:
+            captures.prepare_all()
+        return packed(captures, captures.pieces, analysed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._packed(prepares=False),)
 
     def analyze(
         self,
@@ -69,9 +114,9 @@ class Workload:
         return self._report(device, fp32, _layout(device, devices, parallel, interconnect, microbatches))
 
     def _report(self, device: Device, fp32: Fp32Policy, layout: _core.ParallelLayout | None) -> Report:
-        return Report(
-            _core.analysis_json(self._core, device._core, fp32, layout), partial(self._surroundings, device, fp32)
-        )
+        with stage("finding the bounds"):
+            text = _core.analysis_json(self._core, device._core, fp32, layout)
+        return Report(text, partial(self._surroundings, device, fp32))
 
     def _surroundings(self, device: Device, fp32: Fp32Policy) -> dict[str, Any]:
         """What a report's page shows beside it: other capacities, and other devices."""
@@ -132,7 +177,12 @@ class Workload:
         return self._core.first_pass.export(format)
 
 
-def _translated(model: Model, source: str, settings: Settings) -> tuple[_core.Workload, list[Provenance]]:
+def _unpickled(content: bytes) -> Workload:
+    captures, first, decode, _ = unpacked(content)
+    return Workload._of(captures, captures.analyse(captures.settings, first, decode))
+
+
+def _translated(model: Model, settings: Settings) -> Captures:
     from solbound.translation.translate import options_of, translate
 
     if callable(model):
@@ -143,32 +193,35 @@ def _translated(model: Model, source: str, settings: Settings) -> tuple[_core.Wo
         )
     settings.allow_only("a translation", "sizes")
     made = translate(source_name(model), reference=settings.reference, sizes=settings.sizes, **options_of(settings))
+    source = shown_name(model)
     record = Provenance(source, made.model, None, made.attempts, made.cached, [made.checked_on], list(made.warnings))
-    return _core.Workload(_core.lift(made.program, settings.type_changes())), [record]
+    written = Captured(made.program.text(), loop_file=source)
+    return Captures(source, settings, [Piece(Sizes(), Sizes(), written)], translations=lambda: [record])
 
 
-def _captured(model: Model, args: Any, settings: Settings) -> tuple[_core.Workload, list[Provenance]]:
+def _captured(model: Model, args: Any, settings: Settings) -> Captures:
     reader = front_end(model, args, settings)
     if not settings.define:
         if settings.reference is not None:
             raise InputError("--reference needs --frontend llm or --define; `solbound validate` checks a .loop file")
-        return lift_target(model, args, settings, reader), []
+        return open_captures(model, args, settings, reader)
     if reader == "loop":
         raise InputError("--define does not apply to a .loop file; write the operator's loops in it")
     from solbound.translation.operators import Definitions
 
     definitions = Definitions(settings, is_pytorch=reader == "pytorch")
-    return lift_target(model, args, settings, reader, definitions.fill), definitions.finish()
+    captures = open_captures(model, args, settings, reader, definitions.fill)
+    captures.translations = definitions.finish
+    return captures
 
 
 def load(model: Model, args: Any = (), **settings: Unpack[SettingArguments]) -> Workload:
     """Captures or reads a model; the arguments are those of `solbound.analyze`."""
-    source = source_name(model).encode(errors="replace").decode()
     chosen = Settings.of(settings)
-    core, written = _translated(model, source, chosen) if chosen.frontend else _captured(model, args, chosen)
-    translations = [_core.Translation(*astuple(each)) for each in written]
-    core.provenance = _core.Provenance(source, chosen.what_ifs(), translations)
-    return Workload(core)
+    if not chosen.frontend and kind_of(model) is Kind.SAVED:
+        return Workload._of(*open_saved(source_name(model), chosen))
+    captures = _translated(model, chosen) if chosen.frontend else _captured(model, args, chosen)
+    return Workload._of(captures, captures.analyse(chosen))
 
 
 def analyze(
@@ -200,6 +253,7 @@ def analyze(
         settings: Sizes and what-ifs, named like the command line's options: `sizes`, `batch`, `prompt`, `generate`,
             `context`, `trips`, `train` (an optimiser), `autocast`, `dtype`, `weights`, `group`, `kv_dtype`, `sparsity`.
             For translation: `frontend`, `define`, `reference`, `endpoint`, `llm` (`--model`), `attempts`.
+            `cache=False` is `--no-cache`.
 
     Raises:
         InputError: The model, its arguments or the device are at fault. The message names the cause.

@@ -2,6 +2,7 @@
 #include "solbound/einsum/describe.h"
 #include "solbound/einsum/mask_pattern.h"
 #include "solbound/einsum/workload.h"
+#include "solbound/ir/verify.h"
 #include "solbound/lower/lower.h"
 #include "solbound/report/export/export.h"
 
@@ -12,7 +13,13 @@ using TypeWord = std::optional<std::string>;
 /// As `TypeChanges`, with the types by name.
 using NamedChanges = std::tuple<TypeWord, TypeWord, std::optional<Int>, TypeWord, bool>;
 
-std::optional<DType> named_type(const TypeWord& word) { return word ? find_dtype(*word) : std::nullopt; }
+DType named_type(const std::string& word) {
+  const std::optional<DType> found = find_dtype(word);
+  if (!found) throw InputError("'" + word.substr(0, 40) + "' is not an element type");
+  return *found;
+}
+
+std::optional<DType> named_type(const TypeWord& word) { return word ? std::optional(named_type(*word)) : std::nullopt; }
 
 TypeChanges type_changes(const NamedChanges& changes) {
   const auto& [floats, weights, group, cache, sparse] = changes;
@@ -30,8 +37,8 @@ StatedTypes stated_types(const NamedTypes& named) {
   for (const auto& [tensor, row] : named) {
     const auto& [dtype, scale, group, zeros, activations, is_sparse] = row;
     const auto scales =
-        scale ? std::optional(Scales{named_type(scale).value(), group, named_type(zeros)}) : std::nullopt;
-    stated.emplace(tensor, StatedType{named_type(dtype).value(), scales, is_sparse, named_type(activations)});
+        scale ? std::optional(Scales{named_type(*scale), group, named_type(zeros)}) : std::nullopt;
+    stated.emplace(tensor, StatedType{named_type(dtype), scales, is_sparse, named_type(activations)});
   }
   return stated;
 }
@@ -57,14 +64,13 @@ void bind_einsum(nb::module_& module) {
       .def("export", &export_graph);
   module.def("lift",
              [](const Program& program, const NamedChanges& changes) { return lift_changed(program, changes, {}); });
-  module.def(
-      "lift_op_graph",
-      [](std::string_view json_text, const NamedChanges& changes, const Assumptions& assumptions,
-         const NamedTypes& stated, const std::vector<std::string>& warnings) {
-        return lift_changed(lower(read_op_graph(json_text)), changes, assumptions, stated, warnings);
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg("stated") = NamedTypes(),
-      nb::arg("warnings") = std::vector<std::string>());
+  module.def("lift_op_graph", [](std::string_view json_text, const SizeValues& sizes, const NamedChanges& changes,
+                                 const Assumptions& assumptions, const NamedTypes& stated,
+                                 const std::vector<std::string>& warnings, bool verifies) {
+    Program program = lower(read_op_graph(json_text, sizes));
+    if (verifies) verify(program);
+    return lift_changed(std::move(program), changes, assumptions, stated, warnings);
+  });
 
   nb::class_<Phase>(module, "Phase").def(nb::init<Pass, Pass, Int>()).def("predicts", &Phase::predicts);
   nb::class_<Request>(module, "Request").def(nb::init<Int, Int>()).def_ro("prompt_tokens", &Request::prompt_tokens);

@@ -46,7 +46,7 @@ def test_phases_add_up_to_the_steps(write, attended, limits, most_captures):
         captured.append(cached)
         return _core.lift(_core.parse_program(STEP, "step").resize({"L": attended(cached)}), Settings().type_changes())
 
-    phases = decode_phases(step, LENGTHS, limits)
+    phases = list(decode_phases(step, LENGTHS, limits).values())
     assert len(captured) <= most_captures
     found = solbound.Workload(_core.Workload(_core.Request(2, 40), step(0), phases)).analyze(device).to_dict()
     steps = [solbound.Workload(_core.Workload(step(cached))).analyze(device) for cached in LENGTHS]
@@ -71,7 +71,7 @@ def test_small_stairs_are_charged_as_their_first_step(write):
         program = _core.parse_program(STEP, "step").resize({"L": 3000 + cached // 4})
         return _core.lift(program, Settings().type_changes())
 
-    phases = decode_phases(step, LENGTHS, [])
+    phases = list(decode_phases(step, LENGTHS, []).values())
     assert len(captured) <= 7
     device = solbound.load_device(write("chip.toml", DEVICE))
     found = solbound.Workload(_core.Workload(_core.Request(1, 40), step(0), phases)).analyze(device).to_dict()

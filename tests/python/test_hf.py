@@ -11,8 +11,11 @@ import transformers
 from huggingface_hub import errors
 
 import solbound
+from solbound import _core
 from solbound.settings import Settings
-from solbound.targets.lifting import lift_pytorch, lift_traced
+from solbound.targets.captured import Captured
+from solbound.targets.front_ends import capture_pytorch
+from solbound.targets.sizing import Sizes
 from solbound.targets.zoo.hf import attention, depth, open_model
 
 D, INNER, HEADS, GROUPS, HEAD, WORDS = 32, 48, 4, 2, 8, 100
@@ -51,8 +54,21 @@ def analyze(path, **settings):
     return solbound.analyze(path, hw="h100-sxm", **settings).to_dict()
 
 
+def prefill(model):
+    return model.trace(model.sizing.first_pass(model.settings))
+
+
+def decode(model, cached):
+    return model.trace(model.sizing.step(model.sizing.first_pass(model.settings), cached))
+
+
+def report_of(captured):
+    lifted = captured.lift(Settings().type_changes(), {})
+    return solbound.Workload(_core.Workload(lifted)).analyze("h100-sxm").to_dict()
+
+
 def priced(traced):
-    report = solbound.Workload(lift_traced(traced, Settings()), "").analyze("h100-sxm").to_dict()
+    report = report_of(Captured(traced.op_graph, traced.assumptions, (), traced.formats))
     assert report["coverage"]["opaque"] == []
     return report
 
@@ -66,7 +82,7 @@ def test_a_step_reads_the_cache_and_writes_one_position(config):
     model = open_model(config(), Settings(batch=3))
     weights = 2 * (PROJECTIONS + MLP + 2 * D) + D + D * WORDS
     frequencies, tokens = 4 * HEAD // 2, 3 * (8 + 2 * D)
-    assert cost(model.decode(20)) == (
+    assert cost(decode(model, 20)) == (
         3 * (2 * (PROJECTIONS + MLP + 21 * PAIR) + D * WORDS),
         2 * weights + frequencies + tokens + 3 * 2 * 20 * POSITION,
         3 * (2 * POSITION + 2 * WORDS),
@@ -83,7 +99,7 @@ def test_a_step_reads_the_cache_and_writes_one_position(config):
     ],
 )
 def test_prefill_costs_its_triangle_or_band(config, fields, context, seen, kept):
-    macs, _, written = cost(open_model(config(fields), Settings(prompt=20, context=context)).prefill())
+    macs, _, written = cost(prefill(open_model(config(fields), Settings(prompt=20, context=context))))
     expected, queries = D * WORDS, 1
     # From the last layer back: whole positions that the layer above needs, and keys and values that those see.
     for _ in range(2):
@@ -97,8 +113,7 @@ def test_prefill_costs_its_triangle_or_band(config, fields, context, seen, kept)
 
 def test_a_plain_pass_costs_its_triangle(config):
     model = open_model(config(), Settings(prompt=20))
-    found = lift_pytorch(model.build, Settings())
-    macs = solbound.Workload(found, "").analyze("h100-sxm").to_dict()["work"]["macs"]
+    macs = report_of(capture_pytorch(model.build, Settings()))["work"]["macs"]
     assert macs == 2 * (20 * (PROJECTIONS + MLP) + 210 * PAIR) + 20 * D * WORDS
 
 
@@ -108,42 +123,41 @@ def test_a_plain_pass_costs_its_triangle(config):
 )
 def test_windows_and_chunks_limit_a_step(config, fields, limits, seen):
     model = open_model(config(fields), Settings(prompt=2, generate=20))
-    assert model.limits == limits
-    base = cost(model.decode(1))
+    assert model.sizing.limits(model.sizing.decoded(model.settings)) == limits
+    base = cost(decode(model, 1))
     for cached, pairs in seen.items():
-        grown = [now - then for now, then in zip(cost(model.decode(cached)), base, strict=True)]
+        grown = [now - then for now, then in zip(cost(decode(model, cached)), base, strict=True)]
         assert grown == [(pairs - 4) * PAIR, (pairs - 4) * POSITION, 0]
 
 
 def test_generation_sums_every_step(config):
     model = open_model(config(WINDOWED), Settings(prompt=4))
-    passes = [model.prefill(), *map(model.decode, range(4, 12))]
+    passes = [prefill(model), *(decode(model, cached) for cached in range(4, 12))]
     assert analyze(config(WINDOWED), prompt=4, generate=8)["work"]["macs"] == sum(cost(each)[0] for each in passes)
 
 
 def test_a_recurrent_state_does_not_grow(config):
     model = open_model(config({"model_type": "mamba", "state_size": 4, "intermediate_size": 2 * D}), Settings(prompt=4))
-    assert cost(model.decode(4)) == cost(model.decode(4000))
-    assert cost(model.decode(4))[2] >= 2 * (2 * D * 4 * 2) + 2 * WORDS
-    kernels = priced(model.prefill())["workload"]["kernels"]
-    model.prompt = 4000
-    assert priced(model.prefill())["workload"]["kernels"] == kernels
+    assert cost(decode(model, 4)) == cost(decode(model, 4000))
+    assert cost(decode(model, 4))[2] >= 2 * (2 * D * 4 * 2) + 2 * WORDS
+    kernels = priced(prefill(model))["workload"]["kernels"]
+    assert priced(model.trace(Sizes(prompt=4000)))["workload"]["kernels"] == kernels
 
 
 def test_a_hybrid_grows_by_its_attention_layers(config):
     model = open_model(config({"model_type": "lfm2", "layer_types": ["conv", "full_attention"]}), Settings(prompt=4))
-    grown = [now - then for now, then in zip(cost(model.decode(50)), cost(model.decode(10)), strict=True)]
+    grown = [now - then for now, then in zip(cost(decode(model, 50)), cost(decode(model, 10)), strict=True)]
     assert grown == [40 * PAIR, 40 * POSITION, 0]
 
 
 def test_an_encoder_decoder_caches_what_it_encoded(config):
     t5 = {"model_type": "t5", "d_model": D, "d_kv": HEAD, "num_heads": HEADS, "d_ff": INNER, "num_layers": 1}
     model = open_model(config(t5, {"vocab_size": WORDS}), Settings(prompt=10))
-    assert cost(model.decode(12))[0] == 6 * D * D + 2 * D * INNER + (4 + 10) * PAIR + D * WORDS
+    assert cost(decode(model, 3))[0] == 6 * D * D + 2 * D * INNER + (4 + 10) * PAIR + D * WORDS
 
 
 def test_the_fewest_experts_are_charged(config):
-    dense, mixed = (cost(open_model(config(each), Settings(batch=5)).decode(9)) for each in ({}, MIXTRAL))
+    dense, mixed = (cost(decode(open_model(config(each), Settings(batch=5)), 9)) for each in ({}, MIXTRAL))
     more = 2 * (MLP + 6 * D)
     assert (mixed[0] - dense[0], mixed[1] - dense[1]) == (5 * (more + 2 * 2 * D), 2 * more)
 
@@ -168,7 +182,7 @@ def test_routed_experts_compute_what_transformers_does(fields):
 
 def test_latent_attention_decodes_without_expanding_the_cache(config):
     model = open_model(config(LATENT), Settings(prompt=4))
-    grown = [now - then for now, then in zip(cost(model.decode(11)), cost(model.decode(10)), strict=True)]
+    grown = [now - then for now, then in zip(cost(decode(model, 11)), cost(decode(model, 10)), strict=True)]
     assert grown == [2 * HEADS * (12 + 8 + 12), 2 * 2 * (12 + 8), 0]
 
     real = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**LLAMA | LATENT)).double()
@@ -184,7 +198,7 @@ def test_latent_attention_decodes_without_expanding_the_cache(config):
 def test_repeated_layers_give_the_report_of_captured_ones(config, monkeypatch, fields):
     def reports(is_short):
         model = open_model(config(fields | {"num_hidden_layers": 8}), Settings(prompt=12))
-        found = [priced(model.prefill()), priced(model.decode(12))]
+        found = [priced(prefill(model)), priced(decode(model, 12))]
         assert (model._repeats._plan is not None) == is_short
         return found
 
@@ -197,7 +211,7 @@ def test_a_late_layer_that_differs_is_captured(config):
     types = ["full_attention"] * 7 + ["sliding_attention"]
     fields = {"model_type": "qwen2", "num_hidden_layers": 8, "layer_types": types}
     model = open_model(config(fields | {"sliding_window": 8, "use_sliding_window": True}), Settings(prompt=2))
-    assert cost(model.decode(21))[0] - cost(model.decode(20))[0] == 7 * PAIR
+    assert cost(decode(model, 21))[0] - cost(decode(model, 20))[0] == 7 * PAIR
 
 
 def test_models_that_do_not_generate_run_once(config):

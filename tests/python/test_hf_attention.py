@@ -10,7 +10,7 @@ import solbound
 from solbound.settings import Settings
 from solbound.targets.zoo.hf import attention, open_model
 from solbound.targets.zoo.hf.selection import Selection
-from test_hf import HEAD, HEADS, INNER, LATENT, LLAMA, PAIR, WORDS, analyze, cost
+from test_hf import HEAD, HEADS, INNER, LATENT, LLAMA, PAIR, WORDS, analyze, cost, decode, prefill
 
 BUDGET, INDEX_HEADS, INDEX_WIDTH = 8, 16, 16
 ONE_LAYER = LLAMA | {"num_hidden_layers": 1}
@@ -48,7 +48,7 @@ def test_gathering_the_picks_computes_what_the_mask_does(fields, length):
 )
 def test_beyond_the_budget_only_the_indexer_grows(opened, fields, pair, scoring):
     model = opened(fields, prompt=2)
-    macs = {cached: cost(model.decode(cached))[0] for cached in (5, 6, 43, 83)}
+    macs = {cached: cost(decode(model, cached))[0] for cached in (5, 6, 43, 83)}
     assert (macs[6] - macs[5], macs[83] - macs[43]) == (pair, 40 * scoring)
 
 
@@ -64,9 +64,9 @@ def test_training_attends_to_as_many_positions_as_are_picked(write):
 def test_a_selection_that_cannot_be_counted_is_refused(opened):
     fields = ONE_LAYER | {"model_type": "kolibri1_1", "head_dim": 16, "layer_types": ["indexed_attention"]}
     model = opened(fields | {"index_num_heads": 2, "index_topk": 4}, prompt=2)
-    assert cost(model.decode(3))[0] - cost(model.decode(2))[0] == 2 * HEADS * 16
+    assert cost(decode(model, 3))[0] - cost(decode(model, 2))[0] == 2 * HEADS * 16
     with pytest.raises(solbound.InputError, match="cannot count"):
-        model.decode(5000)
+        decode(model, 5000)
 
 
 def test_a_compressed_cache_has_the_types_that_its_authors_run(write):
@@ -81,9 +81,7 @@ def test_a_compressed_cache_has_the_types_that_its_authors_run(write):
 
 def test_latent_attention_takes_its_cheaper_order_for_any_prompt(opened):
     def growth(prompt):
-        shorter, longer = (
-            cost(opened(LLAMA | LATENT, prompt=prompt, context=each).prefill())[0] for each in (500, 501)
-        )
+        shorter, longer = (cost(prefill(opened(LLAMA | LATENT, prompt=prompt, context=each)))[0] for each in (500, 501))
         return longer - shorter
 
     absorbed, expanded, expansion = HEADS * (12 + 8 + 12), HEADS * (6 + 8 + 10), HEADS * 12 * (6 + 10)

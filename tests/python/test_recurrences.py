@@ -13,7 +13,7 @@ from solbound.settings import Settings
 from solbound.targets.zoo.hf import open_model
 from solbound.targets.zoo.hf.recurrent import fused_scans
 from solbound.validation.pytorch.operators import with_gradients
-from test_hf import LATENT, analyze
+from test_hf import LATENT, analyze, prefill
 
 D, HEADS, GROUPS, KEY, VALUE, WORDS = 16, 4, 2, 6, 8, 20
 BASE = {"dtype": "float32", "vocab_size": WORDS, "hidden_size": D, "num_hidden_layers": 1}
@@ -223,7 +223,7 @@ def test_the_states_of_all_tokens_are_never_held(config, kind, train):
 @pytest.mark.parametrize("kind", DECODERS)
 def test_a_prompt_of_any_length_has_the_same_operators(config, kind):
     def operators(prompt):
-        graph = json.loads(open_model(config(kind), Settings(prompt=prompt)).prefill().op_graph)
+        graph = json.loads(prefill(open_model(config(kind), Settings(prompt=prompt))).op_graph)
         return [graph["signatures"][node[0]]["op"] for node in graph["nodes"]]
 
     assert operators(7) == operators(20001)

@@ -20,11 +20,11 @@ from tornado.platform.asyncio import BaseAsyncIOLoop
 
 from solbound.batches.guard import Limits
 from solbound.batches.inputs import fingerprint
-from solbound.batches.installation import release
 from solbound.batches.job import Finished, Job
 from solbound.batches.outcomes import Failure
 from solbound.batches.targets import own_files
 from solbound.errors import InputError
+from solbound.support.installation import release
 
 _TICK_SECONDS = 0.5
 
@@ -36,7 +36,7 @@ def _remote_call() -> Callable[..., tuple[str, Any]]:
         from importlib import import_module
 
         try:
-            found = import_module("solbound.batches.installation").release()
+            found = import_module("solbound.support.installation").release()
         except ImportError as error:
             return f"no solbound that can run a batch ({error})", None
         if found != wanted:

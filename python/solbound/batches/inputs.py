@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from solbound.batches.environment import FRAMEWORK_SETTINGS, digest, watch_environment
-from solbound.batches.installation import PACKAGE, package_versions
+from solbound.support.installation import PACKAGE, package_versions
 from solbound.support.reads import Listener, declare_read
 
 _MOST_HASHED_BYTES = 64 << 20

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from solbound.batches.inputs import Inputs, Recording
-from solbound.batches.installation import build
 from solbound.batches.outcomes import Failure, Outcome
 from solbound.batches.targets import is_trace, own_files
 from solbound.errors import InputError
@@ -22,6 +21,8 @@ from solbound.runs.traces.finding import is_trace_file
 from solbound.runs.traces.report import TraceReport, trace
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.support import progress
+from solbound.support.installation import build
+from solbound.targets.saved import is_saved
 from solbound.workload import Fp32Policy, load
 
 NEEDS_DEVICE = "a model needs a device; name one with --hw (`solbound hw list` shows the catalog)"
@@ -66,7 +67,7 @@ class Job:
     def __call__(self, target: str) -> Finished:
         files = own_files(target)
         recording = Recording(files)
-        needs_only_core = target.lower().endswith(".loop")
+        needs_only_core = target.lower().endswith(".loop") or is_saved(Path(target))
         outcome: Outcome
         try:
             if self.takes_as_trace(target):
@@ -77,7 +78,8 @@ class Job:
             else:
                 if files and files[0].lower().endswith(".py"):
                     recording.unload_sibling_modules(Path(files[0]).resolve().parent)
-                outcome = load(target, **self.settings).analyze(self.device, fp32=self.fp32)
+                # The results file is a batch's cache, and must learn of every file that a workload reads.
+                outcome = load(target, **self.settings | {"cache": False}).analyze(self.device, fp32=self.fp32)
         except Exception as error:
             outcome = Failure.of(target, error)
         return Finished(outcome, recording.inputs(with_packages=not needs_only_core, salt=self.salt))
@@ -97,7 +99,7 @@ def _load(framework: str) -> None:
 
 def _frameworks(target: str) -> list[str]:
     name = target.lower()
-    if name.endswith((".loop", ".onnx")):
+    if name.endswith((".loop", ".onnx")) or is_saved(Path(target)):
         return ["onnx"] * name.endswith(".onnx")
     if name.startswith(("hf:", "timm:")):
         return ["torch", name.partition(":")[0]]

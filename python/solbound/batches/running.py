@@ -15,7 +15,6 @@ from solbound.batches.environment import FRAMEWORK_SETTINGS, digest
 from solbound.batches.guard import Limits
 from solbound.batches.huge_pages import use_huge_pages
 from solbound.batches.inputs import Inputs, fingerprint
-from solbound.batches.installation import package_versions
 from solbound.batches.job import NEEDS_DEVICE, Finished, Job, warm_up
 from solbound.batches.outcomes import Failure, Outcome
 from solbound.batches.pool import run_here
@@ -24,6 +23,7 @@ from solbound.batches.targets import find_targets, own_files
 from solbound.errors import InputError, naming, require
 from solbound.hardware import Capacity, Hardware, load_device, written_capacity
 from solbound.settings import SettingArguments, Settings
+from solbound.support.installation import package_versions
 from solbound.support.reads import declare_read, unheard
 from solbound.workload import Fp32Policy
 

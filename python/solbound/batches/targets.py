@@ -10,9 +10,10 @@ from solbound.errors import InputError, read_text
 from solbound.runs.traces.finding import is_trace_file, repeats_an_xplane_file
 from solbound.support.structured import parse_json
 from solbound.targets.kinds import is_problem, split_problem
+from solbound.targets.saved import SUFFIX, is_saved
 from solbound.targets.zoo.problem_files import DEFINITION, WORKLOADS, list_workloads, read_definition
 
-_MODEL_SUFFIXES = (".py", ".loop", ".onnx")
+_MODEL_SUFFIXES = (".py", ".loop", ".onnx", SUFFIX)
 _NAMED_MODEL = re.compile(r"(hf|timm):|.*\.(py|PY):\w+\Z")
 _LARGEST_CONFIGURATION = 1 << 22
 
@@ -71,14 +72,16 @@ def find_targets(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
         if not found:
-            raise InputError(f"{given} has no .py, .loop or .onnx file, and no trace, configuration or problem")
+            raise InputError(
+                f"{given} has no .py, .loop, .onnx or {SUFFIX} file, and no trace, configuration or problem"
+            )
     return list(dict.fromkeys(targets))
 
 
 def is_trace(target: str) -> bool:
     """Any file that is no model, since a trace may have any name. Its reader says what else it is."""
     path = Path(target)
-    if target.lower().endswith(_MODEL_SUFFIXES) or _NAMED_MODEL.match(target) or path.is_dir():
+    if target.lower().endswith(_MODEL_SUFFIXES) or _NAMED_MODEL.match(target) or path.is_dir() or is_saved(path):
         return False
     return not (is_problem(split_problem(target)[0]) or path.name == "config.json" or _is_configuration(path))
 

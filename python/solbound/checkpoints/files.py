@@ -135,6 +135,22 @@ def find_scheme(location: Location, fields: dict[str, Any]) -> Scheme | None:
     return read_scheme(fields, _beside(location.target, SIDECAR) if reads_sidecar(fields) else None)
 
 
+def read_sidecars(location: Location, fields: dict[str, Any]) -> list[Any]:
+    """All that `find_scheme` may read beside the fields, or why it cannot."""
+    try:
+        if location.is_on_hub:
+            return [_sidecar_from_hub(location) if reads_sidecar(fields) else None]
+    except InputError as error:
+        return [str(error)]
+    found = []
+    for file in (*_OLDER_SIDECARS, SIDECAR):
+        try:
+            found.append(_beside(location.target, file))
+        except InputError as error:
+            found.append(str(error))
+    return found
+
+
 def left_out(error: InputError, settings: Settings) -> str:
     """The warning for a scheme that cannot be applied, if the settings replace its types. Otherwise it is an error."""
     if not (settings.weights or settings.train):

@@ -33,6 +33,7 @@ _COMMANDS: dict[str, dict[Any, list[str]]] = {
         ],
         batch.batch: ["models/ --hw h100-sxm --results models.db --json", "traces/ --html fleet.html"],
         model.curve: ["model.py --hw h100-sxm"],
+        model.save: ["config.json -o model.solbound"],
     },
     "How far a run is from that, and why": {
         headroom.headroom: [

@@ -1,4 +1,4 @@
-"""The commands on one model: `analyze`, `curve`, `ir` and `export`."""
+"""The commands on one model: `analyze`, `curve`, `save`, `ir` and `export`."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -105,6 +105,24 @@ def curve(
     with output_to_stderr():
         found = solbound.load(target, **settings).curve(device, on_chip=on_chip or ())
     outputs.deliver(found)
+
+
+@with_settings
+def save(
+    ctx: typer.Context,
+    target: Target,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="Like model.solbound.")],
+    resizable: Annotated[bool, typer.Option(help="Capture a model by name for other sizes too.")] = True,
+    *,
+    settings: SettingArguments,
+) -> None:
+    """Write a workload to one file, which every command takes with no framework installed."""
+    from solbound.targets.saved import is_saved
+
+    file = Destination(output, named_inputs(ctx, "output"), is_result=is_saved(output))
+    with output_to_stderr():
+        content = solbound.load(target, **settings)._packed(resizable)
+    file.write(content)
 
 
 @with_settings

@@ -46,8 +46,8 @@ Target = Annotated[
     str,
     typer.Argument(
         help="A Python file with Model and get_inputs, FILE.py:NAME where NAME() returns (callable, args), a .loop or "
-        ".onnx file, a config.json, hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl. "
-        "Analysing a Python file runs it."
+        ".onnx file, a config.json, hf:ORG/NAME, timm:NAME, a saved workload, or a folder with definition.json and "
+        "workload.jsonl. Analysing a Python file runs it."
     ),
 ]
 Hw = Annotated[str, device_option("One from `solbound hw list`, a device file, or `local` after `solbound calibrate`.")]
@@ -139,9 +139,13 @@ def _settings(
     endpoint: Endpoint = None,
     model: LanguageModel = None,
     attempts: Attempts = None,
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="Capture anew, and keep nothing for later.", rich_help_panel=WORKLOAD)
+    ] = False,
 ) -> dict[str, Any]:
     given = dict(locals())
     del given["size"], given["optimizer"]
+    given["cache"] = False if given.pop("no_cache") else None
     given |= {"llm": given.pop("model"), "define": pairs(define, "--define", "OP=FILE.loop or OP=llm")}
     if optimizer and not train:
         raise InputError("--optimizer needs --train")

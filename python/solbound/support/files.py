@@ -69,10 +69,15 @@ def _replace(final: Path, content: bytes) -> None:
         draft.replace(final)
 
 
-def write_whole(path: Path, text: str) -> None:
+def cache_folder() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("SOLBOUND_CACHE") or base / "solbound")
+
+
+def write_whole(path: Path, text: str | bytes) -> None:
     """The file gets all of the text, or stays as it was. A symbolic link is followed, and stays."""
     check_destination(path)
-    content = text.encode(errors="backslashreplace")
+    content = text.encode(errors="backslashreplace") if isinstance(text, str) else text
     try:
         if (descriptor := _standard_stream(path)) is not None:
             sys.stdout.flush()
@@ -107,14 +112,15 @@ class Destination(Listener):
     Make it before the work starts. What can be refused at once is: see `check_destination`.
     """
 
-    def __init__(self, path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
+    def __init__(self, path: Path, inputs: Iterable[str | os.PathLike[str]] = (), is_result: bool = False) -> None:
+        """`is_result` says that a file which is there already is known to be an earlier result."""
         check_destination(path, inputs)
         self.path = path
         # Shared with forked processes, so that a read counts even if the reader is killed.
         self._read_as = mmap.mmap(-1, mmap.PAGESIZE)
         if path.is_file() and _standard_stream(path) is None:
             # A model's native code reads weights and images unheard. No earlier result looks like those.
-            if _is_binary(path):
+            if not is_result and _is_binary(path):
                 raise InputError(f"{path} is not text, so it may be an input; name another file, or remove it first")
             self._status = path.stat()
             self.listen()
@@ -129,6 +135,6 @@ class Destination(Listener):
         if source := self._read_as[:].rstrip(b"\0"):
             raise _replaces(self.path, os.fsdecode(source))
 
-    def write(self, text: str) -> None:
+    def write(self, text: str | bytes) -> None:
         self.check()
         write_whole(self.path, text)

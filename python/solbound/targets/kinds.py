@@ -11,6 +11,7 @@ from solbound.capture.file_target import FileTarget
 from solbound.capture.invocation import Invocation
 from solbound.errors import InputError
 from solbound.settings import Settings
+from solbound.targets.saved import is_saved
 
 Model = Callable[..., Any] | str | os.PathLike[str]
 
@@ -25,6 +26,7 @@ class Kind(Enum):
     TRANSFORMERS = "a transformers model"
     TIMM = "a timm model"
     PROBLEM = "a benchmark problem"
+    SAVED = "a saved workload"
 
 
 _SUFFIXES = {".py": Kind.PYTHON, ".loop": Kind.LOOP, ".onnx": Kind.ONNX, ".json": Kind.TRANSFORMERS}
@@ -52,7 +54,7 @@ def file_target(target: str | os.PathLike[str]) -> FileTarget:
     if found.path.suffix.lower() not in _SUFFIXES:
         raise InputError(
             f"{found.path}: a target is a .py file, FILE.py:NAME, a .loop or .onnx file, a config.json, "
-            "hf:ORG/NAME, timm:NAME, or a folder with definition.json and workload.jsonl"
+            "hf:ORG/NAME, timm:NAME, a saved workload, or a folder with definition.json and workload.jsonl"
         )
     return found
 
@@ -68,6 +70,8 @@ def kind_of(model: Model) -> Kind:
         return Kind.PROBLEM
     if Path(written, "config.json").is_file():
         return Kind.TRANSFORMERS
+    if Path(written).exists() and is_saved(Path(written)):
+        return Kind.SAVED
     return _SUFFIXES[file_target(written).path.suffix.lower()]
 
 
@@ -107,6 +111,8 @@ def builder(model: Model, args: Any, settings: Settings) -> Iterator[Callable[[]
 def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "onnx", "jax", "pytorch"]:
     """What reads a target. Also checks that the settings apply to it."""
     kind = kind_of(model)
+    if kind is Kind.SAVED:
+        raise InputError(f"{source_name(model)} is a saved workload, which has no code to run; give the model itself")
     if kind is Kind.LOOP:
         settings.allow_only(kind.value, "sizes")
         return "loop"
@@ -133,3 +139,8 @@ def source_name(model: Model) -> str:
     if not callable(model):
         raise InputError(f"a model is a callable or the path of a target, not {type(model).__name__}")
     return str(getattr(model, "__qualname__", type(model).__name__))
+
+
+def shown_name(model: Model) -> str:
+    """A path may have bytes that are no text."""
+    return source_name(model).encode(errors="replace").decode()

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import NamedTuple
 
-from solbound.support.files import write_whole
+from solbound.support.files import cache_folder, write_whole
 
 _VERSION = 1
 
@@ -18,8 +17,7 @@ class Entry(NamedTuple):
 
 
 def entry_path(*key: str) -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("SOLBOUND_CACHE") or base / "solbound") / "translations"
+    folder = cache_folder() / "translations"
     return folder / f"{hashlib.sha256(json.dumps([_VERSION, *key]).encode()).hexdigest()}.json"
 
 

@@ -12,8 +12,8 @@ from solbound.report import Report
 from solbound.settings import Settings
 from solbound.support import progress
 from solbound.support.formats import printable
+from solbound.targets.front_ends import capture_once
 from solbound.targets.kinds import front_end
-from solbound.targets.lifting import lift_target
 from solbound.translation import prompt
 from solbound.translation.cache import Entry, entry_path, read_entry, write_entry
 from solbound.translation.chat import LanguageModel, Message
@@ -208,7 +208,8 @@ def translate_source(source: Source, **options: Unpack[Options]) -> Translation:
 def _compared_with_capture(translation: Translation, target: str) -> Translation:
     """A translation that counts more than the captured source would raise the bound."""
     try:
-        captured = _on_any_device(lift_target(target, (), Settings(), front_end(target, (), Settings())))
+        found = capture_once(target, (), Settings(), front_end(target, (), Settings()))
+        captured = _on_any_device(_core.Workload(found.lift(Settings().type_changes(), {})))
     except InputError as error:
         return _warned(translation, f"its counts could not be compared with those of capture: {error}")
     if captured.to_dict()["coverage"]["opaque"]:

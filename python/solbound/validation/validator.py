@@ -1,21 +1,22 @@
 """Checks the Loop IR of a model by running it beside the model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from solbound.errors import InputError, read_text
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.support import progress
-from solbound.targets.kinds import Model, builder, front_end, source_name
+from solbound.targets.kinds import Kind, Model, builder, front_end, kind_of, source_name
+from solbound.targets.opening import open_saved
 from solbound.validation.checking import check_program, declared_by
 from solbound.validation.result import Check, Mode, Validation
 from solbound.validation.sources import open_reference
 
 
-def _validate_loop(source: str, reference: str, sizes: Mapping[str, int], seed: int) -> Validation:
+def _validate_loop(source: str, text: str, reference: str, sizes: Mapping[str, int], seed: int) -> Validation:
     """Of a file that a person or a coding agent wrote."""
-    text = read_text(Path(source))
     opened = open_reference(reference, sizes, declared_by(text, source))
     verdict = check_program(text, opened, seed, file=source, by_hand=True)
     if not verdict.passed:
@@ -44,13 +45,18 @@ def validate(
         raise InputError(f"{flag(min(what_ifs))} changes the IR but not its source, so the two cannot be compared")
     if chosen.frontend or chosen.define:
         raise InputError("--frontend and --define check what they bring in themselves; give them to `analyze`")
-    reader = front_end(model, args, chosen)
+    is_saved = kind_of(model) is Kind.SAVED
+    reader = "loop" if is_saved else front_end(model, args, chosen)
     if reader == "loop":
         if chosen.reference is None:
             raise InputError(f"{source} is Loop IR already; name what it should compute with --reference")
         if mode == "operators":
             raise InputError("a .loop file is run as a whole, so --mode operators does not apply")
-        return _validate_loop(source, chosen.reference, chosen.sizes, seed)
+        if is_saved:
+            text = open_saved(source, replace(chosen, reference=None))[1].core.first_pass.program().text()
+        else:
+            text = read_text(Path(source))
+        return _validate_loop(source, text, chosen.reference, chosen.sizes, seed)
     if chosen.reference is not None:
         raise InputError(f"--reference checks a .loop file; {source} is compared with its own Loop IR")
     if reader == "onnx":

@@ -7,7 +7,13 @@
 namespace solbound {
 
 Workload::Workload(Request request, const Pass& prefill, const std::vector<Phase>& decode)
-    : phases_(join({{prefill, prefill}}, decode)), request_(request), per_(Per::Answer) {}
+    : phases_(join({{prefill, prefill}}, decode)), request_(request), per_(Per::Answer) {
+  if (request.batch < 1 || request.prompt_tokens < 1) fail("a request has at least one sequence and one token");
+  for (const auto& [first, last, passes] : decode) {
+    if (passes < 1 || first.kernel_costs().size() != last.kernel_costs().size())
+      fail("a phase has at least one pass, and the same kernels at both ends");
+  }
+}
 
 Workload Workload::timed_per(std::string_view per) const {
   if (per.empty()) return *this;

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "solbound/ir/parse_expression.h"
 #include "solbound/ir/syntax.h"
 #include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
@@ -64,15 +65,30 @@ std::shared_ptr<const Contents> read_contents(const Json& json, Wide elements) {
   return std::make_shared<const Contents>(std::move(contents));
 }
 
+Int evaluate_formula(const std::string& formula, const SizeValues& sizes) {
+  const SourceText source{"a formula of the op graph", formula};
+  const Program no_tensors;
+  Lexer lexer(source);
+  ExpressionParser parser(lexer, no_tensors);
+  for (const auto& [name, value] : sizes) parser.declare({Token::Kind::Word, name}, Index(value));
+  const Index value = parser.index();
+  if (lexer.peek().kind != Token::Kind::End) lexer.fail_expected("the end of the formula");
+  return value.constant();
+}
+
 class Reader {
  public:
+  explicit Reader(const SizeValues& sizes) : sizes_(sizes) {}
+
   /// Rows are converted and dropped as they are parsed, so a large graph is never held as a JSON tree.
   OpGraph read(std::string_view json_text) {
     std::string table;
-    const auto take_rows = [&](int depth, Json::parse_event_t event, const Json& parsed) {
+    const auto take_rows = [&](int depth, Json::parse_event_t event, Json& parsed) {
       using Event = Json::parse_event_t;
       if (depth > max_json_depth) fail("the op graph's values nest more than {} deep", max_json_depth);
       if (depth == 1 && event == Event::key) table = parsed;
+      if (event == Event::object_end && parsed.size() == 1 && parsed.contains("formula"))
+        parsed = evaluate_formula(parsed["formula"], sizes_);
       if (depth != 2 || (event != Event::value && event != Event::object_end && event != Event::array_end)) return true;
       add_row(table, parsed);
       return false;
@@ -207,6 +223,7 @@ class Reader {
     return read;
   }
 
+  const SizeValues& sizes_;
   OpGraph graph_;
   std::set<int> sliced_;
   /// By storage, how many slices lead to it.
@@ -222,9 +239,9 @@ void check_extents(const Shape& shape) {
   }
 }
 
-OpGraph read_op_graph(std::string_view json_text) {
+OpGraph read_op_graph(std::string_view json_text, const SizeValues& sizes) {
   try {
-    return Reader().read(json_text);
+    return Reader(sizes).read(json_text);
   } catch (const Json::exception& error) {
     fail("the op graph is malformed: {}", error.what());
   }

@@ -96,6 +96,7 @@ struct OpGraph {
 /// Throws an InputError unless each is from 0 to `OpGraph::max_extent`.
 void check_extents(const Shape& shape);
 
-OpGraph read_op_graph(std::string_view json_text);
+/// In a layout or an argument, `{"formula": "64*batch"}` is a whole number: an index of Loop IR in the named `sizes`.
+OpGraph read_op_graph(std::string_view json_text, const SizeValues& sizes = {});
 
 }  // namespace solbound

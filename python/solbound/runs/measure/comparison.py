@@ -79,7 +79,7 @@ def only_with(needed: str, is_given: bool, **options: object) -> None:
             raise InputError(f"{flag(name)} needs {needed}")
 
 
-def check_request(workload: Workload, settings: Settings, source: str) -> None:
+def check_request(workload: Workload, source: str) -> None:
     """The bounds of a language model are for a whole request, so the time must be too."""
     if (request := workload._core.request) is None:
         return
@@ -89,6 +89,7 @@ def check_request(workload: Workload, settings: Settings, source: str) -> None:
             f"cache, which is not what --{source} would time. Give the request's latency as --measured, with "
             "--prompt and --generate as they were, or give one pass as FILE.py:NAME"
         )
+    settings = workload._settings
     if settings.prompt is None and (request.prompt_tokens > 1 or settings.generate is None):
         raise InputError("a language model's time depends on the request; give --prompt and --generate as they were")
 
@@ -157,7 +158,7 @@ def headroom(
         check_runnable(model, chosen)
 
     workload = load(model, args, **settings)
-    check_request(workload, chosen, source)
+    check_request(workload, source)
     own_run, notes = None, getattr(times if file else given, "notes", [])
     warnings = mismatch(hardware, traced_on(timeline, device)) if timeline else []
     if run:

@@ -10,9 +10,9 @@ from pathlib import Path
 from solbound import _core
 from solbound.errors import InputError, TranslationFailed, read_text
 from solbound.settings import Settings
+from solbound.targets.provenance import Provenance
 from solbound.translation.operators.calls import Call, Row
 from solbound.translation.operators.fitting import Fit, fit
-from solbound.translation.provenance import Provenance
 from solbound.validation.checking import Verdict, check_program, declared_by, signature_of
 from solbound.validation.reference import Reference
 from solbound.validation.sources import Source, open_reference

@@ -1,6 +1,6 @@
 """Models of the transformers library, from their configuration alone."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from solbound.errors import require
 from solbound.settings import Settings
@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from solbound.targets.zoo.hf.model import Model
 
 
-def open_model(target: str, settings: Settings) -> "Model":
+def open_model(target: str, settings: Settings, fields: dict[str, Any] | None = None) -> "Model":
     """`target` is `hf:ORG/NAME`, a configuration file, or a folder with a `config.json`."""
     for package in ("torch", "transformers"):
         require(package, "a model from a transformers configuration", extra="hf")
     from solbound.checkpoints.files import read_fields
 
-    fields = read_fields(target)
+    fields = fields or read_fields(target)
     with gc_paused():
         from solbound.targets.zoo.hf.model import Model
 

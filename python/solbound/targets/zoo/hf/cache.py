@@ -110,16 +110,17 @@ def set_counters(cache: Any, length: int) -> None:
             setattr(layer, LINEAR_LENGTH.name, torch.tensor(length))
 
 
-def window_limits(config: Any, longest: int) -> list[int]:
-    """The cache lengths, up to `longest`, at which a window is first full, or a chunk or a selection starts."""
+def windows_and_chunks(config: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """As `Sizing` has them."""
     text = config.get_text_config(decoder=True)
-    limits: set[int] = set()
+    windows: set[int] = set()
+    chunks: set[int] = set()
     for layer in text.per_layer_config if getattr(text, "is_heterogeneous", False) else [text]:
         for name in ("sliding_window", "window_size", "attention_window_size"):
             if isinstance(window := getattr(layer, name, None), int):
-                limits.add(window - 1)
+                windows.add(window - 1)
         if isinstance(budget := getattr(layer, "index_topk", None), int):
-            limits.add(budget)
+            windows.add(budget)
         if isinstance(chunk := getattr(layer, "attention_chunk_size", None), int) and chunk > 0:
-            limits.update([chunk - 1], range(chunk, longest + 1, chunk))
-    return sorted(limit for limit in limits if 0 < limit <= longest)
+            chunks.add(chunk)
+    return tuple(sorted(each for each in windows if each > 0)), tuple(sorted(chunks))

@@ -102,8 +102,12 @@ class RepeatedLayers:
         """How many layers the model has at the moment."""
         return len(self._stack)
 
+    @property
+    def layers_run(self) -> int:
+        return self._plan[0] if self._plan else self.depth
+
     def trace(self, capture: Callable[[], Traced]) -> Traced | None:
-        """What `capture` would give, or from now on None."""
+        """What `capture` would give, or None if it must be called with all layers."""
         if self._plan is None:
             return None
         depth, period = self._plan
@@ -112,8 +116,9 @@ class RepeatedLayers:
                 short = capture()
         except InputError:
             # The model may count its layers in another way. A real fault shows again with all of them.
+            whole = capture()
             self._plan = None
-            return None
+            return whole
         tables = json.loads(short.op_graph)
         if any("depends on data" in each.text for each in short.assumptions) or not self._extend(tables, depth, period):
             self._plan = None

@@ -1,8 +1,8 @@
 """A configuration as workloads: one forward pass, or prefill and decode steps with a cache."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import replace
 from functools import cached_property, partial
 from types import MethodType
 from typing import Any
@@ -22,6 +22,7 @@ from solbound.capture.pytorch.run import Session
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.settings import Settings
+from solbound.targets.sizing import Sizes, Sizing
 from solbound.targets.zoo.hf import attention, cache, inputs
 from solbound.targets.zoo.hf.architecture import as_known, find_class, make_config
 from solbound.targets.zoo.hf.depth import RepeatedLayers
@@ -31,7 +32,6 @@ from solbound.targets.zoo.hf.recurrent import fused_scans
 from solbound.targets.zoo.hf.selection import Selection
 from solbound.targets.zoo.hf.stated import StatedTypes
 
-_DEFAULT_PROMPT, _DEFAULT_STEPS = 512, 128
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 
@@ -66,15 +66,14 @@ class Model:
         self._accepted = inputs.parameters_of(self._class)
         self._has_encoder = config.is_encoder_decoder and "decoder_input_ids" in self._accepted
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), "")
-        self.generates = bool(self._class.can_generate() and self._cache_name)
-        self._input_names = inputs.input_names(self._class, self.generates)
+        self._generates = bool(self._class.can_generate() and self._cache_name)
+        self._input_names = inputs.input_names(self._class, self._generates)
         inputs.check_sizes(self._input_names, settings.sizes)
 
         self.settings = settings
-        self.what_ifs = (
-            replace(settings, kv_dtype=None) if self.generates and self._stated.applies_kv_dtype else settings
-        )
-        """The settings whose types the core has still to apply."""
+        self.states_cache = self._generates and self._stated.states_cache
+        # A configuration on the Hub may name another one there.
+        self.is_self_contained = not (target.startswith("hf:") and '"backbone": "' in json.dumps(fields))
         self._assumptions = self._stated.assumptions
         if self._dtype is None and self._stated.is_quantised:
             self._dtype = torch.bfloat16
@@ -84,35 +83,22 @@ class Model:
         elif self._dtype is None and not settings.dtype:
             self._stated.warnings.append("The configuration has no dtype, so it is fp32; see --dtype.")
 
-        self.batch = settings.batch or 1
-        self._context = settings.context or 0
-        if self._context and self._has_encoder:
-            raise InputError("--context does not apply to an encoder-decoder model, whose prompt is not cached")
-        steps = settings.generate if settings.generate is not None else 0 if settings.prompt else _DEFAULT_STEPS
-        self._positions = inputs.position_limit(config)
-        decodes = self.generates and not settings.train and not self._has_encoder
-        room = (self._positions or 0) - (self._context + steps if decodes else 0)
-        self.prompt = settings.prompt or (min(_DEFAULT_PROMPT, room) if room > 0 else _DEFAULT_PROMPT)
-        if "input_ids" not in self._input_names and not (self._has_encoder and settings.train):
-            if settings.prompt:
-                raise InputError(f"--prompt does not apply to {self._class.__name__}, whose input is not text")
-            self.prompt = 1
-        # The decoder of an encoder-decoder model has only its start token cached after the prompt.
-        self._uncached = self.prompt - 1 if self._has_encoder else 0
-        self.decoded = range(self._context + self.prompt, self._context + self.prompt + steps)
-        """For each decode step, the tokens before it."""
-        self.limits = [self._uncached + each for each in cache.window_limits(config, self.decoded.stop)]
-        """The cache lengths at which a step's cost starts to follow another line."""
+        takes_prompt = "input_ids" in self._input_names or bool(self._has_encoder and settings.train)
+        kind = (self._class.__name__, takes_prompt, self._generates, bool(self._has_encoder))
+        self.sizing = Sizing(*kind, inputs.position_limit(config), *cache.windows_and_chunks(config))
+        self._sizes = self.sizing.first_pass(settings)
+        """Those of the pass that is being captured."""
         self._session = Session()
         self._built: Any = None
-        self._encoded: tuple[torch.Size, torch.dtype]
-        self._examples: dict[int, Any] = {}
-        """A filled cache, by the number of layers that ran."""
+        self._examples: dict[tuple[int, Sizes], Any] = {}
+        """A filled cache, by the number of layers that ran and by the sizes other than its length."""
+        self._encoded: dict[Sizes, tuple[torch.Size, torch.dtype]] = {}
 
-    def build(self) -> Invocation:
+    def build(self, sizes: Sizes | None = None) -> Invocation:
         """One forward pass with no cache. Its weights are real, and random, outside a capture."""
+        self._sizes = batch, prompt, _ = sizes or self.sizing.first_pass(self.settings)
         model = self._make()
-        self._check_length(model, self.prompt)
+        self._check_length(model, prompt)
         self._built = model
         is_analysed = _get_current_dispatch_mode() is not None and Recorder.current().is_fake
         if is_analysed and (self.settings.train or not self.generates):
@@ -123,8 +109,8 @@ class Model:
         model.register_forward_hook(lambda _module, _args, output: output.get("logits", output))
         arguments: dict[str, Any] = self._prompt_inputs(model)
         if self._has_encoder:
-            arguments["decoder_input_ids"] = inputs.tokens(self._config, self.batch, self.prompt)
-        return Invocation(model, (), arguments | ({"use_cache": False} if self.generates else {}))
+            arguments["decoder_input_ids"] = inputs.tokens(self._config, batch, prompt)
+        return Invocation(model, (), arguments | ({"use_cache": False} if self._generates else {}))
 
     def as_stated(self, traced: Traced) -> Traced:
         """A captured pass, with the checkpoint's types and all that there is to say of them."""
@@ -135,12 +121,18 @@ class Model:
         """Once a pass has been captured."""
         return self._stated.warnings + self._field_usage.warnings()
 
-    def prefill(self) -> Traced:
-        return self._trace(self._context, None)
+    def trace(self, sizes: Sizes) -> Traced:
+        """A prefill or a decode step, with a cache."""
+        self._sizes = sizes
+        count = 1 if self._has_encoder and sizes.context else None
+        with gc_paused():
+            self._check_length(self._model, sizes.context + (count or sizes.prompt))
+            capture = partial(self._capture, sizes.context, count)
+            return self.as_stated(self._repeats.trace(capture) or capture())
 
-    def decode(self, cached: int) -> Traced:
-        """One step, with `cached` tokens of context, prompt and output before it."""
-        return self._trace(cached - self._uncached, 1)
+    def layers_run(self) -> int | None:
+        """By a capture with a cache. Any other builds the model anew."""
+        return self._repeats.layers_run if self._generates and not self.settings.train else None
 
     def _make(self) -> Any:
         with self._environment(), self._field_usage.watching():
@@ -168,9 +160,14 @@ class Model:
     def _repeats(self) -> RepeatedLayers:
         return RepeatedLayers(self._model)
 
+    @property
+    def _request(self) -> Sizes:
+        """What the shapes of a cache depend on, beside its length."""
+        return Sizes(self._sizes.batch, self._sizes.prompt if self._has_encoder else 1)
+
     def _check_length(self, model: Any, length: int) -> None:
         """Rotary and relative positions go on for ever, but a learned table ends."""
-        limit = self._positions
+        limit = self.sizing.positions
         if limit is None or length <= limit or not {"input_ids", "decoder_input_ids"} & {*self._accepted}:
             return
         for name, module in model.named_modules():
@@ -182,14 +179,15 @@ class Model:
                 )
 
     def _prompt_inputs(self, model: Any) -> dict[str, Any]:
-        sizes = self.settings.sizes
-        return {name: inputs.make_input(name, model, self.batch, self.prompt, sizes) for name in self._input_names}
+        (batch, prompt, _), sizes = self._sizes, self.settings.sizes
+        return {name: inputs.make_input(name, model, batch, prompt, sizes) for name in self._input_names}
 
     def _step_inputs(self, count: int | None) -> dict[str, Any]:
         """Those of `count` new tokens, or of the prompt."""
+        batch, prompt, _ = self._sizes
         if not self._has_encoder:
-            return {"input_ids": inputs.tokens(self._config, self.batch, count or self.prompt)}
-        arguments = {"decoder_input_ids": inputs.tokens(self._config, self.batch, 1)}
+            return {"input_ids": inputs.tokens(self._config, batch, count or prompt)}
+        arguments = {"decoder_input_ids": inputs.tokens(self._config, batch, 1)}
         return arguments | (self._prompt_inputs(self._model) if count is None else {})
 
     def _step(self, past: Any, arguments: dict[str, Any]) -> tuple[torch.Tensor, Any]:
@@ -197,7 +195,7 @@ class Model:
         model = self._model
         if self._has_encoder and past is not None:
             # Only the shape is used, since the keys and values that come from it are cached.
-            encoded = Recorder.current().new_state("encoded", *self._encoded)
+            encoded = Recorder.current().new_state("encoded", *self._encoded[self._request])
             arguments = arguments | {"encoder_outputs": BaseModelOutput(encoded)}
         options = {self._cache_name: past, "use_cache": True}
         options |= {"logits_to_keep": 1} if "logits_to_keep" in self._accepted else {}
@@ -205,14 +203,14 @@ class Model:
         with torch.no_grad(), cache.updating_in_place(), self._with_kernels(model, queries):
             outputs = model(**arguments, **options)
         if (encoded := outputs.get("encoder_last_hidden_state")) is not None:
-            self._encoded = (encoded.shape, encoded.dtype)
+            self._encoded[self._request] = (encoded.shape, encoded.dtype)
         filled = next((outputs[name] for name in _CACHE_NAMES if name in outputs), past)
         if filled is None:
             raise InputError(
                 f"{self._class.__name__} returns no cache, so its decoding cannot be captured. A BERT-like model "
                 'needs "is_decoder": true; for another, give one pass of it as FILE.py:NAME'
             )
-        self._examples.setdefault(self._repeats.depth, filled)
+        self._examples.setdefault((self._repeats.depth, self._request), filled)
         return outputs.logits[..., -1, :], filled
 
     def _filled(self, count: int | None) -> Any:
@@ -221,17 +219,11 @@ class Model:
     def _past(self, length: int) -> Any:
         if length == 0:
             return None
-        if self._repeats.depth not in self._examples:
+        if (key := (self._repeats.depth, self._request)) not in self._examples:
             self._filled(None if self._has_encoder else 2)
-        if cache.can_resume_anywhere(example := self._examples[self._repeats.depth], self._filled):
+        if cache.can_resume_anywhere(example := self._examples[key], self._filled):
             return cache.resumed(example, length)
         return cache.resumed(self._filled(length), None)
-
-    def _trace(self, length: int, count: int | None) -> Traced:
-        with gc_paused():
-            self._check_length(self._model, length + (count or self.prompt))
-            capture = partial(self._capture, length, count)
-            return self.as_stated(self._repeats.trace(capture) or capture())
 
     def _capture(self, length: int, count: int | None) -> Traced:
         def build() -> Invocation:

@@ -60,13 +60,13 @@ class StatedTypes:
             self._note("The indexer and the caches have the narrow types that the model's authors run them in.")
         keys, values = (self.scheme.keys, self.scheme.values) if self.scheme else (None, None)
         wanted = TYPES[settings.kv_dtype] if settings.kv_dtype else None
-        self.applies_kv_dtype = False
-        """Whether the formats have --kv-dtype in them already."""
         if (keys := keys or _CACHES.get(model_type)) and wanted not in FLOATS.values():
             keys, values = _attended(keys), _attended(values or keys)
             if wanted:
-                keys, values, self.applies_kv_dtype = _with_type(keys, wanted), _with_type(values, wanted), True
+                keys, values = _with_type(keys, wanted), _with_type(values, wanted)
             self._caches |= {"cache.keys": keys, "cache.compressor": keys, "cache.values": values}
+        self.states_cache = "cache.keys" in self._caches
+        """Then the formats have --kv-dtype in them already."""
         self._weights: dict[str, Stated] | None = None
 
     def _note(self, text: str) -> None:
@@ -97,6 +97,6 @@ class StatedTypes:
                 layout = tables["layouts"][tables["storages"][row["storage"]]]
                 shape = layout["shape"]
                 if cache.group == "tensor" and (cache.dtype or "f").startswith("f"):
-                    cache = cache._replace(scale=None)
+                    cache = cache._replace(scale=None, group=1)
                 found[number] = cache.stated(layout["dtype"], shape[-1], math.prod(shape), bool(cache.activations))
         return found

@@ -1,0 +1,37 @@
+"""One pass as its front end left it, which is all that the core needs to analyse it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from solbound import _core
+from solbound.capture.graph import Assumption
+from solbound.checkpoints.scheme import Stated
+from solbound.settings import TypeChanges
+from solbound.targets.sizing import Sizes
+
+
+class Captured(NamedTuple):
+    text: str
+    """An op graph, which may have formulas in the `Sizes`; or Loop IR."""
+    assumptions: tuple[Assumption, ...] = ()
+    warnings: tuple[str, ...] = ()
+    formats: Mapping[int, Stated] = {}
+    loop_file: str | None = None
+    """For Loop IR, the name that its lines are shown with."""
+
+    def lift(self, changes: TypeChanges, sizes: Mapping[str, int], verifies: bool = False) -> _core.Pass:
+        """`verifies` is for an op graph that anyone may have written."""
+        if self.loop_file is not None:
+            return _core.lift(_core.parse_program(self.text, self.loop_file).resize(sizes), changes)
+        return _core.lift_op_graph(self.text, sizes, changes, self.assumptions, self.formats, self.warnings, verifies)
+
+
+class Piece(NamedTuple):
+    """A pass, and the sizes from `low` to `high` that it holds for."""
+
+    low: Sizes
+    high: Sizes
+    captured: Captured
+
+    def covers(self, sizes: Sizes) -> bool:
+        return all(low <= size <= high for low, size, high in zip(self.low, sizes, self.high, strict=True))

@@ -1,0 +1,126 @@
+"""From a target to its captures: those of a saved file, of the cache, or of its front end."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from solbound.errors import InputError, naming
+from solbound.settings import Settings, flag
+from solbound.support.progress import stage
+from solbound.targets.cache import Entry, FilesRead
+from solbound.targets.captured import Piece
+from solbound.targets.captures import Analysed, Capturer, Captures
+from solbound.targets.front_ends import Fill, capture_once, open_timm, open_transformers, unfilled
+from solbound.targets.kinds import Kind, Model, kind_of, shown_name, source_name
+from solbound.targets.saved import read_saved
+from solbound.targets.sizing import SIZE_SETTINGS, Sizes
+
+_WHAT_IFS = ("dtype", "weights", "group", "kv_dtype", "sparsity")
+
+
+def _may_be_patched() -> bool:
+    """Once PyTorch is imported, any code may have changed it, or registered other models under a name."""
+    return "torch" in sys.modules
+
+
+def _checkpoint(target: str, fields: dict[str, Any]) -> object:
+    from solbound.checkpoints.files import Location, read_sidecars
+
+    # The order of a table's keys can matter, as among the patterns of a quantisation scheme.
+    return json.dumps([target.startswith("hf:"), fields, read_sidecars(Location(target), fields)])
+
+
+def _onnx_file(target: str) -> object:
+    try:
+        with Path(target).open("rb") as file:
+            return [target, str(Path(target).absolute()), hashlib.file_digest(file, "sha256").hexdigest()]
+    except OSError as error:
+        raise InputError(f"cannot read {target}: {error.strerror}") from error
+
+
+def _uses_cache(settings: Settings) -> bool:
+    return settings.cache is not False and not settings.define
+
+
+def _by_name(
+    source: str, content: Callable[[], object], open_model: Callable[[], Capturer], settings: Settings
+) -> Captures:
+    entry = Entry(content, settings, is_sized=True) if _uses_cache(settings) and not _may_be_patched() else None
+
+    def store(captures: Captures) -> None:
+        if entry and is_pristine:
+            captures.prepare_if_cheap()
+            entry.write(captures)
+
+    def open_as_installed() -> Capturer:
+        nonlocal is_pristine
+        is_pristine = not _may_be_patched()
+        with stage(f"building {source}"):
+            opened = open_model()
+        is_pristine &= opened.is_self_contained
+        return opened
+
+    is_pristine = False
+    if entry and (found := entry.read(source)):
+        found.settings, found.open_model, found.after_capture = settings, open_as_installed, store
+        return found
+    model = open_as_installed()
+    return Captures(
+        source, settings, [], model.sizing, model.states_cache, open_model=lambda: model, after_capture=store
+    )
+
+
+def open_captures(model: Model, args: Any, settings: Settings, reader: str, fill: Fill = unfilled) -> Captures:
+    """`reader` is what `front_end` says of the model."""
+    kind, target, source = kind_of(model), source_name(model), shown_name(model)
+    if kind is Kind.TRANSFORMERS:
+        from solbound.checkpoints.files import read_fields
+
+        fields = read_fields(target)
+        opener = partial(open_transformers, target, fields, settings, fill)
+        return _by_name(source, partial(_checkpoint, target, fields), opener, settings)
+    if kind is Kind.TIMM:
+        return _by_name(source, lambda: target, partial(open_timm, target, settings, fill), settings)
+    # A pipe can be read only once.
+    is_data = kind is Kind.ONNX and Path(target).is_file()
+    entry = Entry(partial(_onnx_file, target), settings, is_sized=False) if is_data and _uses_cache(settings) else None
+    if entry and (found := entry.read(source)):
+        return found
+    heard = FilesRead(Path(target).parent) if entry else None
+    with stage(f"capturing {source}"):
+        captures = Captures(
+            source, settings, [Piece(Sizes(), Sizes(), capture_once(model, args, settings, reader, fill))]
+        )
+    if entry and heard:
+        entry.data = dict(heard.stamps)
+        entry.write(captures)
+    return captures
+
+
+def changed_settings(captures: Captures, own: Settings, given: Settings) -> Settings:
+    """Those of a workload, with the sizes and what-ifs that can be set without capturing it again."""
+    changes = {name: value for name, value in given.given().items() if value != getattr(own, name)}
+    is_loop = any(each.captured.loop_file is not None for each in captures.pieces)
+    for name in changes:
+        if name in _WHAT_IFS:
+            is_built_in = (name == "kv_dtype" and captures.states_cache) or (name == "dtype" and own.autocast)
+            if not is_built_in and getattr(captures.settings, name) is None:
+                continue
+        elif (name in SIZE_SETTINGS and captures.sizing) or (name == "sizes" and is_loop):
+            continue
+        raise InputError(f"{flag(name)} was settled when {captures.source} was captured; give it with the model itself")
+    return replace(own, **changes | {"sizes": {**own.sizes, **given.sizes}})  # type: ignore[arg-type]
+
+
+def open_saved(target: str, given: Settings) -> tuple[Captures, Analysed]:
+    with naming(target):
+        captures, first, decode, _ = read_saved(Path(target))
+        settings = changed_settings(captures, captures.settings, given)
+        if any(getattr(settings, name) != getattr(captures.settings, name) for name in SIZE_SETTINGS):
+            return captures, captures.analyse(settings)
+        return captures, captures.analyse(settings, first, decode)
