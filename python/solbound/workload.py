@@ -21,7 +21,7 @@ from solbound.targets.kinds import Kind, Model, front_end, kind_of, shown_name, 
 from solbound.targets.opening import changed_settings, open_captures, open_saved
 from solbound.targets.provenance import Provenance
 from solbound.targets.saved import packed, unpacked
-from solbound.targets.sizing import Sizes
+from solbound.targets.sizing import SIZE_SETTINGS, Sizes
 
 if TYPE_CHECKING:
     import numpy as np
@@ -59,6 +59,7 @@ class Workload:
     def __init__(self, core: _core.Workload, origin: tuple[Captures, Analysed] | None = None) -> None:
         self._core, self._origin = core, origin
         self._settings = origin[1].settings if origin else Settings()
+        self._is_by_name = bool(origin and origin[0].sizing)
         self.source = core.provenance.source
 
     @staticmethod
@@ -139,13 +140,13 @@ class Workload:
         on_chip: Capacity | None = None,
         threads: int | None = None,
     ) -> Sweep:
-        """The bounds of a `.loop` file at many sizes, without a report for each.
+        """The bounds of a `.loop` file or of a model by name at many sizes, without a report for each.
 
         Args:
             hw: A device, or a list of them, which gives the results a leading axis and shares the analysis.
-            sizes: Whole numbers for some named sizes. The arrays are broadcast together, and the results take their
-                shape.
-            threads: By default, one for each processor.
+            sizes: Whole numbers for some named sizes, or for a model's `batch`, `prompt`, `generate` and `context`. The
+                arrays are broadcast together, and the results take their shape.
+            threads: For a `.loop` file. By default, one for each processor.
         """
         from solbound.support.arrays import as_rows
 
@@ -153,9 +154,19 @@ class Workload:
             raise InputError(f"threads must be from 1 to 1024, not {threads}")
         devices = [load_device(each).with_on_chip(on_chip)._core for each in (hw if isinstance(hw, list) else [hw])]
         rows = as_rows(sizes, "int64", "sizes")
-        seconds = _core.sweep_sizes(
-            self._core.first_pass, list(sizes), rows, devices, fp32, threads or len(processors())
-        )
+        if self._is_by_name:
+            if not sizes or sizes.keys() - {*SIZE_SETTINGS}:
+                raise InputError(
+                    f"the sizes of this model are {', '.join(SIZE_SETTINGS)}; give values for some of them"
+                )
+
+            def at(point: Sequence[int]) -> _core.Workload:
+                return self.resized(**dict(zip(sizes, point, strict=True)))._core
+
+            seconds = _core.sweep_model_sizes(at, rows.reshape(-1, len(sizes)).tolist(), devices, fp32)
+        else:
+            lifted = self._core.first_pass
+            seconds = _core.sweep_sizes(lifted, list(sizes), rows, devices, fp32, threads or len(processors()))
         shape = (len(hw), *rows.shape[:-1]) if isinstance(hw, list) else rows.shape[:-1]
         count = len(Sweep._fields)
         return Sweep(*seconds.reshape(-1, count).T.reshape(count, *shape))

@@ -3,6 +3,7 @@
 #include "solbound/plan/parallel/analysis.h"
 #include "solbound/plan/provision.h"
 #include "solbound/plan/sweep/grid.h"
+#include "solbound/plan/sweep/interpolation.h"
 #include "solbound/plan/sweep/table.h"
 #include "solbound/plan/system/system.h"
 #include "solbound/report/json.h"
@@ -36,8 +37,9 @@ std::string comparison_json(const Workload& workload, const std::vector<Device>&
 }
 
 std::string grid_json(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device,
-                      std::string_view fp32, std::string_view bound, bool locates_sizes) {
-  return to_json(sweep_grid(axes, workload_at, device, parse_fp32_policy(fp32), bound_named(bound), locates_sizes));
+                      std::string_view fp32, std::string_view bound, bool locates_sizes, bool has_all_sizes) {
+  return to_json(sweep_grid(axes, workload_at, device, parse_fp32_policy(fp32), bound_named(bound),
+                            {locates_sizes, has_all_sizes}));
 }
 
 Array seconds_by_size(const Pass& pass, const std::vector<std::string>& names, const ArrayView<const Int>& rows,
@@ -49,6 +51,11 @@ Array seconds_by_size(const Pass& pass, const std::vector<std::string>& names, c
     flat = sweep_table(Workload(pass), table, devices, parse_fp32_policy(fp32), threads);
   }
   return to_array(std::move(flat));
+}
+
+Array seconds_by_model_size(const SizeInterpolation::WorkloadAt& workload_at, const std::vector<Shape>& points,
+                            const std::vector<Device>& devices, std::string_view fp32) {
+  return to_array(sweep_interpolated(workload_at, points, devices, parse_fp32_policy(fp32)));
 }
 
 Array seconds_by_figure(const Workload& workload, const Device& device, std::string_view fp32, std::string_view bound,
@@ -78,6 +85,7 @@ void bind_plan(nb::module_& module) {
       .def(nb::init<std::string, SweepAxis::Kind, std::vector<double>, std::vector<std::string>>());
   module.def("grid_json", &grid_json);
   module.def("sweep_sizes", &seconds_by_size);
+  module.def("sweep_model_sizes", &seconds_by_model_size);
   module.def("sweep_figures", &seconds_by_figure);
   nb::class_<SystemBuilder>(module, "SystemBuilder")
       .def(nb::init<std::string_view, const std::vector<std::string>&>())

@@ -38,7 +38,7 @@ TEST(Sweep, NamesTheFirstRowAtFault) {
 
 TEST(Sweep, LocatesWhereTheBottleneckChanges) {
   const auto flips = [](const SweepAxis& axis, const WorkloadAt& workload_at) {
-    return sweep_grid({axis}, workload_at, round_device(), Fp32Policy::Tf32, bound_named("fused"), true).flips;
+    return sweep_grid({axis}, workload_at, round_device(), Fp32Policy::Tf32, bound_named("fused"), {}).flips;
   };
   // 10,000 B > 2,000,000 + 4,000 B
   const auto by_size = flips({"B", SweepAxis::Kind::Size, {1, 400}},

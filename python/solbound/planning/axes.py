@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from solbound._core import AxisKind
 from solbound.errors import InputError, naming
 from solbound.hardware import Device
+from solbound.targets.sizing import SIZE_SETTINGS
 
 MOST_POINTS = 10_000
 TYPE_SETTINGS = ("dtype", "weights", "kv_dtype")
-SIZE_SETTINGS = ("batch", "prompt", "generate", "context", "trips")
 _SHORT_NAMES = {"bandwidth": "memory.bandwidth", "sequence": "prompt", "seq": "prompt", "precision": "dtype"}
 _BARE_FIGURES = ("peak", "on_chip", "cores", "power")
 
@@ -106,7 +106,7 @@ def parse_axis(name: str, values: Values, device: Device, sizes: Sequence[str]) 
         words = list(dict.fromkeys(map(str, items)))
         return Axis(key, AxisKind.WORD, list(range(len(words))), words)
     is_figure = key in _BARE_FIGURES or ("." in key and not key.startswith("size."))
-    if not is_figure and key not in SIZE_SETTINGS:
+    if not is_figure and key not in (*SIZE_SETTINGS, "trips"):
         key = f"size.{name.strip().removeprefix('size.')}"
     read = _figure_reader(key, device) if is_figure else _whole
     numbers: list[float] = []

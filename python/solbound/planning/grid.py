@@ -7,14 +7,17 @@ from typing import Any, Unpack, cast
 
 from solbound import _core
 from solbound._core import AxisKind
-from solbound.errors import InputError, read_text
+from solbound.errors import InputError, naming, read_text
 from solbound.hardware import Capacity, Hardware, load_device
 from solbound.planning.axes import MOST_POINTS, TYPE_SETTINGS, Axis, Values, parse_axis
 from solbound.planning.common import BoundName, Per
 from solbound.result import Result
 from solbound.settings import SettingArguments, Settings, flag
+from solbound.support import progress
 from solbound.targets.kinds import Kind, Model, file_target, front_end, kind_of, source_name
-from solbound.workload import Fp32Policy, load
+from solbound.targets.saved import read_saved
+from solbound.targets.sizing import SIZE_SETTINGS
+from solbound.workload import Fp32Policy, Workload, load
 
 MOST_CAPTURES = 64
 
@@ -28,11 +31,20 @@ class Grid(Result):
 class _Workloads:
     """The workload at each place of a grid, from as few captures as will do."""
 
-    def __init__(self, model: Model, args: Any, given: SettingArguments, axes: list[Axis], per: str) -> None:
+    def __init__(
+        self, model: Model, args: Any, given: SettingArguments, axes: list[Axis], per: str, declared: list[str]
+    ) -> None:
         self._model, self._args, self._given, self._axes, self._per = model, args, given, axes, per
-        self._is_resizable = bool(given.get("frontend")) or kind_of(model) is Kind.LOOP
+        self._kind = None if given.get("frontend") else kind_of(model)
+        self._is_resizable = self._kind in (None, Kind.LOOP) or (self._kind is Kind.SAVED and bool(declared))
         self._varied_types = {axis.name for axis in axes} & {*TYPE_SETTINGS}
-        self._captured: dict[str, _core.Workload] = {}
+        is_by_name = self._kind in (Kind.TRANSFORMERS, Kind.TIMM, Kind.SAVED) and not declared
+        self._kept_sizes = {axis.name for axis in axes if is_by_name and axis.name in SIZE_SETTINGS}
+        """The axes that one loaded workload serves."""
+        self._sized = [axis for axis in axes if axis.kind is AxisKind.WHOLE]
+        self.has_all_sizes = bool(self._sized) and len(self._kept_sizes) == len(self._sized)
+        self._captured: dict[str, Workload] = {}
+        self._recaptured = 0
 
     def _settings_at(self, place: Sequence[float]) -> dict[str, Any]:
         settings: dict[str, Any] = {**self._given, "sizes": dict(self._given.get("sizes") or {})}
@@ -52,8 +64,7 @@ class _Workloads:
                 raise InputError(f"{option} is both given and varied; leave out one of the two")
             for value in axis.values if axis.words else (min(axis.values), max(axis.values)):
                 Settings.of(cast(SettingArguments, self._settings_at([*first[:k], value, *first[k + 1 :]])))
-        sized = [axis for axis in self._axes if axis.kind is AxisKind.WHOLE]
-        if not sized or given.frontend:
+        if not (sized := self._sized) or self._kind in (None, Kind.SAVED):
             return
         front_end(self._model, self._args, given)
         try:
@@ -64,11 +75,26 @@ class _Workloads:
                 f"cannot vary {', '.join(axis.name for axis in sized)}: {error}. Vary a size that the file names. "
                 f"It has: {named}"
             ) from None
-        if not self._is_resizable and (captures := math.prod(len(axis.values) for axis in sized)) > MOST_CAPTURES:
+        captures = math.prod(len(axis.values) for axis in sized if axis.name not in self._kept_sizes)
+        if not self._is_resizable and captures > MOST_CAPTURES:
             raise InputError(
                 f"these sizes need {captures:,} captures, and the limit is {MOST_CAPTURES}; give fewer, as in "
                 "1..1024:x4. A flip between two of them is still located."
             )
+
+    def _resized(self, loaded: Workload, wanted: dict[str, Any]) -> Workload:
+        assert loaded._origin
+        captures = loaded._origin[0]
+        before = captures.count
+        found = loaded.resized(**{name: wanted[name] for name in self._kept_sizes})
+        self._recaptured += captures.count > before
+        # Locating the flips takes some too.
+        if self._recaptured > 2 * MOST_CAPTURES:
+            raise InputError(
+                f"this model is another program at most of these sizes, so each needs its own capture, and the limit "
+                f"is {MOST_CAPTURES}; give fewer, as in 1..1024:x4"
+            )
+        return found
 
     def at(self, place: Sequence[float]) -> _core.Workload:
         wanted = self._settings_at(place)
@@ -80,12 +106,17 @@ class _Workloads:
             base |= {"kv_dtype": None, "sparsity": None}
             base |= {"dtype": None} if "dtype" in self._varied_types else {}
             base |= {"weights": "bf16", "group": None} if "weights" in self._varied_types else {}
-        if (key := repr(base)) not in self._captured:
-            self._captured[key] = load(self._model, self._args, **base)._core.timed_per(self._per)
+        key = repr({name: value for name, value in base.items() if name not in self._kept_sizes})
+        if key not in self._captured:
+            self._captured[key] = load(self._model, self._args, **base)
+        loaded = self._captured[key]
+        if self._kept_sizes:
+            loaded = self._resized(loaded, wanted)
+        workload = loaded._core.timed_per(self._per)
         if not is_changed:
-            return self._captured[key]
+            return workload
         settings = Settings.of(cast(SettingArguments, wanted))
-        workload = self._captured[key].changed(wanted["sizes"] if self._is_resizable else {}, settings.type_changes())
+        workload = workload.changed(wanted["sizes"] if self._is_resizable else {}, settings.type_changes())
         workload.provenance.what_ifs = settings.what_ifs()
         return workload
 
@@ -94,10 +125,14 @@ def _declared_sizes(model: Model, settings: SettingArguments) -> list[str]:
     kind = None if settings.get("frontend") else kind_of(model)
     if kind is Kind.PYTHON:
         return file_target(source_name(model)).resized({})[1]
-    if kind is not Kind.LOOP:
+    if kind not in (Kind.LOOP, Kind.SAVED):
         return []
     path = Path(source_name(model))
-    return list(_core.parse_program(read_text(path), str(path)).outline().sizes)
+    if kind is Kind.LOOP:
+        return list(_core.parse_program(read_text(path), str(path)).outline().sizes)
+    with naming(path):
+        first = read_saved(path).captures.pieces[0].captured
+        return [] if first.loop_file is None else list(_core.parse_program(first.text, first.loop_file).outline().sizes)
 
 
 def sweep(
@@ -131,7 +166,9 @@ def sweep(
             f"the grid has {points:,} points, and the limit is {MOST_POINTS:,}; give fewer, or use Python's "
             "solbound.sweep_hardware or Workload.sweep, which take arrays"
         )
-    workloads = _Workloads(model, args, settings, axes, per or "")
+    workloads = _Workloads(model, args, settings, axes, per or "", declared)
     workloads.check()
     core_axes = [_core.SweepAxis(*axis) for axis in axes]
-    return Grid(_core.grid_json(core_axes, workloads.at, device._core, fp32, bound, locate))
+    with progress.stage(f"sweeping {points:,} points"):
+        text = _core.grid_json(core_axes, workloads.at, device._core, fp32, bound, locate, workloads.has_all_sizes)
+    return Grid(text)

@@ -143,7 +143,7 @@ def _manifest(members: Mapping[str, str]) -> tuple[_Manifest, Settings]:
                 raise InputError("its settings are not those of a workload")
             if manifest.sizing and min(manifest.sizing.chunks, default=1) < 1:
                 raise InputError("a chunk of attention has no positions")
-            if not all(f"passes/{k}" in members for k in range(max(len(manifest.passes), 1))):
+            if not manifest.passes or any(f"passes/{k}" not in members for k in range(len(manifest.passes))):
                 raise InputError("a pass is missing")
             return manifest, Settings(**manifest.settings)  # type: ignore[arg-type]
     except InputError as error:

@@ -171,6 +171,18 @@ Bounds& Bounds::operator+=(const Bounds& other) {
   return *this;
 }
 
+void Bounds::divide_times(double by) {
+  for (const NamedBound& each : named_bounds) {
+    for (Seconds Bound::* time :
+         {&Bound::time, &Bound::compute_time, &Bound::memory_time, &Bound::compute_limited_time})
+      this->*each.member.*time /= by;
+  }
+  for (Credit& credit : credits) {
+    credit.saves_alone /= by;
+    credit.saves_last /= by;
+  }
+}
+
 Bounds find_bounds(const Phase& phase, const Device& device, Fp32Policy policy, std::pair<Bytes, Bytes> further_reads,
                    KeptProofs* kept, FloorOptions options) {
   return CostModel(RatedDevice(device, policy), phase, further_reads, kept).run(options);
@@ -188,15 +200,7 @@ Bounds find_bounds(const Workload& workload, const Device& device, Fp32Policy po
                    KeptProofs* kept) {
   Bounds sum = find_bounds(workload.timed().front(), device, policy, {}, kept, options);
   for (const Phase& phase : workload.timed().subspan(1)) sum += find_bounds(phase, device, policy, {}, kept, options);
-  for (const auto& [name, member, meaning] : named_bounds) {
-    for (Seconds Bound::* time :
-         {&Bound::time, &Bound::compute_time, &Bound::memory_time, &Bound::compute_limited_time})
-      sum.*member.*time /= workload.repeats();
-  }
-  for (Credit& credit : sum.credits) {
-    credit.saves_alone /= workload.repeats();
-    credit.saves_last /= workload.repeats();
-  }
+  sum.divide_times(workload.repeats());
   return sum;
 }
 

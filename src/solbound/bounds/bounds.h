@@ -30,6 +30,7 @@ struct Bounds {
   std::vector<Credit> credits;
 
   Bounds& operator+=(const Bounds& other);
+  void divide_times(double by);
 };
 
 void describe(Fields& field, const Bounds& bounds);

@@ -9,14 +9,9 @@ namespace {
 constexpr int split_limit = 3;
 constexpr double least_gain = 0.02;
 
-/// Running totals, in seconds, of the products and of the external operands of contractions.
-struct Totals {
-  double compute = 0;
-  double memory = 0;
-};
-
 /// Positions in `totals` at which to split, best first, with the two ends.
-std::vector<int> choose_splits(const std::vector<Totals>& totals, double prefetched) {
+std::vector<int> choose_splits(const std::vector<RunningTotal>& totals, const Roofline& roofline, double capacity) {
+  const double prefetched = roofline({.read = {static_cast<Int>(capacity)}}).time.count();
   const auto time = [&](int from, int to) {
     return std::max(totals[to].compute - totals[from].compute,
                     totals[to].memory - totals[from].memory - (from == 0 ? 0 : prefetched));
@@ -44,9 +39,9 @@ void add_products(const Einsum& einsum, Region iterations, const Roofline& roofl
 }
 
 /// The totals up to each of some events, counted from 1, and up to the end. `before` has an event for each visit.
-std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, const std::vector<int>& before,
-                             int events, const Roofline& roofline) {
-  std::vector<Totals> totals(events + 2);
+std::vector<RunningTotal> estimate(Dataflow& flow, const std::vector<Visit>& visits, const std::vector<int>& before,
+                                   int events, const Roofline& roofline) {
+  std::vector<RunningTotal> totals(events + 2);
   for (int k = 0; k < length(visits); ++k) {
     const Einsum& einsum = flow.einsum(visits[k].einsum);
     SerialPhase alone;
@@ -65,25 +60,36 @@ std::vector<Totals> estimate(Dataflow& flow, const std::vector<Visit>& visits, c
   return totals;
 }
 
+std::vector<RunningTotal> in_program_order(Dataflow& flow, const std::vector<Visit>& visits,
+                                           const std::vector<Event>& events, const Roofline& roofline) {
+  std::vector<int> before(visits.size());
+  for (int k = 0; k < length(visits); ++k)
+    before[k] = 1 + static_cast<int>(std::ranges::upper_bound(events, k, {}, &Event::visit) - events.begin());
+  return estimate(flow, visits, before, length(events), roofline);
+}
+
 }  // namespace
+
+std::vector<RunningTotal> running_totals(Dataflow& flow, const Roofline& roofline) {
+  const std::vector<Visit> visits = all_visits(flow);
+  return in_program_order(flow, visits, find_critical_path(flow, visits), roofline);
+}
+
+bool gains_from_split(const std::vector<RunningTotal>& totals, const Roofline& roofline, double capacity) {
+  return choose_splits(totals, roofline, capacity).size() > 2;
+}
 
 std::vector<SerialPhase> serial_phases(Dataflow& flow, DependenceChains& chains, const Refetches& refetches,
                                        const Roofline& roofline, double capacity) {
   if (flow.graph.cost.read.real() <= capacity) return {};
-  const double prefetched = roofline({.read = {static_cast<Int>(capacity)}}).time.count();
   const std::vector<Visit> visits = all_visits(flow);
   std::vector<Event> events = find_critical_path(flow, visits);
-  std::vector<int> before(visits.size());
-  const auto best_splits = [&] {
-    return choose_splits(estimate(flow, visits, before, length(events), roofline), prefetched);
-  };
-  // The program's own order shows cheaply whether the limit changes at all.
-  for (int k = 0; k < length(visits); ++k)
-    before[k] = 1 + static_cast<int>(std::ranges::upper_bound(events, k, {}, &Event::visit) - events.begin());
-  if (best_splits().size() == 2) return {};
+  if (!gains_from_split(in_program_order(flow, visits, events, roofline), roofline, capacity)) return {};
   events = choose_rows(flow, visits, std::move(events));
+  std::vector<int> before(visits.size());
   std::ranges::transform(place(flow, visits, events), before.begin(), &Placement::before);
-  const std::vector<int> splits = best_splits();
+  const std::vector<int> splits =
+      choose_splits(estimate(flow, visits, before, length(events), roofline), roofline, capacity);
   std::vector<Event> chosen;
   for (const int split : part(splits, 1, length(splits) - 1)) chosen.push_back(events[split - 1]);
 

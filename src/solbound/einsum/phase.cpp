@@ -15,19 +15,22 @@ Int count_of(const Work& work, const Work::Item& like) {
   return found == work.items().end() ? 0 : found->count;
 }
 
+}  // namespace
+
+bool agree(Bytes a, Bytes b) { return std::abs(a.value - b.value) <= rounding_bytes; }
+
 bool agree(const Cost& a, const Cost& b) {
   const auto is_in_b = [&](const Work::Item& item) { return count_of(b.work, item) == item.count; };
   return a.work.items().size() == b.work.items().size() && std::ranges::all_of(a.work.items(), is_in_b) &&
-         std::abs(a.read.value - b.read.value) <= rounding_bytes &&
-         std::abs(a.written.value - b.written.value) <= rounding_bytes;
+         agree(a.read, b.read) && agree(a.written, b.written);
 }
 
-}  // namespace
+Int count_between(Int first, Int last, Int position, Int passes) {
+  return narrow(first + floor_div<Wide>(Wide{last - first} * position, std::max<Int>(passes - 1, 1)));
+}
 
 Cost cost_between(const Cost& first, const Cost& last, Int position, Int passes) {
-  const auto share = [&](Int from, Int to) {
-    return narrow(from + floor_div<Wide>(Wide{to - from} * position, std::max<Int>(passes - 1, 1)));
-  };
+  const auto share = [&](Int from, Int to) { return count_between(from, to, position, passes); };
   Cost cost{{}, {share(first.read.value, last.read.value)}, {share(first.written.value, last.written.value)}};
   for (const Work::Item& item : first.work.items())
     cost.work.add({item.kind, item.dtype, share(item.count, count_of(last.work, item))});

@@ -47,18 +47,28 @@ void describe_plan(Fields& field, const PlanSummary& plan, bool varies) {
   field("memory", plan.memory, "What a device must hold");
 }
 
+Footprint footprint_of(const Workload& workload) {
+  const HeldMemory held = held_memory(workload);
+  return {held.least, held.use.resident, workload.request().value_or(Request{}).batch};
+}
+
+void set_throughput(DeviceResult& result, const Footprint& footprint, const Device& device, NamedBound bound) {
+  result.chosen = result.bounds.*bound.member;
+  if (const Figure* capacity = device.find("memory.capacity")) {
+    result.memory_share = footprint.least.real() / capacity->value;
+    result.is_tight_fit = *result.memory_share <= 1 && footprint.resident.real() > capacity->value;
+  }
+  result.per_second = result.per_second_per_watt = std::nullopt;
+  if (result.fits().value_or(true) && result.chosen.time.count() > 0) {
+    result.per_second = static_cast<double>(footprint.batch) / result.chosen.time.count();
+    if (const Figure* power = device.find("power")) result.per_second_per_watt = *result.per_second / power->value;
+  }
+}
+
 DeviceResult find_device_result(const Workload& workload, const Device& device, Fp32Policy policy, NamedBound bound,
                                 KeptProofs& proofs, FloorOptions options) {
   DeviceResult result{device.name, device.title, find_bounds(workload, device, policy, options, &proofs)};
-  result.chosen = result.bounds.*bound.member;
-  if (const Figure* capacity = device.find("memory.capacity")) {
-    result.memory_share = held_memory(workload).least.real() / capacity->value;
-    result.is_tight_fit = *result.memory_share <= 1 && workload.memory().resident.real() > capacity->value;
-  }
-  if (result.fits().value_or(true) && result.chosen.time.count() > 0) {
-    result.per_second = static_cast<double>(workload.request().value_or(Request{}).batch) / result.chosen.time.count();
-    if (const Figure* power = device.find("power")) result.per_second_per_watt = *result.per_second / power->value;
-  }
+  set_throughput(result, footprint_of(workload), device, bound);
   const Work work = used_work(workload);
   result.weak = weak_keys(device, work, policy);
   result.assumptions = rate_assumptions(device, work, policy);

@@ -46,6 +46,16 @@ struct DeviceResult {
   std::optional<bool> fits() const { return memory_share ? std::optional(*memory_share <= 1) : std::nullopt; }
 };
 
+/// What decides whether a workload fits, and how much it does at once.
+struct Footprint {
+  Bytes least;
+  Bytes resident;
+  Int batch = 1;
+};
+Footprint footprint_of(const Workload& workload);
+/// Sets all that follows from the result's bounds and a footprint.
+void set_throughput(DeviceResult& result, const Footprint& footprint, const Device& device, NamedBound bound);
+
 DeviceResult find_device_result(const Workload& workload, const Device& device, Fp32Policy policy, NamedBound bound,
                                 KeptProofs& proofs, FloorOptions options = {});
 void describe(Fields& field, const DeviceResult& result);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "solbound/plan/sweep/device_parameters.h"
+#include "solbound/plan/sweep/interpolation.h"
 #include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 
@@ -32,6 +33,8 @@ std::vector<Coordinates> all_points(const std::vector<SweepAxis>& axes) {
   return points;
 }
 
+Shape whole_numbers(const Coordinates& point) { return {point.begin(), point.end()}; }
+
 class GridWalk {
  public:
   GridWalk(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device, Fp32Policy policy,
@@ -41,19 +44,15 @@ class GridWalk {
         policy_(policy),
         grid_{.device_name = device.name, .device_title = device.title, .bound = bound, .axes = axes} {}
 
-  SweptGrid run(bool locates_sizes) {
+  SweptGrid run(SweepOptions options) {
     const std::vector<Coordinates> points = all_points(grid_.axes);
-    std::map<Coordinates, std::vector<Coordinates>> by_workload;
-    for (const Coordinates& point : points) by_workload[set_figures(point)].push_back(point);
-    for (const auto& [settings, shared] : by_workload) {
-      for (const Coordinates& point : shared) {
-        const Workload& workload = workload_for(point);
-        results_[point] = find_device_result(workload, parameters_.device(), policy_, grid_.bound, proofs_);
-      }
-      for (const Coordinates& point : shared) note_flips(point, SweepAxis::Kind::Figure, true);
+    if (options.has_all_sizes && figure_keys_of(grid_.axes).empty()) {
+      interpolate(points);
+    } else {
+      analyse_each(points);
     }
     for (const Coordinates& point : points) {
-      note_flips(point, SweepAxis::Kind::Size, locates_sizes);
+      note_flips(point, SweepAxis::Kind::Size, options.locates_sizes);
       note_flips(point, SweepAxis::Kind::Word, false);
       grid_.points.push_back({point, results_.at(point)});
     }
@@ -64,6 +63,40 @@ class GridWalk {
   }
 
  private:
+  void analyse_each(const std::vector<Coordinates>& points) {
+    std::map<Coordinates, std::vector<Coordinates>> by_workload;
+    for (const Coordinates& point : points) by_workload[set_figures(point)].push_back(point);
+    for (const auto& [settings, shared] : by_workload) {
+      for (const Coordinates& point : shared) {
+        const Workload& workload = workload_for(point);
+        results_[point] = find_device_result(workload, parameters_.device(), policy_, grid_.bound, proofs_);
+      }
+      for (const Coordinates& point : shared) note_flips(point, SweepAxis::Kind::Figure, true);
+    }
+  }
+
+  /// Points are interpolated only among those with the same words.
+  void interpolate(const std::vector<Coordinates>& points) {
+    const auto workload_at = [this](const Shape& at) { return workload_for(Coordinates(at.begin(), at.end())); };
+    interpolation_.emplace(workload_at, parameters_.device(), policy_, grid_.bound);
+    // The summary is of this one.
+    interpolation_->at(whole_numbers(std::ranges::min(points)));
+    std::map<Coordinates, std::vector<Shape>> by_words;
+    for (const Coordinates& point : points) {
+      Coordinates words = point;
+      for (std::size_t k = 0; k < words.size(); ++k) words[k] *= grid_.axes[k].kind == SweepAxis::Kind::Word ? 1 : 0;
+      by_words[words].push_back(whole_numbers(point));
+    }
+    for (auto& [words, sizes] : by_words) interpolation_->cover(std::move(sizes));
+    for (const Coordinates& point : points) results_[point] = interpolation_->at(whole_numbers(point));
+  }
+
+  Bottleneck bottleneck_at(const Coordinates& point) {
+    if (interpolation_) return interpolation_->at(whole_numbers(point)).chosen.bottleneck();
+    const Workload& workload = workload_for(point);
+    return (find_bounds(workload, parameters_.device(), policy_, {}, &proofs_).*grid_.bound.member).bottleneck();
+  }
+
   /// Sets the figures, and returns the rest of the point.
   Coordinates set_figures(const Coordinates& point) {
     Coordinates settings;
@@ -129,10 +162,7 @@ class GridWalk {
     while (flip.next - low > (is_size ? 1 : 1e-9 * low)) {
       Coordinates middle = flip.at;
       middle[flip.axis] = is_size ? std::floor((low + flip.next) / 2) : std::sqrt(low * flip.next);
-      const Workload& workload = workload_for(middle);
-      const Bottleneck there =
-          (find_bounds(workload, parameters_.device(), policy_, {}, &proofs_).*grid_.bound.member).bottleneck();
-      (there == flip.from ? low : flip.next) = middle[flip.axis];
+      (bottleneck_at(middle) == flip.from ? low : flip.next) = middle[flip.axis];
     }
     flip.is_located = true;
     return flip;
@@ -143,6 +173,7 @@ class GridWalk {
   Fp32Policy policy_;
   std::optional<Workload> workload_;
   KeptProofs proofs_;
+  std::optional<SizeInterpolation> interpolation_;
   SweptGrid grid_;
   Coordinates settings_;
   std::map<Coordinates, DeviceResult> results_;
@@ -151,8 +182,8 @@ class GridWalk {
 }  // namespace
 
 SweptGrid sweep_grid(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device,
-                     Fp32Policy policy, NamedBound bound, bool locates_sizes) {
-  return GridWalk(axes, workload_at, device, policy, bound).run(locates_sizes);
+                     Fp32Policy policy, NamedBound bound, SweepOptions options) {
+  return GridWalk(axes, workload_at, device, policy, bound).run(options);
 }
 
 void describe(Fields& field, const SweptGrid& grid) {

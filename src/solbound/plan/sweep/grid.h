@@ -54,10 +54,17 @@ struct SweptGrid {
 /// The workload for a point, whose figures it ignores.
 using WorkloadAt = std::function<Workload(const Coordinates&)>;
 
-/// Asks for each workload of the grid once, and for more if sizes are to be `located`. A flip is looked for between
+struct SweepOptions {
+  /// Whether to find the very size of a flip, which asks for further workloads.
+  bool locates_sizes = true;
+  /// The workload exists at any sizes between the grid's, so most points can come from a `SizeInterpolation`.
+  bool has_all_sizes = false;
+};
+
+/// Asks for each workload of the grid at most once. A flip is looked for between
 /// each two neighbouring values, so two flips that undo each other there are missed.
 SweptGrid sweep_grid(const std::vector<SweepAxis>& axes, const WorkloadAt& workload_at, const Device& device,
-                     Fp32Policy policy, NamedBound bound, bool locates_sizes);
+                     Fp32Policy policy, NamedBound bound, SweepOptions options);
 void describe(Fields& field, const SweptGrid& grid);
 
 }  // namespace solbound

@@ -166,7 +166,7 @@ std::vector<double> sweep_table(const Workload& workload, const SweepTable& tabl
                                 Fp32Policy policy, int threads) {
   const auto& named = workload.first_pass().source().sizes;
   if (table.sizes && named.empty())
-    fail("a sweep needs named sizes, and only a .loop file that declares some has them");
+    fail("a sweep needs named sizes, and only a model by name or a .loop file that declares some has them");
   if (table.sizes && table.sizes->names.empty())
     fail("a sweep needs values for at least one size, such as {}", named[0].name);
   if (table.figures && table.figures->names.empty())

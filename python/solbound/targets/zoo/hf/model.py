@@ -101,7 +101,7 @@ class Model:
         self._check_length(model, prompt)
         self._built = model
         is_analysed = _get_current_dispatch_mode() is not None and Recorder.current().is_fake
-        if is_analysed and (self.settings.train or not self.generates):
+        if is_analysed and (self.settings.train or not self._generates):
             stack, kernels = ExitStack(), self._with_kernels if self.settings.train else fused_scans
             model.register_forward_pre_hook(lambda *_: stack.enter_context(kernels(model)))
             model.register_forward_hook(lambda *_: stack.close(), always_call=True)

@@ -1,0 +1,126 @@
+#include "solbound/plan/sweep/plain_costs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "solbound/bounds/passes.h"
+#include "solbound/bounds/proof/proof.h"
+
+namespace solbound {
+namespace {
+
+enum : std::uint8_t { AsFused, AsFastest, AsBestCase, FirstKernel };
+
+std::array<Cost, FirstKernel> whole_costs(const Pass& pass, const Roofline& roofline) {
+  const Cost& fused = pass.graph().cost;
+  const Cost fastest{fastest_products(pass.graph(), roofline), fused.read, fused.written};
+  const BestCase& best = best_case(pass);
+  if (best.steps.empty()) return {fused, fastest, fastest};
+  return {fused, fastest,
+          Cost{fastest_products(best.lifted.graph, roofline), best.steps.back().read, best.steps.back().written}};
+}
+
+bool is_close(double a, double b) { return std::abs(a - b) <= 1e-7 * std::max(a, b); }
+
+}  // namespace
+
+PlainCosts::PlainCosts(const Workload& workload, const RatedDevice& on, KeptProofs& proofs)
+    : footprint_(footprint_of(workload)), repeats_(workload.repeats()) {
+  for (const Phase& phase : workload.timed()) {
+    Part& part = parts_.emplace_back(Part{phase.passes});
+    const auto first = whole_costs(phase.first, on.rated);
+    const auto last = phase.passes == 1 ? first : whole_costs(phase.last, on.rated);
+    for (std::size_t k = 0; k < first.size(); ++k) part.costs.emplace_back(first[k], last[k]);
+    std::map<std::pair<const Cost*, const Cost*>, std::size_t> positions;
+    for (std::size_t k = 0; k < phase.first.kernel_costs().size(); ++k) {
+      const std::pair ends(phase.first.kernel_costs()[k], phase.last.kernel_costs()[k]);
+      const auto [entry, is_new] = positions.try_emplace(ends, positions.size());
+      if (is_new) part.costs.emplace_back(*ends.first, *ends.second);
+      part.kernel_counts.resize(positions.size());
+      ++part.kernel_counts[entry->second];
+    }
+    part.forced = total(find_bounds(phase, on.device, on.policy, {}, &proofs).forced);
+    // Only a single pass is split.
+    if (phase.passes == 1) part.totals = running_totals(proofs.flow(phase.first.lifted()), on.rated);
+  }
+}
+
+bool PlainCosts::is_like(const PlainCosts& other) const {
+  return std::ranges::equal(parts_, other.parts_, [](const Part& a, const Part& b) {
+    return a.passes == b.passes && a.kernel_counts == b.kernel_counts && a.totals.size() == b.totals.size();
+  });
+}
+
+std::optional<PlainCosts> PlainCosts::towards(const PlainCosts& last, Int position, Int positions) const {
+  if (!is_like(last)) return std::nullopt;
+  const double share = static_cast<double>(position) / static_cast<double>(positions - 1);
+  PlainCosts found = *this;
+  for (std::size_t p = 0; p < parts_.size(); ++p) {
+    Part& part = found.parts_[p];
+    const Part& end = last.parts_[p];
+    for (std::size_t k = 0; k < part.costs.size(); ++k) {
+      part.costs[k] = {cost_between(part.costs[k].first, end.costs[k].first, position, positions),
+                       cost_between(part.costs[k].second, end.costs[k].second, position, positions)};
+    }
+    for (std::size_t k = 0; k < part.totals.size(); ++k) {
+      part.totals[k] = {std::lerp(part.totals[k].compute, end.totals[k].compute, share),
+                        std::lerp(part.totals[k].memory, end.totals[k].memory, share)};
+    }
+    part.forced = std::max(part.forced, end.forced);
+  }
+  found.footprint_ = {{count_between(footprint_.least.value, last.footprint_.least.value, position, positions)},
+                      {count_between(footprint_.resident.value, last.footprint_.resident.value, position, positions)},
+                      count_between(footprint_.batch, last.footprint_.batch, position, positions)};
+  return found;
+}
+
+bool PlainCosts::agrees_with(const PlainCosts& other) const {
+  const auto same_ends = [](const auto& a, const auto& b) {
+    return agree(a.first, b.first) && agree(a.second, b.second);
+  };
+  const auto same_totals = [](const RunningTotal& a, const RunningTotal& b) {
+    return is_close(a.compute, b.compute) && is_close(a.memory, b.memory);
+  };
+  const auto same_parts = [&](const Part& a, const Part& b) {
+    return std::ranges::equal(a.costs, b.costs, same_ends) && std::ranges::equal(a.totals, b.totals, same_totals);
+  };
+  return is_like(other) && std::ranges::equal(parts_, other.parts_, same_parts) &&
+         agree(footprint_.least, other.footprint_.least) && agree(footprint_.resident, other.footprint_.resident) &&
+         footprint_.batch == other.footprint_.batch;
+}
+
+Bounds PlainCosts::bounds(const RatedDevice& on, bool adds_forced) const {
+  Bounds sum;
+  for (const Part& part : parts_) {
+    const auto over_passes = [&](const Roofline& roofline, std::size_t which, bool may_spill) {
+      auto [first, last] = part.costs[which];
+      if (may_spill && adds_forced) {
+        first.read += part.forced;
+        last.read += part.forced;
+      }
+      return sum_over_passes(std::cref(roofline), first, last, part.passes);
+    };
+    for (std::size_t k = 0; k < part.kernel_counts.size(); ++k) {
+      const Bound each = over_passes(on.rated, FirstKernel + k, false);
+      sum.unfused.time += each.time * static_cast<double>(part.kernel_counts[k]);
+      sum.unfused.compute_limited_time += each.compute_limited_time * static_cast<double>(part.kernel_counts[k]);
+    }
+    const Bound cache_aware = over_passes(on.rated, AsFused, true);
+    sum.fused += over_passes(on.rated, AsFused, false);
+    sum.cache_aware += cache_aware;
+    sum.hard_floor += std::ranges::min(
+        {over_passes(on.best, AsBestCase, true), over_passes(on.best, AsFastest, true), cache_aware}, {}, &Bound::time);
+  }
+  sum.divide_times(repeats_);
+  return sum;
+}
+
+bool PlainCosts::may_split(const RatedDevice& on) const {
+  const double capacity = on.device.on_chip_bytes();
+  return capacity > 0 && std::ranges::any_of(parts_, [&](const Part& part) {
+           return part.passes == 1 && gains_from_split(part.totals, on.rated, capacity);
+         });
+}
+
+}  // namespace solbound
