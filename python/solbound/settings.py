@@ -25,6 +25,7 @@ CHOICES = {
     "sparsity": ["2:4"],
     "frontend": ["llm"],
 }
+WHAT_IFS = ("dtype", "weights", "group", "kv_dtype", "sparsity")
 _LEAST = {"batch": 1, "prompt": 1, "generate": 0, "context": 0, "trips": 0, "group": 1, "attempts": 1}
 _TRANSLATION = ("frontend", "define", "reference", "endpoint", "llm", "attempts")
 _MOST = 2**31 - 1
@@ -146,5 +147,5 @@ class Settings:
     def allow_only(self, kind: str, *names: str) -> None:
         """A setting that would have no effect is an error. Types and translations apply to every workload."""
         for name in self.given():
-            if name not in (*names, "dtype", "weights", "group", "kv_dtype", "sparsity", *_TRANSLATION):
+            if name not in (*names, *WHAT_IFS, *_TRANSLATION):
                 raise InputError(f"{flag(name)} does not apply to {kind}")

@@ -113,7 +113,7 @@ def test_prefill_costs_its_triangle_or_band(config, fields, context, seen, kept)
 
 def test_a_plain_pass_costs_its_triangle(config):
     model = open_model(config(), Settings(prompt=20))
-    macs = report_of(capture_pytorch(model.build, Settings()))["work"]["macs"]
+    macs = report_of(capture_pytorch(lambda: model.build(Sizes(prompt=20)), Settings()))["work"]["macs"]
     assert macs == 2 * (20 * (PROJECTIONS + MLP) + 210 * PAIR) + 20 * D * WORDS
 
 

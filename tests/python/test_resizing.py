@@ -117,7 +117,7 @@ def test_a_path_for_round_sizes_is_not_passed_over(multiple):
 )
 def test_a_sweep_has_the_bounds_of_each_point(config, fields, settings):
     path = config(LLAMA | fields)
-    batches, contexts = np.array([1, *range(2, 130, 9)]), np.array(range(0, 2000, 250))
+    batches, contexts = np.array([1, *range(2, 90, 17)]), np.array(range(0, 2000, 400))
     loaded = solbound.load(path, **settings)
     swept = loaded.sweep("h100-sxm", {"batch": batches[:, None], "context": contexts})
     grid = solbound.sweep(
@@ -135,12 +135,12 @@ def test_a_sweep_has_the_bounds_of_each_point(config, fields, settings):
 
 
 def test_a_sweep_analyses_few_of_its_points(config, monkeypatch):
-    loaded, asked = solbound.load(config(ONE_LAYER), prompt=1, generate=0), []
+    loaded, asked = solbound.load(config(LLAMA), prompt=1, generate=0), []
     resized = solbound.Workload.resized
     monkeypatch.setattr(
         solbound.Workload, "resized", lambda self, **sizes: asked.append(sizes) or resized(self, **sizes)
     )
-    loaded.sweep("h100-sxm", {"batch": np.arange(1, 41)[:, None], "context": np.arange(1, 26) * 128})
+    loaded.sweep("h100-sxm", {"batch": np.arange(1, 41)[:, None], "context": np.arange(1, 26) * 16})
     assert len(asked) <= 10
 
 

@@ -86,7 +86,7 @@ def test_it_opens_with_no_framework(language_model):
 @pytest.mark.parametrize(
     "command",
     [
-        "analyze --hw t4 --devices 2 --parallel tensor --json",
+        "analyze --hw h100-sxm --devices 2 --parallel tensor --json",
         "curve --json",
         "headroom --hw t4 --measured 1ms --json",
         "advise --hw t4 --measured 1ms --json",

@@ -27,6 +27,7 @@ _SPARE_LAYERS = 140
 _SEED = Sizes(3, 509, 1021)
 _MIXED_SEEDS = [(509, 1021), (17, 1021), (17, 40009), (2053, 40009), (17, 29)]
 """Prompts after a context. Those ranges are not rectangles, so they are covered only around these."""
+_MIXED_CAPTURES = 60
 _MOST_PIECES = 12
 _KEPT_PASSES = 8
 
@@ -189,10 +190,10 @@ class Captures:
             if len(lengths) == 1:
                 self._cover_line(seed, lengths[0])
                 continue
-            failures = 0
+            start = self.count
             for each in [seed, *(Sizes(seed.batch, *each) for each in _MIXED_SEEDS if lengths)]:
-                if failures < 2 and not self._is_fitted(each):
-                    failures += self._fit_or_capture(each) is None
+                if self.count - start < _MIXED_CAPTURES and not self._is_fitted(each):
+                    self._fit_or_capture(each)
         if self.after_capture and self.count > before:
             self.after_capture(self)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from solbound.errors import InputError, naming
-from solbound.settings import Settings, flag
+from solbound.settings import WHAT_IFS, Settings, flag
 from solbound.support.progress import stage
 from solbound.targets.cache import Entry, FilesRead
 from solbound.targets.captured import Piece
@@ -19,8 +19,6 @@ from solbound.targets.front_ends import Fill, capture_once, open_timm, open_tran
 from solbound.targets.kinds import Kind, Model, kind_of, shown_name, source_name
 from solbound.targets.saved import read_saved
 from solbound.targets.sizing import SIZE_SETTINGS, Sizes
-
-_WHAT_IFS = ("dtype", "weights", "group", "kv_dtype", "sparsity")
 
 
 def _may_be_patched() -> bool:
@@ -52,6 +50,8 @@ def _by_name(
 ) -> Captures:
     entry = Entry(content, settings, is_sized=True) if _uses_cache(settings) and not _may_be_patched() else None
 
+    is_pristine = False
+
     def store(captures: Captures) -> None:
         if entry and is_pristine:
             captures.prepare_if_cheap()
@@ -65,7 +65,6 @@ def _by_name(
         is_pristine &= opened.is_self_contained
         return opened
 
-    is_pristine = False
     if entry and (found := entry.read(source)):
         found.settings, found.open_model, found.after_capture = settings, open_as_installed, store
         return found
@@ -107,7 +106,7 @@ def changed_settings(captures: Captures, own: Settings, given: Settings) -> Sett
     changes = {name: value for name, value in given.given().items() if value != getattr(own, name)}
     is_loop = any(each.captured.loop_file is not None for each in captures.pieces)
     for name in changes:
-        if name in _WHAT_IFS:
+        if name in WHAT_IFS:
             is_built_in = (name == "kv_dtype" and captures.states_cache) or (name == "dtype" and own.autocast)
             if not is_built_in and getattr(captures.settings, name) is None:
                 continue

@@ -32,7 +32,7 @@ def free_sizes(sizes: Sizes) -> tuple[str, ...]:
 
 def _roundest(low: int, high: int) -> int:
     multiple = 1
-    for factor in (*[2] * 10, 3, 5, 7, 3, 5, 5):
+    for factor in (*[2] * 10, 3, 5, 5, 5, 7):
         if high // (multiple * factor) * multiple * factor >= low:
             multiple *= factor
     return -(-low // multiple) * multiple

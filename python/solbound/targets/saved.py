@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from solbound.capture.graph import Assumption
 from solbound.checkpoints.scheme import Stated
 from solbound.errors import InputError
-from solbound.settings import Settings
+from solbound.settings import WHAT_IFS, Settings
 from solbound.support.records import as_json, from_json
 from solbound.support.structured import parse_json
 from solbound.targets.captured import Captured, Piece
 from solbound.targets.captures import Analysed, Captures
 from solbound.targets.generation import Steps
 from solbound.targets.provenance import Provenance
-from solbound.targets.sizing import Sizes, Sizing
+from solbound.targets.sizing import SIZE_SETTINGS, Sizes, Sizing
 
 SUFFIX = ".solbound"
 VERSION = 1
@@ -27,8 +27,7 @@ MOST_BYTES = 1 << 30
 """Unpacked."""
 _MANIFEST = "workload.json"
 _NAME_OFFSET = 30
-_SETTINGS = ("sizes", "batch", "prompt", "generate", "context", "trips", "train", "autocast")
-_SETTINGS += ("dtype", "weights", "group", "kv_dtype", "sparsity")
+_SETTINGS = (*SIZE_SETTINGS, *WHAT_IFS, "sizes", "trips", "train", "autocast")
 """The others name files and servers, and their effect is in the passes."""
 
 
@@ -143,6 +142,8 @@ def _manifest(members: Mapping[str, str]) -> tuple[_Manifest, Settings]:
                 raise InputError("its settings are not those of a workload")
             if manifest.sizing and min(manifest.sizing.chunks, default=1) < 1:
                 raise InputError("a chunk of attention has no positions")
+            if any(number >= 2**31 for each in manifest.passes for number, _ in each.formats):
+                raise InputError("a type is stated for no tensor")
             if not manifest.passes or any(f"passes/{k}" not in members for k in range(len(manifest.passes))):
                 raise InputError("a pass is missing")
             return manifest, Settings(**manifest.settings)  # type: ignore[arg-type]

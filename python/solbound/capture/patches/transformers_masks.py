@@ -12,6 +12,7 @@ from solbound.capture.patches.symbol import Patch, Symbol
 
 MASKING = "transformers.masking_utils"
 REMAP = Symbol(MASKING, "remap_positions_for_packed_sequence")
+_FIND_PACKED = Symbol(MASKING, "find_packed_sequence_indices")
 _COMBINING = (Symbol(MASKING, "and_masks"), Symbol(MASKING, "or_masks"))
 _BY_DISTANCE = (
     Symbol(MASKING, "causal_mask_function"),
@@ -37,3 +38,8 @@ def keeping_indices() -> Patch:
         return mask_function if _goes_by_distance(mask_function) else remap(mask_function, *args, **kwargs)
 
     return REMAP.replaced(remap_others)
+
+
+def without_packing() -> Patch:
+    """For a model that numbers the positions itself. To see that no row is packed would take real values for each token."""
+    return _FIND_PACKED.replaced(lambda *_args, **_kwargs: None)

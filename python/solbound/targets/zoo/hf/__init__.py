@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from solbound.errors import require
 from solbound.settings import Settings
+from solbound.support import progress
 from solbound.targets.zoo.hf.gc_pause import gc_paused
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ def open_model(target: str, settings: Settings, fields: dict[str, Any] | None = 
 
     fields = fields or read_fields(target)
     with gc_paused():
-        from solbound.targets.zoo.hf.model import Model
+        with progress.stage("importing transformers"):
+            from solbound.targets.zoo.hf.model import Model
 
         return Model(target, fields, settings)

@@ -8,12 +8,12 @@ from types import MethodType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _get_current_dispatch_mode
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import logging
 
 from solbound.capture.graph import Assumption, Traced
 from solbound.capture.invocation import Invocation
+from solbound.capture.patches.transformers_masks import without_packing
 from solbound.capture.patches.transformers_models import without_hub
 from solbound.capture.pytorch.dtypes import FLOAT_TYPES
 from solbound.capture.pytorch.pretrained import from_config
@@ -95,15 +95,18 @@ class Model:
         self._encoded: dict[Sizes, tuple[torch.Size, torch.dtype]] = {}
 
     def build(self, sizes: Sizes | None = None) -> Invocation:
-        """One forward pass with no cache. Its weights are real, and random, outside a capture."""
+        """One forward pass with no cache: with `sizes` to be analysed, and otherwise to be run or validated.
+
+        Its weights are real, and random, outside a capture.
+        """
         self._sizes = batch, prompt, _ = sizes or self.sizing.first_pass(self.settings)
         model = self._make()
         self._check_length(model, prompt)
         self._built = model
-        is_analysed = _get_current_dispatch_mode() is not None and Recorder.current().is_fake
-        if is_analysed and (self.settings.train or not self._generates):
+        if sizes is not None:
             stack, kernels = ExitStack(), self._with_kernels if self.settings.train else fused_scans
             model.register_forward_pre_hook(lambda *_: stack.enter_context(kernels(model)))
+            model.register_forward_pre_hook(lambda *_: stack.enter_context(without_packing()))
             model.register_forward_hook(lambda *_: stack.close(), always_call=True)
         # Hidden states beside the logits are not what the model is run for.
         model.register_forward_hook(lambda _module, _args, output: output.get("logits", output))
