@@ -74,8 +74,10 @@ class _Fit:
                 self._known[sizes] = self._sized.predicts(self._graph(sizes), sizes)
         return self._known[sizes]
 
-    def piece(self, low: Sizes, high: Sizes) -> Piece:
-        return Piece(low, high, self._first._replace(text=self._sized.to_json()))
+    def piece(self, low: Sizes, high: Sizes) -> Piece | None:
+        """None if a capture inside has differed: the program then changes back and forth, and corners prove nothing."""
+        found = Piece(low, high, self._first._replace(text=self._sized.to_json()))
+        return found if all(holds for sizes, holds in self._known.items() if found.covers(sizes)) else None
 
 
 def _checks(seed: Sizes, low: Sizes, high: Sizes) -> Iterator[Sizes]:
@@ -87,7 +89,6 @@ def _checks(seed: Sizes, low: Sizes, high: Sizes) -> Iterator[Sizes]:
     for prompt, context in product({low.prompt, high.prompt}, {low.context, high.context}):
         if (prompt, context) != low[1:]:
             yield Sizes(high.batch, prompt, context)
-    yield Sizes(*map(_roundest, low, high))
 
 
 def _last_holding(holds: Callable[[int], bool], good: int, bad: int, likely: Collection[int], is_exact: bool) -> int:
@@ -120,6 +121,7 @@ def _widest(fit: _Fit, names: Sequence[str], likely: Collection[int], is_exact: 
     for _ in range(_MOST_CUTS + 1):
         bad = next((each for each in _checks(fit.seed, low, high) if not fit.holds(each)), None)
         if bad is None:
+            fit.holds(Sizes(*map(_roundest, low, high)))
             return fit.piece(low, high)
         for name, was, now in zip(Sizes._fields, bad, _edge(fit, bad, likely, is_exact), strict=True):
             low, high = (

@@ -41,5 +41,5 @@ def keeping_indices() -> Patch:
 
 
 def without_packing() -> Patch:
-    """For a model that numbers the positions itself. To see that no row is packed would take real values for each token."""
+    """For a model that numbers the positions itself. Seeing that no row is packed takes a value for each token."""
     return _FIND_PACKED.replaced(lambda *_args, **_kwargs: None)
