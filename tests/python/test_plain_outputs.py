@@ -69,6 +69,8 @@ class Calls:
             case "mm" | "bmm":
                 batch = [2] * (self.name == "bmm")
                 return (self.tensor(*batch, a, b), self.tensor(*batch, b, c)), {}
+            case "cat":
+                return ([self.tensor(a, each, c) for each in (b, self.pick(b, 3))], self.pick(-2, 0, 1, 2, 3)), {}
             case "addmm":
                 return (self.tensor(c), self.tensor(a, b), self.tensor(b, c)), self.slips({}, {"beta": 0})
             case "max_pool2d_with_indices":
@@ -85,7 +87,9 @@ class Calls:
                 return (self.tensor(a, b, c), self.random.sample(range(3), 3)), {}
         if self.schema.arguments[0].name == "size":
             option = self.slips({}, {"device": torch.device("meta")}, {"dtype": torch.int32}, {"pin_memory": False})
-            return (self.numbers(len(shape), 1, 2, 5),), {"dtype": self.dtype} | option
+            return (self.numbers(len(shape), 1, 2, 5),), {
+                "dtype": self.pick(self.dtype, torch.int64, torch.bool)
+            } | option
         values = {
             "Tensor": lambda: self.pick(self.tensor(*shape), self.tensor(*shape[1:]), self.tensor(1)),
             "number": lambda: self.slips(self.pick(2, -0.5), True),

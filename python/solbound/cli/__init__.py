@@ -23,7 +23,7 @@ def _spare_last_collection() -> None:
 
 def main() -> None:
     # With a framework loaded, looking for cycles takes seconds and finds next to nothing.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     atexit.register(_spare_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name may have letters that the locale lacks.

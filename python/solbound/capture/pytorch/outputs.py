@@ -18,7 +18,7 @@ aten = torch.ops.aten
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _MOST_ENTRIES = 100_000
 # Each layer gives these other arguments, and fake tensors decompose them to learn that they return their operand.
-_INITIALISERS = {aten.normal_.default, aten.uniform_.default, aten.zero_.default, aten.fill_.Scalar}
+_INITIALISERS = {aten.normal_.default, aten.uniform_.default, aten.fill_.Scalar}
 
 
 class _Output(NamedTuple):
@@ -117,7 +117,8 @@ class FakeOutputs:
         """What the operator returns for fake tensors."""
         if overload.namespace != "aten":
             return overload(*args, **kwargs)
-        if overload in _INITIALISERS and args[0].is_floating_point() and _is_ordinary(args[0]):
+        is_initialiser = overload is aten.zero_.default or (overload in _INITIALISERS and args[0].is_floating_point())
+        if is_initialiser and _is_ordinary(args[0]):
             return args[0]
         operands: list[torch.Tensor] = []
         given = (*args, *kwargs.items())

@@ -70,6 +70,15 @@ def _reduction(self: Tensor, dims: list[int] | None, keepdim: bool, dtype: torch
     return [shape] if len(axes) == len(dims) else None
 
 
+def _cat(tensors: list[Tensor], dim: int) -> Shapes:
+    shape = list(tensors[0].shape)
+    if any(each.dim() != len(shape) for each in tensors) or not -len(shape) <= dim < len(shape):
+        return None
+    shape[dim] = sum(each.shape[dim] for each in tensors)
+    fits = all(k == dim % len(shape) or each.shape[k] == shape[k] for each in tensors for k in range(len(shape)))
+    return [tuple(shape)] if fits and _are_contiguous(*tensors) else None
+
+
 def _product(a: Tensor, b: Tensor, rank: int = 2) -> Shapes:
     """The factors may have any strides."""
     fits = a.dim() == b.dim() == rank and a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2]
@@ -163,6 +172,7 @@ RULES: dict[str, Callable[..., Shapes]] = {
     "_softmax": _softmax,
     "mean.dim": _reduction,
     "sum.dim_IntList": _reduction,
+    "cat": _cat,
     "mm": _product,
     "bmm": lambda a, b: _product(a, b, rank=3),
     "addmm": _linear,
@@ -180,10 +190,11 @@ def _name(overload: OpOverload) -> str:
     return f"{describe(overload).name}.{overload._schema.overload_name}".rstrip(".")
 
 
-def _made(size: Sequence[int], dtype: torch.dtype | None = None, **options: Any) -> list[Layout] | None:
+def _made(name: str, size: Sequence[int], dtype: torch.dtype | None = None, **options: Any) -> list[Layout] | None:
     dtype = dtype or torch.get_default_dtype()
-    is_plain = dtype in _FLOATS and all(each in _DEFAULT_OPTIONS for each in options.values())
-    return [contiguous(dtype, size)] if is_plain and min(size, default=1) > 0 else None
+    has_type = dtype in _FLOATS or (dtype in (torch.int64, torch.uint8, torch.bool) and not name.startswith("rand"))
+    is_plain = has_type and all(each in _DEFAULT_OPTIONS for each in options.values())
+    return [contiguous(dtype, size)] if is_plain and min(size, default=0) >= 0 else None
 
 
 def plain_outputs(
@@ -191,7 +202,7 @@ def plain_outputs(
 ) -> list[Layout] | None:
     """`operands` are the tensors among the arguments. An in-place form gives the layout that its target must have."""
     name, operator = _name(overload), describe(overload)
-    layouts = _made(*args, **kwargs) if name in FACTORIES else None
+    layouts = _made(name, *args, **kwargs) if name in FACTORIES else None
     if name in RULES and operands and (dtype := operands[0].dtype) in _FLOATS:
         if any(each.dtype != dtype or each.numel() == 0 for each in operands):
             return None
@@ -199,4 +210,4 @@ def plain_outputs(
         shapes = RULES[name](*map(arguments.get, operator.parameters))
         types = (dtype, torch.int64) if name == "max_pool2d_with_indices" else (dtype,) * 3
         layouts = [*map(contiguous, types, shapes or ())]
-    return layouts if layouts and math.prod(layouts[0].shape) < _MOST_ELEMENTS else None
+    return layouts if layouts and math.prod(filter(None, layouts[0].shape)) < _MOST_ELEMENTS else None

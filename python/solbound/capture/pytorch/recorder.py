@@ -143,9 +143,13 @@ class Recorder(TorchDispatchMode):
     def new_state(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         """A fake tensor that holds data from before the run, and lasts beyond it."""
         with self.paused():
-            tensor: torch.Tensor = self.fake_outputs.of(aten.empty.memory_format, (list(shape),), {"dtype": dtype})
+            tensor = self._empty(shape, dtype)
             storage = self.tape.ref(tensor).storage
         storage.name, storage.is_state = name, True
+        return tensor
+
+    def _empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        tensor: torch.Tensor = self.fake_outputs.of(aten.empty.memory_format, (list(shape),), {"dtype": dtype})
         return tensor
 
     def add_node(self, op: str, arguments: dict[str, Any], outputs: list[torch.Tensor | None]) -> None:
@@ -232,7 +236,7 @@ class Recorder(TorchDispatchMode):
             values = tensor.flatten().tolist()
 
         def body() -> torch.Tensor:
-            result = torch.empty(tensor.shape, dtype=tensor.dtype) if self.is_fake else tensor
+            result = self._empty(tensor.shape, tensor.dtype) if self.is_fake else tensor
             self.add_node("literal", {"values": values, "size": list(tensor.shape), "dtype": tensor.dtype}, [result])
             return result
 
