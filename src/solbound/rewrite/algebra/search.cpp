@@ -70,10 +70,11 @@ void group_by_tensor(std::vector<TensorFacts>& facts, std::span<const int> Tenso
 
 class DetourSearch {
  public:
-  DetourSearch(const Lifted& lifted, const Program& program, Checking checking, Folding folding)
+  DetourSearch(const Lifted& lifted, const Program& program, Checking checking, Folding folding, KnownSavings& savings)
       : program_(program),
         statements_(program.statements),
         checking_(checking),
+        savings_(savings),
         facts_(program.tensors.size()),
         is_fixed_(facts_.size()),
         place_in_cone_(facts_.size(), none) {
@@ -307,8 +308,6 @@ class DetourSearch {
   struct Found {
     std::vector<TensorId> tensors;
     std::optional<Detour> detour;
-    /// Without a detour, a saving that none exceeds.
-    double most_saved = infinity;
   };
 
   template <class Opens>
@@ -403,17 +402,18 @@ class DetourSearch {
   /// The detour that skips all that a cone has opened. Results with other cones share it, and so does a search that
   /// starts again.
   std::optional<Detour> recall_attempt(const Cone& cone, double to_beat) {
-    std::set<TensorId> skipped;
+    std::vector<TensorId> replaced;
     std::size_t hash = cone.hash;
     for (TensorMask left = cone.opened; left != 0; left &= left - 1) {
-      const TensorId id = cone.tensors[std::countr_zero(left)];
-      if (id != cone.tensors[0]) skipped.insert(id);
-      hash = mix(hash, (facts_[id].has_macs ? 2 : 0) + (facts_[id].is_sum ? 1 : 0));
+      const TensorFacts& facts = facts_[replaced.emplace_back(cone.tensors[std::countr_zero(left)])];
+      hash = mix(hash, (facts.has_macs ? 2 : 0) + (facts.is_sum ? 1 : 0));
     }
+    double& most_saved = savings_.try_emplace(hash, infinity).first->second;
+    if (most_saved <= to_beat) return std::nullopt;
     Found& found = attempted_[hash];
-    if (!found.detour && found.most_saved > to_beat)
-      found = {cone.tensors, attempt(cone.tensors[0], skipped, to_beat), to_beat};
-    return found.detour && found.detour->saving > to_beat ? std::optional(moved_to(cone, found)) : std::nullopt;
+    if (!found.detour) found = {cone.tensors, attempt(replaced[0], {replaced.begin() + 1, replaced.end()}, to_beat)};
+    most_saved = found.detour ? found.detour->saving : to_beat;
+    return found.detour ? std::optional(moved_to(cone, found)) : std::nullopt;
   }
 
   const std::vector<Nest>& writers_of(TensorId id) {
@@ -479,6 +479,7 @@ class DetourSearch {
   const Program& program_;
   const std::vector<Statement>& statements_;
   Checking checking_;
+  KnownSavings& savings_;
   std::vector<TensorFacts> facts_;
   // What the lists in `facts_` are parts of.
   std::vector<int> writers_;
@@ -501,8 +502,9 @@ class DetourSearch {
 
 }  // namespace
 
-std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking, Folding folding) {
-  return DetourSearch(lifted, program, checking, folding).run();
+std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking, Folding folding,
+                                 KnownSavings& savings) {
+  return DetourSearch(lifted, program, checking, folding, savings).run();
 }
 
 }  // namespace solbound

@@ -33,6 +33,7 @@ enum class Checking : std::uint8_t { Run, Skip };
 
 /// Detours that can all be taken at once. Whatever reads a tensor that one skips is replaced too.
 /// `lifted` is of the same program.
-std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking, Folding folding);
+std::vector<Detour> find_detours(const Lifted& lifted, const Program& program, Checking checking, Folding folding,
+                                 KnownSavings& savings);
 
 }  // namespace solbound

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <unordered_map>
 
 namespace solbound {
 
@@ -15,5 +16,8 @@ enum class Folding : std::uint8_t {
   Weights,      ///< And what plain statements make from them
   Precomputed,  ///< Also all else that the lift makes beforehand. Nothing is sought unless that is more.
 };
+
+/// By the hash of some statements, a saving that no shortcut for them exceeds. Searches of one program share it.
+using KnownSavings = std::unordered_map<std::size_t, double>;
 
 }  // namespace solbound

@@ -205,7 +205,8 @@ std::vector<Shortcut> find_shortcuts(const Pass& pass) {
   const Program original = program_to_search(program);
   const WritingKernels writers = writing_kernels(original);
   std::map<std::string, std::vector<Place>> edits;
-  for (Place& place : gather_places(find_detours(pass.lifted(), original, Checking::Run, Folding::Weights)))
+  KnownSavings savings;
+  for (Place& place : gather_places(find_detours(pass.lifted(), original, Checking::Run, Folding::Weights, savings)))
     edits[edit_of(place, program, writers)].push_back(std::move(place));
 
   std::vector<Shortcut> shortcuts;
@@ -239,9 +240,10 @@ std::vector<Shortcut> find_shortcuts(const Pass& pass) {
   return shortcuts;
 }
 
-std::optional<Program> with_shortcuts(const Program& program, const Lifted& lifted, Folding folding) {
+std::optional<Program> with_shortcuts(const Program& program, const Lifted& lifted, Folding folding,
+                                      KnownSavings& savings) {
   Program draft = program_to_search(program);
-  const std::vector<Detour> detours = find_detours(lifted, draft, Checking::Skip, folding);
+  const std::vector<Detour> detours = find_detours(lifted, draft, Checking::Skip, folding, savings);
   if (detours.empty()) return std::nullopt;
   const std::vector<Usage> usage = find_usage(program);
   const std::set<TensorId> fixed = take_detours(draft, detours, writing_kernels(draft));

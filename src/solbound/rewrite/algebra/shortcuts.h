@@ -38,6 +38,7 @@ struct Shortcut {
 std::vector<Shortcut> find_shortcuts(const Pass& pass);
 
 /// A program with all of them at once, unchecked; nothing if it has none. `lifted` is of that program.
-std::optional<Program> with_shortcuts(const Program& program, const Lifted& lifted, Folding folding);
+std::optional<Program> with_shortcuts(const Program& program, const Lifted& lifted, Folding folding,
+                                      KnownSavings& savings);
 
 }  // namespace solbound

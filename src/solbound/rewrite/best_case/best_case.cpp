@@ -146,7 +146,7 @@ class BestCaseFinder {
   void take_shortcuts(Folding folding) {
     for (int round = 0; round < shortcut_rounds; ++round) {
       const Macs before = least_.macs;
-      attempt(CreditKind::LinearRewrites, with_shortcuts(*program_, found_.lifted, folding));
+      attempt(CreditKind::LinearRewrites, with_shortcuts(*program_, found_.lifted, folding, savings_));
       if (least_.macs == before) return;
     }
   }
@@ -189,6 +189,7 @@ class BestCaseFinder {
   BestCase found_;
   BestCase::Step least_;
   bool has_unfollowed_mask_;
+  KnownSavings savings_;
 };
 
 void allow_other_paths(Context& context, const Program& unconditional, const Pass& pass, BestCase& found) {
