@@ -65,6 +65,7 @@ test-sanitized: .venv/installed .venv/googletest
 # Needs clang with libFuzzer (Debian: clang and libclang-rt-dev).
 fuzz: build
 	tests/fuzz/run.sh $(FUZZ_SECONDS)
+	$(BIN)/python tests/fuzz/saved_workloads.py $(FUZZ_SECONDS)
 
 # Builds from nothing twice, so it takes several minutes. The git+file install is of the last commit.
 test-install:

@@ -54,7 +54,8 @@ def compare(kind: str) -> tuple[int, int, int, float]:
         (original := solbound.load(config)).save(saved)
         seconds = time.process_time() - start
         pairs = [(original.analyze("h100-sxm").to_json(), outcome(saved, {}))]
-        assert original._origin and (sizing := original._origin[0].sizing)
+        sizing = original._origin and original._origin[0].sizing
+        assert sizing
         most = min(sizing.positions or 20_000, 20_000) // 3
 
         def length(least: int, most: int) -> int:

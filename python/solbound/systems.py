@@ -11,6 +11,7 @@ from solbound.hardware import Device, load_device
 from solbound.result import Result
 from solbound.runs.measure.samples import Samples, read_samples
 from solbound.settings import SettingArguments
+from solbound.support import progress
 from solbound.support.structured import read_toml
 from solbound.workload import load
 
@@ -131,4 +132,5 @@ def system(path: str | os.PathLike[str], *, endpoint: str | None = None) -> Syst
                     settings = _settings(file.parent, stage, endpoint)
                     workload = load(_target(file.parent, stage["model"]), **settings)
                     builder.set_model(name, workload._core)
-        return System(builder.json(source))
+        with progress.stage("placing the stages"):
+            return System(builder.json(source))

@@ -12,9 +12,9 @@ from solbound.errors import InputError
 from solbound.hardware import Capacity, Device, Hardware, list_devices, load_device, written_capacity
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
+from solbound.support import progress
 from solbound.support.files import write_whole
 from solbound.support.machine import processors
-from solbound.support.progress import stage
 from solbound.targets.captured import Captured, Piece
 from solbound.targets.captures import Analysed, Captures
 from solbound.targets.kinds import Kind, Model, front_end, kind_of, shown_name, source_name
@@ -115,7 +115,7 @@ class Workload:
         return self._report(device, fp32, _layout(device, devices, parallel, interconnect, microbatches))
 
     def _report(self, device: Device, fp32: Fp32Policy, layout: _core.ParallelLayout | None) -> Report:
-        with stage("finding the bounds"):
+        with progress.stage("finding the bounds"):
             text = _core.analysis_json(self._core, device._core, fp32, layout)
         return Report(text, partial(self._surroundings, device, fp32))
 
@@ -129,7 +129,8 @@ class Workload:
     def curve(self, hw: Hardware | None = None, *, on_chip: Sequence[Capacity] = ()) -> Curve:
         """Traffic against on-chip capacity, also at the device's and those given. Of a language model, the prefill."""
         device = None if hw is None else load_device(hw)._core
-        return Curve(_core.curve_json(self._core, device, list(map(written_capacity, on_chip))))
+        with progress.stage("searching for schedules"):
+            return Curve(_core.curve_json(self._core, device, list(map(written_capacity, on_chip))))
 
     def sweep(
         self,

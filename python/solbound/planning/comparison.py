@@ -10,6 +10,7 @@ from solbound.planning.common import BoundName, Devices, Per, as_workload, load_
 from solbound.planning.prices import Prices, match_prices, parse_price, read_prices
 from solbound.result import Result
 from solbound.settings import SettingArguments
+from solbound.support import progress
 from solbound.targets.kinds import Model
 from solbound.workload import Fp32Policy, Workload
 
@@ -48,4 +49,5 @@ def compare(
     dollars = [known[each.name].dollars if each.name in known else None for each in devices]
     price_list = _core.PriceList(is_hourly, dollars, listed.notes, warnings)
     timed = workload._core.timed_per(per or "")
-    return Comparison(_core.comparison_json(timed, [each._core for each in devices], fp32, bound, price_list))
+    with progress.stage("comparing the devices"):
+        return Comparison(_core.comparison_json(timed, [each._core for each in devices], fp32, bound, price_list))

@@ -8,6 +8,7 @@ from solbound.hardware import Capacity, written_capacity
 from solbound.planning.common import Devices, Per, as_workload, load_devices
 from solbound.result import Result
 from solbound.settings import SettingArguments
+from solbound.support import progress
 from solbound.targets.kinds import Model
 from solbound.workload import Fp32Policy, Workload
 
@@ -47,4 +48,6 @@ def provision(
     devices = [each._core for each in load_devices(hw)]
     workload = as_workload(model, args, settings)
     capacity = None if on_chip is None else written_capacity(on_chip)
-    return Provision(_core.provision_json(workload._core.timed_per(per or ""), seconds, share, capacity, devices, fp32))
+    timed = workload._core.timed_per(per or "")
+    with progress.stage("judging the devices"):
+        return Provision(_core.provision_json(timed, seconds, share, capacity, devices, fp32))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from solbound import _core
 from solbound.errors import InputError
 from solbound.settings import Settings, TypeChanges
-from solbound.support.progress import stage
+from solbound.support import progress
 from solbound.targets.captured import Captured, Piece
 from solbound.targets.generation import Steps, decode_phases
 from solbound.targets.provenance import Provenance
@@ -25,9 +25,9 @@ _MOST_FITS, _FAILED_FIT = 8, 4
 _SPARE_LAYERS = 140
 """How many layers may be run, in all, to prepare for questions that have not been asked."""
 _SEED = Sizes(3, 509, 1021)
-_MIXED_SEEDS = [(509, 1021), (17, 1021), (17, 40009), (2053, 40009), (17, 29)]
+_MIXED_SEEDS = list(product((17, 509, 40009), (1021, 40009, 29)))
 """Prompts after a context. Those ranges are not rectangles, so they are covered only around these."""
-_MIXED_CAPTURES = 60
+_MIXED_CAPTURES = 90
 _MOST_PIECES = 12
 _KEPT_PASSES = 8
 
@@ -114,7 +114,7 @@ class Captures:
 
     def _lift(self, sizes: Sizes, changes: TypeChanges, named: tuple[tuple[str, int], ...]) -> _core.Pass:
         captured = self._find(sizes)
-        with stage("analysing"):
+        with progress.stage("analysing"):
             return captured.lift(changes, sizes._asdict() if self.sizing else dict(named), self.is_foreign)
 
     def _covering(self, sizes: Sizes) -> Piece | None:
@@ -136,7 +136,7 @@ class Captures:
             )
         family = free_sizes(sizes)
         earlier = sum(each.low == each.high and free_sizes(each.low) == family for each in self.pieces)
-        with stage(f"capturing {self.source}"):
+        with progress.stage(f"capturing {self.source}"):
             self.pieces.append(direct := Piece(sizes, sizes, self._capture(sizes)))
         if earlier >= _CAPTURES_BEFORE_FIT and self.fits[family] < _MOST_FITS:
             self._fit(sizes)
@@ -146,7 +146,7 @@ class Captures:
         """A definition of an operator is checked at the sizes of each call, so it is not carried to others."""
         found = None
         if self.sizing and not self.settings.define:
-            with stage(f"preparing {self.source} for other sizes"), suppress(InputError):
+            with progress.stage(f"preparing {self.source} for other sizes"), suppress(InputError):
                 found = fit_around(self._capture, seed, self.sizing.likely_changes(), is_exact)
         self.fits[free_sizes(seed)] += 1 if found else _FAILED_FIT
         self.pieces += [found] if found else []
@@ -191,7 +191,8 @@ class Captures:
                 self._cover_line(seed, lengths[0])
                 continue
             start = self.count
-            for each in [seed, *(Sizes(seed.batch, *each) for each in _MIXED_SEEDS if lengths)]:
+            others = (Sizes(seed.batch, *each) for each in _MIXED_SEEDS if lengths)
+            for each in [seed, *others]:
                 if self.count - start < _MIXED_CAPTURES and not self._is_fitted(each):
                     self._fit_or_capture(each)
         if self.after_capture and self.count > before:

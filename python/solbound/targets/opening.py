@@ -11,7 +11,7 @@ from typing import Any
 
 from solbound.errors import InputError, naming
 from solbound.settings import WHAT_IFS, Settings, flag
-from solbound.support.progress import stage
+from solbound.support import progress
 from solbound.targets.cache import Entry, FilesRead
 from solbound.targets.captured import Piece
 from solbound.targets.captures import Analysed, Capturer, Captures
@@ -60,7 +60,7 @@ def _by_name(
     def open_as_installed() -> Capturer:
         nonlocal is_pristine
         is_pristine = not _may_be_patched()
-        with stage(f"building {source}"):
+        with progress.stage(f"building {source}"):
             opened = open_model()
         is_pristine &= opened.is_self_contained
         return opened
@@ -91,7 +91,7 @@ def open_captures(model: Model, args: Any, settings: Settings, reader: str, fill
     if entry and (found := entry.read(source)):
         return found
     heard = FilesRead(Path(target).parent) if entry else None
-    with stage(f"capturing {source}"):
+    with progress.stage(f"capturing {source}"):
         captures = Captures(
             source, settings, [Piece(Sizes(), Sizes(), capture_once(model, args, settings, reader, fill))]
         )

@@ -113,7 +113,8 @@ def _edge(fit: _Fit, bad: Sizes, likely: Collection[int], is_exact: bool) -> Siz
 
             last = _last_holding(holds, getattr(fit.seed, name), getattr(bad, name), likely, is_exact)
             return bad._replace(**{name: last})
-    return Sizes(*(math.isqrt(one * other) for one, other in zip(fit.seed, bad, strict=True)))
+    nearer = Sizes(*(math.isqrt(one * other) for one, other in zip(fit.seed, bad, strict=True)))
+    return nearer if fit.holds(bad._replace(batch=fit.seed.batch)) else nearer._replace(batch=bad.batch)
 
 
 def _widest(fit: _Fit, names: Sequence[str], likely: Collection[int], is_exact: bool) -> Piece | None:

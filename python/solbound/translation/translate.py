@@ -49,7 +49,8 @@ class Options(TypedDict, total=False):
 
 
 def options_of(settings: Settings) -> Options:
-    return {"endpoint": settings.endpoint, "model": settings.llm, "attempts": settings.attempts}
+    named: Options = {"endpoint": settings.endpoint, "model": settings.llm, "attempts": settings.attempts}
+    return named | {"cache": settings.cache is not False}
 
 
 @dataclass(frozen=True)
