@@ -335,8 +335,9 @@ class DetourSearch {
     return cone;
   }
 
-  /// The same detour in an equal cone.
-  Detour moved_to(const Cone& cone, const Found& found) const {
+  /// The same detour in an equal cone, if there is one.
+  std::optional<Detour> moved_to(const Cone& cone, const Found& found) const {
+    if (!found.detour) return std::nullopt;
     const auto move = [&](TensorId& id) {
       if (id < length(facts_)) id = cone.tensors[std::ranges::find(found.tensors, id) - found.tensors.begin()];
     };
@@ -360,7 +361,7 @@ class DetourSearch {
     });
     auto [entry, is_new] = searched_.try_emplace(cone.hash);
     if (is_new) entry->second = {cone.tensors, best_detour(cone)};
-    return entry->second.detour ? std::optional(moved_to(cone, entry->second)) : std::nullopt;
+    return moved_to(cone, entry->second);
   }
 
   /// Adds a tensor and those that it is a copy, a scale or a shift of, and the first sums behind them if asked.
@@ -413,7 +414,7 @@ class DetourSearch {
     Found& found = attempted_[hash];
     if (!found.detour) found = {cone.tensors, attempt(replaced[0], {replaced.begin() + 1, replaced.end()}, to_beat)};
     most_saved = found.detour ? found.detour->saving : to_beat;
-    return found.detour ? std::optional(moved_to(cone, found)) : std::nullopt;
+    return moved_to(cone, found);
   }
 
   const std::vector<Nest>& writers_of(TensorId id) {
@@ -470,6 +471,7 @@ class DetourSearch {
     std::vector<Nest> original = writers_of(detour.result);
     for (const TensorId id : detour.skipped) original = join(std::move(original), writers_of(id));
     std::vector<Nest> replacement;
+    replacement.reserve(detour.statements.size());
     for (const Statement& statement : detour.statements) replacement.push_back(editable_nest(statement));
     return agreeing_samples(original, replacement, detour.result, [&](TensorId id) {
       return id < length(facts_) ? program_.type(id).shape() : detour.made[id - length(facts_)].shape;
