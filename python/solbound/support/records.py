@@ -9,6 +9,8 @@ from typing import Any
 
 from solbound.errors import InputError
 
+_PLAIN = (int, bool, str, types.NoneType)
+
 
 def as_json(value: Any) -> Any:
     if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
@@ -29,6 +31,8 @@ def _fits_core(value: object) -> bool:
 
 def from_json(kind: Any, value: Any, place: str = "") -> Any:
     """Whole numbers must be from 0 to 2^63 - 1. Raises an `InputError` that names the place of a fault."""
+    if kind in _PLAIN and type(value) is kind and _fits_core(value):
+        return value
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         for each in parts:
@@ -40,9 +44,6 @@ def from_json(kind: Any, value: Any, place: str = "") -> Any:
         kinds = parts[:1] * len(value) if origin is list or parts[-1] is ... else parts
         if len(kinds) == len(value):
             return origin(from_json(*each, place) for each in zip(kinds, value, strict=True))
-    elif kind in (int, bool, str, types.NoneType):
-        if type(value) is kind and _fits_core(value):
-            return value
-    elif origin is None and isinstance(value, dict) and value.keys() == (fields := _fields(kind)).keys():
+    elif origin is None and kind not in _PLAIN and isinstance(value, dict) and value.keys() == (fields := _fields(kind)).keys():
         return kind(**{name: from_json(each, value[name], f"{place}.{name}") for name, each in fields.items()})
     raise InputError(f"{place.lstrip('.') or 'the whole'} has the wrong form")

@@ -42,7 +42,7 @@ struct NamedBound {
 };
 inline constexpr std::array<NamedBound, 4> named_bounds{{
     {"unfused", &Bounds::unfused, "With one kernel for each operator, and tensors passing through memory"},
-    {"fused", &Bounds::fused, "For any implementation, from a cold chip with endless on-chip storage"},
+    {"fused", &Bounds::fused, "With the usual algorithms, from a cold chip with endless on-chip storage"},
     {"cache_aware", &Bounds::cache_aware,
      "The fused bound with the traffic that finite on-chip storage provably forces"},
     {"hard_floor", &Bounds::hard_floor, "For any measurement, even from a warm chip at its highest clock"},
