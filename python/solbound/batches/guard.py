@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from solbound.batches.inputs import survey_modules
 from solbound.batches.outcomes import Failure
 from solbound.errors import InputError
 from solbound.support.formats import binary
@@ -169,6 +170,7 @@ def serve(owner: Connection, owner_pid: int, work: Work, limits: Limits, prepare
                         import_module(_COMPILER)
                 if prepare:
                     prepare(target)
+                survey_modules()
                 result, wants_compiler = _watch(work, target, limits, owner, lambda: is_orphan() or owner.poll())
                 owner.send_bytes(result)
 

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from solbound.batches.environment import FRAMEWORK_SETTINGS, digest, watch_environment
@@ -47,6 +48,22 @@ class Inputs:
         return Inputs({path: fingerprint(path) for path in paths})
 
 
+@lru_cache(1)
+def _users_modules(_guard: int, _loaded: int) -> dict[str, str]:
+    """The files of the loaded modules that are not installed. It holds for a guard's children until more are loaded."""
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return {
+        name: file
+        for name, file in files.items()
+        if isinstance(file, str) and not file.startswith(_LIBRARIES) and name not in ("__main__", "__mp_main__")
+    }
+
+
+def survey_modules() -> None:
+    """For a guard to do before it forks: a child that looks at every module has to copy thousands of pages."""
+    _users_modules(os.getpid(), len(sys.modules))
+
+
 class Recording(Listener):
     """Notes what this process reads from now on. It is for a workload's own process."""
 
@@ -70,10 +87,7 @@ class Recording(Listener):
 
     def unload_sibling_modules(self, folder: Path) -> None:
         """The caller may have imported a model's modules before they were edited. Others that it holds are noted."""
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
-            if not isinstance(file, str) or file.startswith(_LIBRARIES) or name in ("__main__", "__mp_main__"):
-                continue
+        for name, file in _users_modules(os.getppid(), len(sys.modules)).items():
             top = folder / name.partition(".")[0]
             if file == f"{top}.py" or (file.startswith(f"{top}/") and file.endswith(".py")):
                 del sys.modules[name]
