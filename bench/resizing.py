@@ -31,6 +31,7 @@ TYPES += [
     "lfm2",
     "t5",
     "whisper",
+    "m2m_100",
     "bert",
     "vit",
 ]

@@ -21,7 +21,7 @@ from typing import Any
 import typer
 
 import solbound
-from solbound.cli.commands import app
+from solbound.cli.commands import make_app
 from solbound.schemas import all_schemas
 
 ROOT = Path(__file__).parents[1]
@@ -64,7 +64,7 @@ def _parameters(command: Any) -> Iterator[tuple[str, str, str]]:
 
 
 def commands() -> Iterator[str]:
-    found = list(_commands(typer.main.get_command(app)))
+    found = list(_commands(typer.main.get_command(make_app())))
     uses = Counter(each for *_, command in found for each in _parameters(command))
     shared = [each for each, count in uses.items() if count > 3]
     purposes = list(dict.fromkeys(purpose for _, purpose, _ in found))

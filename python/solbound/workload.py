@@ -13,14 +13,14 @@ from solbound.hardware import Capacity, Device, Hardware, list_devices, load_dev
 from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
 from solbound.support import progress
-from solbound.support.files import write_whole
+from solbound.support.files import check_destination, write_whole
 from solbound.support.machine import processors
 from solbound.targets.captured import Captured, Piece
 from solbound.targets.captures import Analysed, Captures
 from solbound.targets.kinds import Kind, Model, front_end, kind_of, shown_name, source_name
-from solbound.targets.opening import changed_settings, open_captures, open_saved
+from solbound.targets.opening import changed_settings, one_call, open_captures, open_saved
 from solbound.targets.provenance import Provenance
-from solbound.targets.saved import packed, unpacked
+from solbound.targets.saved import is_saved, packed, unpacked
 from solbound.targets.sizing import SIZE_SETTINGS, Sizes
 
 if TYPE_CHECKING:
@@ -78,7 +78,8 @@ class Workload:
         assert self._origin
         captures = self._origin[0]
         given = Settings(batch=batch, prompt=prompt, generate=generate, context=context)
-        return Workload._of(captures, captures.analyse(changed_settings(captures, self._settings, given)))
+        with one_call():
+            return Workload._of(captures, captures.analyse(changed_settings(captures, self._settings, given)))
 
     def save(self, path: str | os.PathLike[str], *, resizable: bool = True) -> None:
         """Writes a file that is a target of every command, and that needs no framework. It holds no weights.
@@ -87,13 +88,15 @@ class Workload:
             path: By convention, it ends in `.solbound`.
             resizable: Whether a model by name is first captured for other sizes too, which takes a while.
         """
+        check_destination(Path(path), [self.source] * (not is_saved(Path(path))))
         write_whole(Path(path), self._packed(resizable))
 
     def _packed(self, prepares: bool) -> bytes:
         assert self._origin
         captures, analysed = self._origin
         if prepares:
-            captures.prepare_all()
+            with one_call():
+                captures.prepare_all()
         return packed(captures, captures.pieces, analysed)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -164,7 +167,8 @@ class Workload:
             def at(point: Sequence[int]) -> _core.Workload:
                 return self.resized(**dict(zip(sizes, point, strict=True)))._core
 
-            seconds = _core.sweep_model_sizes(at, rows.reshape(-1, len(sizes)).tolist(), devices, fp32)
+            with one_call():
+                seconds = _core.sweep_model_sizes(at, rows.reshape(-1, len(sizes)).tolist(), devices, fp32)
         else:
             lifted = self._core.first_pass
             seconds = _core.sweep_sizes(lifted, list(sizes), rows, devices, fp32, threads or len(processors()))
@@ -232,8 +236,9 @@ def load(model: Model, args: Any = (), **settings: Unpack[SettingArguments]) -> 
     chosen = Settings.of(settings)
     if not chosen.frontend and kind_of(model) is Kind.SAVED:
         return Workload._of(*open_saved(source_name(model), chosen))
-    captures = _translated(model, chosen) if chosen.frontend else _captured(model, args, chosen)
-    return Workload._of(captures, captures.analyse(chosen))
+    with one_call():
+        captures = _translated(model, chosen) if chosen.frontend else _captured(model, args, chosen)
+        return Workload._of(captures, captures.analyse(chosen))
 
 
 def analyze(

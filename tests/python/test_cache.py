@@ -107,6 +107,14 @@ def test_code_that_changed_after_it_was_loaded_is_not_vouched_for(built, write, 
     assert (len(built), entries()) == (1, [])
 
 
+def test_only_the_call_that_opened_the_model_writes(built, write):
+    loaded = solbound.load(write("config.json", json.dumps(SMALL)), **SIZES)
+    (entry,) = entries()
+    content = entry.read_bytes()
+    loaded.resized(prompt=77)
+    assert entry.read_bytes() == content
+
+
 def test_an_onnx_file_is_keyed_with_its_external_data(built, tmp_path):
     triangle = np.tril(np.ones((32, 32), bool))
     path = save_onnx(tmp_path / "model.onnx", triangle)

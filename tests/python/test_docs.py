@@ -13,7 +13,7 @@ import typer
 from markdown_it import MarkdownIt
 
 import solbound
-from solbound.cli.commands import app
+from solbound.cli.commands import make_app
 
 ROOT = Path(__file__).parents[2]
 generate = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "generate.py")))
@@ -55,7 +55,7 @@ def test_an_excerpt_keeps_as_many_paragraphs_as_were_shown():
     "line", [line for block in blocks("sh") for line in re.findall(r"^solbound (?!--)([^|>#\n]*)", block, re.MULTILINE)]
 )
 def test_commands_on_the_readers_own_files_parse(line):
-    command, words = typer.main.get_command(app), shlex.split(line)
+    command, words = typer.main.get_command(make_app()), shlex.split(line)
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     assert not command.make_context(command.name, words).args

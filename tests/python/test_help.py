@@ -14,10 +14,10 @@ import typer
 
 import solbound
 from oddly_named import product_on
-from solbound.cli.commands import app
+from solbound.cli.commands import make_app
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-ROOT = typer.main.get_command(app)
+ROOT = typer.main.get_command(make_app())
 COMMANDS = [(), *((name,) for name in ROOT.commands), *(("hw", name) for name in ROOT.commands["hw"].commands)]
 ONLY_PARSED = ("calibrate", "translate")
 """They take half a minute, or a language model."""

@@ -5,8 +5,11 @@ import random
 
 import numpy as np
 import pytest
+import torch
+from transformers.models.llama.modeling_llama import LlamaMLP
 
 import solbound
+from solbound.capture.pytorch import replay
 from solbound.targets.captured import Captured
 from solbound.targets.ranges import MOST, fit_around
 from solbound.targets.sizing import Sizes
@@ -56,6 +59,44 @@ def test_a_saved_model_gives_the_report_of_a_direct_capture(config, tmp_path, fi
 def test_other_kinds_of_model_keep_their_sizes(config, tmp_path, fields, settings):
     solbound.load(path := config(fields), prompt=9, **settings).save(saved := tmp_path / "model.solbound")
     assert report(saved, batch=5, prompt=37) == report(path, batch=5, prompt=37, **settings)
+
+
+SMALL_PAIR = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "vocab_size": 50}
+SMALL_PAIR |= {f"{side}_{name}": 2 for side in ("encoder", "decoder") for name in ("attention_heads", "ffn_dim")}
+
+
+@pytest.mark.parametrize(
+    ("fields", "prompts"),
+    [
+        ({"model_type": "m2m_100", "max_position_embeddings": 64}, (500, 30)),
+        ({"model_type": "bigbird_pegasus", "block_size": 4, "num_random_blocks": 1}, (8, 64)),
+    ],
+    ids=["a table of positions grows", "attention is swapped"],
+)
+def test_one_capture_leaves_nothing_for_the_next(config, fields, prompts):
+    loaded = solbound.load(path := config(SMALL_PAIR | fields), prompt=prompts[0], generate=2)
+    assert loaded.resized(prompt=prompts[1]).analyze("h100-sxm").to_dict() == report(
+        path, prompt=prompts[1], generate=2
+    )
+
+
+def test_a_model_that_remembers_is_built_anew(config, monkeypatch):
+    def forward(self, x):
+        self.config.longest = max(getattr(self.config, "longest", 0), x.shape[1])
+        return x + torch.ones(self.config.longest).sum()
+
+    monkeypatch.setattr(LlamaMLP, "forward", forward)
+    loaded = solbound.load(path := config(ONE_LAYER), prompt=10, generate=0)
+    for prompt in (11, 12, 13, 5):
+        found = loaded.resized(prompt=prompt).analyze("h100-sxm").to_dict()
+    assert found == report(path, prompt=5)
+
+
+def test_real_values_of_one_capture_do_not_count_against_the_next(config, monkeypatch):
+    monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: x * torch.ones(1000).sum().item())
+    monkeypatch.setattr(replay, "LIMIT_BYTES", 6000)
+    loaded = solbound.load(path := config(ONE_LAYER), prompt=10, generate=0)
+    assert loaded.resized(prompt=11).analyze("h100-sxm").to_dict() == report(path, prompt=11)
 
 
 def test_a_timm_model_keeps_its_batch(tmp_path):

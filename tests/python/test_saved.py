@@ -138,11 +138,20 @@ def test_what_needs_the_model_itself_is_refused(run, language_model, command, me
     assert message in done.stderr
 
 
+def test_a_sweep_keeps_the_what_ifs_that_it_was_saved_with(tmp_path):
+    solbound.load(EXAMPLES / "attention.loop", dtype="fp8").save(path := tmp_path / "loop.solbound")
+    assert solbound.sweep(path, hw="t4", vary={"S": [8]}).to_dict()["workload"]["what_ifs"] == ["--dtype fp8"]
+    with pytest.raises(solbound.InputError, match="--dtype was settled"):
+        solbound.sweep(path, hw="t4", vary={"dtype": "bf16,fp8"})
+
+
 def test_save_replaces_only_a_saved_workload(run, tmp_path):
     source, output = tmp_path / "a.loop", tmp_path / "out"
     source.write_text(text := (EXAMPLES / "attention.loop").read_text())
     assert [run("save", source, "-o", output).returncode for _ in range(2)] == [0, 0]
     assert [run("save", each, "-o", each).returncode for each in (source, output)] == [2, 2]
+    with pytest.raises(solbound.InputError, match="would replace the input"):
+        solbound.load(source).save(source)
     output.write_bytes(b"\0weights")
     assert run("save", source, "-o", output).returncode == 2
     assert (source.read_text(), output.read_bytes()) == (text, b"\0weights")
@@ -167,6 +176,7 @@ def test_a_damaged_or_newer_file_is_named(language_model, tmp_path, monkeypatch)
         b"": "it is empty",
         whole[:middle]: "cut short",
         whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]: "damaged",
+        zipped(members | {"workload.json": members["workload.json"] | {"decode": None}}): "its phases are not",
         b"version https://git-lfs.github.com/spec/v1\n": "git lfs pull",
         zipped({"workload.json": {"version": 2}}): "format version 2.*upgrade solbound",
         zipped({"workload.json": members["workload.json"]}): "a pass is missing",

@@ -30,9 +30,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with ending():
-            from solbound.cli.commands import app
+            from solbound.cli.commands import make_app
 
-            app(prog_name="solbound")
+            make_app(*sys.argv[1:2])(prog_name="solbound")
     except TranslationFailed as error:
         tell("failed", str(error))
         sys.exit(1)

@@ -117,10 +117,11 @@ def save(
     settings: SettingArguments,
 ) -> None:
     """Write a workload to one file, which every command takes with no framework installed."""
+    from solbound.targets.opening import one_call
     from solbound.targets.saved import is_saved
 
     file = Destination(output, named_inputs(ctx, "output"), is_result=is_saved(output))
-    with output_to_stderr():
+    with output_to_stderr(), one_call():
         content = solbound.load(target, **settings)._packed(resizable)
     file.write(content)
 

@@ -15,6 +15,7 @@ from solbound.result import Result
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.support import progress
 from solbound.targets.kinds import Kind, Model, file_target, front_end, kind_of, source_name
+from solbound.targets.opening import one_call
 from solbound.targets.saved import read_saved
 from solbound.targets.sizing import SIZE_SETTINGS
 from solbound.workload import Fp32Policy, Workload, load
@@ -36,7 +37,7 @@ class _Workloads:
     ) -> None:
         self._model, self._args, self._given, self._axes, self._per = model, args, given, axes, per
         self._kind = None if given.get("frontend") else kind_of(model)
-        self._is_resizable = self._kind in (None, Kind.LOOP) or (self._kind is Kind.SAVED and bool(declared))
+        self._is_resizable = self._kind in (None, Kind.LOOP)
         self._varied_types = {axis.name for axis in axes} & {*TYPE_SETTINGS}
         is_by_name = self._kind in (Kind.TRANSFORMERS, Kind.TIMM, Kind.SAVED) and not declared
         self._kept_sizes = {axis.name for axis in axes if is_by_name and axis.name in SIZE_SETTINGS}
@@ -101,13 +102,16 @@ class _Workloads:
         base = dict(wanted)
         if self._is_resizable:
             base["sizes"] = self._given.get("sizes")
-        if is_changed := self._is_resizable or bool(self._varied_types):
+        # A saved workload knows which what-ifs it has already, and takes the others as it is loaded.
+        if is_changed := self._kind is not Kind.SAVED and (self._is_resizable or bool(self._varied_types)):
             # These are applied afterwards. Any type for the weights sets aside a checkpoint's own quantisation.
             base |= {"kv_dtype": None, "sparsity": None}
             base |= {"dtype": None} if "dtype" in self._varied_types else {}
             base |= {"weights": "bf16", "group": None} if "weights" in self._varied_types else {}
         key = repr({name: value for name, value in base.items() if name not in self._kept_sizes})
         if key not in self._captured:
+            if self._kind is Kind.SAVED and not self._kept_sizes:
+                self._captured.clear()
             self._captured[key] = load(self._model, self._args, **base)
         loaded = self._captured[key]
         if self._kept_sizes:
@@ -169,6 +173,6 @@ def sweep(
     workloads = _Workloads(model, args, settings, axes, per or "", declared)
     workloads.check()
     core_axes = [_core.SweepAxis(*axis) for axis in axes]
-    with progress.stage(f"sweeping {points:,} points"):
+    with progress.stage(f"sweeping {points:,} points"), one_call():
         text = _core.grid_json(core_axes, workloads.at, device._core, fp32, bound, locate, workloads.has_all_sizes)
     return Grid(text)

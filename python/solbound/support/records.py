@@ -44,6 +44,11 @@ def from_json(kind: Any, value: Any, place: str = "") -> Any:
         kinds = parts[:1] * len(value) if origin is list or parts[-1] is ... else parts
         if len(kinds) == len(value):
             return origin(from_json(*each, place) for each in zip(kinds, value, strict=True))
-    elif origin is None and kind not in _PLAIN and isinstance(value, dict) and value.keys() == (fields := _fields(kind)).keys():
+    elif (
+        origin is None
+        and kind not in _PLAIN
+        and isinstance(value, dict)
+        and value.keys() == (fields := _fields(kind)).keys()
+    ):
         return kind(**{name: from_json(each, value[name], f"{place}.{name}") for name, each in fields.items()})
     raise InputError(f"{place.lstrip('.') or 'the whole'} has the wrong form")

@@ -69,11 +69,23 @@ class Captures:
     after_capture: Callable[["Captures"], None] | None = None
     is_foreign: bool = False
     """It comes from a file that anyone may have written."""
+    is_stateful: bool = False
+    """Captures change the model, so each builds it anew."""
     count: int = 0
     """The passes that this process has captured."""
 
     def __post_init__(self) -> None:
+        self._first: Piece | None = None
         self._lifted = lru_cache(_KEPT_PASSES)(self._lift)
+
+    @staticmethod
+    def of(
+        source: str, settings: Settings, open_model: Callable[[], Capturer], after_capture: Callable[["Captures"], None]
+    ) -> "Captures":
+        """Of a model by name, which is opened at once."""
+        made = Captures(source, settings, open_model=open_model, after_capture=after_capture)
+        made.sizing, made.states_cache = made._model.sizing, made._model.states_cache
+        return made
 
     @cached_property
     def _model(self) -> Capturer:
@@ -123,8 +135,12 @@ class Captures:
     def _capture(self, sizes: Sizes) -> Captured:
         if (known := self._covering(sizes)) and known.low == known.high:
             return known.captured
+        if self.is_stateful:
+            vars(self).pop("_model", None)
         self.count += 1
-        return self._model.capture(sizes)
+        captured = self._model.capture(sizes)
+        self._first = self._first or Piece(sizes, sizes, captured)
+        return captured
 
     def _find(self, sizes: Sizes) -> Captured:
         if known := self._covering(sizes):
@@ -145,12 +161,20 @@ class Captures:
     def _fit(self, seed: Sizes, is_exact: bool = False) -> Piece | None:
         """A definition of an operator is checked at the sizes of each call, so it is not carried to others."""
         found = None
-        if self.sizing and not self.settings.define:
+        if self.sizing and not self.settings.define and not self.is_stateful:
             with progress.stage(f"preparing {self.source} for other sizes"), suppress(InputError):
                 found = fit_around(self._capture, seed, self.sizing.likely_changes(), is_exact)
+            if not self._is_as_before():
+                found, self.is_stateful = None, True
         self.fits[free_sizes(seed)] += 1 if found else _FAILED_FIT
         self.pieces += [found] if found else []
         return found
+
+    def _is_as_before(self) -> bool:
+        """Whether the first capture can be repeated. A model may keep something from a call, such as a larger buffer."""
+        with suppress(InputError):
+            return self._first is None or self._model.capture(self._first.low) == self._first.captured
+        return False
 
     def _seeds(self) -> Iterator[Sizes]:
         """One for each choice of free sizes that the model has; those with one length first."""

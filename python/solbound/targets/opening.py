@@ -3,7 +3,9 @@
 import hashlib
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +21,18 @@ from solbound.targets.front_ends import Fill, capture_once, open_timm, open_tran
 from solbound.targets.kinds import Kind, Model, kind_of, shown_name, source_name
 from solbound.targets.saved import read_saved
 from solbound.targets.sizing import SIZE_SETTINGS, Sizes
+
+_call: ContextVar[object] = ContextVar("call", default=None)
+
+
+@contextmanager
+def one_call() -> Iterator[None]:
+    """None of the caller's code runs inside. Only the call that imports a framework caches what it captures."""
+    token = _call.set(_call.get() or object())
+    try:
+        yield
+    finally:
+        _call.reset(token)
 
 
 def _may_be_patched() -> bool:
@@ -50,28 +64,25 @@ def _by_name(
 ) -> Captures:
     entry = Entry(content, settings, is_sized=True) if _uses_cache(settings) and not _may_be_patched() else None
 
-    is_pristine = False
+    trusted_call = None
 
     def store(captures: Captures) -> None:
-        if entry and is_pristine:
+        if entry and trusted_call is not None and trusted_call is _call.get():
             captures.prepare_if_cheap()
             entry.write(captures)
 
     def open_as_installed() -> Capturer:
-        nonlocal is_pristine
+        nonlocal trusted_call
         is_pristine = not _may_be_patched()
         with progress.stage(f"building {source}"):
             opened = open_model()
-        is_pristine &= opened.is_self_contained
+        trusted_call = _call.get() if is_pristine and opened.is_self_contained else None
         return opened
 
     if entry and (found := entry.read(source)):
         found.settings, found.open_model, found.after_capture = settings, open_as_installed, store
         return found
-    model = open_as_installed()
-    return Captures(
-        source, settings, [], model.sizing, model.states_cache, open_model=lambda: model, after_capture=store
-    )
+    return Captures.of(source, settings, open_as_installed, store)
 
 
 def open_captures(model: Model, args: Any, settings: Settings, reader: str, fill: Fill = unfilled) -> Captures:

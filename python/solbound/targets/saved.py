@@ -1,4 +1,4 @@
-"""A workload as one file: a zip archive of `workload.json` and the text of each pass. docs/models.md has the format."""
+"""A workload as one file: a zip archive of `workload.json` and the text of each pass. docs/workloads.md has the format."""
 
 import io
 import json
@@ -63,9 +63,9 @@ class Saved(NamedTuple):
 
 
 def is_saved(path: Path) -> bool:
-    """By its suffix or by its first bytes, since `Workload.save` takes any name."""
-    if path.suffix.lower() == SUFFIX:
-        return True
+    """By its suffix or by its first bytes, since `Workload.save` takes any name but that of a source."""
+    if (suffix := path.suffix.lower()) in (SUFFIX, ".py", ".loop"):
+        return suffix == SUFFIX
     try:
         if not path.is_file():
             return False
@@ -179,5 +179,9 @@ def read_saved(path: Path) -> Saved:
             saved = unpacked(file.read(MOST_BYTES))
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror}") from error
-    saved.captures.is_foreign = True
+    captures = saved.captures
+    generates = bool(captures.sizing and captures.sizing.generates and not captures.settings.train)
+    if not saved.files and generates != (saved.decode is not None):
+        raise _damaged("its phases are not those of its model")
+    captures.is_foreign = True
     return saved

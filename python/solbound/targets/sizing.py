@@ -72,7 +72,7 @@ class Sizing(NamedTuple):
 
     def likely_changes(self) -> set[int]:
         """The lengths near which a pass may become another program."""
-        return {*self.windows, *self.chunks, *([self.positions] if self.positions else [])}
+        return {*self.windows, *(chunk - 1 for chunk in self.chunks), *filter(None, [self.positions])}
 
 
 def _steps(settings: Settings) -> int:

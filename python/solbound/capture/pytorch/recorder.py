@@ -81,7 +81,7 @@ class Recorder(TorchDispatchMode):
         self.leaves: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
         """The tensors that a backward pass leaves gradients on, for as long as anything else holds them."""
         self._sites = sites
-        self._replay = Replay()
+        self.replay = Replay()
         self._step: Step | None = None
         self._decomposing: list[OpOverload] = []
 
@@ -163,7 +163,7 @@ class Recorder(TorchDispatchMode):
             raise InputError("a decomposition needs values")
         refs = self.tape.refs((args, kwargs))
         with self.paused(), _disable_current_modes():
-            (args, kwargs), is_from_data = self._replay.values(refs)
+            (args, kwargs), is_from_data = self.replay.values(refs)
             result = function(*mapped(args, torch.Tensor, torch.clone), **kwargs)
         if is_from_data and is_read:
             # Inside a kernel it is a shape that is read, and that decides work wherever it is used.

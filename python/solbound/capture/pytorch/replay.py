@@ -67,7 +67,14 @@ class Replay:
         self._written: dict[Step, dict[Storage, torch.UntypedStorage]] = {}
         self._seeds: dict[Step, int] = {}
         self._from_data: set[Step | None] = set()
-        self._held_bytes = 0
+        self._held_bytes = self.most_bytes = 0
+
+    def forget(self, steps: Iterable[Step]) -> None:
+        """For steps that are taken off the tape."""
+        for step in steps if self._seeds else ():
+            self._written.pop(step, None)
+            self._from_data.discard(step)
+        self._held_bytes = sum(storage.nbytes for written in self._written.values() for storage in written)
 
     def values(self, value: Any) -> tuple[Any, bool]:
         """`value` with a real tensor for each `Ref`, and whether any depends on data."""
@@ -83,7 +90,7 @@ class Replay:
                 )
                 + "Use smaller inputs, or take the decision out of the model (torch.where, or a Python value)."
             )
-        self._held_bytes = needed
+        self._held_bytes, self.most_bytes = needed, max(needed, self.most_bytes)
         for step in steps:
             self._run(step, spent)
         depends = any(is_data(each, each.writer) or each.writer in self._from_data for each in storages)

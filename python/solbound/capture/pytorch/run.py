@@ -83,8 +83,26 @@ def tensors_in(value: Any, seen: set[int] | None = None) -> Iterator[torch.Tenso
 
 
 def _tables(module: nn.Module) -> list[dict[str, Any]]:
-    """A scripted module has wrappers for the last two, which nothing in Python can store into."""
-    return [table for table in (vars(module), module._parameters, module._buffers) if isinstance(table, dict)]
+    """A scripted module has wrappers for the last three, which nothing in Python can store into."""
+    tables = (vars(module), module._parameters, module._buffers, module._modules)
+    return [table for table in tables if isinstance(table, dict)]
+
+
+def _restore(module: nn.Module, before: list[dict[str, Any]]) -> None:
+    for table, old in zip(_tables(module), before, strict=True):
+        table.clear()
+        table.update(old)
+
+
+@contextmanager
+def keeping_modules(root: nn.Module) -> Iterator[None]:
+    """Undoes what a call that is not the captured one stores in the modules, such as a longer table of positions."""
+    saved = [(module, [dict(table) for table in _tables(module)]) for module in root.modules()]
+    try:
+        yield
+    finally:
+        for each in saved:
+            _restore(*each)
 
 
 def _merged(tables: list[dict[str, Any]]) -> dict[str, Any]:
@@ -133,9 +151,15 @@ class Session:
         finally:
             self._undo(shared)
 
+    @property
+    def replayed_bytes(self) -> int:
+        """The most that real values have taken at once."""
+        return self._recorder.replay.most_bytes
+
     def _undo(self, steps_kept: int) -> None:
         self._restore_modules()
         self._sharding.restore()
+        self._recorder.replay.forget(self._tape.steps[steps_kept:])
         self._tape.rewind(steps_kept)
         self._sites.forget_modules()
         self._saved, self._declared = [], []
@@ -291,9 +315,7 @@ class Session:
     def _restore_modules(self) -> None:
         """Takes out the fake tensors that the run has stored in the user's modules."""
         for _, module, before in self._saved:
-            for table, old in zip(_tables(module), before, strict=True):
-                table.clear()
-                table.update(old)
+            _restore(module, before)
 
 
 def capture(build: Callable[[], Invocation], builds_real_tensors: bool = False) -> Capture:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import sys
 import termios
 from contextlib import suppress
@@ -62,4 +63,8 @@ class Screen:
 
     def _write(self, data: bytes) -> None:
         while data:
-            data = data[os.write(self._terminal, data) :]
+            try:
+                data = data[os.write(self._terminal, data) :]
+            except BlockingIOError:
+                # Another program may have left the terminal non-blocking.
+                select.select([], [self._terminal], [])

@@ -18,7 +18,7 @@ from solbound.capture.patches.transformers_models import without_hub
 from solbound.capture.pytorch.dtypes import FLOAT_TYPES
 from solbound.capture.pytorch.pretrained import from_config
 from solbound.capture.pytorch.recorder import Recorder
-from solbound.capture.pytorch.run import Session
+from solbound.capture.pytorch.run import Session, keeping_modules
 from solbound.capture.user_code import call_user
 from solbound.errors import InputError
 from solbound.settings import Settings
@@ -134,8 +134,9 @@ class Model:
             return self.as_stated(self._repeats.trace(capture) or capture())
 
     def layers_run(self) -> int | None:
-        """By a capture with a cache. Any other builds the model anew."""
-        return self._repeats.layers_run if self._generates and not self.settings.train else None
+        """By a capture with a cache. Any other builds the model anew, and real values cost more at larger sizes."""
+        is_cheap = self._generates and not self.settings.train and self._session.replayed_bytes == 0
+        return self._repeats.layers_run if is_cheap else None
 
     def _make(self) -> Any:
         with self._environment(), self._field_usage.watching():
@@ -217,7 +218,8 @@ class Model:
         return outputs.logits[..., -1, :], filled
 
     def _filled(self, count: int | None) -> Any:
-        return call_user("the model", self._step, None, self._step_inputs(count))[1]
+        with keeping_modules(self._model):
+            return call_user("the model", self._step, None, self._step_inputs(count))[1]
 
     def _past(self, length: int) -> Any:
         if length == 0:
