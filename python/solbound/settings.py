@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any, Literal, TypedDict
 
 from solbound.errors import InputError
@@ -106,9 +107,11 @@ class Settings:
             if not isinstance(value, int) or abs(value) >= 2**63:
                 raise InputError(f"size {name} must be a whole number that fits in 64 bits, not {value}")
         for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and least <= value <= _MOST):
-                raise InputError(f"{flag(name)} takes a whole number from {least} to {_MOST:,}, not {value}")
+            if (value := getattr(self, name)) is None:
+                continue
+            if not (isinstance(value, Integral) and least <= int(value) <= _MOST):
+                raise InputError(f"{flag(name)} takes a whole number from {least} to {_MOST:,}, not {value!r}")
+            object.__setattr__(self, name, int(value))
         if not isinstance(self.cache, bool | None):
             raise InputError(f"cache takes true or false, not '{self.cache}'")
         for name, choices in CHOICES.items():

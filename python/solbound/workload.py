@@ -19,6 +19,7 @@ from solbound.targets.captured import Captured, Piece
 from solbound.targets.captures import Analysed, Captures
 from solbound.targets.kinds import Kind, Model, front_end, kind_of, shown_name, source_name
 from solbound.targets.opening import changed_settings, one_call, open_captures, open_saved
+from solbound.targets.preparing import prepare_all
 from solbound.targets.provenance import Provenance
 from solbound.targets.saved import is_saved, packed, unpacked
 from solbound.targets.sizing import SIZE_SETTINGS, Sizes
@@ -96,7 +97,7 @@ class Workload:
         captures, analysed = self._origin
         if prepares:
             with one_call():
-                captures.prepare_all()
+                prepare_all(captures)
         return packed(captures, captures.pieces, analysed)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import solbound
-from solbound.targets import cache, captures, opening
+from solbound.targets import cache, opening, preparing
 from test_hf import LLAMA
 
 SMALL = LLAMA | {"num_hidden_layers": 1}
@@ -31,7 +31,7 @@ def built(monkeypatch):
     for name in ("open_transformers", "open_timm", "capture_once"):
         monkeypatch.setattr(opening, name, noting(getattr(opening, name)))
     monkeypatch.setattr(opening, "_may_be_patched", lambda: False)
-    monkeypatch.setattr(captures, "_SPARE_LAYERS", 0)
+    monkeypatch.setattr(preparing, "_SPARE_OPERATORS", 0)
     return opened
 
 

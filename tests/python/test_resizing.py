@@ -11,6 +11,7 @@ from transformers.models.llama.modeling_llama import LlamaMLP
 import solbound
 from solbound.capture.pytorch import replay
 from solbound.targets.captured import Captured
+from solbound.targets.formulas import Samples
 from solbound.targets.ranges import MOST, fit_around
 from solbound.targets.sizing import Sizes
 from test_hf import GPT2, GPT_OSS, LATENT, LLAMA, MIXTRAL, WINDOWED
@@ -109,7 +110,7 @@ def test_captures_stop_once_the_sizes_are_fitted(config):
     for prompt in range(11, 15):
         loaded.resized(prompt=prompt)
     before = loaded._origin[0].count
-    found = loaded.resized(batch=77, prompt=12345).analyze("h100-sxm").to_dict()
+    found = loaded.resized(batch=np.int64(77), prompt=12345).analyze("h100-sxm").to_dict()
     assert loaded._origin[0].count == before
     assert found == report(config(ONE_LAYER), batch=77, prompt=12345, generate=4)
 
@@ -136,6 +137,12 @@ def graph_with(number):
 def test_a_range_ends_where_the_program_changes(number, low, high):
     piece = fit_around(graph_with(number), Sizes(3, 500), [], is_exact=True)
     assert (piece.low, piece.high) == (Sizes(2, low), Sizes(MOST.batch, high))
+
+
+def test_a_number_may_have_a_part_that_the_batch_does_not_scale():
+    samples = Samples(Sizes(3, 509), ["batch", "prompt"], 1)
+    formula = samples.formula([32 * each.batch * each.prompt + 1 for each in samples.points])
+    assert formula.at(Sizes(10, 7)) == 2241
 
 
 @pytest.mark.parametrize("multiple", [3, 8, 64, 1000, 1024])
@@ -181,8 +188,12 @@ def test_a_sweep_analyses_few_of_its_points(config, monkeypatch):
     monkeypatch.setattr(
         solbound.Workload, "resized", lambda self, **sizes: asked.append(sizes) or resized(self, **sizes)
     )
-    loaded.sweep("h100-sxm", {"batch": np.arange(1, 41)[:, None], "context": np.arange(1, 26) * 16})
+    found = loaded.sweep("h100-sxm", {"batch": np.arange(1, 41)[:, None], "context": np.arange(1, 26) * 16})
     assert len(asked) <= 10
+    direct = report(config(LLAMA), batch=7, prompt=1, context=48, generate=0)["bounds"]
+    assert {name: getattr(found, name)[6, 2] for name in direct} == pytest.approx(
+        {name: each["seconds"] for name, each in direct.items()}, rel=1e-9
+    )
 
 
 def test_only_a_model_by_name_is_resized(write):

@@ -126,7 +126,7 @@ def test_what_ifs_and_named_sizes_apply_to_it(language_model, tmp_path):
     ("command", "message"),
     [
         ("analyze --hw t4 --train", "--train was settled"),
-        ("analyze --hw t4 --batch 3", "saved without a pass of 6 new tokens after 0 cached ones at a batch of 3"),
+        ("analyze --hw t4 --batch 3", "saved without a pass at batch 3, prompt 6. Save the model again"),
         ("headroom --hw t4 --run", "--run times PyTorch and JAX code, not a saved workload"),
         ("validate", "--reference"),
     ],

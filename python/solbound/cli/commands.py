@@ -74,9 +74,10 @@ def make_app(wanted: str = "") -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
         epilog="solbound analyze model.py --hw h100-sxm\nsolbound hw list\nsolbound analyze --help",
     )
-    rows = [(panel, *key.split("."), examples) for panel, each in _COMMANDS.items() for key, examples in each.items()]
-    chosen = [row for row in rows if row[2] == wanted]
-    for panel, module, name, examples in chosen or rows:
+    rows = [(panel, key, examples) for panel, each in _COMMANDS.items() for key, examples in each.items()]
+    chosen = [row for row in rows if row[1].endswith(f".{wanted}")]
+    for panel, key, examples in chosen or rows:
+        module, name = key.split(".")
         command = getattr(import_module(f"{__package__}.{module}"), name)
         epilog = "\n".join(f"solbound {name} {each}" for each in examples)
         app.command(cls=Command, rich_help_panel=panel, epilog=epilog)(command)

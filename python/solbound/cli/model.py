@@ -12,7 +12,7 @@ from solbound.cli.completion import among
 from solbound.cli.help import SEVERAL
 from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, device_option, named_inputs, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
-from solbound.cli.streams import output_to_stderr, print_program
+from solbound.cli.streams import output_to_stderr, print_program, tell
 from solbound.errors import InputError
 from solbound.settings import SettingArguments
 from solbound.support.files import Destination
@@ -117,13 +117,18 @@ def save(
     settings: SettingArguments,
 ) -> None:
     """Write a workload to one file, which every command takes with no framework installed."""
+    from solbound.targets.captured import coverage
     from solbound.targets.opening import one_call
     from solbound.targets.saved import is_saved
 
     file = Destination(output, named_inputs(ctx, "output"), is_result=is_saved(output))
     with output_to_stderr(), one_call():
-        content = solbound.load(target, **settings)._packed(resizable)
+        workload = solbound.load(target, **settings)
+        content = workload._packed(resizable)
     file.write(content)
+    tell("wrote", str(output))
+    if workload._origin and workload._is_by_name:
+        tell("note", "\n  ".join(["it has the passes of these sizes:", *coverage(workload._origin[0].pieces)]))
 
 
 @with_settings

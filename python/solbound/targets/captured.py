@@ -1,6 +1,6 @@
 """One pass as its front end left it, which is all that the core needs to analyse it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from solbound import _core
@@ -35,3 +35,20 @@ class Piece(NamedTuple):
 
     def covers(self, sizes: Sizes) -> bool:
         return all(low <= size <= high for low, size, high in zip(self.low, sizes, self.high, strict=True))
+
+
+def range_text(low: Sizes, high: Sizes) -> str:
+    """Like "batch 2 to 8, prompt 512". It leaves out a single token and an empty cache."""
+    spans = [
+        f"{name} {one:,}" + f" to {other:,}" * (one != other)
+        for name, one, other, usual in zip(Sizes._fields, low, high, Sizes(), strict=True)
+        if name == "batch" or other != usual
+    ]
+    return ", ".join(spans)
+
+
+def coverage(pieces: Sequence[Piece]) -> list[str]:
+    """Their ranges, less those that another one holds."""
+    ranges = {(low, high) for low, high, _ in pieces}
+    inner = {ends for ends in ranges for each in pieces if each[:2] != ends and all(map(each.covers, ends))}
+    return [range_text(*ends) for ends in sorted(ranges - inner)]

@@ -1,35 +1,36 @@
 """All that has been captured of one target, which answers for as many sizes as it can."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import product
 from typing import NamedTuple
 
 from solbound import _core
 from solbound.errors import InputError
 from solbound.settings import Settings, TypeChanges
 from solbound.support import progress
-from solbound.targets.captured import Captured, Piece
+from solbound.targets.captured import Captured, Piece, coverage, range_text
 from solbound.targets.generation import Steps, decode_phases
 from solbound.targets.provenance import Provenance
-from solbound.targets.ranges import LEAST, MOST, fit_around, free_sizes
+from solbound.targets.ranges import LEAST, fit_around, free_sizes
 from solbound.targets.sizing import Sizes, Sizing
 
-_CAPTURES_BEFORE_FIT = 3
-"""A fit takes 4 to 13 captures, so it waits until direct ones have cost nearly as much."""
-_MOST_FITS, _FAILED_FIT = 8, 4
+_FEW_OPERATORS = 400
+_CAPTURES_BEFORE_FIT = {True: 3, False: 12}
+"""By whether a capture runs few operators. A fit takes 5 to 30 captures, so it waits until it is likely to pay."""
+_NARROW = 64
+"""A range of fewer lengths than this shows a graph that changes in stairs."""
+_MOST_FITS, FAILED_FIT = 8, 4
 """For each choice of free sizes. One that fails counts as several."""
-_SPARE_LAYERS = 140
-"""How many layers may be run, in all, to prepare for questions that have not been asked."""
-_SEED = Sizes(3, 509, 1021)
-_MIXED_SEEDS = list(product((17, 509, 40009), (1021, 40009, 29)))
-"""Prompts after a context. Those ranges are not rectangles, so they are covered only around these."""
-_MIXED_CAPTURES = 90
-_MOST_PIECES = 12
 _KEPT_PASSES = 8
+
+
+def _is_narrow(piece: Piece) -> bool:
+    """The shortest lengths may be special without any stairs."""
+    ends = zip(piece.low[1:], piece.high[1:], LEAST[1:], strict=True)
+    return any(low > least + _NARROW and high - low < _NARROW for low, high, least in ends)
 
 
 class Capturer(NamedTuple):
@@ -38,8 +39,8 @@ class Capturer(NamedTuple):
     sizing: Sizing
     capture: Callable[[Sizes], Captured]
     states_cache: bool = False
-    layers_run: Callable[[], int | None] = lambda: None
-    """How many layers a capture runs, if that is all that it costs."""
+    operators_run: Callable[[], int | None] = lambda: None
+    """How many operators a capture runs, if that is all that it costs."""
     is_self_contained: bool = True
     """It was built from the target alone."""
 
@@ -146,99 +147,51 @@ class Captures:
         if known := self._covering(sizes):
             return known.captured
         if self.open_model is None:
-            raise InputError(
-                f"{self.source} was saved without a pass of {sizes.prompt:,} new tokens after {sizes.context:,} cached "
-                f"ones at a batch of {sizes.batch:,}; analyse the model itself, or save it again with these sizes"
-            )
+            raise InputError(self._not_covered(sizes))
         family = free_sizes(sizes)
         earlier = sum(each.low == each.high and free_sizes(each.low) == family for each in self.pieces)
         with progress.stage(f"capturing {self.source}"):
             self.pieces.append(direct := Piece(sizes, sizes, self._capture(sizes)))
-        if earlier >= _CAPTURES_BEFORE_FIT and self.fits[family] < _MOST_FITS:
-            self._fit(sizes)
+        if earlier >= _CAPTURES_BEFORE_FIT[bool(self.cheap_operators())] and self.fits[family] < _MOST_FITS:
+            self.fit(sizes)
         return direct.captured
 
-    def _fit(self, seed: Sizes, is_exact: bool = False) -> Piece | None:
-        """A definition of an operator is checked at the sizes of each call, so it is not carried to others."""
+    def cheap_operators(self) -> int | None:
+        """How many a capture runs, if they are few."""
+        operators = self._model.operators_run()
+        return operators if operators and operators < _FEW_OPERATORS else None
+
+    def _not_covered(self, sizes: Sizes) -> str:
+        if self.sizing is None:
+            return "it has no pass"
+        positions = self.sizing.positions
+        is_beyond = positions and sizes.context + sizes.prompt > positions and not self.sizing.has_encoder
+        alike = [each for each in self.pieces if free_sizes(each.high) == free_sizes(sizes)]
+        return (
+            f"it was saved without a pass at {range_text(sizes, sizes)}. "
+            + (f"It covers: {'; '.join(coverage(alike))}. " if alike else "")
+            + (f"The model has {positions:,} positions" if is_beyond else "Save the model again with these sizes")
+        )
+
+    def fit(self, seed: Sizes, is_exact: bool = False) -> bool:
+        """Whether it found a useful range. With none, it keeps the pass at the seed, if the model has one there."""
         found = None
-        if self.sizing and not self.settings.define and not self.is_stateful:
-            with progress.stage(f"preparing {self.source} for other sizes"), suppress(InputError):
+        # A definition of an operator is checked at the sizes of each call, so it is not carried to others.
+        if self.sizing and free_sizes(seed) and not self.settings.define and not self.is_stateful:
+            doing = f"preparing {self.source} for other sizes, from {range_text(seed, seed)}"
+            with progress.stage(doing), suppress(InputError):
                 found = fit_around(self._capture, seed, self.sizing.likely_changes(), is_exact)
             if not self._is_as_before():
                 found, self.is_stateful = None, True
-        self.fits[free_sizes(seed)] += 1 if found else _FAILED_FIT
-        self.pieces += [found] if found else []
-        return found
+        is_useful = found is not None and not _is_narrow(found)
+        self.fits[free_sizes(seed)] += 1 if is_useful or not free_sizes(seed) else FAILED_FIT
+        if found or not self._covering(seed):
+            with suppress(InputError):
+                self.pieces.append(found or Piece(seed, seed, self._capture(seed)))
+        return is_useful
 
     def _is_as_before(self) -> bool:
-        """Whether the first capture can be repeated. A model may keep something from a call, such as a larger buffer."""
+        """Whether the first capture can be repeated. A model may keep something from a call, such as a buffer."""
         with suppress(InputError):
             return self._first is None or self._model.capture(self._first.low) == self._first.captured
         return False
-
-    def _seeds(self) -> Iterator[Sizes]:
-        """One for each choice of free sizes that the model has; those with one length first."""
-        assert self.sizing
-        generates = self.sizing.generates and not self.settings.train
-        most = (self.sizing.positions or MOST.context) // 2
-        prompts = [max(min(_SEED.prompt, most - 3), 2), 1] if self.sizing.takes_prompt else [1]
-        contexts = [0, max(min(_SEED.context, most - 3), 1)] if generates else [0]
-        seeds = (Sizes(*each) for each in product([1, _SEED.batch], prompts, contexts))
-        has_encoder = self.sizing.has_encoder
-        yield from sorted(seeds, key=lambda each: each.prompt > 1 and each.context > 0 and not has_encoder)
-
-    def prepare_if_cheap(self) -> None:
-        """Fits what later questions are likely to need, while the framework is loaded."""
-        layers = self._model.layers_run() if self.sizing and self.count else None
-        start = self.count
-        for seed in self._seeds() if layers else ():
-            if (self.count - start + 4 * len(free_sizes(seed))) * (layers or 0) > _SPARE_LAYERS:
-                return
-            if self.fits[free_sizes(seed)] == 0:
-                self._fit_or_capture(seed)
-
-    def _fit_or_capture(self, seed: Sizes, is_exact: bool = False) -> Piece | None:
-        found = self._fit(seed, is_exact) if free_sizes(seed) else None
-        if found is None and not self._covering(seed):
-            with suppress(InputError):
-                self.pieces.append(Piece(seed, seed, self._capture(seed)))
-        return found
-
-    def prepare_all(self) -> None:
-        """Covers as many sizes as it can, for a file that must do without the framework."""
-        if not (self.sizing and self.open_model) or self.settings.define:
-            return
-        before = self.count
-        for seed in self._seeds():
-            lengths = [name for name in free_sizes(seed) if name != "batch"]
-            if len(lengths) == 1:
-                self._cover_line(seed, lengths[0])
-                continue
-            start = self.count
-            others = (Sizes(seed.batch, *each) for each in _MIXED_SEEDS if lengths)
-            for each in [seed, *others]:
-                if self.count - start < _MIXED_CAPTURES and not self._is_fitted(each):
-                    self._fit_or_capture(each)
-        if self.after_capture and self.count > before:
-            self.after_capture(self)
-
-    def _is_fitted(self, sizes: Sizes) -> bool:
-        """A direct capture at one batch of several does not do for the others."""
-        return any(each.covers(sizes) and (each.low != each.high or sizes.batch == 1) for each in self.pieces)
-
-    def _cover_line(self, seed: Sizes, name: str) -> None:
-        """From the seed, and then from the start of each gap."""
-        length, failures = getattr(LEAST, name), 0
-        if not self._is_fitted(seed) and self._fit_or_capture(seed, is_exact=True) is None:
-            return
-        for _ in range(_MOST_PIECES):
-            while ends := [
-                getattr(each.high, name)
-                for each in self.pieces
-                if each.covers(at := seed._replace(**{name: length})) and (each.low != each.high or at.batch == 1)
-            ]:
-                length = max(ends) + 1
-            if length > getattr(MOST, name) or failures > 3:
-                return
-            if self._fit_or_capture(seed._replace(**{name: length}), is_exact=True) is None:
-                length, failures = length + 1, failures + 1

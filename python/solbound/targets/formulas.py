@@ -57,10 +57,11 @@ class Samples:
         found.update({(name,): (rest[(name,)] - rest[()]) * self._direction for name in self._lengths})
         found[()] = value[()] - found.at(self._seed)
         if slope := value.get(("batch",), value[()]) - value[()]:
-            if any(factor for names, factor in found.items() if names):
-                found = Formula({("batch", *names): factor // self._seed.batch for names, factor in found.items()})
-            else:
-                found = Formula({("batch",): slope, (): value[()] - slope * self._seed.batch})
+            # What does not grow with the batch must not grow with the lengths either.
+            fixed = value[()] - slope * self._seed.batch
+            found[()] -= fixed
+            found = Formula({("batch", *names): factor // self._seed.batch for names, factor in found.items()})
+            found[()] = fixed
         if [found.at(point) for point in self.points] != list(values):
             raise Mismatch
         return found

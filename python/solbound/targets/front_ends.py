@@ -75,7 +75,7 @@ def open_transformers(target: str, fields: dict[str, Any], settings: Settings, f
             traced = model.trace(sizes)
         return _captured(traced, fill, model.warnings())
 
-    return Capturer(model.sizing, capture, model.states_cache, model.layers_run, model.is_self_contained)
+    return Capturer(model.sizing, capture, model.states_cache, model.operators_run, model.is_self_contained)
 
 
 def open_timm(target: str, settings: Settings, fill: Fill) -> Capturer:

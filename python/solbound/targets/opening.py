@@ -19,6 +19,7 @@ from solbound.targets.captured import Piece
 from solbound.targets.captures import Analysed, Capturer, Captures
 from solbound.targets.front_ends import Fill, capture_once, open_timm, open_transformers, unfilled
 from solbound.targets.kinds import Kind, Model, kind_of, shown_name, source_name
+from solbound.targets.preparing import prepare_if_cheap
 from solbound.targets.saved import read_saved
 from solbound.targets.sizing import SIZE_SETTINGS, Sizes
 
@@ -68,7 +69,7 @@ def _by_name(
 
     def store(captures: Captures) -> None:
         if entry and trusted_call is not None and trusted_call is _call.get():
-            captures.prepare_if_cheap()
+            prepare_if_cheap(captures)
             entry.write(captures)
 
     def open_as_installed() -> Capturer:

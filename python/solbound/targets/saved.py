@@ -1,4 +1,4 @@
-"""A workload as one file: a zip archive of `workload.json` and the text of each pass. docs/workloads.md has the format."""
+"""A workload as one file: a zip of `workload.json` and the text of each pass. docs/workloads.md has the format."""
 
 import io
 import json

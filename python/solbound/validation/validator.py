@@ -49,7 +49,8 @@ def validate(
     reader = "loop" if is_saved else front_end(model, args, chosen)
     if reader == "loop":
         if chosen.reference is None:
-            raise InputError(f"{source} is Loop IR already; name what it should compute with --reference")
+            what = "a saved workload, which has no code to run" if is_saved else "Loop IR already"
+            raise InputError(f"{source} is {what}; name what it should compute with --reference")
         if mode == "operators":
             raise InputError("a .loop file is run as a whole, so --mode operators does not apply")
         if is_saved:

@@ -102,10 +102,6 @@ class RepeatedLayers:
         """How many layers the model has at the moment."""
         return len(self._stack)
 
-    @property
-    def layers_run(self) -> int:
-        return self._plan[0] if self._plan else self.depth
-
     def trace(self, capture: Callable[[], Traced]) -> Traced | None:
         """What `capture` would give, or None if it must be called with all layers."""
         if self._plan is None:

@@ -90,6 +90,7 @@ class Model:
         """Those of the pass that is being captured."""
         self._session = Session()
         self._built: Any = None
+        self._operators: int | None = None
         self._examples: dict[tuple[int, Sizes], Any] = {}
         """A filled cache, by the number of layers that ran and by the sizes other than its length."""
         self._encoded: dict[Sizes, tuple[torch.Size, torch.dtype]] = {}
@@ -133,10 +134,9 @@ class Model:
             capture = partial(self._capture, sizes.context, count)
             return self.as_stated(self._repeats.trace(capture) or capture())
 
-    def layers_run(self) -> int | None:
-        """By a capture with a cache. Any other builds the model anew, and real values cost more at larger sizes."""
-        is_cheap = self._generates and not self.settings.train and self._session.replayed_bytes == 0
-        return self._repeats.layers_run if is_cheap else None
+    def operators_run(self) -> int | None:
+        """By the last capture with a cache. Any other builds the model anew, and real values grow with the sizes."""
+        return self._operators if self._session.replayed_bytes == 0 else None
 
     def _make(self) -> Any:
         with self._environment(), self._field_usage.watching():
@@ -241,4 +241,6 @@ class Model:
 
             return Invocation(MethodType(run, self._model), (), self._step_inputs(count))
 
-        return self._session.capture(build).traced
+        captured = self._session.capture(build)
+        self._operators = len(captured.steps)
+        return captured.traced
