@@ -15,7 +15,7 @@ import torch
 
 import solbound
 from solbound.targets import saved as saved_format
-from test_hf import LLAMA
+from test_hf import GROUPS, HEAD, LLAMA, MLP, PAIR, PROJECTIONS, WORDS, D
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 16, "zero_point": True}}
@@ -197,3 +197,20 @@ def test_mutated_files_are_read_or_refused(language_model, tmp_path):
 
     outcomes = {try_mutation(language_model[1].read_bytes(), random.Random(seed), tmp_path) for seed in range(400)}
     assert outcomes == {True, False}
+
+
+STORED = Path(__file__).parent / "stored" / "workloads-1"
+"""Version 1 of the format. Never write these again."""
+
+
+def test_files_of_version_1_open_whole():
+    assert report(solbound.load(STORED / "gemv.solbound"))["work"]["macs"] == 1000 * 500
+    # The only layer finds keys and values for all tokens, and the rest for the last.
+    token, cached = PROJECTIONS + MLP + D * WORDS, 2 * D * GROUPS * HEAD
+    saved = report(solbound.load(STORED / "llama.solbound"))
+    assert saved["work"]["macs"] == 5 * token + 5 * cached + PAIR * sum(range(6, 11))
+    resized = report(solbound.load(STORED / "llama.solbound", batch=3, prompt=20, context=9, generate=0))
+    assert resized["work"]["macs"] == 3 * (token + 19 * cached + 29 * PAIR)
+    for name in ("qwen3_5_text", "mamba"):
+        step = report(solbound.load(STORED / f"{name}.solbound"))
+        assert (step["workload"]["mode"], step["coverage"]["opaque"]) == ("training", [])
