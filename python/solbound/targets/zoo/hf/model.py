@@ -208,7 +208,9 @@ class Model:
             outputs = model(**arguments, **options)
         if (encoded := outputs.get("encoder_last_hidden_state")) is not None:
             self._encoded[self._request] = (encoded.shape, encoded.dtype)
-        filled = next((outputs[name] for name in _CACHE_NAMES if name in outputs), past)
+        # Asked for an older name of the cache, the outputs would warn.
+        named = dict(outputs.items())
+        filled = next((named[name] for name in _CACHE_NAMES if name in named), past)
         if filled is None:
             raise InputError(
                 f"{self._class.__name__} returns no cache, so its decoding cannot be captured. A BERT-like model "
