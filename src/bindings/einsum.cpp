@@ -36,8 +36,7 @@ StatedTypes stated_types(const NamedTypes& named) {
   StatedTypes stated;
   for (const auto& [tensor, row] : named) {
     const auto& [dtype, scale, group, zeros, activations, is_sparse] = row;
-    const auto scales =
-        scale ? std::optional(Scales{named_type(*scale), group, named_type(zeros)}) : std::nullopt;
+    const auto scales = scale ? std::optional(Scales{named_type(*scale), group, named_type(zeros)}) : std::nullopt;
     stated.emplace(tensor, StatedType{named_type(dtype), scales, is_sparse, named_type(activations)});
   }
   return stated;

@@ -116,7 +116,7 @@ def instances(value: Any, kind: type) -> Iterator[Any]:
         yield value
     elif isinstance(value, _CONTAINERS):
         for item in value.values() if isinstance(value, dict) else value:
-            if type(item) in SCALARS:
+            if type(item) in SCALARS and type(item) is not kind:
                 continue
             if isinstance(item, kind):
                 yield item
