@@ -81,16 +81,41 @@ def test_one_capture_leaves_nothing_for_the_next(config, fields, prompts):
     )
 
 
-def test_a_model_that_remembers_is_built_anew(config, monkeypatch):
+@pytest.mark.parametrize("settings", [{"generate": 0}, {"train": "sgd"}])
+def test_what_a_capture_writes_to_the_configuration_is_undone(config, monkeypatch, settings):
     def forward(self, x):
         self.config.longest = max(getattr(self.config, "longest", 0), x.shape[1])
         return x + torch.ones(self.config.longest).sum()
 
     monkeypatch.setattr(LlamaMLP, "forward", forward)
-    loaded = solbound.load(path := config(ONE_LAYER), prompt=10, generate=0)
-    for prompt in (11, 12, 13, 5):
-        found = loaded.resized(prompt=prompt).analyze("h100-sxm").to_dict()
-    assert found == report(path, prompt=5)
+    loaded = solbound.load(path := config(ONE_LAYER), prompt=20, **settings)
+    assert loaded.resized(prompt=10).analyze("h100-sxm").to_dict() == report(path, prompt=10, **settings)
+
+
+def test_a_model_that_remembers_is_built_anew(config, monkeypatch):
+    build = LlamaMLP.__init__
+
+    def with_list(self, *args):
+        build(self, *args)
+        self.lengths = []
+
+    def forward(self, x):
+        self.lengths.append(x.shape[1])
+        return x + torch.ones(max(self.lengths)).sum()
+
+    monkeypatch.setattr(LlamaMLP, "__init__", with_list)
+    monkeypatch.setattr(LlamaMLP, "forward", forward)
+    loaded = solbound.load(path := config(ONE_LAYER), prompt=20, generate=0)
+    loaded.resized(prompt=10)
+    loaded.resized(prompt=11)
+    for prompt in (12, 10, 5):
+        assert loaded.resized(prompt=prompt).analyze("h100-sxm").to_dict() == report(path, prompt=prompt)
+
+
+def test_random_values_do_not_depend_on_earlier_captures(config, monkeypatch):
+    monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: x + torch.ones(torch.randint(1, 999, ()).item()).sum())
+    loaded = solbound.load(path := config(ONE_LAYER), prompt=9, generate=0)
+    assert loaded.resized(prompt=2).analyze("h100-sxm").to_dict() == report(path, prompt=2)
 
 
 def test_real_values_of_one_capture_do_not_count_against_the_next(config, monkeypatch):

@@ -77,6 +77,7 @@ class Captures:
 
     def __post_init__(self) -> None:
         self._first: Piece | None = None
+        self._inherited = len(self.pieces)
         self._lifted = lru_cache(_KEPT_PASSES)(self._lift)
 
     @staticmethod
@@ -97,7 +98,14 @@ class Captures:
         self, settings: Settings, first: Sizes | None = None, decode: tuple[Steps, ...] | None = None
     ) -> Analysed:
         """The workload for settings that differ from its own in sizes or what-ifs; or with the passes given."""
-        before, sizing = self.count, self.sizing
+        before, was_stateful = self.count, self.is_stateful
+        analysed = self._analyse(settings, first, decode)
+        if self.after_capture and self.count > before:
+            self.after_capture(self)
+        return analysed if self.is_stateful == was_stateful else self._analyse(settings, first, decode)
+
+    def _analyse(self, settings: Settings, first: Sizes | None, decode: tuple[Steps, ...] | None) -> Analysed:
+        sizing = self.sizing
         changes = (replace(settings, kv_dtype=None) if self.states_cache else settings).type_changes()
         named = tuple(settings.sizes.items())
         is_planned = first is not None
@@ -121,8 +129,6 @@ class Captures:
             core, decode = _core.Workload(lifted), None
         translations = [_core.Translation(*astuple(each)) for each in self.translations()]
         core.provenance = _core.Provenance(self.source, settings.what_ifs(), translations)
-        if self.after_capture and self.count > before:
-            self.after_capture(self)
         return Analysed(core, settings, first, decode)
 
     def _lift(self, sizes: Sizes, changes: TypeChanges, named: tuple[tuple[str, int], ...]) -> _core.Pass:
@@ -151,10 +157,10 @@ class Captures:
         family = free_sizes(sizes)
         earlier = sum(each.low == each.high and free_sizes(each.low) == family for each in self.pieces)
         with progress.stage(f"capturing {self.source}"):
-            self.pieces.append(direct := Piece(sizes, sizes, self._capture(sizes)))
+            self.pieces.append(Piece(sizes, sizes, self._capture(sizes)))
         if earlier >= _CAPTURES_BEFORE_FIT[bool(self.cheap_operators())] and self.fits[family] < _MOST_FITS:
             self.fit(sizes)
-        return direct.captured
+        return self._find(sizes)
 
     def cheap_operators(self) -> int | None:
         """How many a capture runs, if they are few."""
@@ -170,7 +176,8 @@ class Captures:
         return (
             f"it was saved without a pass at {range_text(sizes, sizes)}. "
             + (f"It covers: {'; '.join(coverage(alike))}. " if alike else "")
-            + (f"The model has {positions:,} positions" if is_beyond else "Save the model again with these sizes")
+            + "Save the model again with these sizes"
+            + (f", if it can go beyond its {positions:,} positions" if is_beyond else "")
         )
 
     def fit(self, seed: Sizes, is_exact: bool = False) -> bool:
@@ -183,12 +190,23 @@ class Captures:
                 found = fit_around(self._capture, seed, self.sizing.likely_changes(), is_exact)
             if not self._is_as_before():
                 found, self.is_stateful = None, True
+                self._capture_again()
         is_useful = found is not None and not _is_narrow(found)
         self.fits[free_sizes(seed)] += 1 if is_useful or not free_sizes(seed) else FAILED_FIT
         if found or not self._covering(seed):
             with suppress(InputError):
                 self.pieces.append(found or Piece(seed, seed, self._capture(seed)))
         return is_useful
+
+    def _capture_again(self) -> None:
+        """Each direct capture so far may have met what an earlier one left in the model."""
+        own = self.pieces[self._inherited :]
+        self.pieces[self._inherited :] = [each for each in own if each.low != each.high]
+        self._lifted.cache_clear()
+        for low, high, _ in own:
+            if low == high:
+                with suppress(InputError):
+                    self.pieces.append(Piece(low, high, self._capture(low)))
 
     def _is_as_before(self) -> bool:
         """Whether the first capture can be repeated. A model may keep something from a call, such as a buffer."""

@@ -70,7 +70,7 @@ def open_transformers(target: str, fields: dict[str, Any], settings: Settings, f
 
     def capture(sizes: Sizes) -> Captured:
         if settings.train or not model.sizing.generates:
-            traced = model.as_stated(_trace_pytorch(lambda: model.build(sizes), settings))
+            traced = model.trace_whole(sizes, lambda build: _trace_pytorch(build, settings))
         else:
             traced = model.trace(sizes)
         return _captured(traced, fill, model.warnings())

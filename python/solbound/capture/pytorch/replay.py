@@ -73,6 +73,7 @@ class Replay:
         """For steps that are taken off the tape."""
         for step in steps if self._seeds else ():
             self._written.pop(step, None)
+            self._seeds.pop(step, None)
             self._from_data.discard(step)
         self._held_bytes = sum(storage.nbytes for written in self._written.values() for storage in written)
 

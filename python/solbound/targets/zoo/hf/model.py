@@ -1,13 +1,14 @@
 """A configuration as workloads: one forward pass, or prefill and decode steps with a cache."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cached_property, partial
 from types import MethodType
 from typing import Any
 
 import torch
+from transformers import PretrainedConfig
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import logging
 
@@ -44,6 +45,24 @@ def _without_warnings() -> Iterator[None]:
         yield
     finally:
         logging.set_verbosity(before)
+
+
+def _configs_in(values: Iterable[Any]) -> Iterator[PretrainedConfig]:
+    for config in {id(each): each for each in values if isinstance(each, PretrainedConfig)}.values():
+        yield config
+        yield from _configs_in(vars(config).values())
+
+
+@contextmanager
+def _keeping_configs(values: Iterable[Any]) -> Iterator[None]:
+    """A pass may write to them: Reformer's chooses its number of buckets from the first length that it sees."""
+    saved = [(vars(each), dict(vars(each))) for each in _configs_in(values)]
+    try:
+        yield
+    finally:
+        for fields, before in saved:
+            fields.clear()
+            fields.update(before)
 
 
 class Model:
@@ -116,7 +135,12 @@ class Model:
             arguments["decoder_input_ids"] = inputs.tokens(self._config, batch, prompt)
         return Invocation(model, (), arguments | ({"use_cache": False} if self._generates else {}))
 
-    def as_stated(self, traced: Traced) -> Traced:
+    def trace_whole(self, sizes: Sizes, trace: Callable[[Callable[[], Invocation]], Traced]) -> Traced:
+        """A pass with no cache, of a model that is built for it."""
+        with _keeping_configs([self._config]):
+            return self._as_stated(trace(partial(self.build, sizes)))
+
+    def _as_stated(self, traced: Traced) -> Traced:
         """A captured pass, with the checkpoint's types and all that there is to say of them."""
         assumptions = self._assumptions + traced.assumptions
         return Traced(traced.op_graph, assumptions, self._stated.formats(self._built, traced.op_graph))
@@ -132,7 +156,8 @@ class Model:
         with gc_paused():
             self._check_length(self._model, sizes.context + (count or sizes.prompt))
             capture = partial(self._capture, sizes.context, count)
-            return self.as_stated(self._repeats.trace(capture) or capture())
+            with _keeping_configs(vars(each).get("config") for each in self._model.modules()):
+                return self._as_stated(self._repeats.trace(capture) or capture())
 
     def operators_run(self) -> int | None:
         """By the last capture with a cache. Any other builds the model anew, and real values grow with the sizes."""
