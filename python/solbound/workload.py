@@ -21,7 +21,7 @@ from solbound.targets.kinds import Kind, Model, front_end, kind_of, shown_name, 
 from solbound.targets.opening import changed_settings, one_call, open_captures, open_saved
 from solbound.targets.preparing import prepare_all
 from solbound.targets.provenance import Provenance
-from solbound.targets.saved import is_saved, packed, unpacked
+from solbound.targets.saved import check_name, is_saved, packed, unpacked
 from solbound.targets.sizing import SIZE_SETTINGS, Sizes
 
 if TYPE_CHECKING:
@@ -90,6 +90,7 @@ class Workload:
             resizable: Whether a model by name is first captured for other sizes too, which takes a while.
         """
         check_destination(Path(path), [self.source] * (not is_saved(Path(path))))
+        check_name(Path(path))
         write_whole(Path(path), self._packed(resizable))
 
     def _packed(self, prepares: bool) -> bytes:

@@ -191,6 +191,29 @@ def test_a_damaged_or_newer_file_is_named(language_model, tmp_path, monkeypatch)
         solbound.load(language_model[1])
 
 
+@pytest.mark.parametrize("name", ["other.py", "other.LOOP"])
+def test_a_source_file_is_not_replaced(tmp_path, name):
+    (path := tmp_path / name).write_text("kept")
+    with pytest.raises(solbound.InputError, match="is read as source"):
+        solbound.load(EXAMPLES / "attention.loop").save(path)
+    assert path.read_text() == "kept"
+
+
+def test_validation_refuses_what_it_cannot_compare(tmp_path):
+    sources, saved = EXAMPLES / "sources", tmp_path / "model.solbound"
+    solbound.load(sources / "spmv.loop").save(saved)
+    assert solbound.validate(saved, reference=str(sources / "spmv.c")).passed
+    solbound.load(sources / "spmv.loop", dtype="bf16").save(saved)
+    with pytest.raises(solbound.InputError, match="--dtype changes the IR"):
+        solbound.validate(saved, reference=str(sources / "spmv.c"))
+    (source := tmp_path / "sized.py").write_text(
+        "import torch\nN = 8\ndef workload():\n    return torch.matmul, (torch.empty(N, 16), torch.empty(16, 4))\n"
+    )
+    solbound.load(f"{source}:workload").save(saved)
+    with pytest.raises(solbound.InputError, match="has fixed shapes"):
+        solbound.validate(saved, reference=f"{source}:workload")
+
+
 def test_mutated_files_are_read_or_refused(language_model, tmp_path):
     sys.path.append(str(Path(__file__).parents[1] / "fuzz"))
     from saved_workloads import try_mutation

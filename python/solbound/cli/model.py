@@ -119,9 +119,10 @@ def save(
     """Write a workload to one file, which every command takes with no framework installed."""
     from solbound.targets.captured import coverage
     from solbound.targets.opening import one_call
-    from solbound.targets.saved import is_saved
+    from solbound.targets.saved import check_name, is_saved
 
     file = Destination(output, named_inputs(ctx, "output"), is_result=is_saved(output))
+    check_name(output)
     with output_to_stderr(), one_call():
         workload = solbound.load(target, **settings)
         content = workload._packed(resizable)

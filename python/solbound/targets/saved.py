@@ -25,6 +25,7 @@ SUFFIX = ".solbound"
 VERSION = 1
 MOST_BYTES = 1 << 30
 """Unpacked."""
+_SOURCE_SUFFIXES = (".py", ".loop")
 _MANIFEST = "workload.json"
 _NAME_OFFSET = 30
 _SETTINGS = (*SIZE_SETTINGS, *WHAT_IFS, "sizes", "trips", "train", "autocast")
@@ -64,7 +65,7 @@ class Saved(NamedTuple):
 
 def is_saved(path: Path) -> bool:
     """By its suffix or by its first bytes, since `Workload.save` takes any name but that of a source."""
-    if (suffix := path.suffix.lower()) in (SUFFIX, ".py", ".loop"):
+    if (suffix := path.suffix.lower()) in (SUFFIX, *_SOURCE_SUFFIXES):
         return suffix == SUFFIX
     try:
         if not path.is_file():
@@ -74,6 +75,11 @@ def is_saved(path: Path) -> bool:
     except OSError:
         return False
     return head.startswith(b"PK\3\4") and head[_NAME_OFFSET:] == _MANIFEST.encode()
+
+
+def check_name(path: Path) -> None:
+    if path.suffix.lower() in _SOURCE_SUFFIXES:
+        raise InputError(f"cannot save to {path}: a {path.suffix} file is read as source; end the name in {SUFFIX}")
 
 
 def packed(

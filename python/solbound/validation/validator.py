@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from solbound.errors import InputError, read_text
+from solbound.errors import InputError, naming, read_text
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.support import progress
 from solbound.targets.kinds import Kind, Model, builder, front_end, kind_of, source_name
@@ -15,9 +15,20 @@ from solbound.validation.result import Check, Mode, Validation
 from solbound.validation.sources import open_reference
 
 
-def _validate_loop(source: str, text: str, reference: str, sizes: Mapping[str, int], seed: int) -> Validation:
+def _refuse_what_ifs(settings: Settings) -> None:
+    if what_ifs := settings.given().keys() & {"dtype", "weights", "kv_dtype", "sparsity"}:
+        raise InputError(f"{flag(min(what_ifs))} changes the IR but not its source, so the two cannot be compared")
+
+
+def _validate_loop(
+    source: str, text: str, reference: str, sizes: Mapping[str, int], seed: int, is_captured: bool = False
+) -> Validation:
     """Of a file that a person or a coding agent wrote."""
     opened = open_reference(reference, sizes, declared_by(text, source))
+    if is_captured and opened.signature.sizes:
+        raise InputError(
+            f"{source} has fixed shapes, and {reference} is run at several sizes; validate the model itself"
+        )
     verdict = check_program(text, opened, seed, file=source, by_hand=True)
     if not verdict.passed:
         return Validation(source, "reference", [Check(verdict.kind, False, verdict.fault)])
@@ -41,8 +52,7 @@ def validate(
     if mode not in ("auto", "whole", "operators"):
         raise InputError(f"mode must be auto, whole or operators, not '{mode}'")
     chosen = Settings.of(settings)
-    if what_ifs := chosen.given().keys() & {"dtype", "weights", "kv_dtype", "sparsity"}:
-        raise InputError(f"{flag(min(what_ifs))} changes the IR but not its source, so the two cannot be compared")
+    _refuse_what_ifs(chosen)
     if chosen.frontend or chosen.define:
         raise InputError("--frontend and --define check what they bring in themselves; give them to `analyze`")
     is_saved = kind_of(model) is Kind.SAVED
@@ -52,12 +62,14 @@ def validate(
             what = "a saved workload, which has no code to run" if is_saved else "Loop IR already"
             raise InputError(f"{source} is {what}; name what it should compute with --reference")
         if mode == "operators":
-            raise InputError("a .loop file is run as a whole, so --mode operators does not apply")
-        if is_saved:
-            text = open_saved(source, replace(chosen, reference=None))[1].core.first_pass.program().text()
-        else:
-            text = read_text(Path(source))
-        return _validate_loop(source, text, chosen.reference, chosen.sizes, seed)
+            raise InputError(f"{source} is run as a whole, so --mode operators does not apply")
+        if not is_saved:
+            return _validate_loop(source, read_text(Path(source)), chosen.reference, chosen.sizes, seed)
+        captures, analysed = open_saved(source, replace(chosen, reference=None))
+        with naming(source):
+            _refuse_what_ifs(analysed.settings)
+        text, is_captured = analysed.core.first_pass.program().text(), captures.pieces[0].captured.loop_file is None
+        return _validate_loop(source, text, chosen.reference, analysed.settings.sizes, seed, is_captured)
     if chosen.reference is not None:
         raise InputError(f"--reference checks a .loop file; {source} is compared with its own Loop IR")
     if reader == "onnx":

@@ -28,7 +28,7 @@ struct TracedOperator {
   /// Like "bf16[141, 512], bf16[512, 2048]".
   std::string operands;
   OperatorKind kind = OperatorKind::Other;
-  /// Without counts, why. With counts and a device but no floors, why the device cannot run it.
+  /// Without counts, why. With counts and a device but no floors, why they were not found.
   std::string reason;
   /// Whether its pass rests on a stride and padding that were fitted to its shapes, and so may be too large.
   bool is_fitted = false;
