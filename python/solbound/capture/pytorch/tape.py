@@ -104,7 +104,7 @@ def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
         return change(value) if isinstance(value, kind) else value
     items = []
     for item in value.values() if own is dict else value:
-        if type(item) in SCALARS:
+        if type(item) in SCALARS and type(item) is not kind:
             items.append(item)
         else:
             items.append(change(item) if type(item) is FakeTensor and kind is _TENSOR else mapped(item, kind, change))

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
 from solbound.capture.patches.torch_fake_tensors import without_fake_tensor_log
@@ -48,7 +47,7 @@ def _resized(arguments: Arguments, sizes: dict[int, int]) -> Arguments:
 
     resized: Arguments = mapped(arguments, Ref, shrunk)
     for name in _SIZE_ARGUMENTS & resized.keys():
-        resized[name] = tree_map_only(int, lambda each: sizes.get(each, each), resized[name])
+        resized[name] = mapped(resized[name], int, lambda each: sizes.get(each, each))
     if "HxW" in resized:
         batch, channels, *rest = resized["input"].layout.shape
         resized |= {"N": batch, "C": channels, "HxW": math.prod(rest)}
