@@ -417,6 +417,56 @@ def test_a_loop_over_all_experts_needs_only_those_picked(weigh):
     assert floor_macs(report) <= 32 * 64 * (8 + 2 * 64) < report["work"]["macs"]
 
 
+@pytest.mark.parametrize(
+    "weigh",
+    [
+        lambda logits: logits.softmax(-1) * (logits > 0.5),
+        lambda logits: torch.where(logits.sigmoid() >= 0.5, logits.sigmoid(), 0),
+        lambda logits: logits.masked_fill(logits < logits.topk(2).values[:, 1:], -torch.inf).softmax(-1),
+        lambda logits: (logits > 0).float(),
+    ],
+)
+@pytest.mark.parametrize("is_loop", [False, True])
+def test_a_threshold_may_pick_the_experts(weigh, is_loop):
+    def mixture(m, x):
+        gates = weigh(x @ m.router)
+        if is_loop:
+            return sum((x @ m.experts[each]).relu() * gates[:, each, None] for each in range(8))
+        return torch.einsum("te,etd->td", gates, (x @ m.experts).relu())
+
+    report = analyze(Model(mixture, router=floats(64, 8), experts=floats(8, 64, 64)), floats(32, 64))
+    assert floor_macs(report) <= 32 * 64 * (8 + 64 + 1) < report["work"]["macs"]
+    assert "data_masks" in credits(report)
+
+
+@pytest.mark.parametrize("train", [None, "sgd"])
+def test_a_router_may_send_tokens_past_a_block(train):
+    def skipping(m, x):
+        h = m.first(x).relu()
+        return torch.where(m.router(h) > 0, h + m.block(h).relu(), h)
+
+    model = Model(skipping, first=nn.Linear(64, 64), router=nn.Linear(64, 1), block=nn.Linear(64, 64))
+    first = 32 * 64 * 64
+    assert first <= floor_macs(analyze(model, floats(32, 64), train=train)) <= (2 * first if train else first + 64 * 64)
+
+
+def guarded_norm(x, w):
+    h = x @ w
+    norm = h.norm(dim=-1, keepdim=True)
+    return (h * torch.where(norm > 1e-6, 1 / norm, 0)).relu() @ w
+
+
+def gated_by_element(x, w):
+    gate = x @ w
+    return (torch.where(gate > 0, gate, 0) * (x @ w.T)) @ w
+
+
+@pytest.mark.parametrize("function", [guarded_norm, gated_by_element])
+def test_other_tests_of_computed_values_are_no_gates(function):
+    report = analyze(function, floats(32, 64), floats(64, 64))
+    assert floor_macs(report) == report["work"]["macs"]
+
+
 def test_a_loop_may_pick_its_cheapest_expert():
     def mixture(m, x):
         pick = (x @ m.router).argmax(-1, keepdim=True)

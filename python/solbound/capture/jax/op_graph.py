@@ -38,10 +38,11 @@ def _literal(graph: Tables, array: Array) -> Value:
 
 
 class _Writer:
-    def __init__(self, tape: LoopTape, place: Placement) -> None:
+    def __init__(self, tape: LoopTape, place: Placement, is_conditional: bool) -> None:
         self.graph = new_tables()
         self._tape = tape
         self._place = place
+        self._is_conditional = is_conditional
 
     def define_constants(self, used: Sequence[Value]) -> None:
         for storage in dict.fromkeys(each.storage for each in used if isinstance(each.storage, Constant)):
@@ -61,7 +62,8 @@ class _Writer:
             elif node := self._rewritten(entry):
                 if node.kernel is not kernel:
                     kernel = node.kernel
-                    self.graph.begin_kernel(kernel.name, kernel.site, kernel.is_constant, loop)
+                    site = kernel.site._replace(conditional=self._is_conditional)
+                    self.graph.begin_kernel(kernel.name, site, kernel.is_constant, loop)
                 node.write(self.graph, self._place)
 
     def _rewritten(self, node: Node) -> Node | None:
@@ -85,8 +87,12 @@ def write_op_graph(
     results: Sequence[Value],
     updates: Mapping[Value, Value],
     buffers: Sequence[Value] = (),
+    is_conditional: bool = False,
 ) -> Written:
-    """`updates` has new values for some externals. `buffers` are those that the source donates to the results."""
+    """`updates` has new values for some externals. `buffers` are those that the source donates to the results.
+
+    With `is_conditional`, another trace of the source may do without any of the work.
+    """
     changed = {old.storage for old in updates}
     body = tape.open[0].body
     last = next((each.kernel.site for each in reversed(body) if isinstance(each, Node)), NOWHERE)
@@ -115,7 +121,7 @@ def write_op_graph(
     donated = {each.storage for each in place.moved.values()} - changed
     body = [*body, *(Node(Kernel("copy", last), "clone", {"self": new}, [old]) for old, new in updates.items())]
 
-    writer = _Writer(tape, place)
+    writer = _Writer(tape, place, is_conditional)
     writer.define_constants([*(each for entry in body for each in entry.operands()), *results])
     writer.write(body)
     changed |= donated
@@ -124,5 +130,5 @@ def write_op_graph(
     state = inputs & changed if inputs - changed else set()
     rows = [(value.storage, "state" if value.storage in state else role, name) for value, role, name, *_ in externals]
     contents = {each.value.storage: each.contents for each in externals if each.value.storage not in changed}
-    json = writer.graph.to_json(rows, map(place, results), contents)
+    json = writer.graph.to_json(rows, map(place, results), contents, () if is_conditional else None)
     return Written(json, [each.name for each in externals if each.value.storage in donated])

@@ -39,8 +39,9 @@ def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] |
         if value != inputs[port] and not isinstance(value.storage, Key) and 0 not in value.shape
     }
     buffers = [value for value, port in zip(inputs, call.ports, strict=True) if port.is_donated]
-    json, donated = write_op_graph(run.tape, run.externals, outputs[:count], updates, buffers)
-    assumptions = list(run.tape.assumptions)
+    is_drawn = call.host_draw is not None
+    json, donated = write_op_graph(run.tape, run.externals, outputs[:count], updates, buffers, is_conditional=is_drawn)
+    assumptions = [*([call.host_draw.assumption] if call.host_draw else []), *run.tape.assumptions]
     if donated:
         names = donated[0] if len(donated) == 1 else f"{donated[0]} and {len(donated) - 1} more"
         assumptions.append(

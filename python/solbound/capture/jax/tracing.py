@@ -25,6 +25,7 @@ from jax.extend.core import (
 )
 
 from solbound.capture.graph import Role
+from solbound.capture.host_draws import HostDraw, HostDraws
 from solbound.capture.invocation import Invocation
 from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.closed_over import Name, closed_over, is_array, using_nnx_objects
@@ -71,6 +72,7 @@ class Call:
     updated: list[int]
     values: Callable[[], list[Any]]
     """Computes what the ports hold: None where only a shape was given."""
+    host_draw: HostDraw | None = None
 
 
 def _port(name: Name, holder: Any, is_argument: bool, is_held: bool) -> Port:
@@ -109,6 +111,7 @@ class _Recording:
         self.closed_over: list[tuple[Port, Any]] = []
         self.updated: list[int] = []
         self.is_built = False
+        self.host_draws = HostDraws()
         self._build = build
         self._outer_trace = get_opaque_trace_state(convention="nnx")
 
@@ -122,7 +125,7 @@ class _Recording:
 
     def __call__(self) -> list[Any]:
         with importing_eagerly():
-            function, args, kwargs = self._build()
+            function, args, kwargs = invocation = self._build()
         self.is_built = True
         named = dict(zip(_argument_names(function, len(args)), args, strict=True)) | kwargs
         seen: dict[int, Any] = {}
@@ -152,7 +155,7 @@ class _Recording:
             tree, (paths[position][1] if number is None else fresh[number] for position, number in places.items())
         )
 
-        with using_nnx_objects(held, self._outer_trace):
+        with using_nnx_objects(held, self._outer_trace), self.host_draws.following(invocation):
             for (_, variable), tracer in zip(variables, fresh, strict=False):
                 variable.set_raw_value(tracer)
             kwargs = {name: named.pop(name) for name in kwargs}
@@ -303,6 +306,7 @@ def _split(traced: ClosedJaxpr, recording: _Recording) -> Call:
         all_ports,
         recording.updated,
         values,
+        recording.host_draws.first,
     )
 
 

@@ -80,4 +80,5 @@ def with_training(call: Call, optimizer: Optimizer) -> Call:
         [port._replace(is_donated=False) for port in call.ports] + moments,
         [*call.updated, *trained, *range(count, count + len(moments))],
         lambda: call.values() + [jnp.ones(avals[each].shape, avals[each].dtype) for each in trained for _ in kinds],
+        call.host_draw,
     )

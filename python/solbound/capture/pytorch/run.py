@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from solbound.capture.graph import Assumption, Traced
+from solbound.capture.host_draws import HostDraws
 from solbound.capture.invocation import Invocation
 from solbound.capture.patches.torch_fake_tensors import dtensor_shapes_under
 from solbound.capture.patches.torch_names import BLOCK_MASK
@@ -20,7 +21,7 @@ from solbound.capture.patches.torch_padding import skipping_padding
 from solbound.capture.patches.triton import without_launches
 from solbound.capture.pytorch.composites import keeping_composites
 from solbound.capture.pytorch.control_flow import running_bodies
-from solbound.capture.pytorch.decisions import HostRead, first_decision
+from solbound.capture.pytorch.decisions import HostRead, caller_may_branch, first_decision
 from solbound.capture.pytorch.fake_mode import running_on_fakes
 from solbound.capture.pytorch.fakes import is_plain
 from solbound.capture.pytorch.gradients import NeedsGradients, names_gradients, without_gradients
@@ -126,6 +127,7 @@ class Session:
         self._saved: list[tuple[str, nn.Module, list[dict[str, Any]]]] = []
         self._declared: list[Storage] = []
         self._sharding = ShardingStates()
+        self._host_draws = HostDraws()
 
     @contextmanager
     def _recording(self, is_fake: bool) -> Iterator[None]:
@@ -179,9 +181,9 @@ class Session:
         decision = first_decision(reads, steps, self._rebound()) if reads else None
         unconditional = None
         kept = [each for each in reads if each.writer is each.ref.storage.writer]
-        if decision is not None:
-            places = [len(results) + k for k, each in enumerate(kept) if each.position <= decision.position]
-            unconditional = Unconditional(decision.position - first, places)
+        if ends := [each.position for each in (decision, self._host_draws.first) if each is not None]:
+            places = [len(results) + k for k, each in enumerate(kept) if each.position <= min(ends)]
+            unconditional = Unconditional(min(ends) - first, places)
         results += [each.ref for each in kept] + self._recorder.required
         if not steps and not results:
             raise InputError("the model ran no PyTorch operator and returned no tensor, so there is nothing to bound")
@@ -202,7 +204,8 @@ class Session:
             raise
 
     def _assumptions(self, decision: HostRead | None) -> list[Assumption]:
-        found = [Assumption(each, False) for each in self._recorder.omissions]
+        found = [self._host_draws.first.assumption] if self._host_draws.first else []
+        found += [Assumption(each, False) for each in self._recorder.omissions]
         lines = ", ".join(dict.fromkeys(each.source or "an unknown line" for each in self._recorder.read_by_host))
         if decision is not None:
             text = (
@@ -240,7 +243,9 @@ class Session:
         if isinstance(root := getattr(function, "__self__", function), nn.Module):
             self._sites.add_root(root)
         recorder.leaves.clear()
-        returned = call_user("the model", function, *args, **kwargs)
+        self._host_draws = HostDraws(lambda: len(self._tape.steps), caller_may_branch)
+        with self._host_draws.following(invocation):
+            returned = call_user("the model", function, *args, **kwargs)
         with recorder.paused():
             results = [self._tape.ref(each) for each in tensors_in(returned)]
             side_effects = []

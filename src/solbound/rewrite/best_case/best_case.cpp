@@ -13,6 +13,7 @@
 #include "solbound/rewrite/best_case/data_masks.h"
 #include "solbound/rewrite/best_case/decisions.h"
 #include "solbound/rewrite/best_case/fewer_products.h"
+#include "solbound/rewrite/best_case/gates.h"
 #include "solbound/rewrite/best_case/one_hot.h"
 
 namespace solbound {
@@ -83,6 +84,8 @@ class BestCaseFinder {
     adopt(with_fewest_rows(*program_));
     if (has_frozen_weights(*program_)) attempt(CreditKind::LinearRewrites, *program_);
     attempt(CreditKind::DataMasks, with_data_masks_closed(*program_));
+    if (const auto gated = with_gates_as_inputs(*program_))
+      attempt(CreditKind::DataMasks, with_data_masks_closed(*gated));
     attempt(CreditKind::OneHotProducts, with_sparse_scatters(*program_));
     attempt(CreditKind::OneHotProducts, with_one_hot_first(*program_));
     skip_cases();

@@ -11,7 +11,7 @@ namespace solbound {
 ///
 /// A mask is made from constants and the tensors of `find_mask_inputs`. It is applied by a select, by a product with
 /// its zeros and ones, or by a sum with its large negative values. A test of computed values, as in a rectifier, is
-/// none.
+/// none, unless `with_gates_as_inputs` has made it one.
 std::optional<Program> with_data_masks_closed(const Program& program);
 
 }  // namespace solbound
