@@ -243,6 +243,24 @@ def test_a_mask_may_have_the_shape_of_what_it_weighs(mask):
     assert floor_macs(analyze(loss, floats(4, 100, 64), floats(64, 64), mask)) == 64 * 64
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8])
+@pytest.mark.parametrize(("kept", "rows"), [(20, 1), (32, 32)])
+def test_a_factor_that_is_given_as_zeros_and_ones_is_a_mask(dtype, kept, rows):
+    def loss(x, w, weights):
+        return ((x @ w).relu().sum(-1) * weights).sum()
+
+    report = analyze(loss, floats(32, 64), floats(64, 64), (torch.arange(32) < kept).to(dtype))
+    assert (report["work"]["macs"], floor_macs(report)) == (32 * 64 * 64, rows * 64 * 64)
+
+
+@pytest.mark.parametrize("train", [None, "sgd"])
+@pytest.mark.parametrize("loss", [F.binary_cross_entropy, F.binary_cross_entropy_with_logits, F.mse_loss])
+def test_binary_targets_are_no_mask(loss, train):
+    model = Model(lambda m, x, targets: loss(m.head(x).sigmoid(), targets), head=nn.Linear(64, 8))
+    report = analyze(model, floats(32, 64), torch.eye(32, 8), train=train)
+    assert floor_macs(report) == report["work"]["macs"]
+
+
 def test_a_mask_may_be_spread_over_the_channels_first():
     def pooled(x, w, keep):
         return ((x @ w).relu() * keep[..., None].expand(x.shape).float()).sum(1)
@@ -390,6 +408,8 @@ def next_token_loss(m, tokens, labels, **options):
     [
         (next_token_loss, [indices(4, 32), indices(4, 32)], 1),
         (lambda m, *a: next_token_loss(m, *a, ignore_index=0), [indices(4, 32), indices(128)], 1),
+        (next_token_loss, [indices(4, 32), torch.tensor([7, -100]).repeat(64)], 1),
+        (next_token_loss, [indices(4, 32), indices(128)], 128),
         # Labels that are looked up as tokens cannot be -100.
         (lambda m, tokens: next_token_loss(m, tokens[:, :-1], tokens[:, 1:]), [indices(4, 33)], 128),
     ],

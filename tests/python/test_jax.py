@@ -479,3 +479,13 @@ def test_without_a_framework(write, missing, status, text):
     arguments = ["analyze", f"{path}:make", "--hw", "h100-sxm", "--json"]
     finished = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert (finished.returncode, text in finished.stdout + finished.stderr) == (status, True), finished.stderr
+
+
+@pytest.mark.parametrize(("kept", "rows"), [(20, 1), (32, 32)])
+def test_a_factor_that_is_given_as_zeros_and_ones_is_a_mask(kept, rows):
+    def loss(x, w, shares):
+        return (jnp.tanh(x @ w).sum(-1) * shares).sum()
+
+    arguments = spec(32, 64), spec(64, 64), jnp.asarray(np.arange(32) < kept, jnp.float32)
+    report = solbound.analyze(loss, arguments, hw="h100-sxm").to_dict()
+    assert (report["work"]["macs"], report["bounds"]["hard_floor"]["macs"]) == (32 * 64 * 64, rows * 64 * 64)

@@ -10,10 +10,12 @@ from solbound._core import MASK_FILL
 from solbound.capture.values import Array, is_float
 
 MOST_MASK_ELEMENTS = 2**28
+MOST_GIVEN_ELEMENTS = 2**24
 _MOST_POSITIONS = 2**20
 _MOST_LENGTHS = 256
 _POSITION_TYPES = ("i16", "i32", "i64")
 _SAMPLE = 64
+_IGNORED_LABEL = -100
 
 Contents = dict[str, Any]
 """As the op graph has them."""
@@ -36,6 +38,19 @@ def _picked(values: Sequence[float], picks: Array) -> Contents:
     return {"values": numbers, "picks": np.packbits(picks).tobytes().hex()}
 
 
+def _has_zeros_and_ones(flat: Array) -> bool:
+    """Both, and nothing else."""
+    may_have = np.isin(flat[:_SAMPLE].astype(np.float64), (0, 1)).all()
+    return bool(may_have and 0 < np.count_nonzero(flat == 1) == np.count_nonzero(flat) < flat.size)
+
+
+def resembles_mask(example: Array, dtype: str) -> bool:
+    """Whether an argument that its type does not show to be a mask is given as one. Only the hard floor uses this."""
+    if dtype in ("i32", "i64"):
+        return bool((example == _IGNORED_LABEL).any())
+    return dtype != "bool" and _has_zeros_and_ones(example.reshape(-1))
+
+
 def contents_of(array: Array, dtype: str) -> Contents | None:
     """For truth values, ones and zeros, a masking fill in places, and positions. Any other tensor is dense data.
 
@@ -46,10 +61,8 @@ def contents_of(array: Array, dtype: str) -> Contents | None:
     flat = array.reshape(-1)
     if dtype == "bool":
         return _picked((0, 1), flat)
-    if np.isin(flat[:_SAMPLE].astype(np.float64), (0, 1)).all():
-        ones = flat == 1
-        if 0 < np.count_nonzero(ones) == np.count_nonzero(flat) < flat.size:
-            return _picked((0, 1), ones)
+    if _has_zeros_and_ones(flat):
+        return _picked((0, 1), flat == 1)
     if (
         dtype in _POSITION_TYPES
         and flat.size <= _MOST_POSITIONS

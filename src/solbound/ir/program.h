@@ -80,6 +80,8 @@ struct Tensor {
   std::string name;
   /// Of a weight that a front end found to be a mask, or the positions that one is made from. Text does not state it.
   std::shared_ptr<const Contents> contents;
+  /// Of an input whose example was zeros and ones, or had labels that a loss ignores. Text does not state it.
+  bool resembles_mask = false;
 
   /// Exists before the program runs.
   bool is_external() const { return role <= Role::State; }

@@ -110,7 +110,9 @@ class Reader {
       const auto role = syntax::find<Role>(syntax::roles, row.at("role").get<std::string>());
       if (!role || *role > Role::State) fail("an external tensor's role is input, weight or state");
       graph_.externals.push_back({storage(row.at("storage")), *role, row.at("name")});
-      if (OpGraph::External& added = graph_.externals.back(); row.contains("contents"))
+      OpGraph::External& added = graph_.externals.back();
+      added.resembles_mask = row.value("resembles_mask", false);
+      if (row.contains("contents"))
         added.contents = read_contents(row["contents"], volume(graph_.layouts[graph_.storages[added.storage]].shape));
     } else if (table == "layouts") {
       graph_.layouts.push_back(layout(row));

@@ -61,6 +61,7 @@ struct OpGraph {
     Role role;
     std::string name;
     std::shared_ptr<const Contents> contents;
+    bool resembles_mask = false;
   };
 
   /// A storage that is part of another one. At each step of `loop` it is the next entry along the first axis of

@@ -20,6 +20,7 @@ class External(NamedTuple):
     name: str
     is_argument: bool = False
     contents: Contents | None = None
+    resembles_mask: bool = False
 
 
 class Written(NamedTuple):
@@ -130,5 +131,6 @@ def write_op_graph(
     state = inputs & changed if inputs - changed else set()
     rows = [(value.storage, "state" if value.storage in state else role, name) for value, role, name, *_ in externals]
     contents = {each.value.storage: each.contents for each in externals if each.value.storage not in changed}
-    json = writer.graph.to_json(rows, map(place, results), contents, () if is_conditional else None)
+    given = [each.value.storage for each in externals if each.resembles_mask]
+    json = writer.graph.to_json(rows, map(place, results), contents, () if is_conditional else None, given)
     return Written(json, [each.name for each in externals if each.value.storage in donated])

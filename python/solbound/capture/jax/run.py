@@ -28,7 +28,12 @@ class Captured(NamedTuple):
 def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] | None = None) -> Captured:
     run = Interpreter(CONTROL_RULES, unroll_hints(call.jaxpr), trips, observed)
     inputs = [
-        run.external(External(Value.new(*type_of(aval)), port.role, port.name, port.is_argument, port.contents), aval)
+        run.external(
+            External(
+                Value.new(*type_of(aval)), port.role, port.name, port.is_argument, port.contents, port.resembles_mask
+            ),
+            aval,
+        )
         for port, aval in zip(call.ports, call.jaxpr.in_avals, strict=True)
     ]
     outputs = run.call(call.jaxpr, inputs)

@@ -1,4 +1,4 @@
-"""The values of the arrays that a function holds, where they may be masks."""
+"""The values of the arrays that a function holds or is given, where they may be masks."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,14 @@ from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
 from solbound.capture.jax.avals import is_complex, is_key, type_of
 from solbound.capture.jax.jaxprs import equations_in, is_draw
-from solbound.capture.masks import MOST_MASK_ELEMENTS, Contents, contents_of, may_be_lengths
+from solbound.capture.masks import (
+    MOST_GIVEN_ELEMENTS,
+    MOST_MASK_ELEMENTS,
+    Contents,
+    contents_of,
+    may_be_lengths,
+    resembles_mask,
+)
 
 # Floats from these or from a draw are no mask, unless a truth value comes between.
 _DENSE = frozenset({"sin", "cos", "exp", "pow", "dot_general"})
@@ -20,6 +27,17 @@ def array_contents(array: Any) -> Contents | None:
     if is_key(array) or is_complex(array) or math.prod(array.shape) > MOST_MASK_ELEMENTS:
         return None
     return contents_of(np.asarray(array), type_of(array)[0])
+
+
+def may_resemble_mask(aval: Any) -> bool:
+    """Of an argument. Booleans and wide integers are masks whatever they hold."""
+    if is_key(aval) or is_complex(aval) or math.prod(aval.shape) > MOST_GIVEN_ELEMENTS:
+        return False
+    return type_of(aval)[0] not in ("bool", "i32", "i64")
+
+
+def is_given_as_mask(array: Any) -> bool:
+    return resembles_mask(np.asarray(array), type_of(array)[0])
 
 
 def possible_masks(built: Sequence[JaxprEqn], arrays: Iterable[Var]) -> set[Var]:

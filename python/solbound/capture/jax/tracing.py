@@ -31,7 +31,7 @@ from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.closed_over import Name, closed_over, is_array, using_nnx_objects
 from solbound.capture.jax.jaxprs import equations_in, is_draw
 from solbound.capture.jax.sites import CONSTANT
-from solbound.capture.jax.stored_masks import array_contents, possible_masks
+from solbound.capture.jax.stored_masks import array_contents, is_given_as_mask, may_resemble_mask, possible_masks
 from solbound.capture.masks import Contents
 from solbound.capture.patches.flax import is_nnx
 from solbound.capture.patches.jax import importing_eagerly
@@ -62,6 +62,7 @@ class Port(NamedTuple):
     """Training takes the weights of unknown kind only if there are no parameters."""
     contents: Contents | None = None
     is_donated: bool = False
+    resembles_mask: bool = False
 
 
 @dataclass(frozen=True)
@@ -290,11 +291,14 @@ def _split(traced: ClosedJaxpr, recording: _Recording) -> Call:
     looked_at = [
         k
         for k, (port, source) in enumerate(zip(all_ports, sources, strict=True))
-        if port.role == "weight" and port.kind != "parameter" and k not in recording.updated
+        if (port.role == "weight" and port.kind != "parameter" and k not in recording.updated)
+        or (port.role == "input" and may_resemble_mask(marker.outvars[k].aval))
         if (given[k] is not None if source is None else isinstance(source, Var) and source in possible)
     ]
     for k, array in zip(looked_at, values(looked_at), strict=True):
-        if contents := array_contents(array):
+        if all_ports[k].role == "input":
+            all_ports[k] = all_ports[k]._replace(resembles_mask=is_given_as_mask(array))
+        elif contents := array_contents(array):
             all_ports[k] = all_ports[k]._replace(kind="other", contents=contents)
     donated = _donated(traced.jaxpr)
     for k, variable in enumerate(marker.outvars):

@@ -9,7 +9,7 @@ from solbound.capture import graph
 from solbound.capture.pytorch.dtypes import ir_type
 from solbound.capture.pytorch.fake_mode import outside_capture
 from solbound.capture.pytorch.replay import history, reads_data
-from solbound.capture.pytorch.stored_masks import stored_contents
+from solbound.capture.pytorch.stored_masks import is_given_as_mask, stored_contents
 from solbound.capture.pytorch.tape import Layout, Node, Ref, Step, Storage, instances
 
 _MASKING = {"tril", "triu", "eq", "ne", "lt", "le", "gt", "ge"}
@@ -103,7 +103,10 @@ def write_op_graph(
             return "input"
         return "state" if storage.is_state or (storage in written and not storage.is_parameter) else "weight"
 
+    unchanged = () if is_part else {*used}.intersection(externals) - written
     with outside_capture():
-        contents = {each: stored_contents(each) for each in {*used}.intersection(externals) - written if not is_part}
+        contents = {each: stored_contents(each) for each in unchanged}
+        given = list(filter(is_given_as_mask, unchanged))
     rows = [(each, role(each), each.name) for each in externals]
-    return OpGraph(tables.to_json(rows, results, contents, unconditional.results if unconditional else None), externals)
+    certain = unconditional.results if unconditional else None
+    return OpGraph(tables.to_json(rows, results, contents, certain, given), externals)

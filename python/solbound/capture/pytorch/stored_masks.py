@@ -1,13 +1,22 @@
-"""The values of the tensors that a model holds, where they may be masks."""
+"""The values of the tensors that a model holds or is given, where they may be masks."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 
-from solbound.capture.masks import Contents, contents_of, may_be_lengths, may_be_stated
+from solbound.capture.masks import (
+    MOST_GIVEN_ELEMENTS,
+    Contents,
+    contents_of,
+    may_be_lengths,
+    may_be_stated,
+    resembles_mask,
+)
 from solbound.capture.pytorch.dtypes import ir_type
 from solbound.capture.pytorch.replay import Replay, history
 from solbound.capture.pytorch.tape import Ref, Step, Storage
+from solbound.capture.values import Array
 from solbound.errors import InputError
 
 # Floats from these are no mask, unless a truth value comes between.
@@ -41,12 +50,10 @@ def _is_worth_running(steps: Sequence[Step], dtype: torch.dtype) -> bool:
     return torch.bool in made or not (names & _DENSE or (names <= _UNIFORM and not any(s.inputs for s in steps)))
 
 
-def stored_contents(storage: Storage) -> Contents | None:
-    """For a tensor from before the run, which the run leaves alone. With the capture's modes off."""
+def _possible_mask(storage: Storage) -> Array | None:
+    """Its values, if they are at hand and worth a look."""
     dtype = storage.layout.dtype
-    if storage.is_argument or storage.is_state or dtype.is_complex or (storage.is_parameter and dtype != torch.bool):
-        return None
-    if not may_be_stated(ir_type(dtype), storage.layout.shape):
+    if dtype.is_complex or not may_be_stated(ir_type(dtype), storage.layout.shape):
         return None
     is_small = may_be_lengths(ir_type(dtype), storage.layout.shape)
     if storage.writer is not None and not is_small and not _is_worth_running(history([storage.writer]), dtype):
@@ -54,5 +61,23 @@ def stored_contents(storage: Storage) -> Contents | None:
     found = values_of([Ref(storage, storage.layout)])
     if found is None or (dtype.is_floating_point and dtype.itemsize == 1):
         return None
-    values = found[0].float() if dtype == torch.bfloat16 else found[0]
-    return contents_of(values.numpy(), ir_type(dtype))
+    return (found[0].float() if dtype == torch.bfloat16 else found[0]).numpy()
+
+
+def stored_contents(storage: Storage) -> Contents | None:
+    """For a tensor from before the run, which the run leaves alone. With the capture's modes off."""
+    dtype = storage.layout.dtype
+    if storage.is_argument or storage.is_state or (storage.is_parameter and dtype != torch.bool):
+        return None
+    values = _possible_mask(storage)
+    return None if values is None else contents_of(values, ir_type(dtype))
+
+
+def is_given_as_mask(storage: Storage) -> bool:
+    """The same, for an argument."""
+    dtype = storage.layout.dtype
+    is_looked_at = (
+        storage.is_argument and dtype != torch.bool and math.prod(storage.layout.shape) <= MOST_GIVEN_ELEMENTS
+    )
+    values = _possible_mask(storage) if is_looked_at else None
+    return values is not None and resembles_mask(values, ir_type(dtype))

@@ -57,7 +57,8 @@ class InputUses {
         masks_(sources_.size()),
         is_factor_(sources_.size()),
         is_compared_(sources_.size()),
-        is_value_(sources_.size()) {
+        is_value_(sources_.size()),
+        is_complemented_(sources_.size()) {
     for (TensorId id = 0; id < length(inputs_); ++id) {
       if (may_be_mask(program.tensors[id]) && !holds_flags(program.type(id).dtype)) inputs_[id] = id;
     }
@@ -70,7 +71,10 @@ class InputUses {
   MaskInput kind(TensorId id) const {
     if (inputs_[id] != id || is_factor_[id]) return MaskInput::No;
     const bool is_named = in_lower_case(program_.tensors[id].name).find("mask") != std::string::npos;
-    return std::max(masks_[id], is_named || (is_compared_[id] && !is_value_[id]) ? MaskInput::Flags : MaskInput::No);
+    if (is_named || (is_compared_[id] && !is_value_[id])) return std::max(masks_[id], MaskInput::Flags);
+    if (!program_.tensors[id].resembles_mask) return masks_[id];
+    // Binary targets weigh one term and their complement another, so together they hide nothing.
+    return std::max(masks_[id], is_complemented_[id] ? MaskInput::Tested : MaskInput::Flags);
   }
 
  private:
@@ -90,6 +94,13 @@ class InputUses {
 
   void note(TensorId input, MaskInput kind) { masks_[input] = std::max(masks_[input], kind); }
 
+  void note_difference(const Statement& statement, const Scalar& difference) {
+    for (const int side : {0, 1}) {
+      const TensorId input = input_of(statement, difference[side]);
+      if (input != none && difference[1 - side] == Scalar(1)) is_complemented_[input] = true;
+    }
+  }
+
   void visit(const Statement& statement) {
     const Nest& nest = *statement.nest;
     const TensorId target = statement.tensors[0];
@@ -99,6 +110,7 @@ class InputUses {
       }
     }
     for (const Scalar& node : nest.body.nodes()) {
+      if (node.op() == Op::Sub) note_difference(statement, node);
       const bool is_test = node.op() == Op::Eq || node.op() == Op::Ne;
       const bool is_score = feeds_[target] && (node.op() == Op::Add || node.op() == Op::Sub);
       if (!is_test && !is_score) continue;
@@ -136,6 +148,7 @@ class InputUses {
   std::vector<bool> is_compared_;
   /// Its values, and not only tests of them, meet other tensors.
   std::vector<bool> is_value_;
+  std::vector<bool> is_complemented_;
 };
 
 }  // namespace
@@ -179,18 +192,21 @@ bool ignores_labels(const Program& program, const std::vector<bool>& is_indexing
     has_test[statement.kernel] = true;
   }
   if (tests.empty()) return false;
-  std::vector<bool> is_sequence;
+  std::vector<bool> may_ignore;
   for (const Tensor& tensor : program.tensors) {
     const Shape shape = tensor.type->shape();
-    is_sequence.push_back(tensor.role == Role::Input && !is_float(tensor.type->dtype) && shape.size() > 1 &&
-                          volume(shape) > shape[0]);
+    may_ignore.push_back(tensor.role == Role::Input && !is_float(tensor.type->dtype) && shape.size() > 1 &&
+                         volume(shape) > shape[0]);
   }
   for (const Statement& statement : program.statements | std::views::filter(is_forward_indexing)) {
     if (has_test[statement.kernel]) continue;
-    for (const TensorId operand : statement.tensors) is_sequence[operand] = false;
+    for (const TensorId operand : statement.tensors) may_ignore[operand] = false;
   }
-  is_sequence = dependents(program, std::move(is_sequence));
-  return std::ranges::any_of(tests, [&](const Statement* test) { return is_sequence[test->tensors[0]]; });
+  for (TensorId id = 0; id < length(may_ignore); ++id) {
+    if (program.tensors[id].resembles_mask && !is_float(program.type(id).dtype)) may_ignore[id] = true;
+  }
+  may_ignore = dependents(program, std::move(may_ignore));
+  return std::ranges::any_of(tests, [&](const Statement* test) { return may_ignore[test->tensors[0]]; });
 }
 
 }  // namespace solbound
