@@ -101,7 +101,11 @@ def _from_file(path: Path) -> Device:
     description = {"name": path.stem} | read_toml(path)
     with naming(path):
         if "base" in description:
-            description = _overlaid(_named(str(description["base"])), {"title": description["name"]} | description)
+            base = dict(_named(str(description["base"])))
+            if "peak" in description:
+                # The base's measurements are not of a part with other peaks.
+                base.pop("measured", None)
+            description = _overlaid(base, {"title": description["name"]} | description)
         return Device(description)
 
 

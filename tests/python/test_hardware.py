@@ -103,6 +103,17 @@ def test_a_users_file(tmp_path, saved):
     assert solbound.load_device(path).to_dict()["on_chip_bytes"] == 2**21
 
 
+def test_the_hard_floor_allows_a_rate_that_was_measured_above_the_peak(write):
+    report = product(write("chip.toml", CHIP + '[measured]\nbf16 = "12 TFLOP/s"'))
+    assert 2 * 4096**3 / report.hard_floor.compute_seconds == pytest.approx(12e12)
+    assert 2 * 4096**3 / report.cache_aware.compute_seconds == pytest.approx(10e12)
+
+
+def test_a_file_with_its_own_peaks_inherits_no_measurement(write):
+    report = product(write("capped.toml", 'base = "a100-80gb"\npeak.matrix.bf16 = "200 TFLOP/s"'))
+    assert 2 * 4096**3 / report.hard_floor.compute_seconds == pytest.approx(200e12)
+
+
 def test_a_file_may_change_a_catalog_device(write):
     report = product(write("slow.toml", 'base = "H100 SXM"\nmemory.bandwidth = "1 GB/s"'))
     assert report.fused.memory_seconds == pytest.approx(6 * 4096**2 / 1e9)

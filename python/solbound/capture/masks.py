@@ -40,8 +40,10 @@ def _picked(values: Sequence[float], picks: Array) -> Contents:
 
 def _has_zeros_and_ones(flat: Array) -> bool:
     """Both, and nothing else."""
-    may_have = np.isin(flat[:_SAMPLE].astype(np.float64), (0, 1)).all()
-    return bool(may_have and 0 < np.count_nonzero(flat == 1) == np.count_nonzero(flat) < flat.size)
+    # Memory that was never set may hold signalling NaNs.
+    with np.errstate(invalid="ignore"):
+        may_have = np.isin(flat[:_SAMPLE].astype(np.float64), (0, 1)).all()
+        return bool(may_have and 0 < np.count_nonzero(flat == 1) == np.count_nonzero(flat) < flat.size)
 
 
 def resembles_mask(example: Array, dtype: str) -> bool:

@@ -61,6 +61,19 @@ Unit unit_of(const std::string& key) {
   return key.starts_with("peak.vector") ? Unit::Vector : Unit::Matrix;
 }
 
+double measured_excess(const Device& device) {
+  double most = 1;
+  for (const std::string_view format : format_names) {
+    const Figure* measured = device.find(text("measured.{}", format));
+    double rated = 0;
+    for (const Peak& peak : device.peaks) {
+      if (name(peak.format) == format && peak.unit != Unit::Auxiliary) rated = std::max(rated, peak.figure.value);
+    }
+    if (measured != nullptr && rated > 0) most = std::max(most, measured->value / rated);
+  }
+  return most;
+}
+
 class Reader {
  public:
   Device read(const Json& file) {
@@ -88,6 +101,7 @@ class Reader {
     if (std::ranges::all_of(device_.peaks, [](const Peak& peak) { return peak.unit == Unit::Auxiliary; }))
       fail("no peak is given; add one like peak.matrix.bf16 = \"989 TFLOP/s\"");
     device_.bandwidth = *bandwidth;
+    device_.measured_excess = measured_excess(device_);
     if (const Figure* margin = device_.find("clock.margin"); margin != nullptr && margin->value < 1)
       fail("clock.margin is the highest clock over the rated one, so it is at least 1");
     if (device_.memory_boost() < 1) fail("memory.margin is a factor on the bandwidth, so it is at least 1");
@@ -164,7 +178,7 @@ double Device::boost() const {
   const Figure* rated = find("clock.rated");
   const Figure* highest = find("clock.max");
   const Figure* margin = find("clock.margin");
-  return std::max({1.0, rated != nullptr && highest != nullptr ? highest->value / rated->value : 1,
+  return std::max({measured_excess, rated != nullptr && highest != nullptr ? highest->value / rated->value : 1,
                    margin != nullptr ? margin->value : 1});
 }
 
