@@ -261,6 +261,12 @@ def test_binary_targets_are_no_mask(loss, train):
     assert floor_macs(report) == report["work"]["macs"]
 
 
+def test_one_hot_targets_are_no_mask():
+    model = Model(lambda m, x, targets: F.cross_entropy(m.head(x), targets), head=nn.Linear(64, 8))
+    report = analyze(model, floats(32, 64), torch.eye(8).repeat(4, 1), train="sgd")
+    assert floor_macs(report) == report["work"]["macs"]
+
+
 def test_a_mask_may_be_spread_over_the_channels_first():
     def pooled(x, w, keep):
         return ((x @ w).relu() * keep[..., None].expand(x.shape).float()).sum(1)
@@ -468,6 +474,28 @@ def test_a_router_may_send_tokens_past_a_block(train):
     model = Model(skipping, first=nn.Linear(64, 64), router=nn.Linear(64, 1), block=nn.Linear(64, 64))
     first = 32 * 64 * 64
     assert first <= floor_macs(analyze(model, floats(32, 64), train=train)) <= (2 * first if train else first + 64 * 64)
+
+
+def straight_through(score):
+    return (score > 0.5).float() - score.detach() + score
+
+
+@pytest.mark.parametrize(
+    "gated",
+    [
+        lambda x, score, rows: straight_through(score.sigmoid()) * rows,
+        lambda x, score, rows: (score > 0).expand_as(x).float() * rows,
+        lambda x, score, rows: torch.where((score > 0).repeat(1, 64), rows, x),
+        lambda x, score, rows: torch.where(x.norm(dim=-1, keepdim=True) > 1, rows, x),
+        lambda x, score, rows: (rows.logsumexp(-1) * (score[:, 0] >= 0.95)).mean(),
+    ],
+)
+def test_the_forms_of_a_gate(gated):
+    def model(x, router, w):
+        return gated(x, x @ router, (x @ w).relu())
+
+    report = analyze(model, floats(32, 64), floats(64, 1), floats(64, 64))
+    assert floor_macs(report) <= 32 * 64 + 64 * 64 < report["work"]["macs"]
 
 
 def guarded_norm(x, w):

@@ -109,6 +109,11 @@ def test_the_hard_floor_allows_a_rate_that_was_measured_above_the_peak(write):
     assert 2 * 4096**3 / report.cache_aware.compute_seconds == pytest.approx(10e12)
 
 
+def test_a_rate_may_be_measured_in_a_type_that_has_no_peak(write):
+    report = product(write("chip.toml", CHIP + '[measured]\nint8 = "30 TFLOP/s"'), torch.int8)
+    assert 2 * 4096**3 / report.hard_floor.compute_seconds == pytest.approx(30e12)
+
+
 def test_a_file_with_its_own_peaks_inherits_no_measurement(write):
     report = product(write("capped.toml", 'base = "a100-80gb"\npeak.matrix.bf16 = "200 TFLOP/s"'))
     assert 2 * 4096**3 / report.hard_floor.compute_seconds == pytest.approx(200e12)

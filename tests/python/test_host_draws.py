@@ -4,6 +4,9 @@ import importlib
 import random
 import secrets
 import tempfile
+import threading
+import time
+from argparse import Namespace
 from random import random as imported_random
 from types import SimpleNamespace
 
@@ -25,6 +28,8 @@ class Stack(nn.Module):
         self.keeps, self.rate = keeps, 0.0
         self.a, self.b = nn.Linear(64, 64), nn.Linear(64, 64)
         self.own = SimpleNamespace(python=random.Random(0), legacy=np.random.RandomState(0))
+        self.options, self.coins = Namespace(generator=np.random.default_rng(0)), coins()
+        next(self.coins)
 
     def forward(self, x):
         h = self.a(x).relu()
@@ -63,6 +68,28 @@ def seeded_by_entropy(m):
     return random.random() > 1e-9
 
 
+def seeded_by_the_clock(m):
+    random.seed(time.time())
+    return random.random() > 1e-9
+
+
+def with_another_bit_generator(m):
+    np.random.set_bit_generator(np.random.PCG64(0))
+    return np.random.rand() > 1e-9
+
+
+def by_import(m):
+    from test_host_draws import GLOBAL_GENERATOR as generator
+
+    return generator.random() > 1e-9
+
+
+def coins():
+    generator = random.Random(0)
+    while True:
+        yield generator.random()
+
+
 def by_helper():
     return GLOBAL_GENERATOR.random()
 
@@ -84,6 +111,12 @@ def by_helper():
         scaled,
         after_a_seeded_part,
         seeded_by_entropy,
+        seeded_by_the_clock,
+        with_another_bit_generator,
+        lambda m: np.random.default_rng(id(m)).random() > 1e-9,
+        lambda m: random.Random(id(m)).random() > 1e-9,
+        lambda m: GLOBAL_GENERATOR.spawn(1)[0].random() > 1e-9,
+        lambda m: sum(map(random.uniform, [0, 0], [1, 1])) < 3,
     ],
 )
 def test_a_draw_may_drop_layers(keeps):
@@ -103,6 +136,9 @@ def test_a_draw_may_drop_layers(keeps):
         lambda m: m.own.python.random() > 1e-9,
         lambda m: m.own.legacy.rand() > 1e-9,
         lambda m: by_helper() > 1e-9,
+        lambda m: m.options.generator.random() > 1e-9,
+        lambda m: next(m.coins) > 1e-9,
+        by_import,
     ],
 )
 def test_a_draw_is_found_by_the_state_of_its_generator(keeps):
@@ -116,10 +152,10 @@ def only_in_training(m):
     return not (m.training and chance < 0.5)
 
 
-def seeded(m):
+def only_seeds(m):
     np.random.seed(3)
     random.seed(3)
-    return np.random.permutation(4).sum() + random.random()
+    return True
 
 
 def logs_at_times(m):
@@ -138,10 +174,8 @@ def makes_a_file(m):
     [
         lambda m: np.random.random() >= m.rate,
         lambda m: np.random.uniform(0, 1) <= 1 - m.rate,
-        lambda m: np.random.default_rng(0).random(),
-        lambda m: random.Random(0).random(),
         only_in_training,
-        seeded,
+        only_seeds,
         logs_at_times,
         makes_a_file,
     ],
@@ -194,6 +228,19 @@ def test_a_capture_leaves_the_generators_as_they_were():
     assert model.own.python.random() == random.Random(0).random()
 
 
+def test_another_thread_keeps_its_draws():
+    drawn = []
+
+    def waits_for_a_thread(m):
+        thread = threading.Thread(target=lambda: drawn.append(random.random()))
+        thread.start()
+        thread.join()
+        return True
+
+    assert not draws(analyze(Stack(waits_for_a_thread)))
+    assert random.random() not in drawn
+
+
 def test_a_model_that_draws_is_validated_on_the_same_draws():
     layer = nn.Linear(8, 8)
     assert solbound.validate(lambda x: layer(x) * np.random.rand() + random.random(), (torch.rand(4, 8),)).passed
@@ -212,3 +259,9 @@ def test_a_jax_function_may_drop_layers(rate, is_decided, train):
     assert report["work"]["macs"] == (5 if train else 2) * LAYER
     assert report["bounds"]["hard_floor"]["macs"] == (0 if is_decided else report["work"]["macs"])
     assert bool(draws(report)) == is_decided
+
+
+def test_a_jax_argument_may_have_been_donated():
+    donated = jnp.ones((32, 64))
+    donated.delete()
+    assert solbound.analyze(lambda w, x: x @ w, (jnp.ones((64, 64)), donated), hw="h100-sxm").fused.macs == LAYER

@@ -10,7 +10,8 @@ _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
 @lru_cache(maxsize=64)
-def _ends_of_compared_calls(source: str) -> set[tuple[int | None, int | None]]:
+def _compared_calls(source: str) -> set[tuple[str, int | None, int | None]]:
+    """The last name of each function, and where its call ends."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:  # The file has changed since it was loaded.
@@ -30,11 +31,12 @@ def _ends_of_compared_calls(source: str) -> set[tuple[int | None, int | None]]:
             match part:
                 case ast.Assign([ast.Name(name)], value) if name not in escaping:
                     compared.add(value)
-    return {(each.end_lineno, each.end_col_offset) for each in compared if isinstance(each, ast.Call)}
+    calls = (each for each in compared if isinstance(each, ast.Call))
+    return {(ast.unparse(each.func).rpartition(".")[2], each.end_lineno, each.end_col_offset) for each in calls}
 
 
-def is_only_compared(frame: FrameType) -> bool:
-    """Of the call that the frame is making: it is an operand of `<` or the like, or goes to a local that only is."""
+def is_only_compared(frame: FrameType, name: str) -> bool:
+    """Whether the frame is calling `name` for an operand of `<` or the like, or for a local that is only that."""
     place = inspect.getframeinfo(frame, context=0).positions
     source = "".join(linecache.getlines(frame.f_code.co_filename))
-    return place is not None and (place.end_lineno, place.end_col_offset) in _ends_of_compared_calls(source)
+    return place is not None and (name, place.end_lineno, place.end_col_offset) in _compared_calls(source)

@@ -4,10 +4,11 @@ import gc
 import pickle
 import random
 import sys
+from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
-from types import CellType, FunctionType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from numpy.random import BitGenerator, Generator, RandomState
@@ -15,7 +16,7 @@ from numpy.random import BitGenerator, Generator, RandomState
 from solbound.capture.user_code import global_names, user_path
 
 _WITH_STATE = (random.Random, RandomState, BitGenerator)
-_HOLDERS = (dict, list, tuple, set, deque, CellType, SimpleNamespace, property, classmethod)
+_HOLDERS = (dict, list, tuple, set, deque, CellType, GeneratorType, Namespace, SimpleNamespace, property, classmethod)
 _OTHERS = sys.stdlib_module_names | {"solbound", "torch", "jax", "jaxlib", "numpy", "sympy"}
 
 
@@ -26,15 +27,24 @@ def _may_hold(kind: type) -> bool:
     return is_callable or issubclass(kind, _HOLDERS) or str(kind.__module__).partition(".")[0] not in _OTHERS
 
 
+def _named_by(function: FunctionType) -> list[Any]:
+    """Its globals, the modules that it imports, and what it may name in either."""
+    names = set(global_names(function.__code__)) if user_path(function.__code__.co_filename) else set()
+    named = [found for name in names for found in (function.__globals__.get(name), sys.modules.get(name))]
+    modules: set[ModuleType] = set()
+    for each in named:
+        if type(each) is ModuleType and each not in modules:
+            modules.add(each)
+            named += (vars(each)[name] for name in names & vars(each).keys())
+    return named
+
+
 def _held_by(thing: Any) -> list[Any]:
     kind: type = type(thing)
     if kind is not FunctionType:
         return gc.get_referents(thing) if _may_hold(kind) and not issubclass(kind, ModuleType) else []
-    file = thing.__code__.co_filename
-    names = set(global_names(thing.__code__)) if user_path(file) else set()
-    named = [thing.__globals__.get(name) for name in names]
-    named += [vars(each).get(name) for each in named if type(each) is ModuleType for name in names]
-    if "site-packages" in file:
+    named = _named_by(thing)
+    if "site-packages" in thing.__code__.co_filename:
         # A library's functions lead to all of it.
         named = [each for each in named if issubclass(type(each), (Generator, *_WITH_STATE))]
     return [thing.__closure__, thing.__defaults__, thing.__kwdefaults__, *named]

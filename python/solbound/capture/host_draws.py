@@ -3,12 +3,15 @@
 import math
 import operator
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partialmethod, wraps
 from numbers import Real
 from types import FrameType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from solbound.capture.compared_calls import is_only_compared
 from solbound.capture.generators import generators_in, set_state, state_of
@@ -85,8 +88,9 @@ class HostDraws:
         self._position, self._may_branch = position, may_branch
         self._start = position()
         self._expected: dict[Any, bytes] = {}
-        self._seeded: set[Any] = set()
-        """By the call itself, so that each call draws the same."""
+        self._thread = threading.get_ident()
+        self._shared: set[Any] = set()
+        """With another thread, which must not get its draws twice."""
         self._is_following = False
 
     @contextmanager
@@ -94,22 +98,24 @@ class HostDraws:
         """Leaves the generators as they were."""
         before = {each: state_of(each) for each in (*global_generators(), *generators_in(invocation))}
         self._expected, self._is_following = dict(before), True
+        bit_generator = np.random.get_bit_generator()
         try:
             with wrapping_draws(self._wrapped, self._note):
                 yield
             self._check(*before)
         finally:
             self._is_following = False
-            for generator, state in before.items():
-                set_state(generator, state)
+            np.random.set_bit_generator(bit_generator)
+            for generator in before.keys() - self._shared:
+                set_state(generator, before[generator])
 
     @property
     def _is_searching(self) -> bool:
-        return self._is_following and self.first is None
+        return self._is_following and self.first is None and threading.get_ident() == self._thread
 
     def _check(self, *generators: Any) -> None:
-        unseeded = (each for each in generators if each not in self._seeded)
-        if self._is_searching and any(state_of(each) != self._expected[each] for each in unseeded):
+        own = (each for each in generators if each not in self._shared)
+        if self._is_searching and any(state_of(each) != self._expected[each] for each in own):
             self.first = HostDraw("", self._start)
 
     def _note(self) -> None:
@@ -121,20 +127,17 @@ class HostDraws:
     def _wrapped(self, generator: Any, name: str, own: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(own)
         def function(*args: Any, **kwargs: Any) -> Any:
-            if not self._is_searching or (generator in self._seeded and name not in _SETTING_STATE):
+            if threading.get_ident() != self._thread:
+                self._shared.add(generator)
+            if not self._is_searching:
                 return own(*args, **kwargs)
             self._check(generator)
             drawn = own(*args, **kwargs)
             self._expected[generator] = state_of(generator)
-            if name in _SETTING_STATE:
-                self._seeded.discard(generator)
-                if name == "seed" and next(iter((*args, *kwargs.values())), None) is not None and _drawing_frame():
-                    self._seeded.add(generator)
-            elif (
-                isinstance(drawn, float) and _drawing_frame() is sys._getframe(1) and is_only_compared(sys._getframe(1))
-            ):
+            caller = sys._getframe(1)
+            if isinstance(drawn, float) and _drawing_frame() is caller and is_only_compared(caller, name):
                 return _Compared(drawn, _ends(name, args, kwargs), self._note)
-            else:
+            if name not in _SETTING_STATE:
                 self._note()
             return drawn
 

@@ -63,11 +63,13 @@ Unit unit_of(const std::string& key) {
 
 double measured_excess(const Device& device) {
   double most = 1;
-  for (const std::string_view format : format_names) {
-    const Figure* measured = device.find(text("measured.{}", format));
+  for (int number = 0; number < length(format_names); ++number) {
+    const auto format = static_cast<Format>(number);
+    const Figure* measured = device.find(text("measured.{}", name(format)));
     double rated = 0;
     for (const Peak& peak : device.peaks) {
-      if (name(peak.format) == format && peak.unit != Unit::Auxiliary) rated = std::max(rated, peak.figure.value);
+      const bool holds_it = peak.format == format || peak.format > std::max(format, Format::Fp8);
+      if (holds_it && peak.unit != Unit::Auxiliary) rated = std::max(rated, peak.figure.value);
     }
     if (measured != nullptr && rated > 0) most = std::max(most, measured->value / rated);
   }

@@ -51,7 +51,7 @@ struct Device {
   std::vector<Figure> figures;
   /// Whether `solbound calibrate` wrote the file.
   bool is_calibrated = false;
-  /// The most by which a measured rate exceeds the peak that the file states for its type, as a factor.
+  /// The most by which a measured rate exceeds the peaks of its type and of wider ones, as a factor.
   double measured_excess = 1;
 
   /// The figure with a key, such as "memory.capacity" or "clock.max".

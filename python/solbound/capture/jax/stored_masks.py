@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
@@ -37,7 +38,8 @@ def may_resemble_mask(aval: Any) -> bool:
 
 
 def is_given_as_mask(array: Any) -> bool:
-    return resembles_mask(np.asarray(array), type_of(array)[0])
+    is_donated = isinstance(array, jax.Array) and array.is_deleted()
+    return not is_donated and resembles_mask(np.asarray(array), type_of(array)[0])
 
 
 def possible_masks(built: Sequence[JaxprEqn], arrays: Iterable[Var]) -> set[Var]:

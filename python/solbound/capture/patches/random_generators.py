@@ -1,4 +1,4 @@
-"""The functions of `random` and `numpy.random` that use their global generators, and the ways to fresh entropy."""
+"""The functions of `random` and `numpy.random` that use their global generators, and the making of other generators."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -23,6 +23,8 @@ _FUNCTIONS = {
 _SEED = Symbol("random", "Random.seed")
 _ENTROPY = Symbol("random", "_urandom")
 """`SystemRandom` and `secrets` call it, and so does NumPy for a generator with no seed."""
+_SEED_WORDS = Symbol("numpy.random.bit_generator", "_coerce_to_uint32_array")
+"""Every new generator of NumPy's passes its seed through it."""
 
 
 def global_generators() -> list[Any]:
@@ -31,23 +33,23 @@ def global_generators() -> list[Any]:
 
 @contextmanager
 def wrapping_draws(
-    wrap: Callable[[Any, str, Callable[..., Any]], Callable[..., Any]], on_entropy: Callable[[], None]
+    wrap: Callable[[Any, str, Callable[..., Any]], Callable[..., Any]], on_other: Callable[[], None]
 ) -> Iterator[None]:
-    """`wrap` gets a global generator, and the name and the function that it is to replace."""
-    own_seed, own_entropy = _SEED.get(), _ENTROPY.get()
+    """`wrap` gets a global generator, and the name and the function that it is to replace.
 
-    def seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
-        if a is None:
-            on_entropy()
-        own_seed(generator, a, version)
+    `on_other` is called when another generator is made or seeded.
+    """
 
-    def entropy(size: int) -> Any:
-        on_entropy()
-        return own_entropy(size)
+    def noting(own: Callable[..., Any]) -> Callable[..., Any]:
+        def function(*args: Any, **kwargs: Any) -> Any:
+            on_other()
+            return own(*args, **kwargs)
+
+        return function
 
     with ExitStack() as stack:
-        stack.enter_context(_SEED.replaced(seed))
-        stack.enter_context(_ENTROPY.replaced(entropy))
+        for each in (_SEED, _ENTROPY, _SEED_WORDS):
+            stack.enter_context(each.replaced(noting(each.get())))
         for generator, functions in _FUNCTIONS.items():
             for each in functions:
                 stack.enter_context(each.replaced(wrap(generator.get(), each.path, each.get())))

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "solbound/einsum/product.h"
+#include "solbound/einsum/sources.h"
 #include "solbound/support/memo.h"
 
 namespace solbound {
@@ -19,31 +20,56 @@ bool is_threshold(const Nest& nest) {
 class GateFinder {
  public:
   explicit GateFinder(const Program& program)
-      : program_(program), last_product_(program.tensors.size(), none), tests_(program.tensors.size()) {}
+      : program_(program),
+        sources_(find_sources(program)),
+        last_product_(program.tensors.size(), none),
+        is_reduced_(program.tensors.size()),
+        tests_(program.tensors.size()) {}
 
   std::set<TensorId> run() {
     for (const Statement& statement : program_.statements) {
-      note_products(statement);
+      note_reductions(statement);
       if (!statement.nest || program_.kernels[statement.kernel].phase() != TrainingPhase::Forward) continue;
       if (std::ranges::any_of(statement.tensors, [&](TensorId id) { return !tests_[id].empty(); })) follow(statement);
       const TensorId target = statement.tensors[0];
       const Tensor& tensor = program_.tensors[target];
-      if (is_threshold(*statement.nest) && last_product_[target] != none && tensor.type->dtype == DType::Bool &&
-          tensor.updates == none && statement.loop == none)
+      if (tensor.updates != none || statement.loop != none) continue;
+      if (is_threshold(*statement.nest) && is_reduced_[target] && tensor.type->dtype == DType::Bool) {
         tests_[target] = {target};
+      } else if (!tests_[target].empty() && passes_straight_through(statement)) {
+        tests_[target].insert(target);
+      }
     }
     return std::move(gates_);
   }
 
  private:
-  void note_products(const Statement& statement) {
+  void note_reductions(const Statement& statement) {
     const Nest* nest = statement.nest.get();
     const bool contracts =
         nest != nullptr && contracts_.get(Key() << nest, [&] { return contracted_factors(*nest).has_value(); });
     TensorId last = contracts ? statement.tensors[0] : none;
-    for (const TensorId operand : statement.tensors) last = std::max(last, last_product_[operand]);
-    for (int slot = 0; slot < statement.outputs(); ++slot) last_product_[statement.tensors[slot]] = last;
+    bool is_reduced = nest != nullptr && nest->combine != Combine::Assign &&
+                      (contracts || sources_[statement.tensors[0]] == Source::Data);
+    for (const TensorId operand : statement.tensors) {
+      last = std::max(last, last_product_[operand]);
+      is_reduced = is_reduced || is_reduced_[operand];
+    }
+    for (const TensorId target : part(statement.tensors, 0, statement.outputs())) {
+      last_product_[target] = last;
+      is_reduced_[target] = is_reduced;
+    }
   }
+
+  /// Whether it adds a computed score to a test, as `hard - soft.detach() + soft` does to give the test a gradient.
+  bool passes_straight_through(const Statement& statement) const {
+    const Nest& nest = *statement.nest;
+    const auto is_score = [&](TensorId id) { return tests_[id].empty() && is_reduced_[id]; };
+    return nest.combine == Combine::Assign && (nest.body.op() == Op::Add || nest.body.op() == Op::Sub) &&
+           std::ranges::any_of(statement.tensors, is_score);
+  }
+
+  Int elements(TensorId id) const { return volume(program_.type(id).shape()); }
 
   void follow(const Statement& statement) {
     const Nest& nest = *statement.nest;
@@ -55,8 +81,10 @@ class GateFinder {
       for (const TensorId test : tests_[statement.tensors[load.slot()]]) {
         const auto is_gated = [&](const Scalar& other) {
           const TensorId product = last_product_[statement.tensors[other.slot()]];
-          const bool has_rows = (axes(other) & axes(load)) == axes(load) && axes(other) != axes(load);
-          return has_rows && product != none && product != last_product_[test];
+          if (product == none || product == last_product_[test] || (axes(other) & axes(load)) != axes(load))
+            return false;
+          // The test may have been spread over the rows, or the rows reduced to a loss each.
+          return axes(other) != axes(load) || elements(product) > elements(test);
         };
         if (applies && std::ranges::any_of(loads, is_gated)) gates_.insert(test);
       }
@@ -64,15 +92,18 @@ class GateFinder {
     if (last_product_[target] == target) return;
     for (const Scalar& load : loads) {
       const TensorId operand = statement.tensors[load.slot()];
-      // What is spread over further axes holds the gated values, and no longer the gate.
-      if (operand != target && (nest.long_axes() & ~axes(load)) == 0)
+      // What is spread over another tensor's axes holds the gated values, and no longer the gate.
+      if (operand != target && (loads.size() == 1 || (nest.long_axes() & ~axes(load)) == 0))
         tests_[target].insert(tests_[operand].begin(), tests_[operand].end());
     }
   }
 
   const Program& program_;
+  std::vector<Source> sources_;
   /// By tensor: the result of the last contraction that it depends on.
   std::vector<TensorId> last_product_;
+  /// By tensor: whether it depends on a contraction or on a reduction of data.
+  std::vector<bool> is_reduced_;
   /// By tensor: the tests that it is made from, with no contraction in between.
   std::vector<std::set<TensorId>> tests_;
   std::set<TensorId> gates_;
@@ -85,7 +116,10 @@ std::optional<Program> with_gates_as_inputs(const Program& program) {
   const std::set<TensorId> gates = GateFinder(program).run();
   if (gates.empty()) return std::nullopt;
   Program changed = program;
-  for (const TensorId gate : gates) changed.tensors[gate].role = Role::Input;
+  for (const TensorId gate : gates) {
+    changed.tensors[gate].role = Role::Input;
+    changed.tensors[gate].resembles_mask = true;
+  }
   std::erase_if(changed.statements, [&](const Statement& statement) { return gates.contains(statement.tensors[0]); });
   return changed;
 }
