@@ -261,10 +261,34 @@ def test_binary_targets_are_no_mask(loss, train):
     assert floor_macs(report) == report["work"]["macs"]
 
 
-def test_one_hot_targets_are_no_mask():
-    model = Model(lambda m, x, targets: F.cross_entropy(m.head(x), targets), head=nn.Linear(64, 8))
-    report = analyze(model, floats(32, 64), torch.eye(8).repeat(4, 1), train="sgd")
+@pytest.mark.parametrize("train", [None, "sgd"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        F.cross_entropy,
+        lambda scores, targets: (-targets * scores.log_softmax(-1)).sum(-1).mean(),
+        lambda scores, targets: -((scores - scores.logsumexp(-1, keepdim=True)) * targets).mean(),
+    ],
+)
+def test_one_hot_targets_are_no_mask(loss, train):
+    model = Model(lambda m, x, targets: loss(m.head(x), targets), head=nn.Linear(64, 8))
+    report = analyze(model, floats(32, 64), torch.eye(8).repeat(4, 1), train=train)
     assert floor_macs(report) == report["work"]["macs"]
+
+
+def test_a_one_hot_factor_picks_one_value_of_each_row():
+    def taken(x, w, actions):
+        return ((x @ w).relu() * actions).sum(-1)
+
+    assert floor_macs(analyze(taken, floats(32, 64), floats(64, 8), torch.eye(8).repeat(4, 1))) <= 32 * 64
+
+
+def test_a_factor_of_the_log_probabilities_of_labels_is_a_mask():
+    def loss(x, w, labels, weights):
+        return ((x @ w).log_softmax(-1).gather(-1, labels) * weights).sum()
+
+    weights = (torch.arange(32) < 20).float()[:, None]
+    assert floor_macs(analyze(loss, floats(32, 64), floats(64, 8), indices(32, 1), weights)) <= 20 * 64 * 8
 
 
 def test_a_mask_may_be_spread_over_the_channels_first():

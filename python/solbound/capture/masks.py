@@ -50,10 +50,7 @@ def resembles_mask(example: Array, dtype: str) -> bool:
     """Whether an argument that its type does not show to be a mask is given as one. Only the hard floor uses this."""
     if dtype in ("i32", "i64"):
         return bool((example == _IGNORED_LABEL).any())
-    if dtype == "bool" or not _has_zeros_and_ones(example.reshape(-1)):
-        return False
-    is_one_hot = example.ndim > 1 and example.shape[-1] > 1 and (np.count_nonzero(example, axis=-1) == 1).all()
-    return not is_one_hot
+    return dtype != "bool" and _has_zeros_and_ones(example.reshape(-1))
 
 
 def contents_of(array: Array, dtype: str) -> Contents | None:

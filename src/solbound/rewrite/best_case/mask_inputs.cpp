@@ -45,6 +45,28 @@ std::vector<bool> feeding_exponentials(const Program& program) {
   return feeds;
 }
 
+/// By tensor, whether it is made pointwise from scores less a logarithm that is the same along their classes.
+std::vector<bool> log_probabilities(const Program& program) {
+  std::vector<bool> has_log(program.tensors.size());
+  std::vector<bool> is_normalised(program.tensors.size());
+  for (const Statement& statement : program.statements) {
+    if (!statement.nest || statement.nest->combine != Combine::Assign) continue;
+    const Nest& nest = *statement.nest;
+    const auto axes = [&](const Scalar& value) { return value.variables() & nest.long_axes(); };
+    const auto is_log = [&](const Scalar& node) {
+      return node.op() == Op::Log || (node.op() == Op::Load && has_log[statement.tensors[node.slot()]]);
+    };
+    const auto normalises = [&](const Scalar& node) {
+      if (node.op() == Op::Load) return node.is_direct() && is_normalised[statement.tensors[node.slot()]];
+      return node.op() == Op::Sub && axes(node[1]) != axes(node) && std::ranges::any_of(node[1].nodes(), is_log);
+    };
+    const auto nodes = nest.body.nodes();
+    is_normalised[statement.tensors[0]] = std::ranges::any_of(nodes, normalises);
+    has_log[statement.tensors[0]] = std::ranges::any_of(nodes, is_log);
+  }
+  return is_normalised;
+}
+
 /// Follows each input of floats or narrow integers through the pointwise operations that involve nothing else but
 /// constants.
 class InputUses {
@@ -53,12 +75,13 @@ class InputUses {
       : program_(program),
         sources_(find_sources(program)),
         feeds_(feeding_exponentials(program)),
+        is_log_probability_(log_probabilities(program)),
         inputs_(sources_.size(), none),
         masks_(sources_.size()),
         is_factor_(sources_.size()),
         is_compared_(sources_.size()),
         is_value_(sources_.size()),
-        is_complemented_(sources_.size()) {
+        is_target_(sources_.size()) {
     for (TensorId id = 0; id < length(inputs_); ++id) {
       if (may_be_mask(program.tensors[id]) && !holds_flags(program.type(id).dtype)) inputs_[id] = id;
     }
@@ -73,8 +96,7 @@ class InputUses {
     const bool is_named = in_lower_case(program_.tensors[id].name).find("mask") != std::string::npos;
     if (is_named || (is_compared_[id] && !is_value_[id])) return std::max(masks_[id], MaskInput::Flags);
     if (!program_.tensors[id].resembles_mask) return masks_[id];
-    // Binary targets weigh one term and their complement another, so together they hide nothing.
-    return std::max(masks_[id], is_complemented_[id] ? MaskInput::Tested : MaskInput::Flags);
+    return std::max(masks_[id], is_target_[id] ? MaskInput::Tested : MaskInput::Flags);
   }
 
  private:
@@ -97,7 +119,18 @@ class InputUses {
   void note_difference(const Statement& statement, const Scalar& difference) {
     for (const int side : {0, 1}) {
       const TensorId input = input_of(statement, difference[side]);
-      if (input != none && difference[1 - side] == Scalar(1)) is_complemented_[input] = true;
+      if (input != none && difference[1 - side] == Scalar(1)) is_target_[input] = true;
+    }
+  }
+
+  void note_product(const Statement& statement, const Scalar& product) {
+    for (const int side : {0, 1}) {
+      const TensorId input = input_of(statement, product[side]);
+      const Scalar& other = product[1 - side];
+      if (input == none || other.op() != Op::Load) continue;
+      const TensorId weighed = statement.tensors[other.slot()];
+      if (is_log_probability_[weighed] && program_.type(weighed).shape() == program_.type(input).shape())
+        is_target_[input] = true;
     }
   }
 
@@ -111,6 +144,7 @@ class InputUses {
     }
     for (const Scalar& node : nest.body.nodes()) {
       if (node.op() == Op::Sub) note_difference(statement, node);
+      if (node.op() == Op::Mul) note_product(statement, node);
       const bool is_test = node.op() == Op::Eq || node.op() == Op::Ne;
       const bool is_score = feeds_[target] && (node.op() == Op::Add || node.op() == Op::Sub);
       if (!is_test && !is_score) continue;
@@ -141,6 +175,7 @@ class InputUses {
   const Program& program_;
   std::vector<Source> sources_;
   std::vector<bool> feeds_;
+  std::vector<bool> is_log_probability_;
   std::vector<TensorId> inputs_;
   std::vector<MaskInput> masks_;
   std::vector<bool> is_factor_;
@@ -148,7 +183,8 @@ class InputUses {
   std::vector<bool> is_compared_;
   /// Its values, and not only tests of them, meet other tensors.
   std::vector<bool> is_value_;
-  std::vector<bool> is_complemented_;
+  /// Of a loss. Binary ones weigh one term and their complement another, and a class needs all scores of its row.
+  std::vector<bool> is_target_;
 };
 
 }  // namespace
