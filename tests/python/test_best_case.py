@@ -508,6 +508,9 @@ def straight_through(score):
     "gated",
     [
         lambda x, score, rows: straight_through(score.sigmoid()) * rows,
+        lambda x, score, rows: torch.where(torch.cat([score, -score], 1).argmax(1, keepdim=True) == 1, rows, x),
+        lambda x, score, rows: torch.where(torch.cat([score, -score], 1).argmax(1, keepdim=True).bool(), rows, x),
+        lambda x, score, rows: torch.where(torch.rand(32, 1) < 0.5, rows, x),
         lambda x, score, rows: (score > 0).expand_as(x).float() * rows,
         lambda x, score, rows: torch.where((score > 0).repeat(1, 64), rows, x),
         lambda x, score, rows: torch.where(x.norm(dim=-1, keepdim=True) > 1, rows, x),
@@ -520,6 +523,33 @@ def test_the_forms_of_a_gate(gated):
 
     report = analyze(model, floats(32, 64), floats(64, 1), floats(64, 64))
     assert floor_macs(report) <= 32 * 64 + 64 * 64 < report["work"]["macs"]
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+@pytest.mark.parametrize(
+    "weighed",
+    [
+        lambda losses, keep: (losses * keep).sum(),
+        lambda losses, keep: (losses * keep.float()).mean(),
+        lambda losses, keep: torch.where(keep, losses, 0).mean() * 3,
+        lambda losses, keep: (losses * keep * torch.arange(1, 33)).mean(),
+    ],
+)
+def test_a_masked_loss_hides_its_gradients(weighed, is_computed):
+    def loss(m, x, labels, keep):
+        losses = F.cross_entropy(m.head(x), labels, reduction="none")
+        return weighed(losses, x.norm(dim=-1) > 1 if is_computed else keep)
+
+    model = Model(loss, head=nn.Linear(64, 8))
+    report = analyze(model, floats(32, 64), indices(32), torch.ones(32, dtype=torch.bool), train="sgd")
+    assert floor_macs(report) <= report["work"]["macs"] / 32
+
+
+@pytest.mark.parametrize(("label", "share"), [(0, 1), (-100, 1 / 32)])
+def test_label_smoothing_is_no_mask_by_itself(label, share):
+    model = Model(lambda m, x, y: F.cross_entropy(m.head(x), y, label_smoothing=0.1), head=nn.Linear(64, 8))
+    report = analyze(model, floats(32, 64), torch.tensor([label] + [1] * 31), train="sgd")
+    assert share / 2 <= floor_macs(report) / report["work"]["macs"] <= share
 
 
 def guarded_norm(x, w):

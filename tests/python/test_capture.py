@@ -307,3 +307,21 @@ def test_a_custom_operator_may_write_in_place():
         return out
 
     assert analyze(run, (torch.ones(10),))["bounds"]["fused"]["bytes"] == 80
+
+
+def test_hooks_and_lists_that_a_call_fills_are_restored():
+    class Hooking(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.seen, self.is_hooked = nn.Linear(8, 8), [], False
+
+        def forward(self, x):
+            if not self.is_hooked:
+                self.layer.register_forward_hook(lambda _, args, y: self.seen.append(y))
+                self.is_hooked = True
+            return self.layer(x)
+
+    model = Hooking()
+    solbound.analyze(model, (torch.rand(4, 8),), hw="h100-sxm")
+    model(torch.rand(4, 8))
+    assert [type(each) for each in model.seen] == [torch.Tensor]

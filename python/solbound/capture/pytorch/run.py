@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -89,21 +90,30 @@ def _tables(module: nn.Module) -> list[dict[str, Any]]:
     return [table for table in tables if isinstance(table, dict)]
 
 
-def _restore(module: nn.Module, before: list[dict[str, Any]]) -> None:
-    for table, old in zip(_tables(module), before, strict=True):
-        table.clear()
-        table.update(old)
+class _SavedModule:
+    """A module's attributes, and what is in those that are containers, such as its hooks."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.attributes = _merged(_tables(module))
+        held = (vars(module), *vars(module).values())
+        self._contents = [(each, each.copy()) for each in held if type(each) in (dict, OrderedDict, list, set, deque)]
+
+    def restore(self) -> None:
+        for container, old in self._contents:
+            container.clear()
+            (container.extend if isinstance(container, list | deque) else container.update)(old)
 
 
 @contextmanager
 def keeping_modules(root: nn.Module) -> Iterator[None]:
     """Undoes what a call that is not the captured one stores in the modules, such as a longer table of positions."""
-    saved = [(module, [dict(table) for table in _tables(module)]) for module in root.modules()]
+    saved = [_SavedModule(module) for module in root.modules()]
     try:
         yield
     finally:
         for each in saved:
-            _restore(*each)
+            each.restore()
 
 
 def _merged(tables: list[dict[str, Any]]) -> dict[str, Any]:
@@ -124,7 +134,7 @@ class Session:
         self._sites = Sites(self._note_module)
         self._recorder = Recorder(self._sites)
         self._tape = self._recorder.tape
-        self._saved: list[tuple[str, nn.Module, list[dict[str, Any]]]] = []
+        self._saved: list[tuple[str, _SavedModule]] = []
         self._declared: list[Storage] = []
         self._sharding = ShardingStates()
         self._host_draws = HostDraws()
@@ -270,8 +280,8 @@ class Session:
                 if original is leaf and not isinstance(leaf, torch._subclasses.FakeTensor):
                     leaf.grad = None
         read = None
-        for path, module, before in self._saved:
-            old = _merged(before)
+        for path, saved in self._saved:
+            module, old = saved.module, saved.attributes
             for name, value in _merged(_tables(module)).items():
                 if (
                     value is old.get(name)
@@ -287,9 +297,9 @@ class Session:
         """The storages of the module attributes that the run has replaced."""
         return {
             self._tape.find(old)
-            for _, module, before in self._saved
-            for name, old in _merged(before).items()
-            if isinstance(old, torch.Tensor) and old is not _merged(_tables(module)).get(name)
+            for _, saved in self._saved
+            for name, old in saved.attributes.items()
+            if isinstance(old, torch.Tensor) and old is not _merged(_tables(saved.module)).get(name)
         }
 
     def _name_arguments(self, invocation: Invocation) -> None:
@@ -310,7 +320,7 @@ class Session:
 
     def _note_module(self, path: str, module: nn.Module) -> None:
         self._sharding.save(module)
-        self._saved.append((path, module, [dict(table) for table in _tables(module)]))
+        self._saved.append((path, _SavedModule(module)))
         with self._recorder.paused():
             for name, value in _merged(_tables(module)).items():
                 if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
@@ -318,9 +328,9 @@ class Session:
                         self._declare(tensor, f"{path}.{name}".lstrip("."))
 
     def _restore_modules(self) -> None:
-        """Takes out the fake tensors that the run has stored in the user's modules."""
-        for _, module, before in self._saved:
-            _restore(module, before)
+        """Takes out the fake tensors and hooks that the run has stored in the user's modules."""
+        for _, saved in reversed(self._saved):
+            saved.restore()
 
 
 def capture(build: Callable[[], Invocation], builds_real_tensors: bool = False) -> Capture:

@@ -84,11 +84,11 @@ class BestCaseFinder {
     adopt(with_fewest_rows(*program_));
     if (has_frozen_weights(*program_)) attempt(CreditKind::LinearRewrites, *program_);
     attempt(CreditKind::DataMasks, with_data_masks_closed(*program_));
-    if (const auto gated = with_gates_as_inputs(*program_))
-      attempt(CreditKind::DataMasks, with_data_masks_closed(*gated));
     attempt(CreditKind::OneHotProducts, with_sparse_scatters(*program_));
     attempt(CreditKind::OneHotProducts, with_one_hot_first(*program_));
     skip_cases();
+    if (const auto gated = with_gates_as_inputs(*program_))
+      attempt(CreditKind::DataMasks, with_data_masks_closed(*gated));
     rewrite();
     if (appends()) consider(CreditKind::AppendInPlace, lift_program(context_, program_, Freedom::AppendInPlace));
     close_unfollowed_masks(as_written);

@@ -33,6 +33,7 @@ class MaskCloser {
         values_(sources_.size()),
         effort_(sources_.size()),
         is_indexing_(indexing_kernels(program)),
+        is_label_test_(smoothing_tests(program)),
         has_padding_(ignores_labels(program, is_indexing_)) {
     for (TensorId id = 0; id < length(values_); ++id) {
       const Tensor& tensor = program.tensors[id];
@@ -153,7 +154,8 @@ class MaskCloser {
     // A gather's or a scatter's own test is for indices that are out of range or ignored. Nearly every loss has one, so
     // it is a mask only where there is padding to ignore.
     const bool is_ignoring = has_padding_ && fill == 0 && std::ranges::all_of(node.loads(), &Scalar::is_direct);
-    if ((is_indexing_[statement_->kernel] && !is_ignoring) || (fill && std::isnan(*fill))) return node;
+    const bool is_own_test = is_indexing_[statement_->kernel] || reads(node[0], is_label_test_);
+    if ((is_own_test && !is_ignoring) || (fill && std::isnan(*fill))) return node;
     if (axes(node[0]) == 0) return reads(cheaper, has_values_) ? cheaper : node;
     return select(at_origin(axes(node[0])), node, cheaper);
   }
@@ -194,7 +196,7 @@ class MaskCloser {
     return nest;
   }
 
-  /// The gradient of a masked loss starts as the mask times a constant, with no data in it.
+  /// The gradient of a masked loss starts as the mask times constants, with no data in it.
   Nest close_gradient(Nest nest) const {
     const Scalar& body = nest.body;
     const TensorId target = statement_->tensors[0];
@@ -203,8 +205,8 @@ class MaskCloser {
       return nest;
     for (const int side : {0, 1}) {
       const bool is_applied = body.op() == Op::Select
-                                  ? uniform(body[side + 1]) == 0 && axes(body[2 - side]) == 0
-                                  : axes(body[1 - side]) == 0 && classify(body[side]).flags != MaskValue::Flags::No &&
+                                  ? uniform(body[side + 1]) == 0 && is_mask(body[0])
+                                  : is_mask(body[side]) && classify(body[side]).flags != MaskValue::Flags::No &&
                                         !classify(body[1 - side]).is_penalty && body[1 - side].has_loads();
       if (is_applied && axes(body) != 0) {
         nest.body = select(at_origin(axes(body)), body, 0);
@@ -223,6 +225,7 @@ class MaskCloser {
   /// By tensor: the iterations along the longest path that leads to it.
   std::vector<double> effort_;
   std::vector<bool> is_indexing_;
+  std::vector<bool> is_label_test_;
   /// An input is boolean, a loss ignores labels, or a mask has been applied already.
   bool has_padding_;
   const Statement* statement_ = nullptr;

@@ -6,6 +6,7 @@
 
 #include "solbound/einsum/product.h"
 #include "solbound/einsum/sources.h"
+#include "solbound/rewrite/best_case/mask_inputs.h"
 #include "solbound/support/memo.h"
 
 namespace solbound {
@@ -17,6 +18,15 @@ bool is_threshold(const Nest& nest) {
   return orders && nest.combine == Combine::Assign && std::ranges::none_of(nest.body.operands(), is_infinite);
 }
 
+/// By tensor, whether it depends on a random draw.
+std::vector<bool> drawn_tensors(const Program& program) {
+  std::vector<bool> is_drawn(program.tensors.size());
+  for (const Statement& statement : program.statements) {
+    if (statement.call && statement.call->builtin == Builtin::Random) is_drawn[statement.tensors[0]] = true;
+  }
+  return dependents(program, std::move(is_drawn));
+}
+
 class GateFinder {
  public:
   explicit GateFinder(const Program& program)
@@ -24,6 +34,8 @@ class GateFinder {
         sources_(find_sources(program)),
         last_product_(program.tensors.size(), none),
         is_reduced_(program.tensors.size()),
+        is_drawn_(drawn_tensors(program)),
+        is_indexing_(indexing_kernels(program)),
         tests_(program.tensors.size()) {}
 
   std::set<TensorId> run() {
@@ -34,7 +46,9 @@ class GateFinder {
       const TensorId target = statement.tensors[0];
       const Tensor& tensor = program_.tensors[target];
       if (tensor.updates != none || statement.loop != none) continue;
-      if (is_threshold(*statement.nest) && is_reduced_[target] && tensor.type->dtype == DType::Bool) {
+      const bool is_test = is_threshold(*statement.nest) ? is_reduced_[target] || is_drawn_[target]
+                                                         : is_reduced_[target] && names_a_choice(statement);
+      if (is_test && tensor.type->dtype == DType::Bool) {
         tests_[target] = {target};
       } else if (!tests_[target].empty() && passes_straight_through(statement)) {
         tests_[target].insert(target);
@@ -61,6 +75,17 @@ class GateFinder {
     }
   }
 
+  /// Whether it tests whole numbers for one value, as in `scores.argmax(-1) == 1`. A look-up's own tests do not.
+  bool names_a_choice(const Statement& statement) const {
+    const Scalar& body = statement.nest->body;
+    const bool is_equality = (body.op() == Op::Eq || body.op() == Op::Ne) && body[1].op() == Op::Constant;
+    const Scalar& choice = is_equality ? body[0] : body;
+    if (statement.nest->combine != Combine::Assign || is_indexing_[statement.kernel] || !choice.is_direct())
+      return false;
+    const DType dtype = program_.type(statement.tensors[choice.slot()]).dtype;
+    return !is_float(dtype) && dtype != DType::Bool;
+  }
+
   /// Whether it adds a computed score to a test, as `hard - soft.detach() + soft` does to give the test a gradient.
   bool passes_straight_through(const Statement& statement) const {
     const Nest& nest = *statement.nest;
@@ -77,6 +102,9 @@ class GateFinder {
     const auto axes = [&](const Scalar& load) { return load.variables() & nest.long_axes(); };
     const bool applies = nest.body.op() == Op::Select || nest.body.op() == Op::Mul;
     const std::vector<Scalar> loads = nest.body.loads();
+    const auto is_data = [&](const Scalar& arm) { return source_of(arm, statement, sources_) == Source::Data; };
+    // Dropout is no gate: a draw must choose between two results.
+    const bool chooses = nest.body.op() == Op::Select && is_data(nest.body[1]) && is_data(nest.body[2]);
     for (const Scalar& load : loads) {
       for (const TensorId test : tests_[statement.tensors[load.slot()]]) {
         const auto is_gated = [&](const Scalar& other) {
@@ -86,7 +114,7 @@ class GateFinder {
           // The test may have been spread over the rows, or the rows reduced to a loss each.
           return axes(other) != axes(load) || elements(product) > elements(test);
         };
-        if (applies && std::ranges::any_of(loads, is_gated)) gates_.insert(test);
+        if ((is_reduced_[test] ? applies : chooses) && std::ranges::any_of(loads, is_gated)) gates_.insert(test);
       }
     }
     if (last_product_[target] == target) return;
@@ -104,6 +132,8 @@ class GateFinder {
   std::vector<TensorId> last_product_;
   /// By tensor: whether it depends on a contraction or on a reduction of data.
   std::vector<bool> is_reduced_;
+  std::vector<bool> is_drawn_;
+  std::vector<bool> is_indexing_;
   /// By tensor: the tests that it is made from, with no contraction in between.
   std::vector<std::set<TensorId>> tests_;
   std::set<TensorId> gates_;

@@ -213,6 +213,22 @@ std::vector<bool> indexing_kernels(const Program& program) {
   return is_indexing;
 }
 
+std::vector<bool> smoothing_tests(const Program& program) {
+  std::vector<bool> is_label(program.tensors.size());
+  std::vector<bool> is_test(program.tensors.size());
+  for (const Statement& statement : program.statements) {
+    if (!statement.nest) continue;
+    const Scalar& body = statement.nest->body;
+    if ((body.op() != Op::Ne && body.op() != Op::Eq) || !body[0].is_direct() ||
+        body[1] != Scalar(default_ignored_label))
+      continue;
+    const TensorId labels = statement.tensors[body[0].slot()];
+    is_test[statement.tensors[0]] = body.op() == Op::Eq && is_label[labels];
+    if (body.op() == Op::Ne) is_label[labels] = true;
+  }
+  return is_test;
+}
+
 bool ignores_labels(const Program& program, const std::vector<bool>& is_indexing) {
   const auto is_forward_indexing = [&](const Statement& statement) {
     return statement.nest && is_indexing[statement.kernel] &&

@@ -30,4 +30,7 @@ std::vector<bool> indexing_kernels(const Program& program);
 /// tokens it looks up.
 bool ignores_labels(const Program& program, const std::vector<bool>& is_indexing);
 
+/// By tensor, whether it is the test that label smoothing makes again for the labels that a loss has ignored.
+std::vector<bool> smoothing_tests(const Program& program);
+
 }  // namespace solbound
