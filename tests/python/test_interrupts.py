@@ -70,7 +70,7 @@ def test_the_core_is_interrupted_and_works_afterwards():
             assert process.stdout.readline() == "started\n"
             interrupt_when_busy(process)
             assert process.stdout.readline() == "interrupted\n"
-        assert process.communicate() == ("True\n", "")
+        assert (process.stdout.read(), process.stderr.read()) == ("True\n", "")
 
 
 @pytest.mark.parametrize(

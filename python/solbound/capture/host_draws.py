@@ -11,7 +11,7 @@ from numbers import Real
 from types import FrameType
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from solbound.capture.compared_calls import is_only_compared
 from solbound.capture.generators import generators_in, set_state, state_of
@@ -98,14 +98,14 @@ class HostDraws:
         """Leaves the generators as they were."""
         before = {each: state_of(each) for each in (*global_generators(), *generators_in(invocation))}
         self._expected, self._is_following = dict(before), True
-        bit_generator = np.random.get_bit_generator()
+        bit_generator = get_bit_generator()
         try:
             with wrapping_draws(self._wrapped, self._note):
                 yield
             self._check(*before)
         finally:
             self._is_following = False
-            np.random.set_bit_generator(bit_generator)
+            set_bit_generator(bit_generator)
             for generator in before.keys() - self._shared:
                 set_state(generator, before[generator])
 
