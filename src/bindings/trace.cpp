@@ -44,6 +44,7 @@ void bind_timeline(nb::module_& module) {
       .def_ro("device", &DeviceEvent::device)
       .def_ro("stream", &DeviceEvent::stream)
       .def_ro("launch", &DeviceEvent::launch)
+      .def_ro("origin", &DeviceEvent::origin)
       .def_ro("bytes", &DeviceEvent::bytes)
       .def_ro("flops", &DeviceEvent::flops)
       .def_ro("is_from_graph", &DeviceEvent::is_from_graph)
@@ -92,12 +93,20 @@ void bind_trace_builder(nb::module_& module) {
       .def(
           "add_device",
           [](TraceBuilder& builder, DeviceEvent::Kind kind, std::string_view name, Int device, Int stream, Int start,
-             double duration, Correlation correlation, double offset, double bytes, double flops, bool is_from_graph) {
-            builder.add_device(kind, name, device, stream, {start, duration, offset}, correlation, bytes, flops,
-                               is_from_graph);
+             double duration, Correlation correlation, double offset, double bytes, double flops, bool is_from_graph,
+             int call) {
+            builder.add_device(kind, name, device, stream, {start, duration, offset},
+                               {correlation, bytes, flops, is_from_graph, none, call});
           },
           "kind"_a, "name"_a, "device"_a, "stream"_a, "start_ns"_a, "duration_ns"_a, "correlation"_a = nb::none(),
-          "offset_ns"_a = 0.0, "bytes"_a = 0.0, "flops"_a = 0.0, "is_from_graph"_a = false)
+          "offset_ns"_a = 0.0, "bytes"_a = 0.0, "flops"_a = 0.0, "is_from_graph"_a = false, "call"_a = none)
+      .def(
+          "add_stated",
+          [](TraceBuilder& builder, std::string operands, std::string op_graph, std::string reason) {
+            return builder.add_stated({std::move(operands), std::move(op_graph), std::move(reason)});
+          },
+          "operands"_a, "op_graph"_a = "", "reason"_a = "")
+      .def("add_call", &TraceBuilder::add_call, "name"_a, "arguments"_a = none, "module"_a = "")
       .def(
           "add_step",
           [](TraceBuilder& builder, std::string_view name, Int start, double duration, double offset) {

@@ -56,16 +56,16 @@ class Recording {
                     OnDevice kind = OnDevice::Kernel, int device = 0) {
     op(name, launched, launched + 0.004);
     builder_.add_host(OnHost::Runtime, "cudaLaunchKernel", 0, at(launched + 0.001, launched + 0.002), ++correlation_);
-    builder_.add_device(kind, name + "_kernel", device, correlation_, at(start, end), correlation_);
+    builder_.add_device(kind, name + "_kernel", device, correlation_, at(start, end), {correlation_});
     return *this;
   }
   Recording& blocking_upload(double called, double start, double end) {
     builder_.add_host(OnHost::Runtime, "cudaMemcpy", 0, at(called, end), ++correlation_);
-    builder_.add_device(OnDevice::CopyIn, "upload", 0, 0, at(start, end), correlation_);
+    builder_.add_device(OnDevice::CopyIn, "upload", 0, 0, at(start, end), {correlation_});
     return *this;
   }
   Recording& before_capture(double start, double end) {
-    builder_.add_device(OnDevice::Kernel, "earlier", 0, 0, at(start, end), 1);
+    builder_.add_device(OnDevice::Kernel, "earlier", 0, 0, at(start, end), {1});
     return *this;
   }
 

@@ -30,9 +30,13 @@ def _known(key: str) -> Callable[[Fields], float | None]:
 _TIMES = [
     Column("calls", "calls", lambda calls: f"{calls:,.0f}" if calls >= 10 else f"{calls:.2g}"),
     Column("measured", "measured_seconds", duration),
-    Column("floor", _known("bound_seconds"), duration),
+    Column("bound", _known("bound_seconds"), duration),
     Column("to win", "gap_seconds", duration),
 ]
+
+
+def _at_best_case(window: Fields) -> float:
+    return float(window.get("best_case_kernel_seconds", 0))
 
 
 def answer(report: Fields, name: str = "") -> str:
@@ -43,7 +47,7 @@ def answer(report: Fields, name: str = "") -> str:
     sentence = f"{name or source_line(report['workload'])} takes {duration(measured)}{unit}{device}"
     if measured < bound and gap["violations"]:
         return f"{sentence}, which beats its hard floor ({duration(bound)}): check --hw and --fp32"
-    is_whole = 0 < window["launched_kernel_seconds"] * 0.95 <= window["bounded_kernel_seconds"]
+    is_whole = 0 < window["launched_kernel_seconds"] * 0.95 <= window["bounded_kernel_seconds"] - _at_best_case(window)
     if gap["bound"] == "hard_floor":
         sentence += f", below the speed of light{takes(gap, 'which')}{beside(bound)}"
     elif bound > 0:
@@ -99,6 +103,12 @@ def _facts(report: Fields) -> Iterator[tuple[str, str]]:
     yield "window", line
     if trace["devices"]:
         yield "file", f"{trace['kernels']:,} kernels; the device is busy for {duration(trace['gpu_busy_seconds'])}"
+    launched, bounded = window["launched_kernel_seconds"], window["bounded_kernel_seconds"]
+    if 0 < bounded - _at_best_case(window) < 0.995 * launched:
+        line = f"{share(bounded, launched)} of kernel time"
+        if _at_best_case(window):
+            line += f", but {share(_at_best_case(window), launched)} only at a best case, which may be near zero"
+        yield "bounded", line
     if (saving := gap["fusion"]["seconds"]) > 0 and gap["fusion"]["estimate"]:
         inside = ", part of it inside the bound" * (saving > 1.01 * gap["causes"]["fusable_traffic"])
         yield "fusion", f"could save an estimated {duration(saving)}{inside}"

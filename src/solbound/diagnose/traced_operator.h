@@ -24,12 +24,20 @@ struct TracedOperator {
     Bound certain;
   };
 
+  /// What its counts rest on.
+  enum class Basis : std::uint8_t {
+    Recorded,
+    Likely,    ///< The usual reading of what the file shows. Only the hard floor is that of the best case.
+    BestCase,  ///< Of lengths, masks or routing that the file does not show
+  };
+
   std::string name;
   /// Like "bf16[141, 512], bf16[512, 2048]".
   std::string operands;
   OperatorKind kind = OperatorKind::Other;
   /// Without counts, why. With counts and a device but no floors, why they were not found.
   std::string reason;
+  Basis basis = Basis::Recorded;
   /// Whether its pass rests on a stride and padding that were fitted to its shapes, and so may be too large.
   bool is_fitted = false;
   /// Whether its kernels are known to do all the work that its pass states.

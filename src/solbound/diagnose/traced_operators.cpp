@@ -50,6 +50,14 @@ bool may_skip_by_data(OperatorKind kind, const Program& program) {
       program.tensors, [](const Tensor& tensor) { return tensor.is_external() && !is_float(tensor.type->dtype); });
 }
 
+OperatorKind kind_of(const Pass& pass) {
+  const Work& work = pass.graph().cost.work;
+  if (work.macs().value > 0) return OperatorKind::Contraction;
+  if (work.vector_ops().value == 0) return OperatorKind::Layout;
+  const auto reduces = [](const Statement& each) { return !each.nest || each.nest->combine != Combine::Assign; };
+  return std::ranges::any_of(pass.program().statements, reduces) ? OperatorKind::Reduction : OperatorKind::Pointwise;
+}
+
 class OperatorFinder {
  public:
   OperatorFinder(const Trace& trace, const RatedDevice* device)
@@ -129,7 +137,9 @@ class OperatorFinder {
       if (is_operator(k)) note_operator(k);
     }
     for (const DeviceEvent& event : trace_.device) {
-      if (event.launch != none && events_[event.launch].outer != none) note_kernel(event, events_[event.launch].outer);
+      const int launcher =
+          event.origin == none || is_operator(event.origin) ? event.origin : events_[event.origin].outer;
+      if (launcher != none) note_kernel(event, launcher);
     }
     note_missing_kernels();
   }
@@ -207,20 +217,49 @@ class OperatorFinder {
     return recorded::find_schema(recorded::OperatorName(name_of(event)), length(arguments_of(event)));
   }
 
+  const StatedOperator* stated_of(int event) const {
+    const auto found = trace_.stated.find(trace_.host[event].arguments);
+    return found == trace_.stated.end() ? nullptr : &found->second;
+  }
+
   bool may_have_bound(int event) const {
-    return recorded::is_triton_kernel(name_of(event)) || (!events_[event].delegates && schema_of(event) != nullptr);
+    return stated_of(event) != nullptr || recorded::is_triton_kernel(name_of(event)) ||
+           (!events_[event].delegates && schema_of(event) != nullptr);
   }
 
   bool works_itself(int event) const {
     const Facts& facts = events_[event];
     if (facts.delegates) return false;
     if (!trace_.device.empty()) return facts.launches_kernels || (facts.evidence.lacks_kernels && !facts.holds_calls);
+    if (stated_of(event) != nullptr) return true;
     const recorded::OperatorName name(name_of(event));
     if (name.stem.empty()) return facts.own_time > longest_dispatch && !name_of(event).starts_with("autograd::engine");
     return (!facts.holds_calls || facts.own_time > longest_dispatch) && !recorded::does_no_work(name);
   }
 
+  void note_assumptions(const Pass& pass) {
+    for (const Assumption& each : pass.assumptions()) {
+      if (std::ranges::count(found_.assumptions, each.text, &Assumption::text) == 0) found_.assumptions.push_back(each);
+    }
+  }
+
+  TracedOperator analyse(int event, const StatedOperator& stated) {
+    TracedOperator result{.name = std::string(name_of(event)), .operands = stated.operands, .reason = stated.reason};
+    if (stated.op_graph.empty()) return result;
+    try {
+      const Pass pass(lower(read_op_graph(stated.op_graph)));
+      if (!pass.opaque().empty()) fail("{} has no definition", pass.opaque()[0].name);
+      result.kind = kind_of(pass);
+      result.take_figures(pass, device_);
+      note_assumptions(pass);
+    } catch (const InputError& error) {
+      result.reason = error.what();
+    }
+    return result;
+  }
+
   TracedOperator analyse(int event) {
+    if (const StatedOperator* stated = stated_of(event)) return analyse(event, *stated);
     recorded::RecordedCall call{name_of(event), arguments_of(event), events_[event].evidence, convolution_outputs_};
     TracedOperator result{std::string(call.full_name), recorded::operands_text(call.recorded)};
     if (call.schema != nullptr) result.kind = call.schema->kind;
@@ -228,14 +267,12 @@ class OperatorFinder {
     try {
       const Pass pass(recorded::lower_call(call));
       result.is_fitted = call.doubts.contains(recorded::Doubt::Geometry);
+      if (call.doubts.contains(recorded::Doubt::Mask)) result.basis = TracedOperator::Basis::BestCase;
       result.is_as_written =
           !call.doubts.contains(recorded::Doubt::Transform) && !may_skip_by_data(result.kind, pass.program());
       result.take_figures(pass, device_);
       doubts_.merge(call.doubts);
-      for (const Assumption& each : pass.assumptions()) {
-        if (std::ranges::count(found_.assumptions, each.text, &Assumption::text) == 0)
-          found_.assumptions.push_back(each);
-      }
+      note_assumptions(pass);
     } catch (const InputError& error) {
       result.reason = error.what();
     }

@@ -97,20 +97,32 @@ int TraceBuilder::add_arguments(std::vector<RecordedArgument> arguments) {
   return static_cast<int>(trace_.argument_lists.size() - 1);
 }
 
+int TraceBuilder::add_stated(StatedOperator stated) {
+  const int arguments = add_arguments({});
+  trace_.stated[arguments] = std::move(stated);
+  return arguments;
+}
+
+int TraceBuilder::add_call(std::string_view name, int arguments, std::string_view module) {
+  calls_.push_back({intern(name), arguments, module.empty() ? none : intern(module)});
+  return length(calls_) - 1;
+}
+
 void TraceBuilder::add_host(HostEvent::Kind kind, std::string_view name, Int thread, RecordedTime time,
-                            Correlation correlation, int arguments) {
+                            Correlation correlation, int arguments, std::string_view kernel) {
   const auto span = place(time);
   if (!span) return;
   trace_.host.push_back({.span = *span,
                          .name = intern(name),
                          .thread = dense_id(threads_, thread),
                          .arguments = arguments,
+                         .kernel = kernel.empty() ? none : intern(kernel),
                          .kind = kind});
   host_correlations_.push_back(correlation);
 }
 
 void TraceBuilder::add_device(DeviceEvent::Kind kind, std::string_view name, Int device, Int stream, RecordedTime time,
-                              Correlation correlation, double bytes, double flops, bool is_from_graph) {
+                              const DeviceDetails& details) {
   const auto span = place(time);
   if (!span) return;
   const auto amount = [](double value) { return std::isfinite(value) && value > 0 ? value : 0; };
@@ -118,11 +130,13 @@ void TraceBuilder::add_device(DeviceEvent::Kind kind, std::string_view name, Int
                            .name = intern(name),
                            .device = dense_id(devices_, device),
                            .stream = dense_id(streams_, stream),
-                           .bytes = amount(bytes),
-                           .flops = amount(flops),
+                           .origin = details.call,
+                           .node = details.node,
+                           .bytes = amount(details.bytes),
+                           .flops = amount(details.flops),
                            .kind = kind,
-                           .is_from_graph = is_from_graph});
-  device_correlations_.push_back(correlation);
+                           .is_from_graph = details.is_from_graph});
+  device_correlations_.push_back(details.correlation);
   check_device_count(devices_.size());
 }
 
@@ -215,6 +229,25 @@ void TraceBuilder::link() {
   }
 }
 
+void TraceBuilder::add_calls() {
+  std::vector<int> events(calls_.size(), none);
+  for (DeviceEvent& event : trace_.device) {
+    if (event.origin == none) {
+      // An operator around a graph's launch describes none of the graph's kernels.
+      if (!event.is_from_graph) event.origin = event.launch;
+      continue;
+    }
+    const auto [name, arguments, module] = calls_.at(event.origin);
+    int& call = events[event.origin];
+    if (call == none) {
+      const Nanoseconds time = event.span.start;
+      if (module != none) call = trace_.add_untimed({.name = module, .kind = HostEvent::Kind::Module}, time);
+      call = trace_.add_untimed({.name = name, .parent = call, .arguments = arguments}, time);
+    }
+    event.origin = call;
+  }
+}
+
 Trace TraceBuilder::finish() {
   start_at_zero();
   nest();
@@ -228,6 +261,7 @@ Trace TraceBuilder::finish() {
   }
   for (DeviceEvent& event : trace_.device) event.device = position[event.device];
   find_steps(trace_);
+  add_calls();
   if (left_out_ > 0) {
     warn(text("{} of the events had no time or a negative or impossible one, and were left out.", left_out_));
   }

@@ -25,6 +25,16 @@ struct RecordedTime {
 /// Shared by a runtime call and the device work that it started.
 using Correlation = std::optional<Int>;
 
+struct DeviceDetails {
+  Correlation correlation;
+  double bytes = 0;
+  double flops = 0;
+  bool is_from_graph = false;
+  int node = none;
+  /// From `TraceBuilder::add_call`.
+  int call = none;
+};
+
 /// Looks a string up by its view, without a copy.
 struct TextHash {
   using is_transparent = void;
@@ -41,11 +51,16 @@ class TraceBuilder {
 
   /// For `add_host`. The caller states equal lists once.
   int add_arguments(std::vector<RecordedArgument> arguments);
+  /// Takes the place of `add_arguments`.
+  int add_stated(StatedOperator stated);
+  /// `kernel` is the name of what a launch starts.
   void add_host(HostEvent::Kind kind, std::string_view name, Int thread, RecordedTime time,
-                Correlation correlation = {}, int arguments = none);
+                Correlation correlation = {}, int arguments = none, std::string_view kernel = {});
+  /// One call of an operator that the host's events do not show. All kernels that name it are charged to it.
+  int add_call(std::string_view name, int arguments, std::string_view module = {});
   /// A kernel with a collective's name becomes one.
   void add_device(DeviceEvent::Kind kind, std::string_view name, Int device, Int stream, RecordedTime time,
-                  Correlation correlation = {}, double bytes = 0, double flops = 0, bool is_from_graph = false);
+                  const DeviceDetails& details = {});
   /// A step that the file itself marks. With any of these, none are looked for.
   void add_step(std::string_view name, RecordedTime time);
   void describe_device(Int device, TracedDevice description);
@@ -64,9 +79,17 @@ class TraceBuilder {
   void nest();
   void drop_idle_frames();
   void link();
+  void add_calls();
   TracedDevice description_of(Int device) const;
 
+  struct Call {
+    NameId name;
+    int arguments;
+    NameId module;
+  };
+
   Trace trace_;
+  std::vector<Call> calls_;
   TextIds name_ids_;
   std::map<Int, int> threads_, devices_, streams_;
   std::map<Int, TracedDevice> descriptions_;

@@ -1,14 +1,17 @@
 #include "solbound/trace/chrome.h"
 
+#include <limits>
+
 #include "solbound/support/hash.h"
 
 namespace solbound {
 
 void ChromeEvent::read(JsonScanner& json) {
-  for (std::string* each : {&phase, &category, &name, &process, &thread, &label}) each->clear();
+  for (std::string* each : {&phase, &category, &name, &process, &thread, &label, &kernel}) each->clear();
   for (std::string& each : inputs) each.clear();
   start = duration = device = stream = step = correlation = std::nullopt;
   bytes = flops = 0;
+  node = none;
   is_hlo = is_from_graph = false;
   json.members([&](std::string_view key) {
     if (key == "ph") {
@@ -56,6 +59,12 @@ void ChromeEvent::read_argument(std::string_view key, JsonScanner& json) {
     step = json.integer();
   } else if (key == "name") {
     label = json.scalar();
+  } else if (key == "kernel") {
+    kernel = json.scalar();
+  } else if (key == "graph node id") {
+    // The upper half is the graph's id.
+    const Int id = json.integer().value_or(0);
+    node = id > 0 ? static_cast<int>(id & std::numeric_limits<int>::max()) : none;
   } else if (key == "hlo_op") {
     is_hlo = !json.scalar().empty();
   } else if (key == "graph id" || key == "cuda_graph_id") {

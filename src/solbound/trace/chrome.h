@@ -13,10 +13,13 @@ struct ChromeEvent {
   std::string phase, category, name, process, thread;
   /// What a metadata event calls its process or thread.
   std::string label;
+  /// What a launch starts, on ROCm.
+  std::string kernel;
   std::optional<Int> start, duration, device, stream, step;
   Correlation correlation;
   double bytes = 0;
   double flops = 0;
+  int node = none;
   bool is_hlo = false;
   bool is_from_graph = false;
   /// As JSON: types, shapes, strides and values.

@@ -87,13 +87,15 @@ bool KinetoReader::add(const ChromeEvent& event) {
   if (event.phase != "X") return false;
   const std::string_view category = event.category;
   const std::string_view name = event.name;
-  const auto on_host = [&](HostEvent::Kind kind, std::string_view title, Correlation correlation = {},
-                           int arguments = none) {
-    builder_.add_host(kind, title, event.thread_key(), event.time(), correlation, arguments);
+  const auto on_host = [&](HostEvent::Kind kind, std::string_view title, int arguments = none) {
+    builder_.add_host(kind, title, event.thread_key(), event.time(), {}, arguments);
   };
   const auto on_device = [&](DeviceEvent::Kind kind) {
     builder_.add_device(kind, name, event.device.value_or(0), event.stream.value_or(event.thread_key()), event.time(),
-                        event.correlation, event.bytes, 0, event.is_from_graph);
+                        {.correlation = event.correlation,
+                         .bytes = event.bytes,
+                         .is_from_graph = event.is_from_graph,
+                         .node = event.node});
   };
   constexpr std::string_view module_prefix = "nn.Module: ";
   if (category == "cpu_op" || category == "Operator") {
@@ -101,7 +103,7 @@ bool KinetoReader::add(const ChromeEvent& event) {
       on_host(HostEvent::Kind::Annotation, name);
     } else {
       has_operators_ = true;
-      on_host(HostEvent::Kind::Operator, name, {}, arguments_of(event));
+      on_host(HostEvent::Kind::Operator, name, arguments_of(event));
     }
   } else if (category == "python_function" && name.starts_with(module_prefix)) {
     on_host(HostEvent::Kind::Module, name.substr(module_prefix.size()));
@@ -111,7 +113,8 @@ bool KinetoReader::add(const ChromeEvent& event) {
     on_host(HostEvent::Kind::Annotation, name);
   } else if (category.ends_with("_runtime") || category.ends_with("_driver") || category == "Runtime") {
     has_launches_ = has_launches_ || name.find("Launch") != std::string_view::npos;
-    on_host(HostEvent::Kind::Runtime, name, event.correlation);
+    builder_.add_host(HostEvent::Kind::Runtime, name, event.thread_key(), event.time(), event.correlation, none,
+                      event.kernel);
   } else if (category == "kernel" || category == "Kernel") {
     has_kernels_ = true;
     on_device(DeviceEvent::Kind::Kernel);

@@ -142,7 +142,7 @@ void RocprofReader::add(const Record& record) {
   switch (record.table) {
     case Table::Dispatch:
       return builder_.add_device(DeviceEvent::Kind::Kernel, name_by_id(process_.kernel_names, record.kernel, "kernel"),
-                                 record.agent, record.queue, time, correlation);
+                                 record.agent, record.queue, time, {correlation});
     case Table::Copy: {
       const bool is_to_gpu = process_.gpus.contains(record.agent);
       const bool is_from_gpu = process_.gpus.contains(record.source_agent);
@@ -150,8 +150,8 @@ void RocprofReader::add(const Record& record) {
       const bool is_between = is_to_gpu && is_from_gpu && record.agent != record.source_agent;
       // Copies run on engines of their own, not in a queue.
       return builder_.add_device(is_between ? DeviceEvent::Kind::CopyBetween : copy_kind(operation), operation,
-                                 is_from_gpu ? record.source_agent : record.agent, none, time, correlation,
-                                 static_cast<double>(record.bytes));
+                                 is_from_gpu ? record.source_agent : record.agent, none, time,
+                                 {correlation, static_cast<double>(record.bytes)});
     }
     case Table::Call:
       return builder_.add_host(HostEvent::Kind::Runtime, operation, record.thread, time, correlation);

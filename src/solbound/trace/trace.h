@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,6 +34,15 @@ struct RecordedArgument {
   std::string value;
 };
 
+/// An operator whose work the file or the user states, as an HLO instruction or a definition does.
+struct StatedOperator {
+  /// Like "bf16[141, 512], bf16[512, 2048]".
+  std::string operands;
+  /// As JSON. Empty if there is none, and then `reason` says why.
+  std::string op_graph;
+  std::string reason;
+};
+
 struct HostEvent {
   enum class Kind : std::uint8_t {
     Operator,
@@ -48,6 +58,8 @@ struct HostEvent {
   int parent = none;
   /// A position in `Trace::argument_lists`.
   int arguments = none;
+  /// Of a launch, if the profiler names its kernel.
+  NameId kernel = none;
   Kind kind = Kind::Operator;
 };
 
@@ -60,6 +72,10 @@ struct DeviceEvent {
   int stream = 0;
   /// The runtime call that started it.
   int launch = none;
+  /// The host event that is its operator or lies inside that: its launch, or one of the untimed events.
+  int origin = none;
+  /// Of a kernel in a graph. They count up as the graph is captured.
+  int node = none;
   /// Of a copy or a fill, or as a compiler states them for a kernel. Zero if not recorded.
   double bytes = 0;
   double flops = 0;
@@ -90,7 +106,10 @@ struct Trace {
   std::vector<std::string> names;
   /// Equal lists are stated once.
   std::vector<std::vector<RecordedArgument>> argument_lists;
-  /// By thread, then by start, parents first.
+  /// By position in `argument_lists`.
+  std::map<int, StatedOperator> stated;
+  /// By thread, then by start, parents first. After them come the untimed events, which say what kernels are for that
+  /// no operator launched as they ran: those of a replayed graph or of a compiled program.
   std::vector<HostEvent> host;
   /// By start. Empty in a trace of the CPU alone.
   std::vector<DeviceEvent> device;
@@ -100,6 +119,15 @@ struct Trace {
   std::vector<TracedStep> steps;
   /// Sentences on what is wrong with the file, such as that it is cut off.
   std::vector<std::string> warnings;
+
+  /// Returns its position in `host`. It takes no time, at the end of its parent or else at `time`.
+  int add_untimed(HostEvent event, Nanoseconds time = 0) {
+    if (event.parent != none) time = host[event.parent].span.end;
+    event.span = {time, time};
+    event.thread = none;
+    host.push_back(event);
+    return static_cast<int>(host.size()) - 1;
+  }
 };
 
 }  // namespace solbound

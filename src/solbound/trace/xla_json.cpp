@@ -42,8 +42,8 @@ bool XlaJsonReader::add_on_device(const ChromeEvent& event, Int device) {
   if (!work_lines_.contains(event.thread_key())) return false;
   auto kind = event.name.starts_with("Memset") ? DeviceEvent::Kind::Fill : DeviceEvent::Kind::Kernel;
   if (event.name.starts_with("Memcpy")) kind = copy_kind(event.name);
-  builder_.add_device(kind, event.name, device, event.thread_key(), event.time(), event.correlation, event.bytes,
-                      event.flops, event.is_from_graph);
+  builder_.add_device(kind, event.name, device, event.thread_key(), event.time(),
+                      {event.correlation, event.bytes, event.flops, event.is_from_graph});
   return true;
 }
 

@@ -27,7 +27,7 @@ class TraceReport(Result):
 
     @property
     def bound_seconds(self) -> float:
-        """The sum of the operators' hard floors, or the model's bound."""
+        """The sum of the operators' bounds, or the model's bound."""
         return float(self._fields["gap"]["bound_seconds"])
 
     @property

@@ -67,7 +67,7 @@ std::set<int> partial_calls(const Trace& trace, const TracedOperators& operators
   std::map<int, bool> has_kernel;
   for (const DeviceEvent& event : trace.device) {
     for (int k = event.launch; is_runtime(k); k = trace.host[k].parent) has_run[k] = true;
-    has_kernel[call_around(trace, operators, event.launch)] |= event.kind != DeviceEvent::Kind::Fill;
+    has_kernel[call_around(trace, operators, event.origin)] |= event.kind != DeviceEvent::Kind::Fill;
   }
   std::set<int> partial;
   for (const auto& [call, has_one] : has_kernel) {
@@ -118,10 +118,8 @@ std::vector<Activity> find_activities(const Trace& trace, const TracedOperators&
   for (const DeviceEvent& event : trace.device) {
     if (event.device != device) continue;
     const Activity::Rank rank = rank_of(event.kind);
-    // An operator around a graph's launch describes none of the graph's kernels.
-    const bool may_be_tied = rank == Activity::Rank::Kernel && !event.is_from_graph;
-    const int call = may_be_tied ? call_around(trace, operators, event.launch) : none;
-    all.push_back({event.span, event.name, rank, event.launch, call, event.is_from_graph,
+    const int call = rank == Activity::Rank::Kernel ? call_around(trace, operators, event.origin) : none;
+    all.push_back({event.span, event.name, rank, event.launch, call, event.is_from_graph && event.origin == none,
                    event.is_launched_before_capture, event.kind == DeviceEvent::Kind::CopyWithin,
                    partial.contains(call)});
   }

@@ -18,6 +18,7 @@ struct Activity {
   /// Host events: the one that started it, and the operator call around that.
   int launch = none;
   int call = none;
+  /// And not tied to its capture.
   bool is_from_graph = false;
   bool is_before_capture = false;
   bool is_copy_within = false;

@@ -26,6 +26,8 @@ constexpr Blank other_profiler{
 constexpr Blank no_definition{"operators have no definition, or their shapes do not settle their work",
                               "Record the model uncompiled and without custom operators, or give it with `solbound "
                               "headroom TARGET --trace FILE`."};
+constexpr Blank not_stated{"the file does not state the work of some operators, or solbound has no definition of them",
+                           "Give the model with `solbound headroom TARGET --trace FILE`."};
 constexpr Blank no_call{"kernels were launched outside any operator",
                         "Launch them from a PyTorch operator, or give the model with `solbound headroom TARGET --trace "
                         "FILE`."};
@@ -104,9 +106,10 @@ class Attributor {
     note(long_stall, causes[Cause::Unattributed]);
     const Seconds waiting = as_seconds(shared.idle.synchronisation) * weight_;
     const Seconds other = as_seconds(shared.idle.other) * weight_;
-    if (trace_.host.empty() || lacks_its_kernels(trace_)) {
+    const bool shows_host = !trace_.host.empty() && trace_.host[0].thread != none;
+    if (!shows_host || lacks_its_kernels(trace_)) {
       causes[Cause::Unattributed] += waiting + other;
-      note(trace_.host.empty() ? no_host : no_kernels, waiting + other);
+      note(shows_host ? no_kernels : no_host, waiting + other);
     } else {
       causes[Cause::Synchronisation] = waiting;
       causes[Cause::Host] = other;
@@ -151,6 +154,7 @@ class Attributor {
 
   Blank why_unbounded(const TracedOperator& op) const {
     if (op.counts) return device_ == nullptr ? no_device : lost_kernels;
+    if (!trace_.stated.empty() && trace_.format != "kineto") return not_stated;
     return by_profiler(trace_.argument_lists.empty() ? no_shapes : no_definition);
   }
 
@@ -160,7 +164,7 @@ class Attributor {
     GapRow figures{.calls = call.fraction,
                    .measured = call.inside,
                    .wall = call.share,
-                   .bound = call.floor(),
+                   .bound = call.bound(),
                    .causes = call.causes};
     if (op.counts) {
       figures.macs = op.counts->cost.work.macs().real() * call.fraction;
@@ -169,7 +173,7 @@ class Attributor {
       figures.bytes = op.counts->cost.bytes().real() * call.fraction;
     }
     if (call.bounds != nullptr) {
-      add_floor(call, op.kind);
+      add_bound(call, op);
     } else {
       const Blank blank = why_unbounded(op);
       figures.causes[Cause::Unattributed] = call.share;
@@ -194,19 +198,21 @@ class Attributor {
     rows_.add_operator(call.op, op, call.event, figures, names);
   }
 
-  void add_floor(const TimedCall& call, OperatorKind kind) {
+  void add_bound(const TimedCall& call, const TracedOperator& op) {
     const double weight = call.fraction * weight_;
-    const Bound& floor = call.bounds->hard_floor;
+    const Seconds bound = call.bound() * weight_;
     result_.bounded += call.inside * weight_;
-    result_.gap.bound += floor.time * weight;
+    if (op.basis == TracedOperator::Basis::BestCase ||
+        (op.basis == TracedOperator::Basis::Likely && call.is_credited()))
+      result_.at_best_case += call.inside * weight_;
+    result_.gap.bound += bound;
     compute_floor_ += call.bounds->certain.compute_time * weight;
     memory_floor_ += call.bounds->certain.memory_time * weight;
-    if (kind == OperatorKind::Layout) {
-      layout_floor_ += floor.time * weight;
+    if (op.kind == OperatorKind::Layout) {
+      layout_floor_ += bound;
       layout_cold_ += call.bounds->unfused_time * weight;
     }
-    if (kind == OperatorKind::Layout || kind == OperatorKind::Pointwise)
-      result_.gap.fusion_saving += floor.time * weight;
+    if (op.kind != OperatorKind::Contraction && op.kind != OperatorKind::Other) result_.gap.fusion_saving += bound;
   }
 
   Blank why_untied(const Activity& kernel) const {
@@ -227,7 +233,7 @@ class Attributor {
       figures.causes[Cause::Unattributed] = figures.wall;
       figures.reason = blank.reason;
       note(blank, figures.wall * weight_);
-      if (each.launch != none) result_.launched += figures.measured * weight_;
+      if (each.launch != none || !trace_.stated.empty()) result_.launched += figures.measured * weight_;
     } else {
       figures.causes[each.rank == Activity::Rank::Copy ? Cause::Copies : Cause::Communication] = figures.wall;
     }
@@ -236,7 +242,7 @@ class Attributor {
     rows_.add_to_module(each.launch, figures);
   }
 
-  /// Moves from the sum of the operators' floors to the model's bound.
+  /// Moves from the sum of the operators' bounds to the model's bound.
   void hold_against(const ModelBounds& model) {
     GapSplit gap = bare_gap(result_.gap.measured, model);
     Causes& causes = gap.causes = result_.gap.causes;

@@ -45,6 +45,8 @@ struct Attribution {
   /// The time of kernels whose launch was recorded, and of those among them that have a bound.
   Seconds launched{};
   Seconds bounded{};
+  /// The part of `bounded` whose bound is only the best case of what the file leaves open.
+  Seconds at_best_case{};
   double macs = 0;
   /// Whether the model has the trace's MACs. Nothing without a model, or if the trace cannot tell.
   std::optional<bool> is_same_work;

@@ -48,7 +48,7 @@ std::map<int, UsualTime> usual_times(const std::vector<TimedCall>& calls) {
 }
 
 void explain(TimedCall& call, OperatorKind kind, const UsualTime& usual, Seconds dispatch, bool estimates_fusion) {
-  Seconds left = std::max(call.share - call.floor(), Seconds{});
+  Seconds left = std::max(call.share - call.bound(), Seconds{});
   const auto give = [&](Cause cause, Seconds most) {
     const Seconds given = std::clamp(most, Seconds{}, left);
     call.causes[cause] += given;
@@ -62,7 +62,7 @@ void explain(TimedCall& call, OperatorKind kind, const UsualTime& usual, Seconds
   if (kind == OperatorKind::Layout) give(Cause::Layout, left);
   const Bound& cold = call.bounds->cache_aware;
   if (estimates_fusion && (kind == OperatorKind::Pointwise || kind == OperatorKind::Reduction))
-    give(Cause::Fusable, (cold.memory_time * call.fraction) - call.floor());
+    give(Cause::Fusable, (cold.memory_time * call.fraction) - call.bound());
   give(cold.bottleneck() == Bottleneck::Compute ? Cause::SlowCompute : Cause::SlowMemory, left);
 }
 

@@ -26,10 +26,14 @@ struct TimedCall {
   Seconds overlapped{};
   /// How much of it lies in the window, from 0 to 1.
   double fraction = 0;
-  /// Of a call with bounds: they add up to `share - floor()`, or to zero if that is negative.
+  /// Of a call with bounds: they add up to `share - bound()`, or to zero if that is negative.
   Causes causes;
 
-  Seconds floor() const { return bounds != nullptr ? bounds->hard_floor.time * fraction : Seconds{}; }
+  /// Whether it beat `cache_aware`, as a call can that finds its operands on the chip.
+  bool is_credited() const { return duration < bounds->cache_aware.time; }
+  Seconds bound() const {
+    return bounds == nullptr ? Seconds{} : (is_credited() ? bounds->hard_floor : bounds->cache_aware).time * fraction;
+  }
 };
 
 /// `operators` must outlive the result.

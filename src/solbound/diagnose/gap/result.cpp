@@ -31,8 +31,8 @@ void describe_row(Fields& field, const GapRow& row) {
   field("calls", mean_count(row.calls), "Its calls; like all these figures, the mean over the steps");
   field("measured_seconds", row.measured, "How long it ran");
   field("wall_seconds", row.wall, "Its share of the wall time");
-  field("bound_seconds", row.bound, "The hard floors of its calls");
-  field("gap_seconds", row.causes.total(), "Its share of the wall time beyond the floor");
+  field("bound_seconds", row.bound, "The bounds of its calls: cache_aware, or the hard floor of one that beats it");
+  field("gap_seconds", row.causes.total(), "Its share of the wall time beyond that");
   field("cause", OneOf{only_if(*largest > Seconds{}, cause_names[largest - row.causes.times.data()]), cause_names},
         "The largest cause of that");
   field("macs", mean_count(row.macs), "Multiply-accumulates that a result needs");
@@ -73,6 +73,8 @@ void describe_window(Fields& field, const Attribution& found) {
   field("set_apart_seconds", found.set_apart, "Work that was launched before the capture");
   field("launched_kernel_seconds", found.launched, "The time of the kernels that were launched in it");
   field("bounded_kernel_seconds", found.bounded, "The part of that with a bound");
+  field.added("best_case_kernel_seconds", found.at_best_case,
+              "The part of that whose bound is only the best case of lengths, masks or routing, and may be near zero");
   field("macs", mean_count(found.macs), "The multiply-accumulates of a step");
   field("same_work_as_model", found.is_same_work, "Whether that agrees with the model. Null if unknown.");
 }
