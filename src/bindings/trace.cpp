@@ -1,6 +1,7 @@
 #include "parts.h"
 #include "solbound/trace/builder.h"
 #include "solbound/trace/json_trace.h"
+#include "solbound/trace/replays.h"
 #include "solbound/trace/totals.h"
 
 namespace solbound::bindings {
@@ -129,6 +130,10 @@ void bind_trace_builder(nb::module_& module) {
 void bind_trace(nb::module_& module) {
   bind_timeline(module);
   bind_trace_builder(module);
+  nb::class_<ReplayTier>(module, "ReplayTier")
+      .def(nb::init<Trace&>(), nb::keep_alive<1, 2>())
+      .def("add_capture", &ReplayTier::add_capture)
+      .def("tie", &ReplayTier::tie);
   module.def("copy_kind", &copy_kind);
   module.def("read_json_trace", [](const nb::callable& next_chunk) {
     nb::bytes chunk;

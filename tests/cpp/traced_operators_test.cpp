@@ -29,7 +29,7 @@ class Recording {
   void launch(int parent, const std::string& kernel = "kernel") {
     const int event = add(kernel, {}, parent);
     trace_.host[event].kind = HostEvent::Kind::Runtime;
-    trace_.device.push_back({.name = trace_.host[event].name, .launch = event});
+    trace_.device.push_back({.name = trace_.host[event].name, .launch = event, .origin = event});
   }
   void fill(int parent) {
     launch(parent, "Memset");

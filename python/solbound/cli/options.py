@@ -65,6 +65,10 @@ Fp32Option = Annotated[
         rich_help_panel=DEVICE,
     ),
 ]
+Capture = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="A trace of the capture of its graphs, or a folder of those."),
+]
 Step = Annotated[
     str | None, typer.Option(metavar="N|NAME|all", help="A trace's step, from 1, or all of it; else the steady ones.")
 ]

@@ -7,7 +7,7 @@ import typer
 
 import solbound
 from solbound.cli.gates import Gates, with_gates
-from solbound.cli.options import Fp32, Fp32Option, PowerColumn, Step, TracedDevice, device_option
+from solbound.cli.options import Capture, Fp32, Fp32Option, PowerColumn, Step, TracedDevice, device_option
 from solbound.cli.outputs import Outputs, with_outputs
 from solbound.errors import InputError
 
@@ -17,6 +17,7 @@ from solbound.errors import InputError
 def trace(
     file: Annotated[Path, typer.Argument(help="A trace of the PyTorch profiler, XLA, Nsight or rocprofv3.")],
     hw: Annotated[str | None, device_option("In place of the device that the trace names.")] = None,
+    capture: Capture = None,
     step: Step = None,
     device: TracedDevice = None,
     power: Annotated[Path | None, typer.Option(metavar="LOG", help="A power log of the same run.")] = None,
@@ -28,7 +29,7 @@ def trace(
 ) -> None:
     """Compare a profiler's trace with its bound, and split the gap into causes."""
     gates.check_apart(outputs)
-    found = solbound.trace(file, hw, step=step, device=device, fp32=fp32.value, power=power, power_column=power_column)
+    found = solbound.trace(file, hw, capture=capture, step=step, device=device, fp32=fp32.value, power=power, power_column=power_column)
     if found._fields["hardware"] is None:
         unknown, *others = found.warnings
         outputs.deliver(found, warnings=others)

@@ -42,4 +42,10 @@ void TracedOperator::take_figures(const Pass& pass, const RatedDevice* device) {
   }
 }
 
+void TracedOperator::take_floor(const Pass* least, const RatedDevice& device) {
+  if (!floors) return;
+  floors->hard_floor = least == nullptr ? Bound{} : find_bounds(*least, device, {.is_as_written = true}).hard_floor;
+  floors->certain = floors->hard_floor;
+}
+
 }  // namespace solbound

@@ -27,7 +27,7 @@ struct TracedOperator {
   /// What its counts rest on.
   enum class Basis : std::uint8_t {
     Recorded,
-    Likely,    ///< The usual reading of what the file shows. Only the hard floor is that of the best case.
+    Likely,    ///< On lengths that the file states. A call that beats them has the best case, as under a window.
     BestCase,  ///< Of lengths, masks or routing that the file does not show
   };
 
@@ -48,6 +48,8 @@ struct TracedOperator {
 
   /// Sets `counts`, and `floors` unless `device` is null.
   void take_figures(const Pass& pass, const RatedDevice* device);
+  /// Lowers the hard floor to that of `least`, or to zero if that is null.
+  void take_floor(const Pass* least, const RatedDevice& device);
 };
 
 }  // namespace solbound

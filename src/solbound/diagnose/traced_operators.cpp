@@ -9,6 +9,7 @@
 
 #include "solbound/diagnose/recorded/call.h"
 #include "solbound/trace/names.h"
+#include "solbound/trace/serving.h"
 
 namespace solbound {
 namespace {
@@ -58,15 +59,29 @@ OperatorKind kind_of(const Pass& pass) {
   return std::ranges::any_of(pass.program().statements, reduces) ? OperatorKind::Reduction : OperatorKind::Pointwise;
 }
 
+OperatorKind kind_of_compiled(std::string_view kernel) {
+  if (kernel.starts_with("triton_tem")) return OperatorKind::Contraction;
+  return kernel.starts_with("triton_red") || kernel.starts_with("triton_per") ? OperatorKind::Reduction
+                                                                              : OperatorKind::Pointwise;
+}
+
+TracedOperator::Basis basis_of(const std::set<recorded::Doubt>& doubts) {
+  using enum recorded::Doubt;
+  if (doubts.contains(Mask) || doubts.lower_bound(NoLengths) != doubts.end()) return TracedOperator::Basis::BestCase;
+  return doubts.contains(Lengths) ? TracedOperator::Basis::Likely : TracedOperator::Basis::Recorded;
+}
+
 class OperatorFinder {
  public:
   OperatorFinder(const Trace& trace, const RatedDevice* device)
       : trace_(trace),
         device_(device),
         events_(trace.host.size()),
+        steps_(serving_steps_around(trace)),
         convolution_outputs_(recorded::find_convolution_outputs(trace)) {
     found_.of_event.assign(trace.host.size(), none);
     found_.rest_of_event = found_.of_event;
+    for (const std::string& name : trace.names) engines_.push_back(recorded::find_engine_schema(name));
   }
 
   TracedOperators run() {
@@ -103,8 +118,6 @@ class OperatorFinder {
     bool uses_device = false;
     bool has_kernel = false;
     bool has_strided_kernel = false;
-    /// Its work is in the calls inside it: a list run tensor by tensor, or the local parts of a tensor subclass.
-    bool delegates = false;
     bool is_in_call = false;
     bool holds_calls = false;
   };
@@ -167,15 +180,50 @@ class OperatorFinder {
     const recorded::OperatorName around(outer == none ? "" : name_of(outer));
     events_[event].evidence.may_copy_to_itself = name.stem == "copy" && trace_.device.empty() && around.stem.empty();
     note_algorithm(name_of(event), event, recorded::algorithm_of_operator);
+    note_for_engines(event);
     if (outer == none) return;
     note_sparse(name_of(event), outer);
     Facts& facts = events_[outer];
-    facts.delegates |= around.is_for_each && name.stem == around.stem;
-    facts.delegates |=
+    facts.evidence.delegates |= around.is_for_each && name.stem == around.stem;
+    facts.evidence.delegates |=
         name_of(event) == "PythonSubclass" ||
         (name_of(event) == name_of(outer) && have_other_shapes(arguments_of(event), arguments_of(outer)));
     facts.evidence.forms_input_gradient |= name.stem.ends_with("convolution_backward_input");
     facts.evidence.forms_weight_gradient |= name.stem.ends_with("convolution_backward_weight");
+  }
+
+  void note_for_engines(int event) {
+    const recorded::EngineSchema* engine = engine_of(event);
+    if (engine != nullptr && engine->recipe == "store")
+      cache_type_ = recorded::type_of_cache(*engine, arguments_of(event));
+    if (is_attention(event)) events_[event].evidence.narrow_type = cache_type_;
+    const recorded::Schema* schema = is_in_engine_call(event) ? schema_of(event) : nullptr;
+    const bool is_product = engine != nullptr ? engine->kind == OperatorKind::Contraction
+                                              : schema != nullptr && schema->kind == OperatorKind::Contraction;
+    if (engine == nullptr && !is_product) return;
+    for (int outer = events_[event].outer; outer != none; outer = events_[outer].outer) {
+      if (is_attention(outer)) events_[outer].evidence.narrow_type = cache_type_;
+      // The ATen products inside a layer of experts or of attention are its side work, as a router is.
+      if (engine_of(outer) != nullptr && engine_of(outer)->has_option("wrapper") && is_product)
+        events_[outer].evidence.delegates |= engine != nullptr || engine_of(outer)->recipe == "product";
+    }
+  }
+
+  bool is_in_engine_call(int event) const {
+    while (event != none && engine_of(event) == nullptr) event = events_[event].outer;
+    return event != none;
+  }
+
+  void note_kernel_for_engines(std::string_view kernel, int launcher) {
+    for (int k = launcher; k != none; k = events_[k].outer) {
+      if (engine_of(k) == nullptr) continue;
+      recorded::Evidence& evidence = events_[k].evidence;
+      if (is_attention(k)) evidence.has_window |= mentions(kernel, "sliding");
+      if (!engine_of(k)->has_option("recast")) continue;
+      if (mentions(kernel, "e2m1") || mentions(kernel, "fp4")) evidence.narrow_type = DType::F4;
+      if (!evidence.narrow_type && (mentions(kernel, "e4m3") || mentions(kernel, "fp8")))
+        evidence.narrow_type = DType::F8E4M3;
+    }
   }
 
   /// Where a file has strides, their absence shows which operands are sparse.
@@ -196,6 +244,7 @@ class OperatorFinder {
     const bool is_kernel = event.kind == DeviceEvent::Kind::Kernel;
     events_[launcher].launches_kernels |= is_kernel;
     note_sparse(kernel, launcher);
+    note_kernel_for_engines(kernel, launcher);
     if (is_kernel) note_algorithm(kernel, launcher, recorded::algorithm_of_kernel);
     // PyTorch picks these only for operands that are contiguous.
     const bool is_dense = is_kernel ? kernel.find("vectorized_elementwise_kernel") != std::string_view::npos
@@ -217,19 +266,22 @@ class OperatorFinder {
     return recorded::find_schema(recorded::OperatorName(name_of(event)), length(arguments_of(event)));
   }
 
+  const recorded::EngineSchema* engine_of(int event) const { return engines_[trace_.host[event].name]; }
+
   const StatedOperator* stated_of(int event) const {
     const auto found = trace_.stated.find(trace_.host[event].arguments);
     return found == trace_.stated.end() ? nullptr : &found->second;
   }
 
   bool may_have_bound(int event) const {
-    return stated_of(event) != nullptr || recorded::is_triton_kernel(name_of(event)) ||
-           (!events_[event].delegates && schema_of(event) != nullptr);
+    if (engine_of(event) != nullptr) return !events_[event].evidence.delegates;
+    return stated_of(event) != nullptr || is_inductor_kernel(name_of(event)) ||
+           (!events_[event].evidence.delegates && schema_of(event) != nullptr);
   }
 
   bool works_itself(int event) const {
     const Facts& facts = events_[event];
-    if (facts.delegates) return false;
+    if (facts.evidence.delegates && engine_of(event) == nullptr) return false;
     if (!trace_.device.empty()) return facts.launches_kernels || (facts.evidence.lacks_kernels && !facts.holds_calls);
     if (stated_of(event) != nullptr) return true;
     const recorded::OperatorName name(name_of(event));
@@ -261,16 +313,24 @@ class OperatorFinder {
   TracedOperator analyse(int event) {
     if (const StatedOperator* stated = stated_of(event)) return analyse(event, *stated);
     recorded::RecordedCall call{name_of(event), arguments_of(event), events_[event].evidence, convolution_outputs_};
+    if (step_of(event) != none) call.step = trace_.names[step_of(event)];
     TracedOperator result{std::string(call.full_name), recorded::operands_text(call.recorded)};
     if (call.schema != nullptr) result.kind = call.schema->kind;
-    if (call.full_name.starts_with("triton_poi")) result.kind = OperatorKind::Pointwise;
+    if (call.engine != nullptr) result.kind = call.engine->kind;
+    if (is_inductor_kernel(call.full_name)) result.kind = kind_of_compiled(call.full_name);
     try {
+      if (events_[event].evidence.delegates)
+        fail("the operators inside it hold its products, and the rest has no definition");
       const Pass pass(recorded::lower_call(call));
       result.is_fitted = call.doubts.contains(recorded::Doubt::Geometry);
-      if (call.doubts.contains(recorded::Doubt::Mask)) result.basis = TracedOperator::Basis::BestCase;
+      result.basis = basis_of(call.doubts);
       result.is_as_written =
           !call.doubts.contains(recorded::Doubt::Transform) && !may_skip_by_data(result.kind, pass.program());
       result.take_figures(pass, device_);
+      if (device_ != nullptr && *call.doubts.rbegin() >= recorded::Doubt::Inductor) {
+        const std::optional<Pass> least(std::move(call.least));
+        result.take_floor(least ? &*least : nullptr, *device_);
+      }
       doubts_.merge(call.doubts);
       note_assumptions(pass);
     } catch (const InputError& error) {
@@ -279,9 +339,14 @@ class OperatorFinder {
     return result;
   }
 
+  /// Only attention depends on its step.
+  NameId step_of(int event) const { return is_attention(event) ? steps_[event] : none; }
+  bool is_attention(int event) const { return engine_of(event) != nullptr && engine_of(event)->recipe == "attention"; }
+
   Analysis& analysis(int event) {
     const HostEvent& host = trace_.host[event];
-    const auto [entry, is_new] = analyses_.try_emplace({host.name, host.arguments, events_[event].evidence});
+    const auto [entry, is_new] =
+        analyses_.try_emplace({host.name, host.arguments, events_[event].evidence, step_of(event)});
     if (is_new) entry->second.waiting = std::make_unique<TracedOperator>(analyse(event));
     return entry->second;
   }
@@ -303,8 +368,14 @@ class OperatorFinder {
   const Trace& trace_;
   const RatedDevice* device_;
   std::vector<Facts> events_;
+  /// By host event, as `serving_steps_around`.
+  std::vector<NameId> steps_;
   recorded::ConvolutionOutputs convolution_outputs_;
-  std::map<std::tuple<NameId, int, recorded::Evidence>, Analysis> analyses_;
+  /// By name.
+  std::vector<const recorded::EngineSchema*> engines_;
+  /// Of the last cache that was written.
+  std::optional<DType> cache_type_;
+  std::map<std::tuple<NameId, int, recorded::Evidence, NameId>, Analysis> analyses_;
   std::set<recorded::Doubt> doubts_;
   TracedOperators found_;
 };

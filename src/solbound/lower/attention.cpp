@@ -119,7 +119,11 @@ class Scores {
     }
     point.push_back(axes.add(query_kind, shape_[last() - 1]));
     point.push_back(axes.add(key_kind, shape_[last()]));
-    if (operands_.is_causal) axes.where(point[last() - 1] - point[last()]);
+    if (operands_.is_causal) {
+      const Index distance = point[last() - 1] + operands_.earlier_keys - point[last()];
+      axes.where(distance);
+      if (operands_.window > 0) axes.where(-distance + (operands_.window - 1));
+    }
     return {axes, point};
   }
 

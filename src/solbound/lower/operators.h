@@ -134,6 +134,9 @@ struct Attention {
   bool is_causal = false;
   /// If positive, scores are squashed to within it by a tanh. Not for gradients.
   double soft_cap = 0;
+  /// With `is_causal`: the keys before the first query's own, and if positive the most that a query sees.
+  Int earlier_keys = 0;
+  Int window = 0;
 };
 View attend(Emitter& out, const Attention& operands);
 /// For the query, the key, the value and an additive mask.

@@ -28,8 +28,10 @@ const Lowering* find_lowering(std::string_view op) {
   static const Table aten = aten_table();
   static const Table lax = lax_table();
   static const Table onnx = onnx_table();
+  static const Table engine = engine_table();
   static const Lowering definition{splice_definition};
   if (op == "definition") return &definition;
+  if (op.starts_with("engine.")) return engine.find(op.substr(7));
   if (op.starts_with("lax.")) return lax.find(op.substr(4));
   return op.starts_with("onnx.") ? onnx.find(op.substr(5)) : aten.find(op);
 }

@@ -34,10 +34,11 @@ class Table {
 Table aten_table();
 Table lax_table();
 Table onnx_table();
+Table engine_table();
 
-/// By "lax.NAME" for a JAX primitive, "onnx.NAME" for an ONNX operator, and else by the name of an ATen operator
-/// without its overload or the underscore of an in-place form. "definition" brings its own loops.
-/// Null if there is none.
+/// By "lax.NAME" for a JAX primitive, "onnx.NAME" for an ONNX operator, "engine.NAME" for a fused operator of a serving
+/// engine, and else by the name of an ATen operator without its overload or the underscore of an in-place form.
+/// "definition" brings its own loops. Null if there is none.
 const Lowering* find_lowering(std::string_view op);
 
 }  // namespace solbound

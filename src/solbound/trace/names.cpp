@@ -46,7 +46,13 @@ bool mentions(std::string_view name, std::string_view word) {
   return std::search(name.begin(), name.end(), word.begin(), word.end(), matches) != name.end();
 }
 
+bool is_inductor_kernel(std::string_view name) {
+  constexpr std::array families{"triton_poi_", "triton_red_", "triton_per_", "triton_tem_", "triton_for_"};
+  return std::ranges::any_of(families, [&](const char* family) { return name.starts_with(family); });
+}
+
 bool is_collective_name(std::string_view kernel) {
+  if (is_inductor_kernel(kernel)) return false;
   // The libraries' names must start a word: "FuncClamp" holds "nccl" too.
   for (const std::string_view library : {"nccl", "rccl", "msccl", "nvshmem"}) {
     if (kernel.find(library) != std::string_view::npos) return true;

@@ -10,6 +10,7 @@
 #include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 #include "solbound/trace/names.h"
+#include "solbound/trace/serving.h"
 
 namespace solbound {
 namespace {
@@ -113,6 +114,18 @@ Steps fullest_group(std::map<Key, Steps>& groups, const IssuedWork& work, std::s
     if (steps.size() >= least_size && held > most) std::tie(fullest, most) = std::pair(&steps, held);
   }
   return fullest != nullptr ? std::move(*fullest) : Steps{};
+}
+
+/// The outermost annotations of a serving engine, if they hold most of the work.
+Steps serving_steps(const Trace& trace, const IssuedWork& work) {
+  const auto outermost = outermost_where(trace, [&](const HostEvent& event) {
+    return event.kind == HostEvent::Kind::Annotation && parse_serving_step(trace.names[event.name]);
+  });
+  std::map<int, Steps> group;
+  for (int each = 0; each < std::ssize(outermost); ++each) {
+    if (outermost[each] == each) group[0].push_back({trace.host[each].span, trace.names[trace.host[each].name]});
+  }
+  return fullest_group(group, work, 1);
 }
 
 Steps annotated_steps(const Trace& trace, const IssuedWork& work) {
@@ -231,6 +244,14 @@ void mark_warm_up(Steps& steps) {
 
 void find_steps(Trace& trace) {
   const IssuedWork work(trace);
+  // They differ in their work, so none is a stub or warms up.
+  if (Steps served = serving_steps(trace, work); !served.empty()) {
+    std::erase_if(served, [&](const TracedStep& step) { return work.within(step.span) <= 0; });
+    for (TracedStep& step : served) step.span.end = work.end_of(step.span);
+    make_disjoint(served);
+    trace.steps = std::move(served);
+    return;
+  }
   Steps steps = covering(trace.steps.empty() ? annotated_steps(trace, work) : trace.steps, work);
   if (steps.empty()) {
     const auto outermost = outermost_where(trace, [](const HostEvent& event) {

@@ -9,8 +9,8 @@ from solbound.hardware import Device, Hardware, load_device
 from solbound.report import Report
 from solbound.result import Result
 from solbound.runs.power_logs import read_power_log
+from solbound.runs.traces.captures import Files, open_with_capture
 from solbound.runs.traces.devices import recognise_device
-from solbound.runs.traces.opening import open_trace
 from solbound.support import progress
 from solbound.support.heap import release_free_memory
 
@@ -62,6 +62,7 @@ def trace(
     path: str | os.PathLike[str],
     hw: Hardware | None = None,
     *,
+    capture: Files | None = None,
     step: int | str | None = None,
     device: int | None = None,
     fp32: str = "tf32",
@@ -81,7 +82,7 @@ def trace(
         raise InputError("--power-column needs --power")
     log = None if power is None else read_power_log(power, power_column)
     hardware = None if hw is None else load_device(hw)
-    timeline = open_trace(path)
+    timeline = open_with_capture(path, capture)
     doubt = None
     try:
         named = recognise_device(timeline, device)

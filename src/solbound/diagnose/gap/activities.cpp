@@ -115,13 +115,14 @@ std::vector<Activity> find_activities(const Trace& trace, const TracedOperators&
   std::vector<Activity> all;
   if (trace.device.empty() && !lacks_its_kernels(trace)) all = operators_as_kernels(trace, operators);
   const std::set<int> partial = partial_calls(trace, operators);
+  std::set<int> streams;
   for (const DeviceEvent& event : trace.device) {
     if (event.device != device) continue;
     const Activity::Rank rank = rank_of(event.kind);
     const int call = rank == Activity::Rank::Kernel ? call_around(trace, operators, event.origin) : none;
     all.push_back({event.span, event.name, rank, event.launch, call, event.is_from_graph && event.origin == none,
                    event.is_launched_before_capture, event.kind == DeviceEvent::Kind::CopyWithin,
-                   partial.contains(call)});
+                   partial.contains(call), streams.insert(event.stream).second});
   }
   std::ranges::stable_sort(all, {}, [](const Activity& each) { return each.span.start; });
   return all;

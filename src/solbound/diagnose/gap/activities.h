@@ -24,6 +24,7 @@ struct Activity {
   bool is_copy_within = false;
   /// Whether the file lacks other kernels of its call.
   bool is_of_partial_call = false;
+  bool is_first_of_stream = false;
   /// Its time in the window, its share of the wall time there, and the part of that share when it was not alone.
   Nanoseconds inside = 0;
   Nanoseconds share = 0;

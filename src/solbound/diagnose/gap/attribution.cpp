@@ -14,8 +14,9 @@ struct Blank {
   std::string_view remedy;
 };
 constexpr Blank no_device{"the hardware is not known", "Give --hw."};
-constexpr Blank graph_replay{"kernels replayed from a graph have no operators",
-                             "Record a step with graphs turned off, such as with vLLM's --enforce-eager."};
+constexpr Blank graph_replay{
+    "kernels replayed from a graph have no operators",
+    "Give a trace of their capture as --capture, or the model with `solbound headroom TARGET --trace FILE`."};
 constexpr Blank no_shapes{"operators were recorded without shapes", "Record with record_shapes=True."};
 constexpr Blank no_operators{"the trace holds no operators with shapes",
                              "Record with torch.profiler, CPU activity and record_shapes=True, or give the model with "
@@ -23,9 +24,9 @@ constexpr Blank no_operators{"the trace holds no operators with shapes",
 constexpr Blank other_profiler{
     "this profiler records no shapes with types",
     "Give the model with `solbound headroom TARGET --trace FILE`, or record PyTorch with torch.profiler."};
-constexpr Blank no_definition{"operators have no definition, or their shapes do not settle their work",
-                              "Record the model uncompiled and without custom operators, or give it with `solbound "
-                              "headroom TARGET --trace FILE`."};
+constexpr Blank no_definition{
+    "operators have no definition, or their shapes do not settle their work",
+    "Give a custom operator's loops with --define, or the model with `solbound headroom TARGET --trace FILE`."};
 constexpr Blank not_stated{"the file does not state the work of some operators, or solbound has no definition of them",
                            "Give the model with `solbound headroom TARGET --trace FILE`."};
 constexpr Blank no_call{"kernels were launched outside any operator",

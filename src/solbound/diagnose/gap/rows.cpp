@@ -49,6 +49,9 @@ void GapRows::add(Tally& tally, int event, const GapRow& figures, double fractio
 
 void GapRows::add_operator(int op, const TracedOperator& named, int event, const GapRow& figures,
                            const std::vector<NameId>& kernels) {
+  // Each step of a server has lengths of its own.
+  if (named.basis != TracedOperator::Basis::Recorded)
+    op = first_alike_.try_emplace({named.name, named.operands}, op).first->second;
   Tally& tally = operators_[op];
   tally.row.name = named.name;
   tally.row.operands = named.operands;

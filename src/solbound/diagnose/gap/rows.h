@@ -66,6 +66,7 @@ class GapRows {
   std::map<int, Tally> kernels_;
   std::map<int, Tally> modules_;
   std::map<std::string, int> module_ids_;
+  std::map<std::pair<std::string, std::string>, int> first_alike_;
 };
 
 }  // namespace solbound

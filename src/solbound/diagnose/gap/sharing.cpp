@@ -82,6 +82,13 @@ class TimeSharer {
     }
   }
 
+  /// Whether the next kernel is the first of its stream, and the host has not waited for the device before launching
+  /// it.
+  bool follows_unrecorded_work() const {
+    const Nanoseconds launched = trace_.host[next_->launch].span.start;
+    return next_->is_first_of_stream && (waits_.for_anything.empty() || waits_.for_anything[0].end > launched);
+  }
+
   void idle(TimeSpan span) {
     if (next_ != end_ && next_->is_before_capture) {
       shared.set_apart.back() += span.duration();
@@ -92,6 +99,10 @@ class TimeSharer {
     if (next_ != end_ && next_->launch != none) {
       held.end = std::clamp(trace_.host[next_->launch].span.end, span.start, span.end);
       thread_ = trace_.host[next_->launch].thread;
+    }
+    if (span.end - held.end > longest_launch && follows_unrecorded_work()) {
+      shared.set_apart.back() += span.duration();
+      return;
     }
     if (span.end - held.end > longest_launch) {
       shared.idle.stalled += span.end - held.end;

@@ -61,18 +61,6 @@ Argument parse_number(std::string_view word) {
   return {fraction};
 }
 
-Argument parse_value(std::string_view recorded) {
-  if (recorded.empty()) return {};
-  if (!recorded.starts_with('[')) return parse_number(recorded);
-  std::vector<Argument> items;
-  for (std::size_t at = 0; (at = recorded.find_first_not_of("[], ", at)) != std::string_view::npos;) {
-    const std::size_t end = recorded.find_first_of("], ", at);
-    items.push_back(parse_number(recorded.substr(at, end - at)));
-    at = end;
-  }
-  return {std::move(items)};
-}
-
 Argument type_argument(const Argument& code) {
   const auto* number = std::get_if<Int>(&code.value);
   if (number == nullptr) return {};
@@ -187,6 +175,18 @@ class Binder {
 };
 
 }  // namespace
+
+Argument parse_value(std::string_view recorded) {
+  if (recorded.empty()) return {};
+  if (!recorded.starts_with('[')) return parse_number(recorded);
+  std::vector<Argument> items;
+  for (std::size_t at = 0; (at = recorded.find_first_not_of("[], ", at)) != std::string_view::npos;) {
+    const std::size_t end = recorded.find_first_of("], ", at);
+    items.push_back(parse_number(recorded.substr(at, end - at)));
+    at = end;
+  }
+  return {std::move(items)};
+}
 
 std::optional<DType> recorded_type(std::string_view word) {
   const auto found = std::ranges::find(type_names(), word, &TypeName::word);

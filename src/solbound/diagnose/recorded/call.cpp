@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "solbound/diagnose/recorded/engine_call.h"
 #include "solbound/support/text.h"
 #include "solbound/trace/names.h"
 
@@ -172,41 +173,19 @@ void apply(RecordedCall& call) {
   }
 }
 
-/// A pointwise kernel stores one element for each of its points, into a tensor that has at least as many. Nothing can
-/// be said of its loads, since it may take a slice of any operand.
-void apply_triton_kernel(RecordedCall& call) {
-  const std::string_view name = call.full_name;
-  if (!name.starts_with("triton_poi_fused_") ||
-      std::ranges::any_of(std::array{"index", "scatter", "backward"}, [&](auto word) { return mentions(name, word); }))
-    fail("it is a compiled kernel, and the trace does not say which parts of its operands it touches");
-  const std::string& last = call.recorded.back().value;
-  const bool is_count = !last.empty() && last.size() < 19 && last.find_first_not_of("0123456789") == std::string::npos;
-  // A kernel that is tiled has one count for each axis. The last alone is fewer points.
-  const Int points = is_count ? std::stoll(last) : 0;
-  std::optional<DType> narrowest;
-  for (const RecordedArgument& given : call.recorded) {
-    if (given.shapes.size() != 1 || given.shapes[0].empty() || volume(given.shapes[0]) < points) continue;
-    const DType dtype = recorded_type(given.type).value_or(DType::U8);
-    if (!narrowest || bits(dtype) < bits(*narrowest)) narrowest = dtype;
-  }
-  if (points == 0 || !narrowest) fail("it is a compiled kernel whose number of points is not recorded");
-  call.set("size", {points});
-  call.arguments["dtype"] = {std::string(solbound::name(*narrowest))};
-  call.graph.keep(call.graph.value("ones", call.arguments));
-  call.doubts.insert(Doubt::Triton);
-}
-
 }  // namespace
 
 Program lower_call(RecordedCall& call) {
-  if (call.name.stem.empty() && !is_triton_kernel(call.full_name))
-    fail("it is custom or compiled code, with no definition");
+  if (call.name.stem.empty() && call.engine == nullptr && !is_inductor_kernel(call.full_name))
+    fail("it is custom or compiled code, with no definition; see --define");
   if (call.recorded.empty()) fail("its shapes are not recorded; profile with record_shapes=True");
-  if (call.schema == nullptr && !call.name.stem.empty()) fail("it has no definition");
+  if (call.schema == nullptr && call.engine == nullptr && !call.name.stem.empty()) fail("it has no definition");
   if (call.evidence.lacks_kernels) fail("some of its kernels are missing from the file");
   if (call.evidence.has_sparse_operand) fail("what runs inside it shows that an operand is sparse");
-  if (call.schema == nullptr) {
-    apply_triton_kernel(call);
+  if (call.engine != nullptr) {
+    apply_engine_call(call);
+  } else if (call.schema == nullptr) {
+    apply_inductor_kernel(call);
   } else if (call.name.is_for_each || call.schema->target == "adam" || call.schema->target == "sgd") {
     for (int item = 0; item < std::max(length(call.recorded[0].shapes), 1); ++item) {
       bind_arguments(call, item);
@@ -219,38 +198,6 @@ Program lower_call(RecordedCall& call) {
   if (call.graph.shares_operands()) call.doubts.insert(Doubt::Identity);
   call.doubts.insert(Doubt::Overlap);
   return call.graph.finish(std::string(call.full_name));
-}
-
-Assumption assumption(Doubt doubt) {
-  switch (doubt) {
-    case Doubt::Identity:
-      return {"Operands of one call with the same type and extents are taken to be one tensor."};
-    case Doubt::Overlap:
-      return {"Operands of one call whose extents differ are taken not to overlap. No violation rests on that.", true};
-    case Doubt::Strides:
-      return {"Strides are not recorded, so operands are taken to be broadcast wherever their kernel allows it."};
-    case Doubt::Values:
-      return {"Arguments whose values are not recorded, such as axes and flags, are taken at their cheapest."};
-    case Doubt::ListType:
-      return {"Tensors in lists have no recorded type. Where no kernel names it, they are taken at a byte an element."};
-    case Doubt::Mask:
-      return {
-          "Masks have no recorded values. They are taken to leave each query one key, and to fill nothing in place."};
-    case Doubt::Gradients:
-      return {"A backward operator that does not record which gradients it forms is taken to form one."};
-    case Doubt::Geometry:
-      return {
-          "Convolutions record no stride or padding. They are fitted to the shapes of the backward calls, with no "
-          "dilation. No violation rests on that.",
-          true};
-    case Doubt::Transform:
-      return {"A convolution has the floor of fast convolution unless its kernels' names show a classical one."};
-    case Doubt::SelfCopy:
-      return {"A copy between equal layouts on the CPU is taken to be from a tensor to itself, which costs nothing."};
-    case Doubt::Triton:
-      return {"A pointwise Triton kernel is taken to write one element for each of its points, and to read nothing."};
-  }
-  return {};
 }
 
 }  // namespace solbound::recorded

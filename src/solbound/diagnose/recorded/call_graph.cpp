@@ -41,10 +41,10 @@ Operand CallGraph::add_storage(DType dtype, const Shape& shape) {
 }
 
 // Gaps and the order of axes cost nothing in a bound, so a storage holds just the distinct elements.
-Operand CallGraph::add_input(const Layout& recorded, Sharing sharing) {
+Operand CallGraph::add_input(const Layout& recorded, Sharing sharing, std::string_view name) {
   const auto add_external = [&](const Shape& shape) {
     const Operand storage = add_storage(recorded.dtype, shape);
-    graph_.externals.push_back({storage.slot, Role::Input, text("operand{}", storage.slot)});
+    graph_.externals.push_back({storage.slot, Role::Input, text("{}{}", name, storage.slot)});
     return storage;
   };
   if (const auto span = overlapping_span(recorded)) return {add_external({*span}).slot, add_layout(recorded)};
@@ -75,6 +75,10 @@ Operand CallGraph::narrowed(const Operand& operand, int axis, Int count) {
   Layout view = layout(operand);
   view.shape[axis] = std::min(view.shape[axis], count);
   return {operand.slot, add_layout(std::move(view))};
+}
+
+Operand CallGraph::reshaped(const Operand& operand, const Shape& shape) {
+  return {operand.slot, add_layout({layout(operand).dtype, shape, dense_strides(shape)})};
 }
 
 Operand CallGraph::in_slot(const Operand& operand) {

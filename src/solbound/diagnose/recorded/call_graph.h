@@ -26,10 +26,13 @@ class CallGraph {
     Never,
   };
 
-  Operand add_input(const Layout& recorded, Sharing sharing);
+  Operand add_input(const Layout& recorded, Sharing sharing, std::string_view name = "operand");
   Layout layout(const Operand& operand) const { return graph_.layouts[operand.layout]; }
   /// The first `count` entries along an axis.
   Operand narrowed(const Operand& operand, int axis, Int count);
+
+  /// Of a dense operand.
+  Operand reshaped(const Operand& operand, const Shape& shape);
 
   /// The first output has the type `dtype`, if that is given.
   Outputs apply(std::string_view op, Arguments arguments, std::optional<DType> dtype = {});

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "solbound/diagnose/recorded/table_text.h"
+
 namespace solbound::recorded {
 namespace {
 
@@ -144,20 +146,6 @@ cudnn_is_acceptable _has_compatible_shallow_copy_type _fused_sdp_choice to _to_c
 einsum conv1d conv2d conv3d layer_norm batch_norm _batch_norm_impl_index scaled_dot_product_attention softmax
 log_softmax zeros zeros_like ones ones_like full stack group_norm instance_norm max_pool2d conv_transpose2d square
 )";
-
-/// Removes the text up to a separator, and the separator.
-std::string_view take_until(std::string_view& rest, std::string_view separators) {
-  const std::string_view head = rest.substr(0, rest.find_first_of(separators));
-  rest.remove_prefix(std::min(head.size() + 1, rest.size()));
-  return head;
-}
-
-std::vector<std::string_view> words_of(std::string_view rest) {
-  std::vector<std::string_view> words;
-  while (!rest.empty()) words.push_back(take_until(rest, " \n"));
-  std::erase(words, "");
-  return words;
-}
 
 Parameter parameter_of(std::string_view word) {
   if (word == "-") return {};
