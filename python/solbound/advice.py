@@ -8,7 +8,8 @@ from solbound.hardware import Capacity, Hardware, load_device
 from solbound.result import Result
 from solbound.runs.measure.comparison import File, Time, check_request, in_seconds, only_with
 from solbound.runs.measure.running import mismatch
-from solbound.runs.traces import open_trace, recognise_device
+from solbound.runs.traces import recognise_device
+from solbound.runs.traces.captures import open_with_capture
 from solbound.runs.traces.devices import traced_on
 from solbound.settings import SettingArguments
 from solbound.support import progress
@@ -88,7 +89,7 @@ def advise(
         _fraction("--near", near),
         _fraction("--least", least),
     )
-    timeline = None if trace is None else open_trace(trace)
+    timeline = None if trace is None else open_with_capture(trace)
     device = (recognise_device(timeline) if hw is None and timeline else load_device(hw or "")).with_on_chip(on_chip)
     workload = load(model, args, **settings)
     chosen_step = "" if step is None else str(step)

@@ -1,6 +1,7 @@
 #include "parts.h"
 #include "solbound/diagnose/advice/advice.h"
 #include "solbound/diagnose/gap/headroom.h"
+#include "solbound/diagnose/recorded/call.h"
 #include "solbound/report/json.h"
 #include "solbound/report/saved.h"
 
@@ -10,19 +11,28 @@ namespace {
 using Sentences = std::vector<std::string>;
 /// The fields of `ModelBounds`. A credit is its name and its two savings.
 using ModelFields =
-    std::tuple<double, double, double, double, double, std::vector<std::tuple<std::string, double, double>>>;
+    std::tuple<double, double, double, double, double, std::vector<std::tuple<std::string, double, double>>, bool>;
 
 std::string trace_json(const Trace& trace, const std::string& source, const Device* hardware, std::string step,
                        std::optional<int> device, std::string_view fp32, const std::optional<ModelFields>& model,
-                       const PowerLog* log, const Sentences& warnings) {
+                       const PowerLog* log, const Sentences& warnings, const RankComparison* job) {
   GapOptions options{std::move(step), device, parse_fp32_policy(fp32)};
+  if (job != nullptr) options.job = *job;
   if (model) {
-    const auto& [hard_floor, cache_aware, unfused, macs, nominal_macs, credits] = *model;
-    options.model = {Seconds(hard_floor), Seconds(cache_aware), Seconds(unfused), macs, nominal_macs};
+    const auto& [hard_floor, cache_aware, unfused, macs, nominal_macs, credits, is_compute_bound] = *model;
+    options.model = {Seconds(hard_floor), Seconds(cache_aware), Seconds(unfused), macs, nominal_macs, {},
+                     is_compute_bound};
     for (const auto& [kind, alone, last] : credits)
       options.model->credits.push_back({credit_named(kind), Seconds(alone), Seconds(last)});
   }
   return to_json(explain_trace(trace, source, hardware, options, log, warnings));
+}
+
+Program lower_recorded_call(const Trace& trace, int event, std::string_view step) {
+  const HostEvent& host = trace.host.at(event);
+  const recorded::ConvolutionOutputs outputs;
+  recorded::RecordedCall call{trace.names[host.name], trace.argument_lists.at(host.arguments), {}, outputs, step};
+  return recorded::lower_call(call);
 }
 
 void make_measurement(Measurement* place, const std::vector<double>& samples, std::optional<double> baseline,
@@ -94,7 +104,27 @@ void bind_diagnose(nb::module_& module) {
   bind_power(module);
   bind_saved_results(module);
   module.def("choose_device", &choose_device, given, nullable);
-  module.def("trace_json", &trace_json, given, given, nullable, given, nullable, given, nullable, nullable, given);
+  module.def("trace_json", &trace_json, given, given, nullable, given, nullable, given, nullable, nullable, given,
+             nullable);
+  module.def(
+      "measured_steps",
+      [](const Trace& trace, std::optional<int> device, std::string_view step) {
+        return choose_window(trace, choose_device(trace, device), step).names;
+      },
+      given, nullable, given);
+  module.def("recorded_type", [](std::string_view word) {
+    const std::optional<DType> dtype = recorded::recorded_type(word);
+    return dtype ? std::optional(name(*dtype)) : std::nullopt;
+  });
+  module.def("lower_recorded_call", &lower_recorded_call);
+  module.def("workload_of_steps", &Workload::of_steps);
+  nb::class_<RankComparison>(module, "RankComparison").def_prop_ro("shown_source", [](const RankComparison& found) {
+    return found.ranks[found.shown].source;
+  });
+  nb::class_<Job>(module, "Job")
+      .def(nb::init<>())
+      .def("add", &Job::add, given, given, nullable, given)
+      .def("compare", &Job::compare);
   nb::class_<Measurement::OwnRun>(module, "OwnRun").def(nb::init<std::string, bool, std::string, std::string>());
   nb::class_<Measurement>(module, "Measurement")
       .def("__init__", &make_measurement, given, nullable, given, nullable, nullable, given, given);

@@ -2,6 +2,8 @@
 #include "solbound/trace/builder.h"
 #include "solbound/trace/json_trace.h"
 #include "solbound/trace/replays.h"
+#include "solbound/trace/serving.h"
+#include "solbound/trace/stated.h"
 #include "solbound/trace/totals.h"
 
 namespace solbound::bindings {
@@ -67,6 +69,16 @@ void bind_timeline(nb::module_& module) {
       .def_ro("devices", &Trace::devices)
       .def_ro("steps", &Trace::steps)
       .def_ro("warnings", &Trace::warnings)
+      .def("has_collectives",
+           [](const Trace& trace) {
+             return std::ranges::count(trace.device, DeviceEvent::Kind::Collective, &DeviceEvent::kind) > 0;
+           })
+      .def("argument_lists_of", &argument_lists_of)
+      .def("arguments_at", [](const Trace& trace, int position) { return trace.argument_lists.at(position); })
+      .def("state",
+           [](Trace& trace, std::string_view name, int arguments, std::string operands, std::string loops) {
+             state_calls(trace, name, arguments, {.operands = std::move(operands), .loops = std::move(loops)});
+           })
       .def("kernel_count", &kernel_count, nb::arg("device") = none)
       .def("kernel_ns", &kernel_time, nb::arg("device") = none)
       .def("busy_ns", &busy_time, nb::arg("device") = none);
@@ -134,6 +146,19 @@ void bind_trace(nb::module_& module) {
       .def(nb::init<Trace&>(), nb::keep_alive<1, 2>())
       .def("add_capture", &ReplayTier::add_capture)
       .def("tie", &ReplayTier::tie);
+  nb::class_<RequestTotals>(module, "RequestTotals")
+      .def_ro("count", &RequestTotals::count)
+      .def_ro("queries", &RequestTotals::queries)
+      .def_ro("keys", &RequestTotals::keys)
+      .def("groups", [](const RequestTotals& totals) {
+        std::vector<std::tuple<Int, Int, Int>> groups;
+        for (const auto& [count, queries, keys] : request_groups(totals)) groups.emplace_back(count, queries, keys);
+        return groups;
+      });
+  nb::class_<ServingStep>(module, "ServingStep")
+      .def_ro("context", &ServingStep::context)
+      .def_ro("generation", &ServingStep::generation);
+  module.def("parse_serving_step", &parse_serving_step);
   module.def("copy_kind", &copy_kind);
   module.def("read_json_trace", [](const nb::callable& next_chunk) {
     nb::bytes chunk;

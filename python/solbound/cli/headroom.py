@@ -10,6 +10,7 @@ import solbound
 from solbound import _core
 from solbound.cli.gates import Gates, with_gates
 from solbound.cli.options import (
+    Capture,
     Fp32,
     Fp32Option,
     OnChip,
@@ -73,6 +74,7 @@ def headroom(
     column: Annotated[str | None, typer.Option(metavar="NAME|N|all", help="A heading, JSON path or benchmark.")] = None,
     unit: Annotated[str | None, choice(["ns", "us", "ms", "s"], "Of samples that state none.")] = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="A profiler trace of the target.")] = None,
+    capture: Capture = None,
     step: Step = None,
     device: TracedDevice = None,
     run: Annotated[bool, typer.Option("--run", help="Time the target on this machine.")] = False,
@@ -96,8 +98,8 @@ def headroom(
     options: dict[str, Any] = {"column": column, "unit": unit, "baseline_time": baseline_time, **settings}
     options |= {"run": run, "compile": compile, "runs": runs, "on": on, "fp32": fp32.value, "on_chip": on_chip}
     if _takes_several(target, measured or samples):
-        for name in ("trace", "step", "device", "power", "power_column", "save", "baseline", "table"):
-            if ctx.params[name] is not None:
+        for name in ("trace", "capture", "step", "device", "power", "power_column", "save", "baseline", "table"):
+            if ctx.params[name] not in (None, (), []):
                 raise InputError(f"{flag(name)} needs one workload of the problem and its time, as in FOLDER#1")
         if hw is None or (measured and samples):
             raise InputError("a problem takes --hw, and one file of times as --measured, or else --run")
@@ -105,7 +107,14 @@ def headroom(
             scores = solbound.score(target, hw, measured=measured or samples, **options)
         _deliver_scores(scores, outputs, gates, ctx.params["fail_under"] is not None)
         return
-    options |= {"measured": measured, "samples": samples, "trace": trace, "step": step, "device": device}
+    options |= {
+        "measured": measured,
+        "samples": samples,
+        "trace": trace,
+        "capture": capture or None,
+        "step": step,
+        "device": device,
+    }
     with output_to_stderr():
         found = solbound.headroom(target, hw=hw, power=power, power_column=power_column, **options)
     gates.deliver(found, outputs)

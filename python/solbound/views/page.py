@@ -26,6 +26,12 @@ class Tile(NamedTuple):
     note: str = ""
 
 
+class Piece(NamedTuple):
+    start: float
+    length: float
+    title: str
+
+
 class Bar(NamedTuple):
     label: str
     length: float
@@ -34,6 +40,8 @@ class Bar(NamedTuple):
     note: str = ""
     start: float = 0
     is_strong: bool = False
+    pieces: Sequence[Piece] = ()
+    """If only these parts of it are filled."""
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 
 from solbound.support.formats import amount, clipped, duration, percentage, share, size
-from solbound.views import power
+from solbound.views import collectives, power
 from solbound.views.blocks import Column, Document, Facts, Fields, Notes, Table, in_order, sheet
 from solbound.views.charts.bars import ranked_causes, waterfall
 from solbound.views.charts.roofline import point, roofline
+from solbound.views.charts.timeline import timeline
 from solbound.views.charts.treemap import trace_treemap
 from solbound.views.page import Page, Section, Tile, Tone, section, wide
+from solbound.views.remedies import remedies
 from solbound.views.words import MAINLY, assumptions, beside, opening, place, source_line, takes
 
 _TOP_ROWS, _SHOWN_LINES, _NAME_WIDTH = 5, 4, 60
@@ -20,6 +22,7 @@ SHEETS = {
     "kernels": sheet("kernels", f"name {_ROW}"),
     "modules": sheet("modules", f"name {_ROW}"),
     "causes": lambda report: Table(list(report["gap"]["causes"].items()), in_order("cause", "seconds")),
+    **collectives.SHEETS,
 }
 
 
@@ -57,14 +60,16 @@ def answer(report: Fields, name: str = "") -> str:
         sentence += ", with floors of zero" if is_whole else ", with no bound"
     for cause, time, *_ in ranked_causes(gap)[:1]:
         sentence += f"; {share(time, measured - bound)} of the gap is {cause}"
-    return sentence
+    return f"{collectives.verdict(report['job'])}. {sentence}" if "job" in report else sentence
 
 
-def causes_table(gap: Fields, heading: str = "cause") -> Table:
+def causes_table(gap: Fields, heading: str = "cause", advice: dict[str, str] | None = None) -> Table:
     """The causes, largest first, and the bound: together, the measured time."""
     bound = f"bound ({gap['bound']})" if "bound" in gap else "bound"
     totals = [(bound, gap["bound_seconds"], None, ""), ("measured", gap["measured_seconds"], None, "")]
-    return Table([*ranked_causes(gap), *totals], [*in_order(heading, time=duration, of_gap=share), Column("try", 3)])
+    return Table(
+        [*ranked_causes(gap, advice), *totals], [*in_order(heading, time=duration, of_gap=share), Column("try", 3)]
+    )
 
 
 def _operator_name(row: Fields) -> list[str]:
@@ -132,12 +137,13 @@ def gap_blocks(report: Fields) -> Document:
     waits_for_host = gap["causes"]["launch_and_host"] > 0.1 * gap["measured_seconds"]
     unattributed = [f"{duration(it['seconds'])}, as {it['reason']}. {it['remedy']}" for it in report["unattributed"]]
     return {
-        "causes": causes_table(gap),
+        "causes": causes_table(gap, advice=remedies(report)),
         "window": Facts(_facts(report)),
         "violations": Notes("below the hard floor: check --hw and --fp32", violations, _SHOWN_LINES),
         "operators": _most_to_win(operators, Column("operator or kernel", _operator_name)),
         "modules": _most_to_win(_by_class(report["modules"]), module),
         "host": Table(host, in_order("on the host, while no kernel ran", time=duration)) if waits_for_host else None,
+        **collectives.blocks(report),
         "unattributed": Notes("unattributed", unattributed, _SHOWN_LINES),
     }
 
@@ -186,7 +192,10 @@ def _listing(report: Fields, kind: str) -> Section | None:
 
 def gap_sections(report: Fields, said: Document) -> list[Section | None]:
     return [
-        waterfall(report["gap"], "From the bound to the measured time, with what usually helps."),
+        waterfall(report["gap"], "From the bound to the measured time, with what usually helps.", remedies(report)),
+        timeline(report),
+        wide("Ranks", "", said["ranks"]),
+        wide("Collectives", "The rate is of the bytes that must cross the device's links.", said["collectives"]),
         _roofline(report),
         trace_treemap(report),
         wide("Most to win", "", said["modules"]),

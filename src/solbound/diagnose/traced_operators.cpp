@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "solbound/diagnose/recorded/call.h"
+#include "solbound/ir/parse.h"
 #include "solbound/trace/names.h"
 #include "solbound/trace/serving.h"
 
@@ -297,9 +298,9 @@ class OperatorFinder {
 
   TracedOperator analyse(int event, const StatedOperator& stated) {
     TracedOperator result{.name = std::string(name_of(event)), .operands = stated.operands, .reason = stated.reason};
-    if (stated.op_graph.empty()) return result;
+    if (stated.op_graph.empty() && stated.loops.empty()) return result;
     try {
-      const Pass pass(lower(read_op_graph(stated.op_graph)));
+      const Pass pass(stated.loops.empty() ? lower(read_op_graph(stated.op_graph)) : parse_program(stated.loops));
       if (!pass.opaque().empty()) fail("{} has no definition", pass.opaque()[0].name);
       result.kind = kind_of(pass);
       result.take_figures(pass, device_);

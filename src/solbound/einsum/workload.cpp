@@ -15,6 +15,20 @@ Workload::Workload(Request request, const Pass& prefill, const std::vector<Phase
   }
 }
 
+Workload Workload::of_steps(const std::vector<Workload>& steps) {
+  Workload all(steps.at(0).first_pass());
+  for (const Workload& step : std::span(steps).subspan(1))
+    all.phases_.push_back({step.first_pass(), step.first_pass()});
+  all.provenance = steps[0].provenance;
+  all.is_of_steps_ = true;
+  return all;
+}
+
+double Workload::repeats() const {
+  if (is_of_steps_) return length(phases_);
+  return per_ == Per::Token ? static_cast<double>(decode_steps()) : 1;
+}
+
 Workload Workload::timed_per(std::string_view per) const {
   if (per.empty()) return *this;
   if (!request_) fail("--per {} needs a language model that generates text; leave it out to time one run", per);

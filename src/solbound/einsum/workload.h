@@ -51,6 +51,9 @@ class Workload {
   /// `decode` has a pass for each token after the first.
   Workload(Request request, const Pass& prefill, const std::vector<Phase>& decode);
 
+  /// The steps of a server, each the first pass of a workload. What is timed is their mean.
+  static Workload of_steps(const std::vector<Workload>& steps);
+
   /// The same workload, timed per "answer", "token" or "first-token". Empty keeps it as it is.
   Workload timed_per(std::string_view per) const;
   /// The same program with other sizes and types, without capturing it again.
@@ -67,7 +70,8 @@ class Workload {
   Per per() const { return per_; }
   std::span<const Phase> timed() const;
   /// How often those phases hold what is timed.
-  double repeats() const { return per_ == Per::Token ? static_cast<double>(decode_steps()) : 1; }
+  double repeats() const;
+  bool is_of_steps() const { return is_of_steps_; }
 
   Provenance provenance;
 
@@ -75,6 +79,7 @@ class Workload {
   std::vector<Phase> phases_;
   std::optional<Request> request_;
   Per per_ = Per::Run;
+  bool is_of_steps_ = false;
 };
 
 /// The greater of the two in each figure.

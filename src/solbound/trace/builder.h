@@ -64,6 +64,13 @@ class TraceBuilder {
   /// A step that the file itself marks. With any of these, none are looked for.
   void add_step(std::string_view name, RecordedTime time);
   void describe_device(Int device, TracedDevice description);
+  void describe_collective(int arguments, RecordedCollective collective) {
+    trace_.collectives[arguments] = std::move(collective);
+  }
+  void set_rank(std::optional<Int> rank, Int world_size) {
+    trace_.rank = rank;
+    trace_.world_size = world_size;
+  }
   void set_format(std::string format) { trace_.format = std::move(format); }
   /// Counts events that are not added, such as counters and metadata.
   void count_other(Int events = 1);

@@ -7,11 +7,14 @@
 namespace solbound {
 
 void ChromeEvent::read(JsonScanner& json) {
-  for (std::string* each : {&phase, &category, &name, &process, &thread, &label, &kernel}) each->clear();
+  for (std::string* each :
+       {&phase, &category, &name, &process, &thread, &label, &kernel, &collective.name, &collective.group})
+    each->clear();
   for (std::string& each : inputs) each.clear();
   start = duration = device = stream = step = correlation = std::nullopt;
   bytes = flops = 0;
   node = none;
+  collective.group_size = 0;
   is_hlo = is_from_graph = false;
   json.members([&](std::string_view key) {
     if (key == "ph") {
@@ -59,6 +62,12 @@ void ChromeEvent::read_argument(std::string_view key, JsonScanner& json) {
     step = json.integer();
   } else if (key == "name") {
     label = json.scalar();
+  } else if (key == "Collective name") {
+    collective.name = json.scalar();
+  } else if (key == "Process Group Name" || key == "Process Group Ranks") {
+    collective.group += json.scalar();
+  } else if (key == "Group size") {
+    collective.group_size = json.count();
   } else if (key == "kernel") {
     kernel = json.scalar();
   } else if (key == "graph node id") {

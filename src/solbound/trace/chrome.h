@@ -15,6 +15,7 @@ struct ChromeEvent {
   std::string label;
   /// What a launch starts, on ROCm.
   std::string kernel;
+  RecordedCollective collective;
   std::optional<Int> start, duration, device, stream, step;
   Correlation correlation;
   double bytes = 0;

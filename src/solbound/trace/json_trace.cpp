@@ -49,6 +49,8 @@ class JsonTraceFile {
       read_events();
     } else if (key == "deviceProperties") {
       kineto_.read_devices(json_);
+    } else if (key == "distributedInfo") {
+      kineto_.read_rank(json_);
     } else if (key == "rocprofiler-sdk-tool") {
       is_trace_ = true;
       builder_.set_format("rocprofv3");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "solbound/support/text.h"
 #include "solbound/trace/names.h"
 
 namespace solbound {
@@ -74,10 +75,13 @@ int KinetoReader::arguments_of(const ChromeEvent& event) {
   if (event.inputs[1].empty()) return none;
   key_.clear();
   for (const std::string& column : event.inputs) key_.append(column).push_back('\0');
+  const RecordedCollective& collective = event.collective;
+  key_.append(collective.name).append(collective.group);
   if (const auto found = argument_ids_.find(key_); found != argument_ids_.end()) return found->second;
   int arguments = none;
   try {
     arguments = builder_.add_arguments(read_recorded_arguments(event.inputs));
+    if (!collective.name.empty()) builder_.describe_collective(arguments, collective);
   } catch (const BrokenJson&) {  // NOLINT(bugprone-empty-catch): the operator is then one without shapes
   }
   return argument_ids_[key_] = arguments;
@@ -110,8 +114,9 @@ bool KinetoReader::add(const ChromeEvent& event) {
   } else if (category == "python_function") {
     on_host(HostEvent::Kind::Function, name);
   } else if (category == "user_annotation") {
-    on_host(HostEvent::Kind::Annotation, name);
+    on_host(HostEvent::Kind::Annotation, name, name.starts_with("nccl:") ? arguments_of(event) : none);
   } else if (category.ends_with("_runtime") || category.ends_with("_driver") || category == "Runtime") {
+    if (category != "Runtime" && !category.starts_with("cuda")) other_accelerator_ = category;
     has_launches_ = has_launches_ || name.find("Launch") != std::string_view::npos;
     builder_.add_host(HostEvent::Kind::Runtime, name, event.thread_key(), event.time(), event.correlation, none,
                       event.kernel);
@@ -124,12 +129,34 @@ bool KinetoReader::add(const ChromeEvent& event) {
     on_device(DeviceEvent::Kind::Fill);
   } else {
     has_counters_ = has_counters_ || category == "cuda_profiler_range";
+    if (event.correlation && event.stream && !category.starts_with("cuda")) other_accelerator_ = category;
     return false;
   }
   return true;
 }
 
+void KinetoReader::read_rank(JsonScanner& json) {
+  std::optional<Int> rank;
+  Int world_size = 0;
+  json.members([&](std::string_view key) {
+    if (key == "rank") {
+      rank = json.count();
+    } else if (key == "world_size") {
+      world_size = json.count();
+    } else {
+      json.skip();
+    }
+  });
+  builder_.set_rank(rank, world_size);
+}
+
 void KinetoReader::finish() {
+  if (!has_kernels_ && !other_accelerator_.empty()) {
+    std::string kind =
+        valid_utf8(other_accelerator_.substr(0, std::min<std::size_t>(other_accelerator_.find('_'), 40)));
+    for (char& letter : kind) letter = letter >= 'a' && letter <= 'z' ? static_cast<char>(letter - 'a' + 'A') : letter;
+    fail("it ran on an accelerator ({}) whose kernels solbound cannot read, and the host's times are not theirs", kind);
+  }
   if (has_counters_ && !has_kernels_) {
     builder_.warn("The file holds hardware counters in place of kernel times. Record without profiler_metrics.");
   } else if (has_launches_ && !has_kernels_) {

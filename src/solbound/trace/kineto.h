@@ -13,7 +13,9 @@ class KinetoReader {
   bool add(const ChromeEvent& event);
   /// The value of "deviceProperties".
   void read_devices(JsonScanner& json);
-  /// Warns of what the recording lacks.
+  /// The value of "distributedInfo".
+  void read_rank(JsonScanner& json);
+  /// Warns of what the recording lacks. Throws an InputError if it ran on an accelerator whose events are not read.
   void finish();
 
  private:
@@ -22,6 +24,8 @@ class KinetoReader {
   TraceBuilder& builder_;
   TextIds argument_ids_;
   std::string key_;
+  /// The category of events that show an accelerator which is not known.
+  std::string other_accelerator_;
   bool has_operators_ = false;
   bool has_launches_ = false;
   bool has_kernels_ = false;

@@ -38,9 +38,19 @@ struct RecordedArgument {
 struct StatedOperator {
   /// Like "bf16[141, 512], bf16[512, 2048]".
   std::string operands;
-  /// As JSON. Empty if there is none, and then `reason` says why.
+  /// As JSON. Without it or `loops`, `reason` says why there is no bound.
   std::string op_graph;
   std::string reason;
+  /// The text of Loop IR, in place of an op graph.
+  std::string loops;
+};
+
+/// What PyTorch records of a collective beside its tensors.
+struct RecordedCollective {
+  std::string name;
+  /// The same on all ranks of one process group.
+  std::string group;
+  Int group_size = 0;
 };
 
 struct HostEvent {
@@ -103,11 +113,15 @@ struct TracedStep {
 struct Trace {
   std::string format;
   Int events = 0;
+  /// Of one process among several, if the file says.
+  std::optional<Int> rank;
+  Int world_size = 0;
   std::vector<std::string> names;
   /// Equal lists are stated once.
   std::vector<std::vector<RecordedArgument>> argument_lists;
   /// By position in `argument_lists`.
   std::map<int, StatedOperator> stated;
+  std::map<int, RecordedCollective> collectives;
   /// By thread, then by start, parents first. After them come the untimed events, which say what kernels are for that
   /// no operator launched as they ran: those of a replayed graph or of a compiled program.
   std::vector<HostEvent> host;

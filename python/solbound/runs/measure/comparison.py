@@ -13,9 +13,11 @@ from solbound.hardware import Capacity, Hardware, load_device
 from solbound.report import Report
 from solbound.runs.measure.running import check_runnable, mismatch, time_model
 from solbound.runs.measure.samples import read_samples
+from solbound.runs.measure.served_steps import as_served
 from solbound.runs.measure.timing import Plan
 from solbound.runs.power_logs import read_power_log
-from solbound.runs.traces import open_trace, recognise_device
+from solbound.runs.traces import recognise_device
+from solbound.runs.traces.captures import Files, open_with_capture
 from solbound.runs.traces.devices import traced_on
 from solbound.runs.traces.report import check_position
 from solbound.settings import SettingArguments, Settings, flag
@@ -83,10 +85,10 @@ def check_request(workload: Workload, source: str) -> None:
     """The bounds of a language model are for a whole request, so the time must be too."""
     if (request := workload._core.request) is None:
         return
-    if source in ("run", "trace"):
+    if source == "run":
         raise InputError(
             f"the bounds are for a whole request, a prefill and {workload._core.decode_steps:,} decode steps with a "
-            f"cache, which is not what --{source} would time. Give the request's latency as --measured, with "
+            f"cache, which is not what --run would time. Give the request's latency as --measured, with "
             "--prompt and --generate as they were, or give one pass as FILE.py:NAME"
         )
     settings = workload._settings
@@ -104,6 +106,7 @@ def headroom(
     column: str | None = None,
     unit: str | None = None,
     trace: File | None = None,
+    capture: Files | None = None,
     step: int | str | None = None,
     device: int | None = None,
     run: bool = False,
@@ -123,6 +126,8 @@ def headroom(
         measured: The time of one call, in seconds or like "3.2ms". Give this, `samples`, `trace` or `run`.
         samples: Several times, or a file of them. `column` and `unit` say what the file leaves open.
         trace: A profiler's file, each of whose steps is one call; `step` picks one. It may name `hw` itself.
+            Of a language model, each step is one pass, at the sizes that its annotation or the settings give.
+        capture: The trace of the graphs' capture, or a folder of those.
         device: A position among the trace's devices, from 0. By default the busiest.
         run: Time the model here, `runs` times. A callable runs where its tensors are, and a file's model `on` a device.
         compile: Run it under `torch.compile`. JAX code is always compiled.
@@ -138,7 +143,7 @@ def headroom(
     file = given if isinstance(given, str | os.PathLike) else trace
     only_with("a file of samples", file is not None and trace is None, column=column, unit=unit)
     only_with("--run", run, compile=compile or None, runs=runs, on=on)
-    only_with("--trace", trace is not None, step=step, device=device)
+    only_with("--trace", trace is not None, step=step, device=device, capture=capture)
     check_position(device)
     if runs is not None and runs < 1:
         raise InputError(f"--runs takes a whole number from 1, not {runs}")
@@ -150,7 +155,7 @@ def headroom(
     baseline = None if baseline_time is None else in_seconds(baseline_time)
     only_with("--power", power is not None, power_column=power_column)
     log = None if power is None else read_power_log(power, power_column)
-    timeline = None if trace is None else open_trace(trace)
+    timeline = None if trace is None else open_with_capture(trace, capture)
     named = recognise_device(timeline, device) if hw is None and timeline else load_device(hw or "")
     hardware = named.with_on_chip(on_chip)
     chosen = Settings.of(settings)
@@ -158,8 +163,15 @@ def headroom(
         check_runnable(model, chosen)
 
     workload = load(model, args, **settings)
-    check_request(workload, source)
     own_run, notes = None, getattr(times if file else given, "notes", [])
+    chosen_step = "" if step is None else str(step)
+    if timeline and workload._core.request:
+        names = _core.measured_steps(timeline, device, chosen_step)
+        if chosen.generate and any(map(_core.parse_serving_step, names)):
+            raise InputError("each step of this trace is one pass of the model, so leave out --generate")
+        if not chosen.generate:
+            workload, notes = as_served(workload, timeline, names, hardware, fp32)
+    check_request(workload, source)
     warnings = mismatch(hardware, traced_on(timeline, device)) if timeline else []
     if run:
         plan = Plan.of(workload._core, hardware, fp32, callable(model), compile, runs, on)
@@ -170,7 +182,6 @@ def headroom(
     kind = "samples" if file and not trace else source
     shown_file = os.fsencode(file).decode(errors="replace") if file else None
     measurement = _core.Measurement(times, baseline, kind, shown_file, own_run, notes, warnings)
-    chosen_step = "" if step is None else str(step)
     with progress.stage("comparing the run with its bounds"):
         text = _core.headroom_json(
             workload._core, hardware._core, fp32, measurement, timeline, chosen_step, device, log

@@ -41,7 +41,7 @@ def open_with_capture(path: File, capture: Files | None = None) -> _core.Trace:
             raise InputError(f"{file} is no capture for {path}: {error}") from error
     if captures and not graphs:
         raise InputError(
-            f"{captures[0]} records no capture of a graph; profile while the graphs are captured, with record_shapes=True"
+            f"{captures[0]} records no capture of a graph; profile the capture itself, with record_shapes=True"
         )
     try:
         tier.tie()

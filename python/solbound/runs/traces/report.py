@@ -1,6 +1,8 @@
 """A trace held against its bound, with the gap split into causes."""
 
 import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from solbound import _core
@@ -9,7 +11,7 @@ from solbound.hardware import Device, Hardware, load_device
 from solbound.report import Report
 from solbound.result import Result
 from solbound.runs.power_logs import read_power_log
-from solbound.runs.traces.captures import Files, open_with_capture
+from solbound.runs.traces.captures import File, Files, as_paths, open_with_capture
 from solbound.runs.traces.devices import recognise_device
 from solbound.support import progress
 from solbound.support.heap import release_free_memory
@@ -43,14 +45,20 @@ class TraceReport(Result):
 
 def _model_bounds(
     model: Report, hardware: Device | None
-) -> tuple[float, float, float, float, float, list[tuple[str, float, float]]]:
+) -> tuple[float, float, float, float, float, list[tuple[str, float, float]], bool]:
     fields = model.to_dict()
     name = fields["hardware"]["name"]
     if hardware is None or hardware.name != name:
         raise InputError(f"the model was analysed on {name}, so the trace needs the same device as `hw`")
     times = (model.hard_floor.seconds, model.cache_aware.seconds, model.unfused.seconds)
     allowed = [(each["kind"], each["saves_alone_seconds"], each["saves_last_seconds"]) for each in fields["credits"]]
-    return (*times, fields["work"]["macs"], fields["work"]["nominal_macs"], allowed)
+    return (
+        *times,
+        fields["work"]["macs"],
+        fields["work"]["nominal_macs"],
+        allowed,
+        model.cache_aware.bottleneck == "compute",
+    )
 
 
 def check_position(device: int | None) -> None:
@@ -58,11 +66,29 @@ def check_position(device: int | None) -> None:
         raise InputError(f"--device takes a position from 0, not {device}")
 
 
+def _compared(paths: list[Path], device: int | None, step: str) -> _core.RankComparison:
+    """One file is in memory at a time."""
+    job = _core.Job()
+    for path in paths:
+        timeline = open_with_capture(path)
+        try:
+            job.add(timeline, _shown(path), device, step)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        del timeline
+    return job.compare()
+
+
+def _shown(path: File) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
 def trace(
-    path: str | os.PathLike[str],
+    path: Files,
     hw: Hardware | None = None,
     *,
     capture: Files | None = None,
+    define: Mapping[str, File] | None = None,
     step: int | str | None = None,
     device: int | None = None,
     fp32: str = "tf32",
@@ -72,6 +98,8 @@ def trace(
 ) -> TraceReport:
     """Explains the gap between a profiler's trace and its bound.
 
+    Several files are the ranks of one job: they are compared, and the straggler or else the first is explained.
+    `capture` is the trace of the graphs' capture, or a folder of those. `define` gives custom operators their loops.
     Without `hw` the device is recognised from the trace; if it cannot be, nothing has a bound and the report warns.
     `step` is a step's position from 1, its name, or "all" for the whole file. `device` is a position among the trace's
     devices, by default the busiest. `model` is the analysis of one step, whose bound replaces the operators'.
@@ -82,7 +110,17 @@ def trace(
         raise InputError("--power-column needs --power")
     log = None if power is None else read_power_log(power, power_column)
     hardware = None if hw is None else load_device(hw)
-    timeline = open_with_capture(path, capture)
+    paths, chosen_step = as_paths(path), "" if step is None else str(step)
+    if not paths:
+        raise InputError("name at least one trace")
+    job = _compared(paths, device, chosen_step) if len(paths) > 1 else None
+    file = next(each for each in paths if job is None or _shown(each) == job.shown_source)
+    timeline = open_with_capture(file, capture)
+    trusted = []
+    if define:
+        from solbound.runs.traces.definitions import define_operators
+
+        trusted = define_operators(timeline, define)
     doubt = None
     try:
         named = recognise_device(timeline, device)
@@ -94,14 +132,15 @@ def trace(
     with progress.stage("bounding the operators"):
         text = _core.trace_json(
             timeline,
-            os.fsencode(path).decode(errors="replace"),
+            _shown(file),
             hardware._core if hardware else None,
-            "" if step is None else str(step),
+            chosen_step,
             device,
             fp32,
             _model_bounds(model, hardware) if model else None,
             log,
-            [doubt] if doubt else [],
+            [doubt, *trusted] if doubt else trusted,
+            job,
         )
     del timeline
     release_free_memory()

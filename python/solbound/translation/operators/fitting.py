@@ -78,7 +78,7 @@ def _pair(operands: tuple[Operand, ...], call: Call) -> tuple[dict[str, Operand]
     return paired, returned
 
 
-def _solve(equations: list[tuple[str, int]], known: dict[str, int], stated: dict[str, int]) -> dict[str, int]:
+def solve_sizes(equations: list[tuple[str, int]], known: dict[str, int], stated: dict[str, int]) -> dict[str, int]:
     """An extent that is a size decides it. So does one that rises with its only size that is still open."""
     sizes = dict(known)
     for extent, value in equations:
@@ -108,7 +108,7 @@ def fit(program: _core.Program, call: Call) -> Fit:
     stated = dict(signature.sizes)
     known = {name: value for name, value in call.leaves.items() if name in stated and type(value) is int}
     equations = [pair for operand, held in pairs for pair in zip(operand.shape, held.shape, strict=False)]
-    sizes = _solve(equations, known, stated)
+    sizes = solve_sizes(equations, known, stated)
     for operand, held in pairs:
         shape = tuple(evaluate(extent, stated | sizes) for extent in operand.shape)
         if (operand.dtype, shape) != (held.dtype, held.shape):

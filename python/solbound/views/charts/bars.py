@@ -32,7 +32,7 @@ def device_bars(plan: Fields, chosen: str | None = None) -> Section | None:
     return section("Devices", caption, Bars(bars, _DEVICES, is_compact=True))
 
 
-def ranked_causes(gap: Fields) -> list[tuple[str, float, float, str]]:
+def ranked_causes(gap: Fields, remedies: dict[str, str] | None = None) -> list[tuple[str, float, float, str]]:
     """The largest first: its words, its time, its share of the gap, and what usually helps."""
     whole, is_estimate = sum(gap["causes"].values()), gap.get("fusion", {}).get("estimate", True)
     return [
@@ -40,15 +40,15 @@ def ranked_causes(gap: Fields) -> list[tuple[str, float, float, str]]:
             CAUSES[name][0] + " (estimate)" * (name == "fusable_traffic" and is_estimate),
             time,
             time / whole,
-            CAUSES[name][1],
+            remedies[name] if remedies else CAUSES[name][1],
         )
         for name, time in sorted(gap["causes"].items(), key=lambda each: -each[1])
         if time >= 5e-10
     ]
 
 
-def waterfall(gap: Fields, caption: str) -> Section | None:
-    if not (causes := ranked_causes(gap)):
+def waterfall(gap: Fields, caption: str, remedies: dict[str, str] | None = None) -> Section | None:
+    if not (causes := ranked_causes(gap, remedies)):
         return None
     reached, measured = gap["bound_seconds"], gap["measured_seconds"]
     bars = [Bar("bound", reached, duration(reached), "bound", gap.get("bound", ""), is_strong=True)] * (reached > 0)

@@ -42,6 +42,8 @@ std::vector<bool> in_loader(const Trace& trace);
 /// Whether the host launched kernels although the file holds none, so that its operators did not do the work.
 bool lacks_its_kernels(const Trace& trace);
 
+inline bool shows_host(const Trace& trace) { return !trace.host.empty() && trace.host[0].thread != none; }
+
 /// By start.
 std::vector<Activity> find_activities(const Trace& trace, const TracedOperators& operators, int device);
 

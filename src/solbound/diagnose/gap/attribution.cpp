@@ -56,22 +56,24 @@ class Attributor {
         result_{.device = chosen, .window = choose_window(trace, chosen, options.step)},
         weight_(1.0 / length(result_.window.spans)),
         activities_(find_activities(trace, operators, chosen)),
-        rows_(trace, weight_) {}
+        rows_(trace, weight_),
+        timeline_(drawn_span()) {}
 
   Attribution run() {
     result_.warnings = trace_.warnings;
-    add_idle(share_time(trace_, result_.window, activities_));
+    add_idle(share_time(trace_, result_.window, activities_, timeline_));
     note_assumptions();
     std::vector<TimedCall> calls = time_calls(activities_, operators_);
     explain_calls(calls, operators_, !options_.model);
     for (const TimedCall& call : calls) add_call(call);
+    is_one_kernel_ = options_.model && runs_one_kernel();
     for (const Activity& each : activities_) add_untied(each);
     const Seconds resolution = clock_resolution(activities_);
     result_.gap.violations = calls_below_floor(calls, operators_, resolution);
     if (options_.model) {
       hold_against(*options_.model);
       compare_work(*options_.model);
-      check_steps(options_.model->hard_floor, resolution);
+      check_steps(*options_.model, resolution);
     } else {
       // Calls that shared their time, or beat their floor, put more into the bound than they took.
       GapSplit& gap = result_.gap;
@@ -89,11 +91,34 @@ class Attributor {
     result_.operators = rows_.take_operators();
     result_.kernels = rows_.take_kernels();
     result_.modules = rows_.take_modules();
+    result_.timeline = timeline_.parts(trace_);
+    add_collectives();
     finish_unexplained();
     return std::move(result_);
   }
 
  private:
+  /// The last span, without a wait for work from before the recording.
+  TimeSpan drawn_span() const {
+    TimeSpan span = result_.window.spans.back();
+    for (const Activity& each : activities_) {
+      if (each.span.start >= span.end) break;
+      const bool is_late = each.is_first_of_stream && each.launch != none &&
+                           each.span.start - trace_.host[each.launch].span.end > span.duration() / 4;
+      if (each.is_before_capture || is_late)
+        span.start = std::clamp(is_late ? each.span.start : each.span.end, span.start, span.end);
+    }
+    return span;
+  }
+
+  void add_collectives() {
+    const Figure* links = device_ == nullptr ? nullptr : device_->find("interconnect.bandwidth");
+    result_.collectives = collective_times(
+        options_.job ? options_.job->collectives : find_collectives(trace_, result_.device, result_.window),
+        length(result_.window.spans), links == nullptr ? 0 : links->value);
+    if (options_.job) result_.warnings = join(result_.warnings, options_.job->warnings);
+  }
+
   void add_idle(const SharedTime& shared) {
     for (int k = 0; k < length(shared.set_apart); ++k) {
       const Nanoseconds time = std::max(result_.window.spans[k].duration() - shared.set_apart[k], 0.0);
@@ -107,10 +132,9 @@ class Attributor {
     note(long_stall, causes[Cause::Unattributed]);
     const Seconds waiting = as_seconds(shared.idle.synchronisation) * weight_;
     const Seconds other = as_seconds(shared.idle.other) * weight_;
-    const bool shows_host = !trace_.host.empty() && trace_.host[0].thread != none;
-    if (!shows_host || lacks_its_kernels(trace_)) {
+    if (!shows_host(trace_) || lacks_its_kernels(trace_)) {
       causes[Cause::Unattributed] += waiting + other;
-      note(shows_host ? no_kernels : no_host, waiting + other);
+      note(shows_host(trace_) ? no_kernels : no_host, waiting + other);
     } else {
       causes[Cause::Synchronisation] = waiting;
       causes[Cause::Host] = other;
@@ -195,6 +219,9 @@ class Attributor {
       // On the CPU, these are the pieces of one operator.
       of_kernel.calls = trace_.device.empty() ? call.fraction * part : kernel.inside / kernel.span.duration();
       rows_.add_kernel(kernel.name, call.event, of_kernel, part);
+      Causes own;
+      own.add(figures.causes, part);
+      timeline_.add(kernel.span, own, figures.bound * part, kernel.name);
     }
     rows_.add_operator(call.op, op, call.event, figures, names);
   }
@@ -216,6 +243,12 @@ class Attributor {
     if (op.kind != OperatorKind::Contraction && op.kind != OperatorKind::Other) result_.gap.fusion_saving += bound;
   }
 
+  /// Then that kernel is the model, and all its time beyond the model's bound is its own.
+  bool runs_one_kernel() const {
+    const auto is_kernel = [](const Activity& each) { return each.rank == Activity::Rank::Kernel && each.inside > 0; };
+    return std::ranges::count_if(activities_, is_kernel) == length(result_.window.spans);
+  }
+
   Blank why_untied(const Activity& kernel) const {
     if (kernel.is_from_graph) return graph_replay;
     if (trace_.argument_lists.empty()) return no_operators;
@@ -229,6 +262,9 @@ class Attributor {
                    .wall = as_seconds(each.share)};
     if (each.is_copy_within) {
       figures.causes[Cause::Layout] = figures.wall;
+    } else if (each.rank == Activity::Rank::Kernel && is_one_kernel_) {
+      figures.causes[options_.model && options_.model->is_compute_bound ? Cause::SlowCompute : Cause::SlowMemory] =
+          figures.wall;
     } else if (each.rank == Activity::Rank::Kernel) {
       const Blank blank = by_profiler(why_untied(each));
       figures.causes[Cause::Unattributed] = figures.wall;
@@ -239,6 +275,7 @@ class Attributor {
       figures.causes[each.rank == Activity::Rank::Copy ? Cause::Copies : Cause::Communication] = figures.wall;
     }
     result_.gap.causes.add(figures.causes, weight_);
+    timeline_.add(each.span, figures.causes, {}, each.name);
     rows_.add_kernel(each.name, each.launch, figures, 1);
     rows_.add_to_module(each.launch, figures);
   }
@@ -265,7 +302,8 @@ class Attributor {
     const bool is_more = result_.macs > std::max(model.macs, model.nominal_macs) * (1 + macs_tolerance);
     const bool is_less = result_.macs < model.macs * (1 - macs_tolerance);
     // Kernels without a bound may hold the rest.
-    const bool is_whole = result_.bounded > Seconds{} && result_.bounded >= 0.95 * result_.launched;
+    const bool is_whole =
+        result_.bounded > Seconds{} && result_.bounded - result_.at_best_case >= 0.95 * result_.launched;
     if (is_whole || is_more) result_.is_same_work = !is_more && !is_less;
     if (result_.is_same_work.value_or(true)) return;
     result_.warnings.push_back(
@@ -274,9 +312,10 @@ class Attributor {
              result_.macs, result_.window.names.empty() ? "in all" : "a step", model.macs));
   }
 
-  void check_steps(Seconds floor, Seconds resolution) {
+  void check_steps(const ModelBounds& model, Seconds resolution) {
     const std::vector<std::string>& names = result_.window.names;
     for (int k = 0; k < length(result_.span_times); ++k) {
+      const Seconds floor = model.step_floors.empty() ? model.hard_floor : model.step_floors.at(k);
       if (result_.span_times[k] + resolution >= floor) continue;
       result_.gap.violations.push_back({.kind = names.empty() ? Violation::Kind::Run : Violation::Kind::Step,
                                         .name = names.empty() ? "the run" : names[k],
@@ -337,6 +376,8 @@ class Attributor {
   double weight_;
   std::vector<Activity> activities_;
   GapRows rows_;
+  Timeline timeline_;
+  bool is_one_kernel_ = false;
   Seconds compute_floor_{};
   Seconds memory_floor_{};
   Seconds layout_floor_{};

@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "solbound/diagnose/gap/ranks.h"
 #include "solbound/diagnose/gap/rows.h"
+#include "solbound/diagnose/gap/timeline.h"
 #include "solbound/diagnose/gap/window.h"
 #include "solbound/diagnose/traced_operators.h"
 
@@ -17,6 +19,8 @@ struct GapOptions {
   std::optional<int> device;
   Fp32Policy policy = Fp32Policy::Tf32;
   std::optional<ModelBounds> model;
+  /// If the trace is one of several ranks' files. It is that of the rank shown.
+  std::optional<RankComparison> job;
 };
 
 /// Unattributed time with one reason.
@@ -55,6 +59,9 @@ struct Attribution {
   std::vector<GapRow> kernels;
   std::vector<GapRow> modules;
   std::vector<HostTime> host;
+  std::vector<CollectiveTimes> collectives;
+  /// Of the window's last span.
+  std::vector<TimelinePart> timeline;
   std::vector<Unexplained> unexplained;
   std::vector<Assumption> assumptions;
   std::vector<std::string> warnings;

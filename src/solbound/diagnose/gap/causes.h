@@ -73,6 +73,9 @@ struct ModelBounds {
   double macs = 0;
   double nominal_macs = 0;
   std::vector<Credit> credits;
+  bool is_compute_bound = false;
+  /// Of steps that differ, the hard floor of each. The other figures are then their means.
+  std::vector<Seconds> step_floors;
 };
 
 /// The causes are never negative, and add up to `measured - bound`, or to zero if that is negative.

@@ -53,7 +53,7 @@ Headroom find_headroom(const Bounds& bounds, const Device& device, Fp32Policy po
     found.impossible_because = why_impossible(bounds.hard_floor, device, policy, measurement.run.has_value());
     return found;
   }
-  if (latency.least < floor) {
+  if (latency.least < floor && !measurement.has_unlike_samples) {
     found.warnings.push_back(
         text("Impossible samples, below the hard floor: {} of {}. Check how they were timed.",
              std::ranges::count_if(measurement.samples, [&](Seconds each) { return each < floor; }), latency.samples));
@@ -73,13 +73,20 @@ HeadroomResult compare_with_run(const Workload& workload, const Device& device, 
   HeadroomResult result{analyze(workload, device, options.gap.policy), options.measurement};
   Caveats& caveats = result.analysis.caveats;
   GapOptions gap = options.gap;
-  const ModelBounds& model = gap.model.emplace(model_bounds(result.analysis));
+  ModelBounds& model = gap.model.emplace(model_bounds(result.analysis));
+  if (workload.is_of_steps()) {
+    for (const Phase& step : workload.phases())
+      model.step_floors.push_back(find_bounds(step, device, gap.policy).hard_floor.time);
+    model.macs /= workload.repeats();
+    model.nominal_macs /= workload.repeats();
+  }
   if (options.trace != nullptr) {
     const TracedOperators operators = find_traced_operators(*options.trace, &device, gap.policy);
     const Attribution& found = result.traced.emplace(explain_run(*options.trace, operators, &device, gap)).attribution;
     caveats.assume(found.assumptions);
     caveats.warn(found.warnings);
     result.measurement.samples = found.span_times;
+    result.measurement.has_unlike_samples = workload.is_of_steps();
     // The causes are means, so only the mean time adds up with them.
     result.measurement.typical = found.gap.measured;
   }

@@ -30,6 +30,8 @@ struct Measurement {
   std::vector<std::string> warnings;
   /// The time that stands for the samples, if not their median.
   std::optional<Seconds> typical;
+  /// The samples are of steps that differ, and the bounds are of their mean.
+  bool has_unlike_samples = false;
 };
 
 /// A measurement against the bounds.

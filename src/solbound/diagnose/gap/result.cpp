@@ -48,6 +48,7 @@ void describe_file(Fields& field, const TracedRun& run) {
   field("format", run.format, "The profiler's format");
   field("events", run.events, "Its events");
   field("kernels", run.kernels, "Its kernels, on all devices");
+  field.added("replayed_kernels", run.replayed_kernels, "Those that graphs replayed, with the graphs' copies");
   field("gpu_busy_seconds", run.busy_time, "How long the chosen device is busy");
   field("device", only_if(!run.devices.empty(), run.attribution.device),
         "The chosen device's position. Null for a CPU.");
@@ -86,6 +87,7 @@ TracedRun explain_run(const Trace& trace, const TracedOperators& operators, cons
   TracedRun run{trace.format,
                 trace.events,
                 kernel_count(trace),
+                std::ranges::count(trace.device, true, &DeviceEvent::is_from_graph),
                 {},
                 {},
                 trace.steps,
@@ -96,6 +98,16 @@ TracedRun explain_run(const Trace& trace, const TracedOperators& operators, cons
                            in_seconds(busy_time(trace, k))});
   }
   return run;
+}
+
+void describe(Fields& field, const TimelinePart& part) {
+  field("start_seconds", part.start, "From the step's start");
+  field("seconds", part.duration, "Its length");
+  field("cause",
+        OneOf{only_if(part.cause.has_value(), cause_names[static_cast<std::size_t>(part.cause.value_or(Cause::Host))]),
+              cause_names},
+        "What takes most of it. Null if that is the bound.");
+  field("kernel", unless_empty(part.kernel), "The start of the name of its longest kernel");
 }
 
 void describe(Fields& field, const TracedRun& run) {
@@ -125,12 +137,19 @@ void describe(Fields& field, const TracedRun& run) {
     field("name", each.name, "The outermost operator or runtime call that the host was in");
     field("seconds", each.time, "Its time");
   });
+  field.added("collectives", found.collectives, "By kind and size, the longest first");
+  field.added("timeline", found.timeline, "The last step, in up to 300 parts");
 }
 
 ModelBounds model_bounds(const Analysis& analysis) {
   const Bounds& bounds = analysis.bounds;
-  return {bounds.hard_floor.time,           bounds.cache_aware.time,      bounds.unfused.time,
-          analysis.work.work.macs().real(), analysis.work.nominal.real(), bounds.credits};
+  return {bounds.hard_floor.time,
+          bounds.cache_aware.time,
+          bounds.unfused.time,
+          analysis.work.work.macs().real(),
+          analysis.work.nominal.real(),
+          bounds.credits,
+          bounds.cache_aware.bottleneck() == Bottleneck::Compute};
 }
 
 void describe(Fields& field, const Violation& violation) {
@@ -164,7 +183,7 @@ void describe(Fields& field, const GapSplit& gap) {
 TraceResult explain_trace(const Trace& trace, const std::string& source, const Device* device,
                           const GapOptions& options, const PowerLog* log, const std::vector<std::string>& warnings) {
   const TracedOperators operators = find_traced_operators(trace, device, options.policy);
-  TraceResult result{.source = source, .run = explain_run(trace, operators, device, options)};
+  TraceResult result{.source = source, .run = explain_run(trace, operators, device, options), .job = options.job};
   if (device != nullptr) result.hardware = summarise(*device, traced_work(operators), options.policy);
   Attribution& found = result.run.attribution;
   found.warnings = join(warnings, found.warnings);
@@ -181,6 +200,7 @@ void describe(Fields& field, const TraceResult& result) {
   field("efficiency", result.efficiency, "The bound over the measured time. Null if nothing has a bound.");
   field("gap", result.run.attribution.gap, "The measured time less the bound, by cause");
   describe(field, result.run);
+  field.if_set("job", result.job, "The ranks, if several files were given");
   describe_assumptions(field, result.run.attribution.assumptions);
   describe_warnings(field, result.run.attribution.warnings);
   field.if_set("power", result.power, "The power log, if one was given");

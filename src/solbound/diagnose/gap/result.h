@@ -21,6 +21,7 @@ struct TracedRun {
   std::string format;
   Int events = 0;
   Int kernels = 0;
+  Int replayed_kernels = 0;
   Seconds busy_time{};
   std::vector<DeviceTotals> devices;
   std::vector<TracedStep> steps;
@@ -29,6 +30,7 @@ struct TracedRun {
 
 TracedRun explain_run(const Trace& trace, const TracedOperators& operators, const Device* device,
                       const GapOptions& options);
+void describe(Fields& field, const TimelinePart& part);
 /// Without its gap, assumptions and warnings.
 void describe(Fields& field, const TracedRun& run);
 
@@ -40,6 +42,7 @@ struct TraceResult {
   std::optional<HardwareSummary> hardware;
   std::optional<double> efficiency;
   TracedRun run;
+  std::optional<RankComparison> job;
   std::optional<PowerUse> power;
 };
 

@@ -1,6 +1,7 @@
 #include "solbound/diagnose/gap/sharing.h"
 
 #include <algorithm>
+#include <limits>
 #include <set>
 
 #include "solbound/trace/names.h"
@@ -15,6 +16,8 @@ struct HostWaits {
   std::vector<TimeSpan> for_input;
   std::vector<TimeSpan> for_data;
   std::vector<TimeSpan> for_anything;
+  /// When the host first knew a whole stream or the device to be idle.
+  Nanoseconds drained = std::numeric_limits<double>::max();
 };
 
 HostWaits find_host_waits(const Trace& trace, const std::vector<Activity>& activities) {
@@ -34,6 +37,9 @@ HostWaits find_host_waits(const Trace& trace, const std::vector<Activity>& activ
     if (is_input[k]) waits.for_input.push_back(event.span);
     if (event.kind == HostEvent::Kind::Runtime && mentions(trace.names[event.name], "synchronize"))
       waits.for_anything.push_back(event.span);
+    const std::string& name = trace.names[event.name];
+    if (name.ends_with("DeviceSynchronize") || name.ends_with("StreamSynchronize"))
+      waits.drained = std::min(waits.drained, event.span.end);
   }
   waits.for_input = united(std::move(waits.for_input));
   waits.for_data = united(join(std::move(waits.for_data), waits.for_input));
@@ -43,8 +49,12 @@ HostWaits find_host_waits(const Trace& trace, const std::vector<Activity>& activ
 
 class TimeSharer {
  public:
-  TimeSharer(const Trace& trace, std::vector<Activity>& activities)
-      : trace_(trace), waits_(find_host_waits(trace, activities)), next_(activities.begin()), end_(activities.end()) {}
+  TimeSharer(const Trace& trace, std::vector<Activity>& activities, Timeline& timeline)
+      : trace_(trace),
+        timeline_(timeline),
+        waits_(find_host_waits(trace, activities)),
+        next_(activities.begin()),
+        end_(activities.end()) {}
 
   /// Spans must come in order.
   void share(TimeSpan span) {
@@ -86,7 +96,7 @@ class TimeSharer {
   /// it.
   bool follows_unrecorded_work() const {
     const Nanoseconds launched = trace_.host[next_->launch].span.start;
-    return next_->is_first_of_stream && (waits_.for_anything.empty() || waits_.for_anything[0].end > launched);
+    return next_->is_first_of_stream && launched < waits_.drained;
   }
 
   void idle(TimeSpan span) {
@@ -105,20 +115,30 @@ class TimeSharer {
       return;
     }
     if (span.end - held.end > longest_launch) {
-      shared.idle.stalled += span.end - held.end;
+      shared.idle.stalled += draw({held.end, span.end}, Cause::Unattributed, span.end - held.end);
       span = held;
     }
     append_outside(held, waits_.for_anything, shared.idle.on_thread[thread_]);
     const Nanoseconds input = time_within(held, waits_.for_input);
     const Nanoseconds data = time_within(held, waits_.for_data);
     const Nanoseconds waiting = time_within(held, waits_.for_anything);
-    shared.idle.input += input;
-    shared.idle.copies += std::max(data - input, 0.0);
-    shared.idle.synchronisation += std::max(waiting - data, 0.0);
-    shared.idle.other += std::max(span.duration() - waiting, 0.0);
+    shared.idle.input += draw(span, Cause::Input, input);
+    shared.idle.copies += draw(span, Cause::Copies, std::max(data - input, 0.0));
+    shared.idle.synchronisation += draw(span, Cause::Synchronisation, std::max(waiting - data, 0.0));
+    shared.idle.other +=
+        draw(span, shows_host(trace_) ? Cause::Host : Cause::Unattributed, std::max(span.duration() - waiting, 0.0));
+  }
+
+  Nanoseconds draw(TimeSpan span, Cause cause, Nanoseconds time) {
+    if (time <= 0) return time;
+    Causes causes;
+    causes[cause] = Seconds(time / 1e9);
+    timeline_.add(span, causes);
+    return time;
   }
 
   const Trace& trace_;
+  Timeline& timeline_;
   HostWaits waits_;
   std::vector<Activity>::iterator next_;
   std::vector<Activity>::iterator end_;
@@ -128,8 +148,9 @@ class TimeSharer {
 
 }  // namespace
 
-SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities) {
-  TimeSharer sharer(trace, activities);
+SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities,
+                      Timeline& timeline) {
+  TimeSharer sharer(trace, activities, timeline);
   for (const TimeSpan& span : window.spans) sharer.share(span);
   return sharer.shared;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "solbound/diagnose/gap/activities.h"
+#include "solbound/diagnose/gap/timeline.h"
 
 namespace solbound {
 
@@ -25,8 +26,9 @@ struct SharedTime {
   std::vector<Nanoseconds> set_apart;
 };
 
-/// Gives each instant of the window to the activities, or to idle time, once.
-SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities);
+/// Gives each instant of the window to the activities, or to idle time, once. Adds the idle time to `timeline`.
+SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities,
+                      Timeline& timeline);
 
 /// The part of `idle.other` that the host spent in each outermost operator or runtime call, by its name.
 std::map<NameId, Nanoseconds> idle_by_call(const Trace& trace, const IdleTime& idle);

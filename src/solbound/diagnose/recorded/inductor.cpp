@@ -88,21 +88,17 @@ void apply_inductor_kernel(RecordedCall& call) {
     return add_stores(call.graph, smallest.dtype, elements(smallest));
   }
   const Int results = is_pointwise ? points : before;
-  const auto stored = std::ranges::min_element(
-      tensors, {}, [&](const Layout& each) { return std::pair(elements(each) < results, bits(each.dtype)); });
+  const Layout stored = std::ranges::min(
+      tensors, {}, [&](const Layout& each) { return std::pair(elements(each) < points, bits(each.dtype)); });
   const bool may_scatter = names_any(kernel, {"index", "scatter", "backward"});
-  if (!may_scatter && elements(*stored) >= results) {
-    if (is_pointwise) {
-      CallGraph least;
-      add_stores(least, stored->dtype, last);
-      call.least = least.finish(std::string(kernel));
-    }
-    add_stores(call.graph, stored->dtype, results);
-    // The tensor that takes the stores is counted by them, and it may be any that has just as many elements.
-    const auto taken = std::ranges::max_element(tensors, {}, [&](const Layout& each) {
-      return elements(each) == results ? bits(each.dtype) + (each.dtype == stored->dtype ? 64 : 0) : 0;
-    });
-    tensors.erase(elements(*taken) == results ? taken : stored);
+  if (is_pointwise && !may_scatter && elements(stored) >= points) {
+    CallGraph least;
+    add_stores(least, stored.dtype, last);
+    call.least = least.finish(std::string(kernel));
+    // Reads and stores cost the same, so any tensor of just that size may stand for the one that is written.
+    const auto exact = std::ranges::find(tensors, points, elements);
+    add_stores(call.graph, exact == tensors.end() ? stored.dtype : exact->dtype, points);
+    if (exact != tensors.end()) tensors.erase(exact);
   }
   // A larger tensor is touched only in part, and a smaller one may be a table.
   const bool may_gather = may_scatter || names_any(kernel, {"embedding", "gather", "slice", "select"});

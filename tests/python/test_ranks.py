@@ -1,0 +1,66 @@
+"""Collectives against their links, and several ranks' files as one job."""
+
+import pytest
+from kineto import Recording, bf16
+
+import solbound
+
+BYTES, LINK = 2 * 45_000_000, 450e9
+
+
+def rank_file(folder, rank, late_by, world_size=4, collective="allreduce"):
+    """`late_by` has each rank's extra work, in microseconds. The clocks of the ranks differ."""
+    recording = Recording(distributedInfo={"rank": rank, "world_size": world_size})
+    recording.host = 1000 * rank
+    for step in range(3):
+        with recording.annotation(f"ProfilerStep#{step}"):
+            recording.call("aten::relu", bf16(64, 64), length=1000 + late_by[rank])
+            fields = {"Collective name": collective, "Group size": world_size, "Process Group Name": "0"}
+            length = 400 + max(late_by) - late_by[rank]
+            recording.call(
+                "record_param_comms", bf16(BYTES // 2), kernel="ncclDevKernel_Generic", length=length, **fields
+            )
+            recording.synchronise()
+    return recording.save(folder / f"rank{rank}.json")
+
+
+def job(folder, late_by):
+    return solbound.trace([rank_file(folder, rank, late_by) for rank in (3, 1, 0, 2)], "h100-sxm")
+
+
+def test_a_planted_straggler_is_named(tmp_path):
+    found = job(tmp_path, [0, 20, 600, 0])
+    report = found.to_dict()
+    assert report["job"]["straggler"] == report["job"]["rank"] == 2
+    assert [row["waiting_seconds"] for row in report["job"]["ranks"]] == pytest.approx([600e-6, 580e-6, 0, 600e-6])
+    assert report["workload"]["source"].endswith("rank2.json")
+    assert "Rank 2 of these 4 is the straggler" in str(found)
+
+
+def test_waiting_is_told_from_moving_data(tmp_path):
+    report = job(tmp_path, [0, 0, 0, 10]).to_dict()
+    (row,) = report["collectives"]
+    assert report["job"]["straggler"] is None
+    assert (row["measured_seconds"], row["waiting_seconds"]) == pytest.approx((410e-6, 10e-6))
+    assert row["bytes_per_second"] == pytest.approx(BYTES / 400e-6)
+
+
+@pytest.mark.parametrize(
+    ("collective", "times"), [("allreduce", 1), ("_allgather_base", 3), ("_reduce_scatter_base", 0.75)]
+)
+def test_a_collective_has_its_least_time(tmp_path, collective, times):
+    (row,) = solbound.trace(rank_file(tmp_path, 0, [0], collective=collective), "h100-sxm").to_dict()["collectives"]
+    assert (row["least_seconds"], row["link_bytes_per_second"]) == pytest.approx((times * BYTES / LINK, LINK))
+
+
+def test_slow_collectives_are_not_told_to_overlap(tmp_path):
+    said = str(solbound.trace(rank_file(tmp_path, 0, [0, 50_000]), "h100-sxm"))
+    assert "of the link's rate" in " ".join(said.split()) and "overlapping" not in said
+
+
+def test_files_of_different_jobs_are_refused(tmp_path):
+    first = rank_file(tmp_path, 0, [0, 0])
+    with pytest.raises(solbound.InputError, match="both of rank 0"):
+        solbound.trace([first, first], "h100-sxm")
+    with pytest.raises(solbound.InputError, match="job of 8 ranks"):
+        solbound.trace([first, rank_file(tmp_path, 1, [0, 0], world_size=8)], "h100-sxm")

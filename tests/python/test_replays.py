@@ -1,0 +1,170 @@
+"""Replayed graphs with their capture, and a model beside a server's trace."""
+
+import json
+from pathlib import Path
+
+import pytest
+from kineto import Recording, bf16
+
+import solbound
+
+CONFIG = {"model_type": "llama", "hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
+CONFIG |= {"num_attention_heads": 4, "num_key_value_heads": 4, "vocab_size": 1000, "dtype": "bfloat16"}
+
+
+def layer(rows, width=1024):
+    """Operators with their kernels."""
+    return [
+        ("aten::mm", (bf16(rows, 512), bf16(512, width)), "gemm_a"),
+        ("aten::relu", (bf16(rows, width),), "void at::native::vectorized_elementwise_kernel<relu>"),
+        ("aten::mm", (bf16(rows, width), bf16(width, 256)), "gemm_b"),
+    ]
+
+
+def macs(rows, width=1024):
+    return rows * width * (512 + 256)
+
+
+def capture(path, graphs, is_named, size=None, is_forked=False):
+    recording = Recording()
+    with recording.annotation(f"capture_{size}_PIECEWISE" if size else "warm up"):
+        for graph in graphs:
+            recording.runtime("cudaStreamBeginCapture")
+            recording.runtime("cudaStreamWaitEvent" if is_forked else "cudaGetDevice")
+            for name, arguments, kernel in graph:
+                with recording.operator(name, *arguments):
+                    recording.runtime("cudaLaunchKernel", **{"kernel": kernel} if is_named else {})
+            recording.runtime("cudaStreamWaitEvent" if is_forked else "cudaGetDevice")
+            recording.runtime("cudaStreamEndCapture")
+    return recording.save(path)
+
+
+def replay(path, graphs, step="ProfilerStep#1", order=None, has_nodes=False):
+    recording = Recording()
+    with recording.annotation(step):
+        for graph in graphs:
+            recording.runtime("cudaGraphLaunch")
+            for k in order or range(len(graph)):
+                node = {"graph node id": (2 << 32) + k} if has_nodes else {}
+                recording.kernel(graph[k][2], 10 * (k + 1), stream=7 + k * bool(order), **node)
+    return recording.save(path)
+
+
+def traced(trace, captured):
+    return solbound.trace(trace, "h100-sxm", capture=captured).to_dict()
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_replayed_kernels_get_their_operators(tmp_path, is_named):
+    report = traced(replay(tmp_path / "t.json", [layer(32)] * 2), capture(tmp_path / "c.json", [layer(32)], is_named))
+    assert report["window"]["macs"] == 2 * macs(32)
+    assert report["window"]["bounded_kernel_seconds"] == pytest.approx(120e-6)
+    assert {row["kernels"][0]: row["measured_seconds"] for row in report["operators"]}["gemm_b"] == pytest.approx(60e-6)
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_pieces_pair_in_order_at_the_next_captured_size(tmp_path, is_named):
+    folder = tmp_path / "captures"
+    folder.mkdir()
+    for size in (16, 32, 48):
+        capture(folder / f"{size}.json", [layer(size, 1024), layer(size, 2048)], is_named, size)
+    trace = replay(tmp_path / "t.json", [layer(32)] * 2, "execute_context_1(20)_generation_3(3)")
+    assert traced(trace, folder)["window"]["macs"] == macs(32, 1024) + macs(32, 2048)
+
+
+@pytest.mark.parametrize(("is_named", "has_nodes"), [(True, False), (False, True)])
+def test_streams_may_run_in_another_order(tmp_path, is_named, has_nodes):
+    trace = replay(tmp_path / "t.json", [layer(32)], order=[2, 0, 1], has_nodes=has_nodes)
+    rows = traced(trace, capture(tmp_path / "c.json", [layer(32)], is_named, is_forked=True))["operators"]
+    assert {row["kernels"][0]: row["macs"] for row in rows}["gemm_b"] == 32 * 1024 * 256
+
+
+@pytest.mark.parametrize(
+    ("graphs", "options", "message"),
+    [
+        ([layer(32)[::-1]], {"is_named": True}, "its kernel 1 is 'gemm_a'"),
+        ([[layer(32)[k] for k in (1, 0, 2)]], {"is_named": False}, "does not suit"),
+        ([[layer(32)[k] for k in (0, 1, 0)]], {"is_named": False}, "does not suit"),
+        ([layer(32) * 2], {"is_named": True}, "ran 3 kernels, and the capture launched 6"),
+        ([layer(32)], {"is_named": False, "is_forked": True}, "several streams"),
+        ([layer(32), layer(64)], {"is_named": False}, "different shapes"),
+        ([layer(16)], {"is_named": True, "size": 16}, "the graphs are for fewer"),
+        ([layer(512)], {"is_named": False, "size": 512}, "the nearest graph is for 512"),
+    ],
+)
+def test_a_shuffled_or_foreign_capture_is_refused(tmp_path, graphs, options, message):
+    trace = replay(tmp_path / "t.json", [layer(32)], "step[DECODE bs=32]")
+    with pytest.raises(solbound.InputError, match=message):
+        traced(trace, capture(tmp_path / "c.json", graphs, **options))
+
+
+def test_a_file_with_no_capture_is_refused(tmp_path):
+    trace = replay(tmp_path / "t.json", [layer(32)])
+    with pytest.raises(solbound.InputError, match="records no capture"):
+        traced(trace, trace)
+
+
+def test_a_doubtful_replay_has_no_bound_and_the_others_keep_theirs(tmp_path):
+    trace = replay(tmp_path / "t.json", [layer(32), layer(32)[:2]])
+    report = traced(trace, capture(tmp_path / "c.json", [layer(32)], True))
+    assert report["window"]["macs"] == macs(32)
+    assert any("1 of the 2 replays" in each and "ran 2 kernels" in each for each in report["warnings"])
+
+
+@pytest.mark.parametrize(("has_waited", "set_apart"), [(False, 0.05), (True, 0)])
+def test_a_wait_for_work_from_before_the_recording_is_set_apart(tmp_path, has_waited, set_apart):
+    recording = Recording()
+    recording.device = 50_000
+    recording.runtime("cudaDeviceSynchronize" if has_waited else "cudaGetDevice")
+    recording.call("aten::relu", bf16(64, 64))
+    report = traced(recording.save(tmp_path / "t.json"), None)
+    assert report["window"]["set_apart_seconds"] == pytest.approx(set_apart)
+    assert sum(part["seconds"] for part in report["timeline"]) == pytest.approx(
+        report["gap"]["measured_seconds"], rel=0.02
+    )
+
+
+def served(folder, steps, kernel="kernel", **options):
+    recording = Recording()
+    for step in steps:
+        with recording.annotation(step):
+            recording.runtime("cudaGraphLaunch")
+            recording.kernel(kernel, 500)
+            recording.kernel("other", 500)
+            recording.synchronise()
+    Path(folder, "config.json").write_text(json.dumps(CONFIG))
+    return solbound.headroom(
+        str(folder / "config.json"), hw="h100-sxm", trace=recording.save(folder / "t.json"), **options
+    )
+
+
+def one_pass(folder, **sizes):
+    return solbound.analyze(str(folder / "config.json"), hw="h100-sxm", generate=0, **sizes).cache_aware.seconds
+
+
+def test_a_model_is_held_against_each_step_at_its_own_sizes(tmp_path):
+    decode = "execute_8_context_0(sq0sk0sqsq0sqsk0)_generation_8(sq8sk8008sqsq8sqsk8008)"
+    report = served(tmp_path, ["execute_context_1(2048)_generation_0(0)", decode])
+    each = one_pass(tmp_path, batch=1, prompt=2048), one_pass(tmp_path, batch=8, prompt=1, context=1000)
+    assert report.cache_aware.seconds == pytest.approx(sum(each) / 2)
+    assert report.efficiency == pytest.approx(sum(each) / 2 / report.seconds)
+    assert "<html" in report.to_html()
+
+
+@pytest.mark.parametrize(("step", "options"), [("step[DECODE bs=8]", {}), ("ProfilerStep#1", {"batch": 8})])
+def test_options_give_what_the_steps_do_not_state(tmp_path, step, options):
+    report = served(tmp_path, [step], context=1000, **options)
+    assert report.cache_aware.seconds == pytest.approx(one_pass(tmp_path, batch=8, prompt=1, context=1000))
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "message"),
+    [
+        ("ProfilerStep#1", {}, "give --batch"),
+        ("step[DECODE bs=8]", {"kernel": "ncclDevKernel_AllReduce"}, "only a part of the model"),
+        ("step[DECODE bs=8]", {"prompt": 5, "generate": 5}, "leave out --generate"),
+    ],
+)
+def test_steps_that_cannot_be_held_against_the_model_are_refused(tmp_path, step, options, message):
+    with pytest.raises(solbound.InputError, match=message):
+        served(tmp_path, [step], **options)
