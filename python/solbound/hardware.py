@@ -1,5 +1,6 @@
 """The device catalog and users' own device files."""
 
+import copy
 import json
 import os
 import tomllib
@@ -50,6 +51,29 @@ class Device:
         changed = Device(self._description)
         changed._core, changed._on_chip = self._core.with_on_chip(written_capacity(capacity)), capacity
         return changed
+
+    def at_clock(self, hertz: float) -> "Device":
+        """The same device with its cores at another clock, which scales their peaks. Memory keeps its own clock.
+
+        The highest clock stays, so the hard floor does too, unless `hertz` is higher still.
+        """
+        figures = {key: each["value"] for key, each in self.to_dict()["figures"].items()}
+        if "clock.rated" not in figures:
+            raise InputError(f"{self.name} states no clock.rated, so its peaks cannot be scaled to another clock")
+        if not 1e6 <= hertz <= 1e11:
+            raise InputError(f"a clock of {hertz:g} Hz is not between 1 MHz and 100 GHz")
+        factor = hertz / figures["clock.rated"]
+        highest = max(figures.get("clock.max", 0), figures["clock.rated"] * figures.get("clock.margin", 1), hertz)
+        description = copy.deepcopy(self._description)
+        description["clock"] = {"rated": f"{hertz:.1f} Hz", "max": f"{highest:.1f} Hz"}
+        scaled = {"evidence": "derived", "note": f"Scaled to a clock of {hertz / 1e6:.0f} MHz.", "per_core": False}
+        for key, value in figures.items():
+            if key.startswith(("peak.matrix", "peak.vector")):
+                _, unit, dtype = key.split(".")
+                peaks = description["peak"][unit]
+                stated = peaks[dtype] if isinstance(peaks[dtype], dict) else {}
+                peaks[dtype] = stated | scaled | {"value": f"{value * factor / 1e12:.12f} TOP/s"}
+        return Device(description).with_on_chip(self._on_chip)
 
     def __reduce__(self) -> tuple[Callable[..., "Device"], tuple[Any, ...]]:
         return _rebuilt, (self._description, self._on_chip)

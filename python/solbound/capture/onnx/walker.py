@@ -27,10 +27,10 @@ from solbound.errors import InputError
 
 MOST_NODES = 200_000
 _MOST_DEPTH = 48
-_CODES: dict[str, int] = {}
+CODES: dict[str, int] = {}
 for _code in sorted(helper.get_all_tensor_dtypes()):
     with suppress(InputError):
-        _CODES.setdefault(element_type(_code), _code)
+        CODES.setdefault(element_type(_code), _code)
 
 
 class _NodeError(InputError):
@@ -111,6 +111,10 @@ class Walker:
             way = "upgrade the onnx package" if version > newest else "convert it with onnx.version_converter"
             raise InputError(f"the model uses operator set {version}, and {OLDEST_OPSET} to {newest} are known; {way}")
         return self._graph(self._model.graph, _Scope(opsets), inputs)
+
+    def apply(self, proto: onnx.NodeProto, inputs: list[Item | None]) -> Sequence[Item | None]:
+        """A node of no graph, as part of the tape's current kernel."""
+        return self._node(proto, inputs, _Scope(_opsets(self._model.opset_import), is_one_kernel=True))
 
     def _graph(self, graph: onnx.GraphProto, outer: _Scope, inputs: Mapping[str, Item]) -> list[Item]:
         if graph.sparse_initializer:
@@ -255,7 +259,7 @@ class Walker:
         return outputs
 
     def code(self, item: Item | None) -> int:
-        return self.codes.get(item.storage, _CODES[item.dtype]) if isinstance(item, Value) else 0
+        return self.codes.get(item.storage, CODES[item.dtype]) if isinstance(item, Value) else 0
 
     def _types(self, proto: onnx.NodeProto, inputs: Sequence[Item | None]) -> dict[str, onnx.TypeProto]:
         types = {}

@@ -7,6 +7,8 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
+from solbound.runs.traces import marks
+
 _HEAD_BYTES = 1 << 20
 _JSON_MARKS = re.compile(rb'"(traceEvents|deviceProperties|rocprofiler-sdk-tool)"\s*:|\A\W*\[\s*\{.*?"ph"\s*:', re.S)
 _JSON_START = re.compile(rb"\W*[\[{]\s*\S")
@@ -21,12 +23,13 @@ def _head(path: Path) -> bytes:
         return b""
 
 
-def _is_nsight_export(path: Path) -> bool:
+def _is_profilers_database(path: Path, if_damaged: bool) -> bool:
+    query = "SELECT 1 FROM sqlite_master WHERE name = 'StringIds' OR name GLOB 'rocpd_kernel_dispatch*'"
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as connection:
-            return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'StringIds'").fetchone())
+            return bool(connection.execute(query).fetchone())
     except sqlite3.Error:
-        return True
+        return if_damaged
 
 
 def is_trace_file(path: Path) -> bool:
@@ -35,11 +38,13 @@ def is_trace_file(path: Path) -> bool:
     if name.endswith((".json", ".json.gz")):
         head = _head(path)
         is_damaged = not _JSON_START.match(head) and ("trace" in name or name.endswith(".gz"))
-        return is_damaged or bool(_JSON_MARKS.search(head))
+        return is_damaged or bool(_JSON_MARKS.search(head) or marks.TENSORRT_PROFILE.match(head))
     if name.endswith(".csv"):
         head = _head(path)
         return b"Kernel Name" in head and b"Process ID" in head
-    return name.endswith(".xplane.pb") or (name.endswith(".sqlite") and _is_nsight_export(path))
+    if name.endswith((".sqlite", ".db", ".rocpd")):
+        return _is_profilers_database(path, if_damaged=name.endswith((".sqlite", "_results.db", ".rocpd")))
+    return name.endswith(".xplane.pb")
 
 
 def repeats_an_xplane_file(path: Path) -> bool:

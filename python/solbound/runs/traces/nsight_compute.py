@@ -1,5 +1,6 @@
 """The CSV of Nsight Compute: its details page, a row for each metric, or its raw page, a row for each kernel."""
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -88,13 +89,28 @@ def _add_kernel(builder: TraceBuilder, kernel: _Kernel, start: float) -> None:
     builder.describe_device(device, label, int(cores or 0) % 2**31, major, minor)
 
 
-def read(path: Path) -> Trace:
+def _mean_clock(kernels: list[_Kernel]) -> float | None:
+    clocked = [kernel for kernel in kernels if kernel.metrics.get("Hz") and _duration(kernel)]
+    cycles = sum(kernel.metrics["Hz"] * _duration(kernel) for kernel in clocked)
+    return cycles / sum(map(_duration, clocked)) if clocked else None
+
+
+def _read_kernels(path: Path) -> tuple[Table, list[_Kernel]]:
     text = read_text(path)
     if (header := _HEADER.search(text)) is None:
         raise InputError(f"{path} has no header with ID and Kernel Name; save it with `ncu --csv`")
     with naming(path):
         table = parse_delimited(text, header.start())
-        kernels = _kernels(table)
+        return table, _kernels(table)
+
+
+def profiled_clock(path: str | os.PathLike[str]) -> float | None:
+    """The SM clock in Hz, as a mean over the kernels' time. None if the file does not record it."""
+    return _mean_clock(_read_kernels(Path(path))[1])
+
+
+def read(path: Path) -> Trace:
+    table, kernels = _read_kernels(path)
     timed = [kernel for kernel in kernels if _duration(kernel)]
     if not table.get("ID") and any(table.columns):
         raise InputError(f"{path} has no values under ID; save it with `ncu --csv`")
@@ -111,7 +127,7 @@ def read(path: Path) -> Trace:
     longest = max(timed, key=_duration)
     if rate := longest.metrics.get("B/s"):
         builder.warn(f"The longest kernel moved {rate / 1e9:.1f} GB/s to and from memory.")
-    if clock := longest.metrics.get("Hz"):
+    if clock := _mean_clock(timed):
         builder.warn(f"The clock was {clock / 1e6:.0f} MHz; Nsight Compute locks it unless given --clock-control none.")
     if table.is_cut:
         builder.warn("The file is cut off; its last row was left out.")

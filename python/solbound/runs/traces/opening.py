@@ -12,8 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from solbound import _core
-from solbound.errors import InputError
+from solbound.errors import InputError, naming
+from solbound.runs.traces import marks
 from solbound.support import progress
 
 _CHUNK_BYTES = 1 << 20
@@ -35,6 +38,10 @@ _REFUSED = {
     b"BZh": "compressed with bzip2; unpack it first",
     b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
 }
+_PERFETTO = (
+    "this is a Perfetto protobuf trace; give the profiler's own file instead: the database or JSON of rocprofv3 "
+    "(--output-format rocpd or json), the xplane file of JAX, or the JSON of torch.profiler"
+)
 
 
 class _CountedReads(io.RawIOBase):
@@ -91,9 +98,17 @@ def _names_kernels(head: bytes, rest: Iterator[bytes]) -> bool:
     return False
 
 
+def _read_database(path: Path) -> _core.Trace:
+    from solbound.runs.traces import nsight, rocpd
+    from solbound.runs.traces.database import opened
+
+    with opened(path) as database, naming(path):
+        return (rocpd if rocpd.is_rocpd(database) else nsight).timeline(database)
+
+
 def _other_reader(head: bytes, has_kernel_names: bool) -> Callable[[Path], _core.Trace]:
     from solbound.runs.power_logs import power_log_format
-    from solbound.runs.traces import nsight, nsight_compute, xplane
+    from solbound.runs.traces import nsight_compute, xplane
 
     if has_kernel_names:
         return nsight_compute.read
@@ -101,14 +116,16 @@ def _other_reader(head: bytes, has_kernel_names: bool) -> Callable[[Path], _core
         if head.startswith(magic):
             raise InputError(f"this is {what}")
     if head.startswith(b"SQLite format 3\0"):
-        return nsight.read
+        return _read_database
     if power_log_format(head):
         raise InputError("this is a power log, not a trace; see `solbound power`, or pass it as --power")
+    if marks.is_perfetto(head):
+        raise InputError(_PERFETTO)
     if head.startswith(b"\n"):
         return xplane.read
     raise InputError(
-        "this is not a trace; give the JSON of torch.profiler, jax.profiler or rocprofv3, an xplane file, "
-        "Nsight Systems' SQLite export or Nsight Compute's CSV"
+        "this is not a trace; give the JSON of torch.profiler, jax.profiler, ONNX Runtime or trtexec, an xplane file, "
+        "the JSON or database of rocprofv3, Nsight Systems' SQLite export or Nsight Compute's CSV"
     )
 
 
@@ -120,7 +137,34 @@ def _counted(chunks: Iterator[bytes], file: io.BufferedReader, stage: progress.S
         yield chunk
 
 
-def _read_json(file: io.BufferedReader, stage: progress.Stage) -> _core.Trace | Callable[[Path], _core.Trace]:
+def _json_trace(head: bytes, whole: Iterator[bytes], path: Path, layers: Path | None) -> _core.Trace:
+    if marks.TENSORRT_PROFILE.match(head):
+        from solbound.runs.traces.tensorrt import profile as tensorrt
+
+        return tensorrt.read(whole, path, layers)
+    if marks.TENSORRT_LAYERS.match(head):
+        raise InputError(
+            "this is a layer file of TensorRT, which has no times; give the file of `trtexec --exportProfile`, "
+            "and this one as --capture"
+        )
+    _refuse_layers(layers)
+    if marks.ONNX_RUNTIME.match(head):
+        from solbound.runs.traces.onnx_runtime import profile as onnx_runtime
+
+        return onnx_runtime.read(whole)
+    return _core.read_json_trace(lambda: next(whole, b""))
+
+
+def _refuse_layers(layers: Path | None) -> None:
+    if layers is not None:
+        raise InputError(
+            f"a layer file such as {layers} goes with the file of `trtexec --exportProfile`, not with this"
+        )
+
+
+def _read_json(
+    file: io.BufferedReader, stage: progress.Stage, path: Path, layers: Path | None
+) -> _core.Trace | Callable[[Path], _core.Trace]:
     """The trace if it is JSON, or else its reader."""
     is_gzip = file.peek(2).startswith(b"\x1f\x8b")
     chunks = _unpacked_chunks(file) if is_gzip else _chunks(file)
@@ -131,21 +175,38 @@ def _read_json(file: io.BufferedReader, stage: progress.Stage) -> _core.Trace | 
     # A program's output can start like JSON, but a trace has no line from the profiler.
     if _JSON_START.match(head) and not _PROFILER_LINE.search(head):
         whole = itertools.chain([head], _counted(chunks, file, stage))
-        return _core.read_json_trace(lambda: next(whole, b""))
+        return _json_trace(head[:_HEAD_BYTES], whole, path, layers)
     if is_gzip:
-        raise InputError("this gzip file holds no JSON; unpack it first")
+        raise InputError(_PERFETTO if marks.is_perfetto(head) else "this gzip file holds no JSON; unpack it first")
+    _refuse_layers(layers)
     return _other_reader(head[:_HEAD_BYTES], _names_kernels(head, chunks))
 
 
-def open_trace(path: str | os.PathLike[str]) -> _core.Trace:
-    """The timeline in a profiler's file, whatever its name. docs/traces.md lists the formats."""
+def is_layer_file(path: str | os.PathLike[str]) -> bool:
+    """Whether it starts like the file of `trtexec --exportLayerInfo`. False if it cannot be read."""
+    try:
+        # Looking into a pipe would use up its start.
+        if not Path(path).is_file():
+            return False
+        with Path(path).open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError:
+        return False
+    return bool(marks.TENSORRT_LAYERS.match(webencodings.decode(head, "utf-8")[0].encode()))
+
+
+def open_trace(path: str | os.PathLike[str], layers: str | os.PathLike[str] | None = None) -> _core.Trace:
+    """The timeline in a profiler's file, whatever its name. docs/traces.md lists the formats.
+
+    `layers` is the layer file of a TensorRT profile. Without it, one is looked for beside the profile.
+    """
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name one file in it, such as a *.json.gz or *.xplane.pb")
     stage = progress.stage(f"reading {path.name}")
     try:
         with stage, path.open("rb") as file:
-            found = _read_json(file, stage)
+            found = _read_json(file, stage, path, None if layers is None else Path(layers))
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path}: the gzip data is damaged ({error}); copy the file again") from error
     except OSError as error:

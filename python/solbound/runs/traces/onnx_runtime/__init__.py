@@ -1,0 +1,1 @@
+"""The profile that ONNX Runtime writes with `enable_profiling`."""

@@ -1,0 +1,1 @@
+"""The profile and the layer file that TensorRT's `trtexec` exports."""
