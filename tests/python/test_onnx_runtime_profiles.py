@@ -241,6 +241,7 @@ def test_kernels_belong_to_the_node_before_them(write, device):
     "saved",
     [
         lambda events: json.dumps(events, indent=2, sort_keys=True).replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda events: json.dumps(events).replace("64]", "64.0]").encode(),
         lambda events: gzip.compress(json.dumps(events).encode()),
         lambda events: json.dumps({"traceEvents": events}).encode(),
         lambda events: json.dumps(events).encode().replace(b"layer", b"l\xff\\ud800\t"),
@@ -252,6 +253,11 @@ def test_a_profile_as_it_may_be_saved(tmp_path, device, saved):
     (tmp_path / "saved").write_bytes(saved([PRODUCT, RUN]))
     report = solbound.trace(tmp_path / "saved", device)
     assert (report.to_dict()["window"]["macs"], report.measured_seconds) == (8 * 64 * 32, approx(5e-3))
+
+
+def test_runs_that_overlap_come_with_a_warning(write):
+    trace = open_trace(write("profile.json", json.dumps([PRODUCT, RUN, RUN | {"ts": 100, "tid": 2}])))
+    assert "at once" in trace.warnings[-1]
 
 
 def test_a_profile_with_no_nodes_is_refused(write):

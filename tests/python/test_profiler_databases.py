@@ -164,7 +164,7 @@ def test_the_profiled_clock_is_a_mean_over_time(write):
 
 
 @pytest.mark.parametrize("name", ["t4", "h100-sxm"])
-def test_a_slower_clock_raises_the_bound_but_not_the_hard_floor(write, name):
+def test_a_slower_clock_lowers_the_peaks_but_leaves_the_hard_floor(write, name):
     program = write("product.json", json.dumps([{"count": 1}, {"name": "a", "averageMs": 1e-6}]))
     matrix = {"Dimensions": [8192, 8192], "Format/Datatype": "Half"}
     layer = {"Name": "a", "LayerType": "gemm", "Inputs": [matrix, matrix | {"Name": "b"}], "Outputs": [matrix]}

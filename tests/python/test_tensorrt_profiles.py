@@ -86,6 +86,7 @@ ELEMENTS = 32 * 64 * 56 * 56
         (layer("Reformat", [(IMAGE, FLOAT)], (IMAGE, BYTE)), 0, 5 * ELEMENTS),
         (layer("Reformat", [(IMAGE, HALF)], (IMAGE, HALF)), 0, 4 * ELEMENTS),
         (layer("PointWiseV2", [(IMAGE, BYTE), (IMAGE, HALF)], (IMAGE, HALF)), 0, 5 * ELEMENTS),
+        (layer("Scale", [(IMAGE, FLOAT)], (IMAGE, BYTE)), 0, 5 * ELEMENTS),
         (layer("CudaSoftMax", [([32, 1000], FLOAT)], ([32, 1000], FLOAT)), 0, 8 * 32000),
         (layer("Reduce", [([32, 1000], FLOAT)], ([32], FLOAT)), 0, 4 * 32032),
         (layer("gemm", [([4, 8, 16], "Half"), ([4, 32, 16], "Half")], ([4, 8, 32], "Half")), 4 * 8 * 16 * 32, 7168),
@@ -137,6 +138,12 @@ def test_the_layer_file_is_given_or_lies_beside_the_profile(write):
     assert "CaskConvolution" in open_trace(write("other.json", Path(path).read_text()), layers).names
     assert [is_layer_file(each) for each in (layers, path, "missing")] == [True, False, False]
     assert [is_trace_file(Path(each)) for each in (layers, path)] == [False, True]
+
+
+def test_a_compiled_subgraph_may_be_missing_from_the_layer_file(write):
+    write("a.graph.json", json.dumps({"Layers": [convolution(HALF, "Half")]}))
+    report = solbound.trace(write("a.profile.json", times(("layer", 0.5), ("{ForeignNode[x]}", 0.25))), "t4")
+    assert (report.bound_seconds > 0, report.causes["unattributed"]) == (True, approx(0.25e-3))
 
 
 def test_files_that_do_not_belong_together_are_refused(write):

@@ -39,7 +39,9 @@ class _Writer:
 
     def outputs(self, operation: Operation, count: int) -> list[Value]:
         inputs: list[Item | None] = [None if each is None else self._value(each) for each in operation.inputs]
-        attributes = {name: CODES[each] if name == "to" else each for name, each in operation.attributes.items()}
+        attributes = dict(operation.attributes)
+        if "to" in attributes:
+            attributes["to"] = CODES[attributes["to"]]
         node = helper.make_node(
             operation.op,
             ["" if each is None else f"in{k}" for k, each in enumerate(inputs)],

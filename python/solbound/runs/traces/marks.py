@@ -6,7 +6,7 @@ _ARRAY = rb"(?:\xef\xbb\xbf)?\s*\[\s*\{"
 ONNX_RUNTIME = re.compile(
     rb'(?:\s*\{\s*"traceEvents"\s*:)?' + _ARRAY + rb'(?:(?!"cat").)*+"cat"\s*:\s*"(?:Session|Node)"', re.DOTALL
 )
-TENSORRT_PROFILE = re.compile(_ARRAY + rb'(?:\s*"count"\s*:\s*\d+\s*\}|[^{]*?"(?:averageMs|timeMs)"\s*:)')
+TENSORRT_PROFILE = re.compile(_ARRAY + rb'(?:\s*"count"\s*:[\s\d."]+\}|[^{]*?"(?:averageMs|timeMs)"\s*:)')
 TENSORRT_LAYERS = re.compile(
     rb'\s*\{\s*"(?:Layers|Bindings|I/O Tensors)"\s*:\s*\[|' + _ARRAY + rb'.*?"LayerType"\s*:', re.DOTALL
 )

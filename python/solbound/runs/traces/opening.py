@@ -12,8 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import webencodings
-
 from solbound import _core
 from solbound.errors import InputError, naming
 from solbound.runs.traces import marks
@@ -103,7 +101,7 @@ def _read_database(path: Path) -> _core.Trace:
     from solbound.runs.traces.database import opened
 
     with opened(path) as database, naming(path):
-        return (rocpd if rocpd.is_rocpd(database) else nsight).timeline(database)
+        return rocpd.timeline(database) if rocpd.is_rocpd(database) else nsight.timeline(database)
 
 
 def _other_reader(head: bytes, has_kernel_names: bool) -> Callable[[Path], _core.Trace]:
@@ -192,7 +190,7 @@ def is_layer_file(path: str | os.PathLike[str]) -> bool:
             head = file.read(_HEAD_BYTES)
     except OSError:
         return False
-    return bool(marks.TENSORRT_LAYERS.match(webencodings.decode(head, "utf-8")[0].encode()))
+    return bool(marks.TENSORRT_LAYERS.match(head.removeprefix(codecs.BOM_UTF8)))
 
 
 def open_trace(path: str | os.PathLike[str], layers: str | os.PathLike[str] | None = None) -> _core.Trace:

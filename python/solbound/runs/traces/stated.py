@@ -12,12 +12,14 @@ _MOST_AXES = 16
 _MOST_SHOWN = 6
 
 
+def _is_extent(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 2**40 and value == int(value)
+
+
 def as_shape(recorded: Any) -> Shape:
-    if not isinstance(recorded, list) or len(recorded) > _MOST_AXES or any(type(each) is not int for each in recorded):
-        raise InputError(f"one of its shapes is not a list of up to {_MOST_AXES} whole numbers")
-    if any(abs(each) >= 2**40 for each in recorded):
-        raise InputError("one of its extents is too large")
-    return tuple(recorded)
+    if not isinstance(recorded, list) or len(recorded) > _MOST_AXES or not all(map(_is_extent, recorded)):
+        raise InputError(f"one of its shapes is not a list of up to {_MOST_AXES} whole numbers below 2^40")
+    return tuple(map(int, recorded))
 
 
 def _op_graph(readings: Callable[[], Iterable[Reading]]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from solbound._core import DeviceKind, HostKind, Trace, TraceBuilder, copy_kind
@@ -56,7 +57,7 @@ class _Profile:
     def add(self, event: dict[str, Any]) -> None:
         category, name = event.get("cat"), text_of(event.get("name"))
         arguments = event["args"] if isinstance(event.get("args"), dict) else {}
-        is_node = category == "Node" and name.endswith(_NODE_SUFFIX)
+        is_node = category == "Node" and not name.endswith(("_fence_before", "_fence_after"))
         if not (is_node or category == "Kernel" or name == "model_run"):
             self._builder.count_other(1)
             return
@@ -137,6 +138,9 @@ def read(chunks: Iterator[bytes]) -> Trace:
     if profile.untimed:
         builder.warn(f"{profile.untimed} of the events had no time or a negative or impossible one, and were left out.")
     _add_nodes(builder, profile)
-    for number, run in enumerate(sorted(profile.runs, key=lambda each: each.start), 1):
+    runs = sorted(profile.runs, key=lambda each: each.start)
+    if any(later.start < run.start + run.duration for run, later in pairwise(runs)):
+        builder.warn("Several runs were under way at once, so a step holds parts of others; profile one at a time.")
+    for number, run in enumerate(runs, 1):
         builder.add_step(f"model_run {number}", run.start, run.duration)
     return builder.finish()

@@ -17,16 +17,19 @@ from solbound.runs.traces.tensorrt.layers import Layer, readings_of, tensors_of,
 
 MOST_LAYERS = 100_000
 _EXPORT = "`trtexec --profilingVerbosity=detailed --exportLayerInfo=FILE`"
+_NO_LAYER_FILE = f"it needs the layer file; write that with {_EXPORT}, and give it as --capture"
+_NOT_LISTED = "it is a compiled subgraph, which the layer file does not describe"
 
 
 def _mean_times(records: Iterable[dict[str, Any]]) -> list[tuple[str, float]]:
     """In nanoseconds."""
     times, runs = [], None
     for record in records:
-        if "name" not in record:
+        if "count" in record and "name" not in record:
             runs = amount_of(record.get("count"))
             continue
-        name, mean, total = text_of(record["name"]), amount_of(record.get("averageMs")), amount_of(record.get("timeMs"))
+        name = text_of(record.get("name"))
+        mean, total = amount_of(record.get("averageMs")), amount_of(record.get("timeMs"))
         if mean is None and total is not None and runs:
             mean = total / runs
         if mean is None or mean > 1e9:
@@ -48,8 +51,9 @@ def _find_layers(builder: TraceBuilder, path: Path, given: Path | None, names: s
     for candidate in [given] if given else candidates(path):
         try:
             layers = read_layers(candidate)
-            # An engine that is built again has other tactics and other copies between them, but mostly the same names.
-            if missing := names - layers.keys():
+            # Another build has mostly the same names, but may have other types. Only a compiled subgraph, whose name
+            # is in braces, may be listed by its parts.
+            if missing := {name for name in names - layers.keys() if not name.startswith("{")}:
                 raise InputError(
                     f"{candidate} lacks {len(missing)} of the profile's {len(names)} layers, such as "
                     f"'{min(missing)[:80]}'; export both files from one engine"
@@ -72,6 +76,10 @@ def read(chunks: Iterator[bytes], path: Path, layer_file: Path | None) -> Trace:
     if records.warning:
         builder.warn(records.warning)
     layers = _find_layers(builder, path, layer_file, {name for name, duration in times if duration})
+    if not layers:
+        builder.warn(f"No layer has a bound without the layer file; write it with {_EXPORT}, and give it as --capture.")
+    elif not any(type_of(layer) for each in layers.values() for layer in each):
+        builder.warn(f"The layer file has only names, so no layer has a bound; build the engine with {_EXPORT}.")
     stated, seen, start = StatedLayers(builder), Counter[str](), 0.0
     for name, duration in times:
         position = seen[name]
@@ -79,12 +87,11 @@ def read(chunks: Iterator[bytes], path: Path, layer_file: Path | None) -> Trace:
         if not duration:
             builder.count_other(1)
             continue
-        if layers:
+        if name in layers:
             layer = layers[name][min(position, len(layers[name]) - 1)]
             call = builder.add_call(type_of(layer) or name, _work(stated, layer), name)
         else:
-            work = stated.unbounded(f"it needs the layer file; write that with {_EXPORT}, and give it as --capture")
-            call = builder.add_call(name, work, name)
+            call = builder.add_call(name, stated.unbounded(_NOT_LISTED if layers else _NO_LAYER_FILE), name)
         builder.add_device(DeviceKind.KERNEL, name, 0, 0, 0, duration, offset_ns=start, call=call)
         start += duration
     # Equal blocks of layers would otherwise be taken for steps.
