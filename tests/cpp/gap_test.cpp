@@ -113,17 +113,19 @@ TEST(GapCauses, EachKindOfOperatorHasItsOwn) {
   const Attribution found = Recording()
                                 .kernel("mm", 0, 10, 1510)
                                 .kernel("exp", 1, 1510, 2010)
-                                .kernel("flip", 2, 2010, 2910)
-                                .kernel("custom", 3, 2910, 2980)
+                                .kernel("flip", 2, 2010, 3110)
+                                .kernel("custom", 3, 3110, 3180)
+                                .kernel("exp", 4, 3180, 3480)
                                 .attributed();
-  EXPECT_NEAR(microseconds(found.gap.bound), 1400, 1e-6);
+  // The second `exp` beats its time from a cold chip, and so is held against its hard floor.
+  EXPECT_NEAR(microseconds(found.gap.bound), 1000 + 400 + 400 + 200, 1e-6);
   expect_causes(found.gap, {{Cause::Host, 10},
                             {Cause::SlowCompute, 500},
-                            {Cause::Fusable, 200},
+                            {Cause::Fusable, 100},
                             {Cause::SlowMemory, 100},
                             {Cause::Layout, 700},
                             {Cause::Unattributed, 70}});
-  EXPECT_NEAR(microseconds(found.gap.fusion_saving), 600, 1e-6);
+  EXPECT_NEAR(microseconds(found.gap.fusion_saving), 1100, 1e-6);
   EXPECT_EQ(found.operators[0].name, "flip");
   EXPECT_EQ(found.operators[1].macs, 1e6);
   EXPECT_EQ(found.operators[3].reason, "it has no definition");
@@ -196,9 +198,9 @@ TEST(GapCauses, OnTheCpuDispatchIsTheHostsAndALoadersOperatorsAreInput) {
                                 .op("mm", 625, 1725)
                                 .op("gloo:all_reduce", 1700, 1800, 1)
                                 .attributed();
-  EXPECT_NEAR(microseconds(found.gap.bound), 1000, 1e-6);
+  EXPECT_NEAR(microseconds(found.gap.bound), 1000.032, 1e-6);
   expect_causes(found.gap, {{Cause::Input, 600},
-                            {Cause::Host, 30},
+                            {Cause::Host, 29.968},
                             {Cause::SlowCompute, 92.73},
                             {Cause::Contention, 2.27},
                             {Cause::Communication, 75}});

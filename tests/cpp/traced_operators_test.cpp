@@ -143,11 +143,11 @@ TEST(TracedOperators, AConvolutionsStrideIsReadFromItsBackwardCall) {
   EXPECT_FALSE(recording.at(backward).is_as_written);
 }
 
-TEST(TracedOperators, ATritonKernelIsHeldOnlyToItsStores) {
+TEST(TracedOperators, ATritonKernelTouchesNoTensorThatIsLargerThanItsPoints) {
   const Recorded arguments{dense({3}, "bool"), dense({64}), dense({16}, "c10::Half"), scalar("16")};
-  EXPECT_EQ(moved(one_call("triton_poi_fused_add_0", arguments)), Moved(0, 32));
-  EXPECT_FALSE(one_call("triton_poi_fused_index_put_0", arguments).counts);
-  EXPECT_FALSE(one_call("triton_red_fused_sum_0", arguments).counts);
+  EXPECT_EQ(moved(one_call("triton_poi_fused_add_0", arguments)), Moved(3, 33));
+  EXPECT_EQ(moved(one_call("triton_poi_fused_index_put_0", arguments)), Moved(32, 1));
+  EXPECT_EQ(one_call("triton_red_fused_sum_0", arguments).basis, TracedOperator::Basis::BestCase);
 }
 
 TEST(TracedOperators, ACustomOperatorKeepsItsOwnKernelsAndGivesUpItsCalls) {

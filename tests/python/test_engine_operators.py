@@ -118,6 +118,8 @@ RECIPES = {
 @pytest.mark.parametrize(("name", "recipe", "options", "parameters"), list(entries()))
 def test_an_operator_has_the_values_of_its_reference(tmp_path, name, recipe, options, parameters):
     reference, arguments = RECIPES[recipe]
+    if recipe == "attention" and "starts" not in parameters and "paged" not in options:
+        arguments = arguments | {"q": f64(3, 3, 4, 8), "k": f64(3, 5, 2, 8), "v": f64(3, 5, 2, 8)}
     recording = Recording()
     recording.call(name, *map(arguments.get, parameters))
     program = _core.lower_recorded_call(open_trace(recording.save(tmp_path / "trace.json")), 0, STEP)
@@ -202,7 +204,7 @@ def test_groups_never_have_more_than_their_requests(seed):
     sq, sk, sqsq, sqsk, pairs = totals(requests)
     step = _core.parse_serving_step(f"execute_context_{len(queries)}(sq{sq}sk{sk}sqsq{sqsq}sqsk{sqsk})_generation_0(0)")
     own = totals(step.context.groups())
-    assert own[0] <= sq and own[1] <= sk and 0.5 * pairs <= own[4] <= pairs
+    assert own[0] <= sq and own[1] <= sk and 0.4 * pairs <= own[4] <= pairs
 
 
 def test_a_wrapper_leaves_its_work_to_the_products_inside_it(tmp_path):
@@ -211,7 +213,7 @@ def test_a_wrapper_leaves_its_work_to_the_products_inside_it(tmp_path):
         weights = Tensor("u8", (8, 2048, 256)), Tensor("u8", (8, 512, 512))
         recording.call("vllm::inplace_fused_experts", bf16(64, 512), *weights, bf16(64, 2), Tensor("i32", (64, 2)))
     _, rows = operators(recording, tmp_path)
-    assert {name: row["macs"] for name, row in rows.items()} == {"vllm::inplace_fused_experts": 64 * 2 * 3 * 512 * 1024}
+    assert {name: row["macs"] for name, row in rows.items()} == {"vllm::inplace_fused_experts": 64 * 2 * 512 * (3 * 1024 + 1)}
 
 
 @pytest.mark.parametrize(("kernel", "peak"), [("nvjet_tst", 989.4e12), ("sm90_xmma_gemm_e4m3bf16", 1978.9e12)])

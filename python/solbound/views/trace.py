@@ -132,6 +132,7 @@ def gap_blocks(report: Fields) -> Document:
     # Kernels that belong to no operator are ranked beside the operators.
     tied = {name for row in report["operators"] for name in row["kernels"]}
     operators = report["operators"] + [row for row in report["kernels"] if row["name"] not in tied]
+    is_pytorch = report["trace"]["format"] == "kineto"
     module = Column("module", lambda row: clipped(row["name"], _NAME_WIDTH, keep_end=True))
     host = [(clipped(row["name"], _NAME_WIDTH), row["seconds"]) for row in report["host"][:_TOP_ROWS]]
     waits_for_host = gap["causes"]["launch_and_host"] > 0.1 * gap["measured_seconds"]
@@ -141,7 +142,7 @@ def gap_blocks(report: Fields) -> Document:
         "window": Facts(_facts(report)),
         "violations": Notes("below the hard floor: check --hw and --fp32", violations, _SHOWN_LINES),
         "operators": _most_to_win(operators, Column("operator or kernel", _operator_name)),
-        "modules": _most_to_win(_by_class(report["modules"]), module),
+        "modules": _most_to_win(_by_class(report["modules"]) if is_pytorch else report["modules"], module),
         "host": Table(host, in_order("on the host, while no kernel ran", time=duration)) if waits_for_host else None,
         **collectives.blocks(report),
         "unattributed": Notes("unattributed", unattributed, _SHOWN_LINES),

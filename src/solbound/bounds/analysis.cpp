@@ -59,6 +59,7 @@ Analysis analyze(const Workload& workload, const Device& device, Fp32Policy poli
     found.parts.add(phase, roofline, workload.request() ? label : "");
     found.bounds += by_phase.emplace_back(find_bounds(phase, device, policy, {}, &proofs, {.finds_credits = true}));
   }
+  if (workload.is_of_steps()) found.bounds.divide_times(workload.repeats());
   found.memory = fit_in(held_memory(workload), device);
   found.generation = find_token_floors(workload, by_phase, device, policy);
   if (const Pass& pass = workload.first_pass(); pass.is_training())

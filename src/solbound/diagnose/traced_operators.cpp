@@ -297,7 +297,10 @@ class OperatorFinder {
   }
 
   TracedOperator analyse(int event, const StatedOperator& stated) {
-    TracedOperator result{.name = std::string(name_of(event)), .operands = stated.operands, .reason = stated.reason};
+    TracedOperator result{.name = std::string(name_of(event)),
+                          .operands = stated.operands,
+                          .reason = stated.reason,
+                          .is_fitted = stated.is_fitted};
     if (stated.op_graph.empty() && stated.loops.empty()) return result;
     try {
       const Pass pass(stated.loops.empty() ? lower(read_op_graph(stated.op_graph)) : parse_program(stated.loops));

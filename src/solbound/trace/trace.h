@@ -41,6 +41,8 @@ struct StatedOperator {
   /// As JSON. Without it or `loops`, `reason` says why there is no bound.
   std::string op_graph;
   std::string reason;
+  /// The op graph rests on a guess that may be too large, so no violation rests on it.
+  bool is_fitted = false;
   /// The text of Loop IR, in place of an op graph.
   std::string loops;
 };

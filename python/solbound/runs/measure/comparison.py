@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat, Unpack
 
 from solbound import _core
 from solbound.errors import InputError
-from solbound.hardware import Capacity, Hardware, load_device
+from solbound.hardware import Capacity, Device, Hardware, load_device
 from solbound.report import Report
 from solbound.runs.measure.running import check_runnable, mismatch, time_model
 from solbound.runs.measure.samples import read_samples
@@ -19,6 +19,7 @@ from solbound.runs.power_logs import read_power_log
 from solbound.runs.traces import recognise_device
 from solbound.runs.traces.captures import Files, open_with_capture
 from solbound.runs.traces.devices import traced_on
+from solbound.runs.traces.nsight_compute import profiled_clock
 from solbound.runs.traces.report import check_position
 from solbound.settings import SettingArguments, Settings, flag
 from solbound.support import progress
@@ -96,6 +97,14 @@ def check_request(workload: Workload, source: str) -> None:
         raise InputError("a language model's time depends on the request; give --prompt and --generate as they were")
 
 
+def _at_profiled_clock(device: Device, profile: File) -> tuple[Device, list[str]]:
+    """Nsight Compute holds the cores at a clock of its own choice, which is no fault of the kernel's."""
+    hertz = profiled_clock(profile)
+    if hertz is None or "clock.rated" not in device.to_dict()["figures"]:
+        return device, []
+    return device.at_clock(hertz), [f"The peaks are scaled to the {hertz / 1e6:,.0f} MHz that the kernels ran at."]
+
+
 def headroom(
     model: Model,
     args: Any = (),
@@ -165,6 +174,8 @@ def headroom(
     workload = load(model, args, **settings)
     own_run, notes = None, getattr(times if file else given, "notes", [])
     chosen_step = "" if step is None else str(step)
+    if timeline and trace and timeline.format == "Nsight Compute":
+        hardware, notes = _at_profiled_clock(hardware, trace)
     if timeline and workload._core.request:
         names = _core.measured_steps(timeline, device, chosen_step)
         if chosen.generate and any(map(_core.parse_serving_step, names)):

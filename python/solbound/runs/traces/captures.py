@@ -7,7 +7,7 @@ from pathlib import Path
 from solbound import _core
 from solbound.errors import InputError
 from solbound.runs.traces.finding import is_trace_file
-from solbound.runs.traces.opening import open_trace
+from solbound.runs.traces.opening import is_layer_file, open_trace
 
 File = str | os.PathLike[str]
 Files = File | Iterable[File]
@@ -28,8 +28,13 @@ def _recordings(paths: list[Path]) -> Iterator[Path]:
 
 
 def open_with_capture(path: File, capture: Files | None = None) -> _core.Trace:
-    """The timeline, with each replayed kernel tied to the operator that launched it during capture."""
+    """The timeline, with each replayed kernel tied to the operator that launched it during capture.
+
+    The capture of a TensorRT profile is its layer file.
+    """
     captures = as_paths(capture)
+    if len(captures) == 1 and captures[0].is_file() and is_layer_file(captures[0]):
+        return open_trace(path, captures[0])
     timeline = open_trace(path)
     tier = _core.ReplayTier(timeline)
     graphs = 0

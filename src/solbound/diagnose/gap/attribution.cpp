@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "solbound/diagnose/gap/blanks.h"
 #include "solbound/diagnose/gap/calls.h"
 #include "solbound/diagnose/gap/sharing.h"
 #include "solbound/support/text.h"
@@ -9,38 +10,7 @@
 namespace solbound {
 namespace {
 
-struct Blank {
-  std::string_view reason;
-  std::string_view remedy;
-};
-constexpr Blank no_device{"the hardware is not known", "Give --hw."};
-constexpr Blank graph_replay{
-    "kernels replayed from a graph have no operators",
-    "Give a trace of their capture as --capture, or the model with `solbound headroom TARGET --trace FILE`."};
-constexpr Blank no_shapes{"operators were recorded without shapes", "Record with record_shapes=True."};
-constexpr Blank no_operators{"the trace holds no operators with shapes",
-                             "Record with torch.profiler, CPU activity and record_shapes=True, or give the model with "
-                             "`solbound headroom TARGET --trace FILE`."};
-constexpr Blank other_profiler{
-    "this profiler records no shapes with types",
-    "Give the model with `solbound headroom TARGET --trace FILE`, or record PyTorch with torch.profiler."};
-constexpr Blank no_definition{
-    "operators have no definition, or their shapes do not settle their work",
-    "Give a custom operator's loops with --define, or the model with `solbound headroom TARGET --trace FILE`."};
-constexpr Blank not_stated{"the file does not state the work of some operators, or solbound has no definition of them",
-                           "Give the model with `solbound headroom TARGET --trace FILE`."};
-constexpr Blank no_call{"kernels were launched outside any operator",
-                        "Launch them from a PyTorch operator, or give the model with `solbound headroom TARGET --trace "
-                        "FILE`."};
-constexpr Blank no_launch{"kernels have no recorded launch", "Record the CPU's activity as well, from an idle device."};
-constexpr Blank no_host{"the device was idle, and the trace does not show the host",
-                        "Record the CPU's activity as well."};
-constexpr Blank lost_kernels{"some kernels of a call are missing from the file",
-                             "Synchronise before the profiler stops, and keep the file whole."};
-constexpr Blank long_stall{"launched kernels waited for something that the trace does not show",
-                           "Record with graphs turned off and no other process on the device."};
-constexpr Blank no_kernels{"the trace holds none of the kernels that it launched",
-                           "Record with ProfilerActivity.CUDA, and without hardware counters."};
+using namespace blanks;
 
 /// The largest share by which a trace's MACs and a model's may differ and still be the same work.
 constexpr double macs_tolerance = 0.02;
@@ -56,12 +26,13 @@ class Attributor {
         result_{.device = chosen, .window = choose_window(trace, chosen, options.step)},
         weight_(1.0 / length(result_.window.spans)),
         activities_(find_activities(trace, operators, chosen)),
-        rows_(trace, weight_),
-        timeline_(drawn_span()) {}
+        rows_(trace, weight_) {}
 
   Attribution run() {
     result_.warnings = trace_.warnings;
-    add_idle(share_time(trace_, result_.window, activities_, timeline_));
+    SharedTime shared = share_time(trace_, result_.window, activities_);
+    add_idle(shared);
+    timeline_ = std::move(shared.timeline);
     note_assumptions();
     std::vector<TimedCall> calls = time_calls(activities_, operators_);
     explain_calls(calls, operators_, !options_.model);
@@ -83,7 +54,7 @@ class Attributor {
     }
     // Kernels come last in a file, so one that is cut off can look like a trace of the CPU.
     const bool is_doubtful = !trace_.warnings.empty() || !result_.gap.violations.empty();
-    if (trace_.device.empty() && result_.bounded > Seconds{} && is_doubtful) {
+    if (trace_.format == "kineto" && trace_.device.empty() && result_.bounded > Seconds{} && is_doubtful) {
       result_.warnings.emplace_back(
           "The trace holds no kernels, so its operators are taken to have done the work. If the model ran on a GPU, "
           "that is wrong: record a whole trace with ProfilerActivity.CUDA.");
@@ -98,19 +69,6 @@ class Attributor {
   }
 
  private:
-  /// The last span, without a wait for work from before the recording.
-  TimeSpan drawn_span() const {
-    TimeSpan span = result_.window.spans.back();
-    for (const Activity& each : activities_) {
-      if (each.span.start >= span.end) break;
-      const bool is_late = each.is_first_of_stream && each.launch != none &&
-                           each.span.start - trace_.host[each.launch].span.end > span.duration() / 4;
-      if (each.is_before_capture || is_late)
-        span.start = std::clamp(is_late ? each.span.start : each.span.end, span.start, span.end);
-    }
-    return span;
-  }
-
   void add_collectives() {
     const Figure* links = device_ == nullptr ? nullptr : device_->find("interconnect.bandwidth");
     result_.collectives = collective_times(
@@ -338,10 +296,15 @@ class Attributor {
   /// Only PyTorch's own profiler can be told to record more.
   Blank by_profiler(const Blank& blank) const { return trace_.format == "kineto" ? blank : other_profiler; }
 
+  std::string remedy(const Blank& blank) const {
+    if (!blank.is_helped_by_model || options_.model) return std::string(blank.remedy);
+    return text("{} Or give the model, with `solbound headroom TARGET --trace FILE`.", blank.remedy);
+  }
+
   void note(const Blank& blank, Seconds time) {
     std::vector<Unexplained>& all = result_.unexplained;
     auto same = std::ranges::find(all, blank.reason, &Unexplained::reason);
-    if (same == all.end()) same = all.insert(same, {std::string(blank.reason), std::string(blank.remedy)});
+    if (same == all.end()) same = all.insert(same, {std::string(blank.reason), remedy(blank)});
     same->time += time;
   }
 

@@ -49,27 +49,26 @@ HostWaits find_host_waits(const Trace& trace, const std::vector<Activity>& activ
 
 class TimeSharer {
  public:
-  TimeSharer(const Trace& trace, std::vector<Activity>& activities, Timeline& timeline)
-      : trace_(trace),
-        timeline_(timeline),
-        waits_(find_host_waits(trace, activities)),
-        next_(activities.begin()),
-        end_(activities.end()) {}
+  TimeSharer(const Trace& trace, std::vector<Activity>& activities)
+      : trace_(trace), waits_(find_host_waits(trace, activities)), next_(activities.begin()), end_(activities.end()) {}
 
   /// Spans must come in order.
   void share(TimeSpan span) {
     shared.set_apart.push_back(0);
+    shared.timeline = Timeline(span);
     for (Nanoseconds now = span.start; now < span.end;) {
       for (; next_ != end_ && next_->span.start <= now; ++next_) running_.push_back(&*next_);
       std::erase_if(running_, [&](const Activity* each) { return each->span.end <= now; });
       Nanoseconds until = next_ == end_ ? span.end : std::min(span.end, next_->span.start);
       for (const Activity* each : running_) until = std::min(until, each->span.end);
+      const Nanoseconds apart = shared.set_apart.back();
       if (running_.empty()) {
         idle({now, until});
       } else {
         busy(until - now);
       }
       now = until;
+      if (shared.set_apart.back() > apart) shared.timeline.restart(now);
     }
   }
 
@@ -133,12 +132,11 @@ class TimeSharer {
     if (time <= 0) return time;
     Causes causes;
     causes[cause] = Seconds(time / 1e9);
-    timeline_.add(span, causes);
+    shared.timeline.add(span, causes);
     return time;
   }
 
   const Trace& trace_;
-  Timeline& timeline_;
   HostWaits waits_;
   std::vector<Activity>::iterator next_;
   std::vector<Activity>::iterator end_;
@@ -148,9 +146,8 @@ class TimeSharer {
 
 }  // namespace
 
-SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities,
-                      Timeline& timeline) {
-  TimeSharer sharer(trace, activities, timeline);
+SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities) {
+  TimeSharer sharer(trace, activities);
   for (const TimeSpan& span : window.spans) sharer.share(span);
   return sharer.shared;
 }

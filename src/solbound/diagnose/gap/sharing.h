@@ -24,11 +24,12 @@ struct SharedTime {
   IdleTime idle;
   /// Beside the window's spans: the time of work that was launched before the capture, and of waiting for it.
   std::vector<Nanoseconds> set_apart;
+  /// Of the last span, from the end of what is set apart. It holds the idle time.
+  Timeline timeline;
 };
 
-/// Gives each instant of the window to the activities, or to idle time, once. Adds the idle time to `timeline`.
-SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities,
-                      Timeline& timeline);
+/// Gives each instant of the window to the activities, or to idle time, once.
+SharedTime share_time(const Trace& trace, const MeasuredWindow& window, std::vector<Activity>& activities);
 
 /// The part of `idle.other` that the host spent in each outermost operator or runtime call, by its name.
 std::map<NameId, Nanoseconds> idle_by_call(const Trace& trace, const IdleTime& idle);

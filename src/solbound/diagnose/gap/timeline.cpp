@@ -13,10 +13,11 @@ constexpr std::size_t longest_kernel_name = 80;
 
 }  // namespace
 
-Timeline::Timeline(TimeSpan span) : span_(span), width_(span.duration() / slice_count), slices_(slice_count) {}
+Timeline::Timeline(TimeSpan span) : span_(span), width_(span.duration() / slice_count) {}
 
 void Timeline::add(TimeSpan span, const Causes& causes, Seconds bound, NameId kernel) {
   if (span.end <= span_.start || span.start >= span_.end || span.duration() <= 0 || width_ <= 0) return;
+  slices_.resize(slice_count);
   const auto first = static_cast<int>(std::max(span.start - span_.start, 0.0) / width_);
   for (int k = first; k < slice_count && span_.start + (k * width_) < span.end; ++k) {
     const Nanoseconds start = span_.start + (k * width_);

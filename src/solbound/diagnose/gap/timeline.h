@@ -23,8 +23,10 @@ struct TimelinePart {
 /// trace.
 class Timeline {
  public:
-  explicit Timeline(TimeSpan span);
+  explicit Timeline(TimeSpan span = {});
 
+  /// Drops all that lies before `start`.
+  void restart(Nanoseconds start) { *this = Timeline({start, span_.end}); }
   /// Spreads `causes` and `bound` evenly over `span`, as far as that lies in the timeline.
   void add(TimeSpan span, const Causes& causes, Seconds bound = {}, NameId kernel = none);
   /// Slices with equal causes are joined, and those that were given no time are left out.
@@ -39,6 +41,7 @@ class Timeline {
   };
   TimeSpan span_;
   Nanoseconds width_;
+  /// Empty until it is given some time.
   std::vector<Slice> slices_;
 };
 

@@ -120,7 +120,8 @@ bool EngineSchema::has_option(std::string_view option) const { return std::range
 const EngineSchema* find_engine_schema(std::string_view name) {
   static const auto schemas = read_engine_schemas();
   // SGLang's profiler numbers the functions that it wraps.
-  if (name.starts_with("sglang_profiler::")) name = name.substr(0, name.find_last_not_of("0123456789"));
+  const std::size_t last = name.find_last_not_of("0123456789");
+  if (name.starts_with("sglang_profiler::") && name[last] == '_') name = name.substr(0, last);
   const auto found = schemas.find(name);
   return found == schemas.end() ? nullptr : &found->second;
 }
