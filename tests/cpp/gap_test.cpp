@@ -160,7 +160,9 @@ TEST(GapCauses, ACopyWithinTheDeviceIsALayoutChange) {
 }
 
 TEST(GapCauses, WhatTheFileDoesNotShowIsUnattributed) {
-  expect_causes(Recording().kernel("mm", 0, 5000, 6000).attributed().gap, {{Cause::Unattributed, 5000}});
+  expect_causes(
+      Recording().host(OnHost::Runtime, "cudaDeviceSynchronize", 0, 0).kernel("mm", 0, 5000, 6000).attributed().gap,
+      {{Cause::Unattributed, 5000}});
   for (const Recording& partial :
        {Recording().kernel("mm", 0, 0, 30, OnDevice::Fill),
         Recording().kernel("mm", 0, 0, 30).host(OnHost::Runtime, "cudaLaunchKernel", 0.003, 0.004)}) {

@@ -6,12 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include "solbound/diagnose/gap/collectives.h"
 #include "solbound/diagnose/recorded/call.h"
 #include "solbound/ir/parse.h"
 #include "solbound/ir/print.h"
 #include "solbound/ir/verify.h"
 #include "solbound/lower/lower.h"
 #include "solbound/trace/json_trace.h"
+#include "solbound/trace/replays.h"
+#include "solbound/trace/serving.h"
 
 namespace solbound::fuzzing {
 
@@ -60,7 +63,9 @@ inline void check_timeline(const Trace& trace) {
                "events end in their parents");
   }
   for (const DeviceEvent& event : trace.device)
-    check_that(event.device < length(trace.devices) && event.launch < length(trace.host), "links are in range");
+    check_that(
+        event.device < length(trace.devices) && event.launch < length(trace.host) && event.origin < length(trace.host),
+        "links are in range");
   Nanoseconds previous = 0;
   for (const TracedStep& step : trace.steps) {
     check_that(step.span.start >= previous && step.span.duration() > 0, "steps are in order and disjoint");
@@ -71,6 +76,7 @@ inline void check_timeline(const Trace& trace) {
 /// An operator's duration stands in for what the events around it would show.
 inline void lower_operators(const Trace& trace) {
   const recorded::ConvolutionOutputs outputs = recorded::find_convolution_outputs(trace);
+  const std::vector<NameId> steps = serving_steps_around(trace);
   for (const HostEvent& event : trace.host) {
     if (event.arguments == none) continue;
     const auto bits = static_cast<unsigned>(std::clamp(event.span.duration() / 1000, 0.0, 255.0));
@@ -81,6 +87,7 @@ inline void lower_operators(const Trace& trace) {
         .algorithm = (bits & 8) != 0 ? recorded::Algorithm::Classical : recorded::Algorithm::MayBeFast,
         .may_copy_to_itself = (bits & 16) != 0};
     recorded::RecordedCall call{trace.names[event.name], trace.argument_lists[event.arguments], evidence, outputs};
+    if (const NameId step = steps[&event - trace.host.data()]; step != none) call.step = trace.names[step];
     is_accepted([&] { recorded::lower_call(call); });
   }
 }
@@ -96,8 +103,10 @@ inline bool accepts_trace_input(std::string_view bytes) {
     return std::string_view(chunk.data(), chunk.size());
   };
   return is_accepted([&] {
-    const Trace trace = read_json_trace(next_chunk);
+    Trace trace = read_json_trace(next_chunk);
+    ReplayTier(trace).tie();
     check_timeline(trace);
+    find_collectives(trace, 0, choose_window(trace, 0, ""));
     lower_operators(trace);
   });
 }

@@ -213,7 +213,9 @@ def test_a_wrapper_leaves_its_work_to_the_products_inside_it(tmp_path):
         weights = Tensor("u8", (8, 2048, 256)), Tensor("u8", (8, 512, 512))
         recording.call("vllm::inplace_fused_experts", bf16(64, 512), *weights, bf16(64, 2), Tensor("i32", (64, 2)))
     _, rows = operators(recording, tmp_path)
-    assert {name: row["macs"] for name, row in rows.items()} == {"vllm::inplace_fused_experts": 64 * 2 * 512 * (3 * 1024 + 1)}
+    assert {name: row["macs"] for name, row in rows.items()} == {
+        "vllm::inplace_fused_experts": 64 * 2 * 512 * (3 * 1024 + 1)
+    }
 
 
 @pytest.mark.parametrize(("kernel", "peak"), [("nvjet_tst", 989.4e12), ("sm90_xmma_gemm_e4m3bf16", 1978.9e12)])

@@ -43,15 +43,24 @@ class StatedLayers:
         self._builder = builder
         self._known: dict[Hashable, int] = {}
 
-    def bounded(self, key: Hashable, operands: Sequence[Tensor], readings: Callable[[], Iterable[Reading]]) -> int:
-        """The arguments of a call, by the first reading that fits. Layers with equal keys share them."""
+    def bounded(
+        self,
+        key: Hashable,
+        operands: Sequence[Tensor],
+        readings: Callable[[], Iterable[Reading]],
+        is_fitted: bool = False,
+    ) -> int:
+        """The arguments of a call, by the first reading that fits. Layers with equal keys share them.
+
+        No violation rests on a layer that `is_fitted`: its readings guess at something that may be too large.
+        """
         if key not in self._known:
             if len(self._known) >= MOST_DISTINCT_LAYERS:
                 return self.unbounded(f"the file has more than the limit of {MOST_DISTINCT_LAYERS:,} different layers")
             shown = [str(each) for each in operands if each.shape] or [str(each) for each in operands]
             text = ", ".join(shown[:_MOST_SHOWN] + [f"{len(shown) - _MOST_SHOWN} more"] * (len(shown) > _MOST_SHOWN))
             try:
-                self._known[key] = self._builder.add_stated(text, _op_graph(readings))
+                self._known[key] = self._builder.add_stated(text, _op_graph(readings), is_fitted=is_fitted)
             except InputError as error:
                 self._known[key] = self._builder.add_stated(text, "", str(error))
         return self._known[key]

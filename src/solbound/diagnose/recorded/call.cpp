@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "solbound/diagnose/recorded/engine_call.h"
 #include "solbound/support/text.h"
 #include "solbound/trace/names.h"
 

@@ -114,6 +114,7 @@ void bind_arguments(RecordedCall& call, int item = none);
 
 /// Throws an InputError that says why, if the call has no bound.
 Program lower_call(RecordedCall& call);
+void apply_engine_call(RecordedCall& call);
 void apply_inductor_kernel(RecordedCall& call);
 
 /// Completes the arguments of a convolution or its backward, and checks them.

@@ -34,6 +34,5 @@ class EngineCall {
 inline Argument type_word(DType dtype) { return {std::string(name(dtype))}; }
 
 void apply_engine_attention(const EngineCall& engine);
-void apply_engine_call(RecordedCall& call);
 
 }  // namespace solbound::recorded

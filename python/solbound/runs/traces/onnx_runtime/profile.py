@@ -85,6 +85,12 @@ class _Profile:
         self.executions.append(_Execution(span, self._nodes[key], provider))
 
 
+def _bounded(layers: StatedLayers, node: Node) -> int:
+    """Windows and the width of packed weights are not recorded."""
+    is_fitted = any(word in node.op for word in ("Conv", "Pool", "NBits"))
+    return layers.bounded(node, node.inputs, partial(readings_of, node), is_fitted)
+
+
 def _add_kernel(builder: TraceBuilder, kernel: _Span, launch: int | None = None, call: int = -1) -> None:
     is_copy = kernel.name.startswith(("Memcpy", "CopyHost", "CopyDevice"))
     kind = copy_kind(kernel.name) if is_copy else DeviceKind.KERNEL
@@ -112,13 +118,11 @@ def _add_nodes(builder: TraceBuilder, profile: _Profile) -> None:
         if has_kernels:
             builder.add_host(HostKind.RUNTIME, node.op, thread, start, duration, launch if execution.kernels else None)
             if execution.kernels:
-                call = builder.add_call(node.op, layers.bounded(node, node.inputs, partial(readings_of, node)), name)
+                call = builder.add_call(node.op, _bounded(layers, node), name)
                 for kernel in execution.kernels:
                     _add_kernel(builder, kernel, launch, call)
             continue
-        work = (
-            layers.unbounded(_HOST_TIMES) if devices else layers.bounded(node, node.inputs, partial(readings_of, node))
-        )
+        work = layers.unbounded(_HOST_TIMES) if devices else _bounded(layers, node)
         builder.add_host(HostKind.MODULE, name, thread, start, duration)
         builder.add_host(HostKind.OPERATOR, node.op, thread, start, duration, arguments=work)
     for kernel in profile.other_kernels:
