@@ -429,7 +429,7 @@ def test_a_large_model_is_validated_by_primitive():
 
 
 def test_validation_finds_a_wrong_rule(monkeypatch):
-    monkeypatch.setitem(solbound.capture.jax.rules.RULES, "transpose", lambda tape, equation, x: x)
+    monkeypatch.setitem(solbound.capture.lax.rules.RULES, "transpose", lambda tape, equation, x: x)
     for mode in ("whole", "operators"):
         assert not solbound.validate(lambda x: x.T + 1, (spec(3, 3),), mode=mode).passed
 

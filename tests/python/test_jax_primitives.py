@@ -11,8 +11,8 @@ from jax import lax
 
 import solbound
 from solbound.capture.jax.jaxprs import equations_in
-from solbound.capture.jax.rules import RULES
-from solbound.capture.jax.structure import IDENTITIES
+from solbound.capture.lax.rules import RULES
+from solbound.capture.lax.structure import IDENTITIES
 
 jax.config.update("jax_disable_most_optimizations", True)  # Compiling is most of the time taken.
 GENERATOR = np.random.default_rng(0)

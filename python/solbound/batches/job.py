@@ -99,7 +99,7 @@ def _load(framework: str) -> None:
 
 def _frameworks(target: str) -> list[str]:
     name = target.lower()
-    if name.endswith((".loop", ".onnx")) or is_saved(Path(target)):
+    if name.endswith((".loop", ".onnx", ".hlo", ".mlir")) or is_saved(Path(target)):
         return ["onnx"] * name.endswith(".onnx")
     if name.startswith(("hf:", "timm:")):
         return ["torch", name.partition(":")[0]]

@@ -13,7 +13,7 @@ from solbound.targets.kinds import is_problem, split_problem
 from solbound.targets.saved import SUFFIX, is_saved
 from solbound.targets.zoo.problem_files import DEFINITION, WORKLOADS, list_workloads, read_definition
 
-_MODEL_SUFFIXES = (".py", ".loop", ".onnx", SUFFIX)
+_MODEL_SUFFIXES = (".py", ".loop", ".onnx", ".hlo", ".mlir", SUFFIX)
 _NAMED_MODEL = re.compile(r"(hf|timm):|.*\.(py|PY):\w+\Z")
 _LARGEST_CONFIGURATION = 1 << 22
 

@@ -95,6 +95,10 @@ def capture_once(model: Model, args: Any, settings: Settings, reader: str, fill:
         from solbound.capture.onnx.run import trace as trace_onnx
 
         return _captured(trace_onnx(path, settings), fill)
+    if reader == "hlo":
+        from solbound.capture.hlo.run import trace as trace_hlo
+
+        return _captured(trace_hlo(path, settings), fill)
     with builder(model, args, settings) as build:
         if reader == "pytorch":
             return capture_pytorch(build, settings, fill)

@@ -23,13 +23,21 @@ class Kind(Enum):
     PYTHON = "a Python file"
     LOOP = "a .loop file"
     ONNX = "an ONNX file"
+    HLO = "an HLO file"
     TRANSFORMERS = "a transformers model"
     TIMM = "a timm model"
     PROBLEM = "a benchmark problem"
     SAVED = "a saved workload"
 
 
-_SUFFIXES = {".py": Kind.PYTHON, ".loop": Kind.LOOP, ".onnx": Kind.ONNX, ".json": Kind.TRANSFORMERS}
+_SUFFIXES = {
+    ".py": Kind.PYTHON,
+    ".loop": Kind.LOOP,
+    ".onnx": Kind.ONNX,
+    ".hlo": Kind.HLO,
+    ".mlir": Kind.HLO,
+    ".json": Kind.TRANSFORMERS,
+}
 _PREFIXES = {"hf:": Kind.TRANSFORMERS, "timm:": Kind.TIMM}
 
 
@@ -53,7 +61,7 @@ def file_target(target: str | os.PathLike[str]) -> FileTarget:
         raise InputError(f"{found.path}: no such file")
     if found.path.suffix.lower() not in _SUFFIXES:
         raise InputError(
-            f"{found.path}: a target is a .py file, FILE.py:NAME, a .loop or .onnx file, a config.json, "
+            f"{found.path}: a target is a .py file, FILE.py:NAME, a .loop, .onnx, .hlo or .mlir file, a config.json, "
             "hf:ORG/NAME, timm:NAME, a saved workload, or a folder with definition.json and workload.jsonl"
         )
     return found
@@ -108,7 +116,7 @@ def builder(model: Model, args: Any, settings: Settings) -> Iterator[Callable[[]
             yield lambda: target.build(tree)
 
 
-def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "onnx", "jax", "pytorch"]:
+def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "onnx", "hlo", "jax", "pytorch"]:
     """What reads a target. Also checks that the settings apply to it."""
     kind = kind_of(model)
     if kind is Kind.SAVED:
@@ -119,6 +127,9 @@ def front_end(model: Model, args: Any, settings: Settings) -> Literal["loop", "o
     if kind is Kind.ONNX:
         settings.allow_only(kind.value, "sizes", "batch", "trips")
         return "onnx"
+    if kind is Kind.HLO:
+        settings.allow_only(kind.value, "trips")
+        return "hlo"
     if kind in (Kind.CALLABLE, Kind.PYTHON):
         from solbound.capture.detect import uses_jax
 

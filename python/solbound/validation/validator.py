@@ -72,6 +72,8 @@ def validate(
         return _validate_loop(source, text, chosen.reference, analysed.settings.sizes, seed, is_captured)
     if chosen.reference is not None:
         raise InputError(f"--reference checks a .loop file; {source} is compared with its own Loop IR")
+    if reader == "hlo":
+        raise InputError(f"{source} is HLO, which solbound cannot run; validate the JAX function that it came from")
     if reader == "onnx":
         from solbound.validation import onnx
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from solbound.capture.jax.avals import is_complex
-from solbound.capture.jax.loop_tape import LoopTape
-from solbound.capture.jax.structure import IDENTITIES
+from solbound.capture.lax.avals import is_complex
+from solbound.capture.lax.loop_tape import LoopTape
+from solbound.capture.lax.structure import IDENTITIES
 from solbound.capture.values import Value
 from solbound.capture.views import selected
 

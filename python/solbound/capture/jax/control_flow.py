@@ -8,8 +8,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from solbound import _core
 from solbound.capture.branches import NO_CHEAPEST, cheapest_branch
 from solbound.capture.jax.interpreter import ControlRule, Interpreter
-from solbound.capture.jax.op_graph import External, write_op_graph
 from solbound.capture.jax.repetition import RepeatedBody
+from solbound.capture.lax.op_graph import External, write_op_graph
 from solbound.capture.values import Value
 
 

@@ -8,16 +8,24 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from solbound.capture.graph import NOWHERE, Site
-from solbound.capture.jax import indexing, reductions  # noqa: F401  They fill the table of rules.
-from solbound.capture.jax.avals import is_complex, is_key, type_of
 from solbound.capture.jax.complex_parts import on_parts, paired, parts_of
-from solbound.capture.jax.elementwise import as_one_operator
-from solbound.capture.jax.jaxprs import COLLECTIVES, Path, callee, callee_operands, has_control_flow, is_draw
-from solbound.capture.jax.loop_tape import Key, LoopTape, NotInLoopError, new_key
-from solbound.capture.jax.op_graph import External
-from solbound.capture.jax.rules import RULES
+from solbound.capture.jax.jaxprs import (
+    COLLECTIVES,
+    Path,
+    as_equation,
+    callee,
+    callee_operands,
+    has_control_flow,
+    is_draw,
+)
 from solbound.capture.jax.sites import is_constant, is_recomputed, library_file, site_of
 from solbound.capture.jax.stored_masks import array_contents
+from solbound.capture.lax import indexing, reductions  # noqa: F401  They fill the table of rules.
+from solbound.capture.lax.avals import is_complex, is_key, type_of
+from solbound.capture.lax.elementwise import as_one_operator
+from solbound.capture.lax.loop_tape import Key, LoopTape, NotInLoopError, new_key
+from solbound.capture.lax.op_graph import External
+from solbound.capture.lax.rules import RULES
 from solbound.capture.tape import Kernel
 from solbound.capture.values import LITERAL_LIMIT, Value, as_band
 from solbound.errors import InputError
@@ -158,7 +166,7 @@ class Interpreter:
         if name != "fft" and any(is_complex(each.aval) for each in (*equation.invars, *equation.outvars)):
             outputs = self._complex(equation, operands)
         elif name in RULES:
-            outputs = RULES[name](self.tape, equation, *operands)
+            outputs = RULES[name](self.tape, as_equation(equation), *operands)
         if outputs is None:
             return self.opaque(equation, operands)
         return [outputs] if isinstance(outputs, Value) else outputs
@@ -175,8 +183,10 @@ class Interpreter:
 
     def _call(self, equation: JaxprEqn, function: ClosedJaxpr | Jaxpr, operands: list[Value]) -> list[Value]:
         is_library = bool(library_file(equation))
-        if is_library and (whole := as_one_operator(self.tape, equation, operands)):
-            return [whole]
+        if is_library:
+            name, arguments = equation.params["name"], equation.params["jaxpr"].jaxpr.debug_info.arg_names
+            if whole := as_one_operator(self.tape, name, arguments, equation.outvars[0].aval, operands):
+                return [whole]
         is_one_kernel = self.tape.kernel.is_constant or (is_library and not has_control_flow(function))
         with self.inside(equation, is_one_kernel=is_one_kernel):
             return self.call(function, callee_operands(equation, operands))

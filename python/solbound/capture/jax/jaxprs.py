@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from enum import Enum
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, jaxprs_in_params
 
-from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.sites import library_file
+from solbound.capture.lax.avals import is_key
+from solbound.capture.lax.rules import Equation
 
 Path = tuple[tuple[JaxprEqn, int | None], ...]
 """One run of an equation: those around it and itself, each with its step. None stands for all the steps of a loop."""
@@ -26,6 +28,23 @@ _GENERATORS = frozenset(
 
 def open_jaxpr(function: ClosedJaxpr | Jaxpr) -> Jaxpr:
     return function.jaxpr if isinstance(function, ClosedJaxpr) else function
+
+
+def _sole_primitive(function: Jaxpr) -> str | None:
+    """If all that a function does is to combine its arguments with one."""
+    if len(function.eqns) != 1:
+        return None
+    used = {each for each in function.eqns[0].invars if not isinstance(each, Literal)}
+    return function.eqns[0].primitive.name if set(function.invars) <= used else None
+
+
+def as_equation(equation: JaxprEqn) -> Equation:
+    """For the rules, which know none of JAX's classes."""
+    name = equation.primitive.name
+    params = {key: each.name if isinstance(each, Enum | Primitive) else each for key, each in equation.params.items()}
+    if name in ("reduce", "reduce_window"):
+        params["combine"] = _sole_primitive(open_jaxpr(equation.params["jaxpr"]))
+    return Equation(name, params, [each.aval for each in equation.outvars])
 
 
 def callee(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from solbound.capture.jax.avals import is_key, type_of
-from solbound.capture.jax.elementwise import counting
 from solbound.capture.jax.interpreter import Interpreter, UnrollHints
 from solbound.capture.jax.jaxprs import equations_in, is_draw, open_jaxpr
-from solbound.capture.jax.loop_tape import Key, Loop, LoopTape, NotInLoopError, Slice, new_key
+from solbound.capture.lax.avals import is_key, type_of
+from solbound.capture.lax.elementwise import counting
+from solbound.capture.lax.loop_tape import Key, Loop, LoopTape, NotInLoopError, Slice, new_key
 from solbound.capture.tape import Kernel, Node
 from solbound.capture.values import Value
 from solbound.capture.views import flipped, is_whole, selected

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from solbound.capture.graph import Assumption, Traced
+from solbound.capture.graph import Traced
 from solbound.capture.invocation import Invocation
-from solbound.capture.jax.avals import type_of
 from solbound.capture.jax.control_flow import CONTROL_RULES
 from solbound.capture.jax.interpreter import Interpreter
 from solbound.capture.jax.jaxprs import Path
-from solbound.capture.jax.loop_tape import Key
-from solbound.capture.jax.op_graph import External, write_op_graph
 from solbound.capture.jax.repetition import unroll_hints
 from solbound.capture.jax.tracing import Call, trace_call
 from solbound.capture.jax.train import with_training
+from solbound.capture.lax.avals import type_of
+from solbound.capture.lax.loop_tape import Key
+from solbound.capture.lax.op_graph import External, donation, write_op_graph
 from solbound.capture.values import Value
 from solbound.settings import Settings
 
@@ -46,14 +46,7 @@ def capture(call: Call, trips: int | None = None, observed: Mapping[Path, Any] |
     buffers = [value for value, port in zip(inputs, call.ports, strict=True) if port.is_donated]
     is_drawn = call.host_draw is not None
     json, donated = write_op_graph(run.tape, run.externals, outputs[:count], updates, buffers, is_conditional=is_drawn)
-    assumptions = [*([call.host_draw.assumption] if call.host_draw else []), *run.tape.assumptions]
-    if donated:
-        names = donated[0] if len(donated) == 1 else f"{donated[0]} and {len(donated) - 1} more"
-        assumptions.append(
-            Assumption(
-                f"An argument that is returned with a part changed is donated, and updated in place: {names}", False
-            )
-        )
+    assumptions = [*([call.host_draw.assumption] if call.host_draw else []), *run.tape.assumptions, *donation(donated)]
     return Captured(Traced(json, assumptions), run, inputs)
 
 

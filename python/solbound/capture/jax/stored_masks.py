@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
-from solbound.capture.jax.avals import is_complex, is_key, type_of
 from solbound.capture.jax.jaxprs import equations_in, is_draw
+from solbound.capture.lax.avals import is_complex, is_key, type_of
 from solbound.capture.masks import (
     MOST_GIVEN_ELEMENTS,
     MOST_MASK_ELEMENTS,

@@ -27,21 +27,19 @@ from jax.extend.core import (
 from solbound.capture.graph import Role
 from solbound.capture.host_draws import HostDraw, HostDraws
 from solbound.capture.invocation import Invocation
-from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.closed_over import Name, closed_over, is_array, using_nnx_objects
 from solbound.capture.jax.jaxprs import equations_in, is_draw
 from solbound.capture.jax.sites import CONSTANT
 from solbound.capture.jax.stored_masks import array_contents, is_given_as_mask, may_resemble_mask, possible_masks
+from solbound.capture.lax.avals import is_key
 from solbound.capture.masks import Contents
 from solbound.capture.patches.flax import is_nnx
 from solbound.capture.patches.jax import importing_eagerly
+from solbound.capture.roles import OTHER_WEIGHT_NAMES, PARAMETER_NAMES, STATE_NAMES
 from solbound.capture.user_code import call_user
 from solbound.capture.values import LITERAL_LIMIT, as_band
 from solbound.errors import InputError
 
-_PARAMETER_NAMES = frozenset({"params", "param", "parameters", "weights"})
-_STATE_NAMES = frozenset({"cache", "caches", "kv_cache", "opt_state"})
-_OTHER_WEIGHT_NAMES = frozenset({"batch_stats", "variables"})
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -84,11 +82,11 @@ def _port(name: Name, holder: Any, is_argument: bool, is_held: bool) -> Port:
         is_state = any(is_nnx(holder, kind) for kind in ("Cache", "OptState", "RngState"))
         is_parameter = is_nnx(holder, "Param")
     else:
-        is_state = bool(words & _STATE_NAMES)
-        is_parameter = bool(words & _PARAMETER_NAMES) and "batch_stats" not in words
+        is_state = bool(words & STATE_NAMES)
+        is_parameter = bool(words & PARAMETER_NAMES) and "batch_stats" not in words
     if is_state or is_parameter:
         return port._replace(role="state") if is_state else port._replace(kind="parameter")
-    if is_nnx(holder, "Variable") or words & _OTHER_WEIGHT_NAMES:
+    if is_nnx(holder, "Variable") or words & OTHER_WEIGHT_NAMES:
         return port
     return port._replace(kind="unknown") if is_held else port._replace(role="input")
 

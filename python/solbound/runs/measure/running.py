@@ -16,7 +16,7 @@ def check_runnable(model: Model, settings: Settings) -> None:
     for name in ("weights", "kv_dtype", "sparsity", "trips", "frontend"):
         if name in settings.given():
             raise InputError(f"{flag(name)} bounds a version of the model that --run cannot make; {_WAY_OUT}")
-    if (kind := kind_of(model)) in (Kind.LOOP, Kind.ONNX, Kind.SAVED):
+    if (kind := kind_of(model)) in (Kind.LOOP, Kind.ONNX, Kind.HLO, Kind.SAVED):
         raise InputError(f"--run times PyTorch and JAX code, not {kind.value}; {_WAY_OUT}")
 
 

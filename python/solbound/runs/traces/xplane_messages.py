@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from solbound.errors import InputError
+from solbound.support.messages import message_class
 
-# In the order of their numbers, with a dash for one that is not used. A map is a list of entries.
 _MESSAGES = {
     "Space": "planes:Plane*",
-    "Plane": "- name:string lines:Line* event_kinds:KindEntry* stat_names:NameEntry* stats:Stat*",
+    "Plane": "2=name:string lines:Line* event_kinds:KindEntry* stat_names:NameEntry* stats:Stat*",
     "Line": "id:int64 name:string timestamp_ns:int64 events:Event*",
     "Event": "kind:int64 offset_ps:int64 duration_ps:int64 stats:Stat*",
-    "Stat": "name:int64 real:double unsigned:uint64 signed:int64 text:string - reference:uint64",
-    "Kind": "- name:string - display_name:string stats:Stat*",
+    "Stat": "name:int64 real:double unsigned:uint64 signed:int64 text:string data:bytes reference:uint64",
+    "Kind": "2=name:string 4=display_name:string stats:Stat*",
     "KindEntry": "key:int64 value:Kind",
-    "Name": "- name:string",
+    "Name": "2=name:string",
     "NameEntry": "key:int64 value:Name",
 }
 _PLANE_TAG = 0x0A
@@ -29,24 +29,7 @@ _MOST_BYTES = 2 << 30
 
 @cache
 def space_class() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
-
-    described = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="xplane.proto")
-    for message, fields in _MESSAGES.items():
-        made = file.message_type.add(name=message)
-        for number, field in enumerate(fields.split(), 1):
-            if field == "-":
-                continue
-            name, kind = field.rstrip("*").split(":")
-            label = described.LABEL_REPEATED if field.endswith("*") else described.LABEL_OPTIONAL
-            if kind in _MESSAGES:
-                made.field.add(name=name, number=number, label=label, type=described.TYPE_MESSAGE, type_name=kind)
-            else:
-                made.field.add(name=name, number=number, label=label, type=getattr(described, f"TYPE_{kind.upper()}"))
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Space"))
+    return message_class(_MESSAGES, "Space")
 
 
 def _whole_planes_end(data: bytes) -> int:
@@ -88,11 +71,6 @@ def read_planes(path: Path) -> tuple[list[Any], bool]:
         if any(plane.name for plane in planes):
             return planes, end == len(data)
     raise InputError(f"{path} is no xplane file, or is damaged or cut off in its first plane; copy it again, as binary")
-
-
-def as_text(value: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def statistics(stats: Any, names: dict[int, str]) -> dict[str, Any]:

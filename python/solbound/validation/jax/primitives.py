@@ -10,10 +10,10 @@ import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from solbound.capture.graph import NOWHERE, Site
-from solbound.capture.jax.avals import is_key
 from solbound.capture.jax.jaxprs import COLLECTIVES, CONTROL_FLOW, callee, is_draw, open_jaxpr
 from solbound.capture.jax.sites import site_of
 from solbound.capture.jax.tracing import Call, Port
+from solbound.capture.lax.avals import is_key
 from solbound.errors import InputError
 from solbound.support import progress
 from solbound.validation.jax.observe import bind

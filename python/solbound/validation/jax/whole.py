@@ -11,11 +11,11 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from solbound import _core
-from solbound.capture.jax.avals import as_pairs, element_type, is_complex, is_key
 from solbound.capture.jax.interpreter import Draw
 from solbound.capture.jax.jaxprs import Path, equations_in
 from solbound.capture.jax.run import capture
 from solbound.capture.jax.tracing import Call
+from solbound.capture.lax.avals import as_pairs, element_type, is_complex, is_key
 from solbound.capture.tape import Node
 from solbound.capture.user_code import call_user
 from solbound.capture.values import Value

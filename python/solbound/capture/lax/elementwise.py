@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
+import ml_dtypes
 import numpy as np
-from jax.extend.core import JaxprEqn
 
-from solbound.capture.jax.avals import element_type
-from solbound.capture.jax.loop_tape import LoopTape
-from solbound.capture.jax.rules import integers, result_aval, result_type, rule
+from solbound.capture.lax.avals import Aval, element_type
+from solbound.capture.lax.loop_tape import LoopTape
+from solbound.capture.lax.rules import Equation, integers, result_aval, result_type, rule
 from solbound.capture.values import Value
 from solbound.capture.views import repeats_along
 
@@ -89,23 +88,22 @@ def elementwise(
     return _broadcast(result, aval)
 
 
-def as_one_operator(tape: LoopTape, call: JaxprEqn, operands: Sequence[Value]) -> Value | None:
+def as_one_operator(tape: LoopTape, name: str, arguments: Any, aval: Any, operands: Sequence[Value]) -> Value | None:
     """Some functions of jax.numpy are taken whole: so arithmetic on indices stays affine, and no float is read as bits.
 
     Differentiation splits a function into parts of the same name, but those have no names for their arguments.
     """
-    name, arguments = call.params["name"], call.params["jaxpr"].jaxpr.debug_info.arg_names
     if name == "signbit" and arguments == ("x",):
-        return elementwise(tape, call.outvars[0].aval, _Operator(name), operands)
+        return elementwise(tape, aval, _Operator(name), operands)
     is_division = name in ("floor_divide", "remainder") and arguments == ("x1", "x2") and not operands[1].shape
     if is_division and all(each.dtype[0] in "iu" for each in operands):
-        return elementwise(tape, call.outvars[0].aval, _Operator(name, getattr(np, name)), operands)
+        return elementwise(tape, aval, _Operator(name, getattr(np, name)), operands)
     return None
 
 
 @rule(" ".join(_OPERATORS))
-def _by_table(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
-    return elementwise(tape, result_aval(equation), _OPERATORS[equation.primitive.name], operands)
+def _by_table(tape: LoopTape, equation: Equation, *operands: Value) -> Value:
+    return elementwise(tape, result_aval(equation), _OPERATORS[equation.name], operands)
 
 
 def converted(tape: LoopTape, aval: Any, x: Value) -> Value:
@@ -118,29 +116,29 @@ def converted(tape: LoopTape, aval: Any, x: Value) -> Value:
 
 
 @rule("convert_element_type")
-def _convert(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _convert(tape: LoopTape, equation: Equation, x: Value) -> Value:
     return converted(tape, result_aval(equation), x)
 
 
 @rule("bitcast_convert_type")
-def _bitcast(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | None:
+def _bitcast(tape: LoopTape, equation: Equation, x: Value) -> Value | None:
     dtype, _ = result_type(equation)
     is_rewrap = x.dtype == dtype or ({x.dtype[0], dtype[0]} == {"i", "u"} and x.dtype[1:] == dtype[1:])
     return converted(tape, result_aval(equation), x) if is_rewrap else None
 
 
 @rule("reduce_precision")
-def _reduce_precision(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | None:
+def _reduce_precision(tape: LoopTape, equation: Equation, x: Value) -> Value | None:
     aval = result_aval(equation)
     wanted = (equation.params["exponent_bits"], equation.params["mantissa_bits"])
-    for dtype in (aval.dtype, *map(jax.numpy.dtype, ("float32", "bfloat16", "float16", "float8_e5m2"))):
-        if wanted == (jax.numpy.finfo(dtype).nexp, jax.numpy.finfo(dtype).nmant):
-            return converted(tape, aval, converted(tape, aval.update(dtype=dtype), x))
+    for dtype in (aval.dtype, *map(np.dtype, ("float32", "bfloat16", "float16", "float8_e5m2"))):
+        if wanted == (ml_dtypes.finfo(dtype).nexp, ml_dtypes.finfo(dtype).nmant):
+            return converted(tape, aval, converted(tape, Aval(dtype, aval.shape), x))
     return None
 
 
 @rule("mul")
-def _multiply(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
+def _multiply(tape: LoopTape, equation: Equation, *operands: Value) -> Value:
     aval = result_aval(equation)
     factors = [converted(tape, aval, _broadcast(each, aval)) for each in operands]
     product = elementwise(tape, aval, _Operator("mul", np.multiply), factors)
@@ -150,7 +148,7 @@ def _multiply(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
 
 
 @rule("div")
-def _divide(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
+def _divide(tape: LoopTape, equation: Equation, *operands: Value) -> Value:
     aval = result_aval(equation)
     if operands[0].dtype[0] not in "iu":
         return elementwise(tape, aval, _Operator("div", np.divide), operands)
@@ -159,28 +157,28 @@ def _divide(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
 
 
 @rule("integer_pow square")
-def _power(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _power(tape: LoopTape, equation: Equation, x: Value) -> Value:
     exponent = int(equation.params.get("y", 2))
     return elementwise(tape, result_aval(equation), _Operator("pow"), [x], {"exponent": exponent})
 
 
 @rule("round")
-def _round(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
-    is_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
+def _round(tape: LoopTape, equation: Equation, x: Value) -> Value:
+    is_even = equation.params["rounding_method"] == "TO_NEAREST_EVEN"
     return elementwise(tape, result_aval(equation), _Operator("round" if is_even else "lax.round"), [x])
 
 
 @rule("shift_right_logical")
-def _shift_in_zeros(tape: LoopTape, equation: JaxprEqn, x: Value, amount: Value) -> Value:
+def _shift_in_zeros(tape: LoopTape, equation: Equation, x: Value, amount: Value) -> Value:
     aval = result_aval(equation)
-    unsigned = aval.update(dtype=jax.numpy.dtype(f"uint{x.dtype[1:]}"))
+    unsigned = Aval(np.dtype(f"uint{x.dtype[1:]}"), aval.shape)
     operands = [converted(tape, unsigned, _broadcast(each, aval)) for each in (x, amount)]
     return converted(tape, aval, elementwise(tape, unsigned, _OPERATORS["shift_right_arithmetic"], operands))
 
 
 @rule("and or")
-def _logic(tape: LoopTape, equation: JaxprEqn, a: Value, b: Value) -> Value:
-    name, aval = equation.primitive.name, result_aval(equation)
+def _logic(tape: LoopTape, equation: Equation, a: Value, b: Value) -> Value:
+    name, aval = equation.name, result_aval(equation)
     for own, other in ((a, b), (b, a)):
         if a.dtype == "bool" and (truth := tape.number(own)) is not None:
             return (own if truth == (name == "or") else other).expanded(aval.shape)
@@ -189,7 +187,7 @@ def _logic(tape: LoopTape, equation: JaxprEqn, a: Value, b: Value) -> Value:
 
 
 @rule("select_n")
-def _select(tape: LoopTape, equation: JaxprEqn, which: Value, *cases: Value) -> Value:
+def _select(tape: LoopTape, equation: Equation, which: Value, *cases: Value) -> Value:
     if (number := tape.number(which)) is not None:
         return cases[min(max(int(number), 0), len(cases) - 1)]
     names = ("which", *(f"case{number}" for number in range(len(cases))))
@@ -208,6 +206,6 @@ def counting(tape: LoopTape, values: range, dtype: Any) -> Value:
 
 
 @rule("iota")
-def _iota(tape: LoopTape, equation: JaxprEqn) -> Value:
+def _iota(tape: LoopTape, equation: Equation) -> Value:
     shape, axis = integers(equation.params["shape"]), int(equation.params["dimension"])
     return counting(tape, range(shape[axis]), result_aval(equation).dtype).expanded(shape, [axis])

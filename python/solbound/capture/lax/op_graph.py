@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solbound.capture.graph import NOWHERE, Role, Tables
-from solbound.capture.jax.in_place import Placement, assign_donated_buffers, find_placement, is_same, window_of
-from solbound.capture.jax.loop_tape import Constant, Key, Loop, LoopTape
+from solbound.capture.graph import NOWHERE, Assumption, Role, Tables
+from solbound.capture.lax.in_place import Placement, assign_donated_buffers, find_placement, is_same, window_of
+from solbound.capture.lax.loop_tape import Constant, Key, Loop, LoopTape
 from solbound.capture.masks import Contents
 from solbound.capture.tape import Kernel, Node, new_tables
 from solbound.capture.values import Array, Value, type_name
@@ -27,6 +27,16 @@ class Written(NamedTuple):
     json: str
     donated: list[str]
     """The arguments that are returned changed, and were updated in place."""
+
+
+def donation(donated: Sequence[str]) -> list[Assumption]:
+    """What the report says of `Written.donated`."""
+    if not donated:
+        return []
+    names = donated[0] if len(donated) == 1 else f"{donated[0]} and {len(donated) - 1} more"
+    return [
+        Assumption(f"An argument that is returned with a part changed is donated, and updated in place: {names}", False)
+    ]
 
 
 def _literal(graph: Tables, array: Array) -> Value:

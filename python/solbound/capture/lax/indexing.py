@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
-from jax.extend.core import JaxprEqn
 
-from solbound.capture.jax.loop_tape import LoopTape
-from solbound.capture.jax.rules import integers, result_aval, result_type, rule
-from solbound.capture.jax.structure import with_slice_updated
+from solbound.capture.lax.loop_tape import LoopTape
+from solbound.capture.lax.rules import Equation, integers, result_aval, result_type, rule
+from solbound.capture.lax.structure import with_slice_updated
 from solbound.capture.values import Value
 from solbound.capture.views import selected, window
 
@@ -70,12 +68,12 @@ def _dynamic(tape: LoopTape, operand: Value, shape: Sequence[int], starts: Seque
     return slices
 
 
-def _leaves_out(equation: JaxprEqn) -> bool:
-    return bool(equation.params["mode"] == jax.lax.GatherScatterMode.FILL_OR_DROP)
+def _leaves_out(equation: Equation) -> bool:
+    return bool(equation.params["mode"] == "FILL_OR_DROP")
 
 
 @rule("dynamic_slice")
-def _dynamic_slice(tape: LoopTape, equation: JaxprEqn, operand: Value, *starts: Value) -> Value:
+def _dynamic_slice(tape: LoopTape, equation: Equation, operand: Value, *starts: Value) -> Value:
     dtype, shape = result_type(equation)
     slices = _dynamic(tape, operand, shape, starts)
     if slices.is_static:
@@ -84,7 +82,7 @@ def _dynamic_slice(tape: LoopTape, equation: JaxprEqn, operand: Value, *starts: 
 
 
 @rule("dynamic_update_slice")
-def _dynamic_update(tape: LoopTape, equation: JaxprEqn, operand: Value, update: Value, *starts: Value) -> Value:
+def _dynamic_update(tape: LoopTape, equation: Equation, operand: Value, update: Value, *starts: Value) -> Value:
     slices = _dynamic(tape, operand, update.shape, starts)
     if slices.is_static:
         return with_slice_updated(tape, operand, update, slices.fixed)
@@ -94,7 +92,7 @@ def _dynamic_update(tape: LoopTape, equation: JaxprEqn, operand: Value, update: 
 
 
 @rule("gather")
-def _gather(tape: LoopTape, equation: JaxprEqn, operand: Value, indices: Value) -> Value:
+def _gather(tape: LoopTape, equation: Equation, operand: Value, indices: Value) -> Value:
     dtype, shape = result_type(equation)
     slices = _Slices(tape, operand, shape, integers(equation.params["slice_sizes"]))
     slices.index_by(indices, equation.params["dimension_numbers"])
@@ -110,8 +108,8 @@ def _gather(tape: LoopTape, equation: JaxprEqn, operand: Value, indices: Value) 
 
 
 @rule("scatter scatter-add scatter-sub scatter-mul scatter-min scatter-max")
-def _scatter(tape: LoopTape, equation: JaxprEqn, operand: Value, indices: Value, update: Value) -> Value | None:
-    combine = equation.primitive.name.partition("-")[2]
+def _scatter(tape: LoopTape, equation: Equation, operand: Value, indices: Value, update: Value) -> Value | None:
+    combine = equation.name.partition("-")[2]
     function = equation.params["update_jaxpr"]
     if not combine and function is not None and function.eqns:
         return None

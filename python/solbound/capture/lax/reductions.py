@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jax.extend.core import JaxprEqn, Literal
-
-from solbound.capture.jax.avals import type_of
-from solbound.capture.jax.loop_tape import LoopTape
-from solbound.capture.jax.rules import integers, result_aval, result_type, rule
-from solbound.capture.jax.structure import with_slice_updated
+from solbound.capture.lax.avals import Aval, type_of
+from solbound.capture.lax.loop_tape import LoopTape
+from solbound.capture.lax.rules import Equation, integers, result_aval, result_type, rule
+from solbound.capture.lax.structure import with_slice_updated
 from solbound.capture.values import Value
 from solbound.capture.views import flipped, repeats_along
 
@@ -17,7 +15,7 @@ _COMBINATIONS = {"sum": "add", "prod": "mul"}
 _PAIRS = {"max": "maximum", "min": "minimum", "and": "logical_and", "or": "logical_or"}
 
 
-def _product(tape: LoopTape, equation: JaxprEqn, operands: Sequence[Value], batch: Any, summed: Any) -> Value:
+def _product(tape: LoopTape, equation: Equation, operands: Sequence[Value], batch: Any, summed: Any) -> Value:
     """`batch` and `summed` have axes for each operand."""
     arguments: dict[str, Any] = {"batch": len(batch[0]), "summed": len(summed[0]), "dtype": result_type(equation)[0]}
     for name, operand, first, last in zip(("lhs", "rhs"), operands, batch, summed, strict=True):
@@ -27,13 +25,13 @@ def _product(tape: LoopTape, equation: JaxprEqn, operands: Sequence[Value], batc
 
 
 @rule("dot_general")
-def _dot(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Value:
+def _dot(tape: LoopTape, equation: Equation, *operands: Value) -> Value:
     summed, batch = equation.params["dimension_numbers"]
     return _product(tape, equation, operands, batch, summed)
 
 
 @rule("ragged_dot_general")
-def _ragged_dot(tape: LoopTape, equation: JaxprEqn, lhs: Value, rhs: Value, sizes: Value) -> Value | None:
+def _ragged_dot(tape: LoopTape, equation: Equation, lhs: Value, rhs: Value, sizes: Value) -> Value | None:
     numbers = equation.params["ragged_dot_dimension_numbers"]
     (left_summed, right_summed), (batch, _) = numbers.dot_dimension_numbers
     if batch or len(lhs.shape) != 2 or len(sizes.shape) != 1 or len(left_summed) != 1:
@@ -48,13 +46,13 @@ def _ragged_dot(tape: LoopTape, equation: JaxprEqn, lhs: Value, rhs: Value, size
     return tape.emit("lax.ragged_dot", arguments, dtype, shape)
 
 
-def _padding(equation: JaxprEqn) -> dict[str, tuple[int, ...]]:
+def _padding(equation: Equation) -> dict[str, tuple[int, ...]]:
     amounts = equation.params["padding"]
     return {"before": integers(each[0] for each in amounts), "after": integers(each[1] for each in amounts)}
 
 
 @rule("conv_general_dilated")
-def _convolution(tape: LoopTape, equation: JaxprEqn, lhs: Value, rhs: Value) -> Value:
+def _convolution(tape: LoopTape, equation: Equation, lhs: Value, rhs: Value) -> Value:
     params = equation.params
     left, right, order = params["dimension_numbers"]
     dtype, shape = result_type(equation)
@@ -80,7 +78,7 @@ def _is_contraction(a: Value, b: Value, summed: Sequence[int], kept: Sequence[in
     )
 
 
-def _reduced(tape: LoopTape, equation: JaxprEqn, combine: str, x: Value, axes: tuple[int, ...]) -> Value | None:
+def _reduced(tape: LoopTape, equation: Equation, combine: str, x: Value, axes: tuple[int, ...]) -> Value | None:
     if combine not in _REDUCTIONS or (combine in ("and", "or") and x.dtype != "bool"):
         return None
     if (not axes or all(x.shape[axis] == 1 for axis in axes)) and (viewed := x.viewed(result_type(equation)[1])):
@@ -92,35 +90,33 @@ def _reduced(tape: LoopTape, equation: JaxprEqn, combine: str, x: Value, axes: t
 
 
 @rule("reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or")
-def _reduce(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | None:
-    name = equation.primitive.name.removeprefix("reduce_")
+def _reduce(tape: LoopTape, equation: Equation, x: Value) -> Value | None:
+    name = equation.name.removeprefix("reduce_")
     return _reduced(tape, equation, _COMBINATIONS.get(name, name), x, integers(equation.params["axes"]))
 
 
 @rule("argmax argmin")
-def _position(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
-    return tape.emit(
-        equation.primitive.name, {"self": x, "dim": integers(equation.params["axes"])}, *result_type(equation)
-    )
+def _position(tape: LoopTape, equation: Equation, x: Value) -> Value:
+    return tape.emit(equation.name, {"self": x, "dim": integers(equation.params["axes"])}, *result_type(equation))
 
 
 @rule("cumsum cumprod cummax cummin cumlogsumexp")
-def _cumulate(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _cumulate(tape: LoopTape, equation: Equation, x: Value) -> Value:
     axis, is_reversed = int(equation.params["axis"]), equation.params["reverse"]
-    op = equation.primitive.name.replace("cumlogsumexp", "logcumsumexp")
+    op = equation.name.replace("cumlogsumexp", "logcumsumexp")
     arguments = {"self": flipped(x, axis) if is_reversed else x, "dim": axis, "dtype": x.dtype}
     result = tape.emit(op, arguments, x.dtype, x.shape)
     return flipped(result, axis) if is_reversed else result
 
 
-def _windows(tape: LoopTape, equation: JaxprEqn, op: str, combine: str, operand: Value, **more: Value) -> Value | None:
+def _windows(tape: LoopTape, equation: Equation, op: str, combine: str, operand: Value, **more: Value) -> Value | None:
     params, ones = equation.params, [1] * len(operand.shape)
     spacing = integers(params.get("base_dilation", ones))
     if set(spacing) - {1}:
         if combine != "add":
             return None
         shape = [(extent - 1) * step + 1 for extent, step in zip(operand.shape, spacing, strict=True)]
-        zeros = tape.zeros(result_aval(equation).update(shape=tuple(shape)))
+        zeros = tape.zeros(Aval(result_aval(equation).dtype, tuple(shape)))
         operand = with_slice_updated(tape, zeros, operand, [0] * len(shape), spacing)
     arguments = {
         "size": integers(params["window_dimensions"]),
@@ -132,31 +128,24 @@ def _windows(tape: LoopTape, equation: JaxprEqn, op: str, combine: str, operand:
 
 
 @rule("reduce_window_sum reduce_window_max reduce_window_min")
-def _pool(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value | None:
-    name = equation.primitive.name.removeprefix("reduce_window_")
+def _pool(tape: LoopTape, equation: Equation, x: Value) -> Value | None:
+    name = equation.name.removeprefix("reduce_window_")
     return _windows(tape, equation, "lax.reduce_window", _COMBINATIONS.get(name, name), x)
 
 
 @rule("select_and_scatter_add select_and_gather_add")
-def _pool_derivative(tape: LoopTape, equation: JaxprEqn, source: Value, operand: Value) -> Value | None:
-    combine = {"ge": "max", "le": "min"}.get(equation.params["select_prim"].name)
-    return (
-        _windows(tape, equation, f"lax.{equation.primitive.name}", combine, operand, source=source) if combine else None
-    )
+def _pool_derivative(tape: LoopTape, equation: Equation, source: Value, operand: Value) -> Value | None:
+    combine = {"ge": "max", "le": "min"}.get(equation.params["select_prim"])
+    return _windows(tape, equation, f"lax.{equation.name}", combine, operand, source=source) if combine else None
 
 
 @rule("reduce reduce_window")
-def _reduce_by_function(tape: LoopTape, equation: JaxprEqn, x: Value, initial: Value, *more: Value) -> Value | None:
+def _reduce_by_function(tape: LoopTape, equation: Equation, x: Value, initial: Value, *more: Value) -> Value | None:
     """The function must be one of the usual ones, and the initial value is combined with the result once."""
-    function = getattr(equation.params["jaxpr"], "jaxpr", equation.params["jaxpr"])
-    if (
-        more
-        or len(function.eqns) != 1
-        or not set(function.invars) <= {each for each in function.eqns[0].invars if not isinstance(each, Literal)}
-    ):
+    combine, result = equation.params["combine"], None
+    if more or combine is None:
         return None
-    combine, result = function.eqns[0].primitive.name, None
-    if equation.primitive.name == "reduce":
+    if equation.name == "reduce":
         result = _reduced(tape, equation, combine, x, integers(equation.params["dimensions"]))
     elif combine in ("add", "mul", "max", "min"):
         result = _windows(tape, equation, "lax.reduce_window", combine, x)
@@ -166,22 +155,22 @@ def _reduce_by_function(tape: LoopTape, equation: JaxprEqn, x: Value, initial: V
 
 
 @rule("sort")
-def _sort(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> list[Value]:
+def _sort(tape: LoopTape, equation: Equation, *operands: Value) -> list[Value]:
     arguments = {"operands": operands, "dim": int(equation.params["dimension"]), "keys": equation.params["num_keys"]}
     return tape.emit_all("lax.sort", arguments, *((each.dtype, each.shape) for each in operands))
 
 
 @rule("top_k approx_top_k")
-def _top_k(tape: LoopTape, equation: JaxprEqn, x: Value) -> list[Value]:
+def _top_k(tape: LoopTape, equation: Equation, x: Value) -> list[Value]:
     params = equation.params
     axis = int(params.get("axis", params.get("reduction_dimension", -1)))
     arguments = {"self": x, "k": result_type(equation)[1][axis], "dim": axis, "largest": params.get("is_max_k", True)}
-    return tape.emit_all("topk", arguments, *(type_of(each.aval) for each in equation.outvars))
+    return tape.emit_all("topk", arguments, *map(type_of, equation.avals))
 
 
 @rule("fft")
-def _fourier(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
-    kind, lengths = equation.params["fft_type"].name, integers(equation.params["fft_lengths"])
+def _fourier(tape: LoopTape, equation: Equation, x: Value) -> Value:
+    kind, lengths = equation.params["fft_type"], integers(equation.params["fft_lengths"])
     rank = len(result_aval(equation).shape)
     arguments = {
         "self": x,
@@ -197,12 +186,12 @@ def _fourier(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
 
 
 @rule("cholesky")
-def _cholesky(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _cholesky(tape: LoopTape, equation: Equation, x: Value) -> Value:
     return tape.emit("linalg_cholesky_ex", {"self": x}, x.dtype, x.shape)
 
 
 @rule("triangular_solve")
-def _solve(tape: LoopTape, equation: JaxprEqn, a: Value, b: Value) -> Value:
+def _solve(tape: LoopTape, equation: Equation, a: Value, b: Value) -> Value:
     params, rank = equation.params, len(a.shape)
     arguments = {
         "self": a.permuted([*range(rank - 2), rank - 1, rank - 2]) if params["transpose_a"] else a,

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from jax.extend.core import JaxprEqn
-
-from solbound.capture.jax.loop_tape import LoopTape
-from solbound.capture.jax.rules import integers, result_aval, result_type, rule
+from solbound.capture.lax.loop_tape import LoopTape
+from solbound.capture.lax.rules import Equation, integers, result_aval, result_type, rule
 from solbound.capture.values import Value
 from solbound.capture.views import flipped, selected, split
 
@@ -28,45 +26,45 @@ def with_slice_updated(
 
 
 @rule(IDENTITIES)
-def _identity(tape: LoopTape, equation: JaxprEqn, *operands: Value) -> Sequence[Value]:
+def _identity(tape: LoopTape, equation: Equation, *operands: Value) -> Sequence[Value]:
     return operands
 
 
 @rule("empty empty2")
-def _empty(tape: LoopTape, equation: JaxprEqn) -> Value:
+def _empty(tape: LoopTape, equation: Equation) -> Value:
     return tape.zeros(result_aval(equation))
 
 
 @rule("broadcast_in_dim")
-def _broadcast(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _broadcast(tape: LoopTape, equation: Equation, x: Value) -> Value:
     return x.expanded(result_type(equation)[1], integers(equation.params["broadcast_dimensions"]))
 
 
 @rule("reshape")
-def _reshape(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _reshape(tape: LoopTape, equation: Equation, x: Value) -> Value:
     order = equation.params["dimensions"]
     return tape.reshape(x if order is None else x.permuted(order), result_type(equation)[1])
 
 
 @rule("squeeze")
-def _squeeze(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _squeeze(tape: LoopTape, equation: Equation, x: Value) -> Value:
     return x.permuted([axis for axis in range(len(x.shape)) if axis not in equation.params["dimensions"]])
 
 
 @rule("transpose")
-def _transpose(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _transpose(tape: LoopTape, equation: Equation, x: Value) -> Value:
     return x.permuted(equation.params["permutation"])
 
 
 @rule("rev")
-def _reverse(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _reverse(tape: LoopTape, equation: Equation, x: Value) -> Value:
     for axis in equation.params["dimensions"]:
         x = flipped(x, axis)
     return x
 
 
 @rule("slice")
-def _slice(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _slice(tape: LoopTape, equation: Equation, x: Value) -> Value:
     params = equation.params
     bounds = zip(params["start_indices"], params["limit_indices"], params["strides"] or [1] * len(x.shape), strict=True)
     for axis, each in enumerate(bounds):
@@ -75,32 +73,32 @@ def _slice(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
 
 
 @rule("split")
-def _split(tape: LoopTape, equation: JaxprEqn, x: Value) -> list[Value]:
+def _split(tape: LoopTape, equation: Equation, x: Value) -> list[Value]:
     return split(x, equation.params["axis"], equation.params["sizes"])
 
 
 @rule("unstack")
-def _unstack(tape: LoopTape, equation: JaxprEqn, x: Value) -> list[Value]:
-    return [selected(x, equation.params["axis"], position) for position in range(len(equation.outvars))]
+def _unstack(tape: LoopTape, equation: Equation, x: Value) -> list[Value]:
+    return [selected(x, equation.params["axis"], position) for position in range(len(equation.avals))]
 
 
 @rule("concatenate")
-def _concatenate(tape: LoopTape, equation: JaxprEqn, *parts: Value) -> Value:
+def _concatenate(tape: LoopTape, equation: Equation, *parts: Value) -> Value:
     return tape.cat(parts, int(equation.params["dimension"]))
 
 
 @rule("stack")
-def _stack(tape: LoopTape, equation: JaxprEqn, *parts: Value) -> Value:
+def _stack(tape: LoopTape, equation: Equation, *parts: Value) -> Value:
     return tape.stack(parts, int(equation.params["axis"]))
 
 
 @rule("tile")
-def _tile(tape: LoopTape, equation: JaxprEqn, x: Value) -> Value:
+def _tile(tape: LoopTape, equation: Equation, x: Value) -> Value:
     return tape.emit("repeat", {"self": x, "repeats": integers(equation.params["reps"])}, *result_type(equation))
 
 
 @rule("pad")
-def _pad(tape: LoopTape, equation: JaxprEqn, x: Value, fill: Value) -> Value:
+def _pad(tape: LoopTape, equation: Equation, x: Value, fill: Value) -> Value:
     shape = result_type(equation)[1]
     starts, steps = [], []
     for axis, (low, _, between) in enumerate(map(integers, equation.params["padding_config"])):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from solbound.capture.jax.loop_tape import Constant, Loop
+from solbound.capture.lax.loop_tape import Constant, Loop
 from solbound.capture.tape import Node
 from solbound.capture.values import Storage, Value, dense
 from solbound.capture.views import is_whole

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from solbound.capture.jax.avals import as_pairs, is_key, type_of
+from solbound.capture.lax.avals import as_pairs, holds_nothing, is_key, type_of
 from solbound.capture.tape import Node, Tape, values_in
 from solbound.capture.values import Array, Storage, Type, Value, dense
 from solbound.capture.views import elements, repeats_along
@@ -98,7 +97,7 @@ class LoopTape(Tape):
         return value
 
     def zeros(self, aval: Any) -> Value:
-        dtype = bool if is_key(aval) or aval.dtype == jax.dtypes.float0 else aval.dtype
+        dtype = bool if is_key(aval) or holds_nothing(aval.dtype) else aval.dtype
         return self.constant(np.zeros((), dtype)).expanded(type_of(aval)[1])
 
     def known(self, value: Value) -> Array | None:

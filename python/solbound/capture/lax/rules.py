@@ -1,12 +1,21 @@
 """The table of what each primitive becomes."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from jax.extend.core import JaxprEqn
-
-from solbound.capture.jax.avals import type_of
+from solbound.capture.lax.avals import type_of
 from solbound.capture.values import Type, Value
+
+
+class Equation(NamedTuple):
+    """One use of a primitive."""
+
+    name: str
+    params: Mapping[str, Any]
+    """As JAX has them, but an enumeration or a primitive is its name."""
+    avals: Sequence[Any]
+    """Of its outputs."""
+
 
 Rule = Callable[..., Value | Sequence[Value] | None]
 """From the tape, the equation and its operands to its outputs. None leaves the equation opaque."""
@@ -24,11 +33,11 @@ def rule(names: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def result_aval(equation: JaxprEqn) -> Any:
-    return equation.outvars[0].aval
+def result_aval(equation: Equation) -> Any:
+    return equation.avals[0]
 
 
-def result_type(equation: JaxprEqn) -> Type:
+def result_type(equation: Equation) -> Type:
     return type_of(result_aval(equation))
 
 

@@ -1,17 +1,32 @@
-"""JAX's types as those of Loop IR."""
+"""The types of arrays, which JAX calls abstract values, as those of Loop IR."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from solbound.capture.values import Array, Type, type_name
 
 
+class Aval(NamedTuple):
+    """As much of an abstract value as the rules read."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+def _is_key_type(dtype: Any) -> bool:
+    return not isinstance(dtype, np.dtype) and str(dtype).startswith("key<")
+
+
+def holds_nothing(dtype: Any) -> bool:
+    """The type of a random key, or of the gradient of a whole number."""
+    return _is_key_type(dtype) or dtype.itemsize == 0
+
+
 def is_key(aval: Any) -> bool:
     """Tokens count as keys: they hold nothing either."""
-    return not hasattr(aval, "dtype") or bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+    return not hasattr(aval, "dtype") or _is_key_type(aval.dtype)
 
 
 def is_complex(aval: Any) -> bool:
@@ -21,7 +36,7 @@ def is_complex(aval: Any) -> bool:
 @cache
 def element_type(dtype: Any) -> str:
     """Of a complex type, that of its parts."""
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or dtype == jax.dtypes.float0:
+    if holds_nothing(dtype):
         return "bool"
     return f"f{dtype.itemsize * 4}" if dtype.kind == "c" else type_name(dtype.name)
 

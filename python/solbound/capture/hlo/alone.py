@@ -1,0 +1,114 @@
+"""One instruction of a compiled module as an op graph of its own: what a profiler sees as one call."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from solbound.capture.hlo.control_flow import CONTROL_RULES
+from solbound.capture.hlo.module import HOST_MEMORY, Computation, Instruction, Module, Shape
+from solbound.capture.hlo.operators import laid_out
+from solbound.capture.hlo.walker import Tree, Walker, leaves, tree_of
+from solbound.capture.lax.op_graph import write_op_graph
+from solbound.capture.values import LITERAL_LIMIT, Value
+from solbound.errors import InputError
+
+_UPDATES = ("dynamic-update-slice", "scatter")
+_RECASTS = ("bitcast", "reshape", "convert")
+_VIEWS = ("bitcast", "get-tuple-element", "tuple", "parameter")
+_Buffer = tuple[Instruction, tuple[int, ...]]
+"""The instruction that fills it, and its position in that one's tuples."""
+
+
+def _buffer(instruction: Instruction, position: tuple[int, ...]) -> _Buffer:
+    """A copy of a constant counts as the constant, since a loop's counter starts as one."""
+    while True:
+        opcode, operands = instruction.opcode, instruction.operands
+        if opcode == "get-tuple-element":
+            instruction, position = operands[0], (instruction.attributes.get("index", 0), *position)
+        elif opcode == "tuple":
+            instruction, position = operands[position[0]], position[1:]
+        elif opcode == "bitcast" or (opcode == "copy" and operands[0].opcode == "constant"):
+            instruction = operands[0]
+        else:
+            return instruction, position
+
+
+def _operands(walker: Walker, instruction: Instruction, may_change: bool) -> list[Tree]:
+    """Operands that are one buffer are one input."""
+    inputs: dict[tuple[_Buffer, str, int], tuple[Value, Shape]] = {}
+
+    def given(operand: Instruction, shape: Shape, position: tuple[int, ...]) -> Value:
+        maker, _ = buffer = _buffer(operand, position)
+        if maker.opcode == "constant" and maker.shape[:2] == shape[:2] and shape.size <= LITERAL_LIMIT:
+            constant: Value = walker.apply(maker, [])
+            return constant
+        key = (buffer, shape.dtype, shape.size)
+        if key not in inputs:
+            inputs[key] = walker.external(shape, "input", "", may_change), shape
+        value, first = inputs[key]
+        return value if first == shape else laid_out(walker.tape, value, first, shape)
+
+    return [tree_of(each.shape, partial(given, each)) for each in instruction.operands]
+
+
+def _body(module: Module, instruction: Instruction) -> Computation:
+    if instruction.opcode == "fusion":
+        return module.called(instruction.calls[0])
+    parameters = tuple(
+        replace(each, opcode="parameter", operands=(), attributes={"number": number})
+        for number, each in enumerate(instruction.operands)
+    )
+    root = replace(instruction, operands=parameters)
+    return Computation(instruction.name, (*parameters, root), root)
+
+
+def _behind(instruction: Instruction, opcodes: tuple[str, ...]) -> Instruction:
+    while instruction.opcode in opcodes:
+        instruction = instruction.operands[0]
+    return instruction
+
+
+def _updates_in_place(result: Instruction) -> Iterator[Instruction]:
+    """If a result is an operand with parts changed, XLA gives it that operand's buffer and writes only those."""
+    instruction = _behind(result, _RECASTS)
+    for each in instruction.operands[1:] if instruction.opcode == "select" else [instruction]:
+        update = _behind(each, _RECASTS)
+        if _behind(update, _RECASTS + _UPDATES).opcode == "parameter":
+            while update.opcode in _UPDATES and not update.shape.parts:
+                yield update
+                update = _behind(update.operands[0], _RECASTS)
+
+
+def _stored(walker: Walker, result: Instruction, values: dict[Instruction, Tree]) -> Iterator[Value]:
+    """What the kernel has to write for one of its results."""
+    if updates := list(_updates_in_place(result)):
+        # Each on a buffer of its own, so that neither a layout nor another reader can stand in its way.
+        for update in updates:
+            buffer = walker.external(update.shape, "input", "", is_argument=True)
+            changed = walker.apply(update, [buffer, *(values[each] for each in update.operands[1:])])
+            yield walker.tape.copy(changed) if update.operands[1].shape[:2] == update.shape[:2] else changed
+    elif _behind(result, ("bitcast", "get-tuple-element")).opcode != "parameter":
+        inputs = {each.value.storage for each in walker.externals}
+        for value in leaves(values[result]):
+            # A transposition or a slice is a view to the rules, but this kernel stores it.
+            yield walker.tape.copy(value) if value.storage in inputs else value
+
+
+def op_graph_of(module: Module, instruction: Instruction) -> str:
+    """Raises an `InputError` that says why, if its work is not known."""
+    if instruction.opcode in _VIEWS or instruction.opcode.endswith(("-start", "-update", "-done")):
+        raise InputError(f"{instruction.opcode} only starts, awaits or names other work")
+    if any(leaf.space == HOST_MEMORY for each in (instruction, *instruction.operands) for leaf in each.shape.leaves()):
+        raise InputError("it works on the host's memory")
+    walker = Walker(module, CONTROL_RULES)
+    with walker.as_one_kernel():
+        if instruction.opcode in ("call", "while", "conditional"):
+            results = [*leaves(walker.apply(instruction, _operands(walker, instruction, may_change=True)))]
+        else:
+            body = _body(module, instruction)
+            values = walker.values(body, _operands(walker, instruction, may_change=False))
+            roots = body.root.operands if body.root.opcode == "tuple" else (body.root,)
+            results = [value for each in roots for value in _stored(walker, each, values)]
+    if walker.decided_by_data:
+        raise InputError(f"data decides how much of {walker.decided_by_data[0]} runs")
+    return write_op_graph(walker.tape, walker.externals, results, {}).json
