@@ -1,4 +1,4 @@
-"""A network costs the same whether it is written in PyTorch, JAX or ONNX."""
+"""A network costs the same whether it is written in PyTorch, JAX, ONNX or HLO."""
 
 import jax
 import jax.numpy as jnp
@@ -86,7 +86,7 @@ class Block:
 
 
 @pytest.mark.parametrize("network", [Mlp, Cnn, Block])
-def test_macs_and_fused_bytes_agree(tmp_path, network):
+def test_macs_and_fused_bytes_agree(tmp_path, write, network):
     random = np.random.default_rng(0)
     x = random.standard_normal(network.shape, np.float32)
     weights = {name: random.standard_normal(shape, np.float32) / 8 for name, *shape in network.weights}
@@ -97,7 +97,10 @@ def test_macs_and_fused_bytes_agree(tmp_path, network):
         solbound.analyze(lambda x: network.jax(x, *arrays), (jnp.asarray(x),), "h100-sxm"),
         solbound.analyze(path, hw="h100-sxm"),
     ]
+    lowered = jax.jit(lambda x, params: network.jax(x, *params)).lower(x, arrays)
+    texts = {"a.hlo": lowered.as_text("hlo"), "a.mlir": lowered.as_text(debug_info=True)}
+    reports += [solbound.analyze(write(name, text), hw="h100-sxm") for name, text in texts.items()]
     y = network.pytorch(torch.from_numpy(x), *tensors).numpy()
     fused_bytes = sum(each.nbytes for each in (x, y, *weights.values()))
     found = [(each["work"]["macs"], each["bounds"]["fused"]["bytes"]) for each in (r.to_dict() for r in reports)]
-    assert found == [(network.macs, fused_bytes)] * 3
+    assert found == [(network.macs, fused_bytes)] * 5

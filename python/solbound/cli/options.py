@@ -45,9 +45,9 @@ def named_inputs(ctx: typer.Context, *outputs: str) -> list[str]:
 Target = Annotated[
     str,
     typer.Argument(
-        help="A Python file with Model and get_inputs, FILE.py:NAME where NAME() returns (callable, args), a .loop or "
-        ".onnx file, a config.json, hf:ORG/NAME, timm:NAME, a saved workload, or a folder with definition.json and "
-        "workload.jsonl. Analysing a Python file runs it."
+        help="A Python file with Model and get_inputs, FILE.py:NAME where NAME() returns (callable, args), a .loop, "
+        ".onnx, .hlo or .mlir file, a config.json, hf:ORG/NAME, timm:NAME, a saved workload, or a folder with "
+        "definition.json and workload.jsonl. Analysing a Python file runs it."
     ),
 ]
 Hw = Annotated[str, device_option("One from `solbound hw list`, a device file, or `local` after `solbound calibrate`.")]

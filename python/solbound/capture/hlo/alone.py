@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from solbound.capture.hlo.control_flow import CONTROL_RULES
-from solbound.capture.hlo.module import HOST_MEMORY, Computation, Instruction, Module, Shape
+from solbound.capture.hlo.dtypes import aval_of
+from solbound.capture.hlo.module import DEVICE_MEMORY, HOST_MEMORY, Computation, Instruction, Module, Shape
 from solbound.capture.hlo.operators import laid_out
 from solbound.capture.hlo.walker import Tree, Walker, leaves, tree_of
+from solbound.capture.lax.avals import type_of
 from solbound.capture.lax.op_graph import write_op_graph
-from solbound.capture.values import LITERAL_LIMIT, Value
+from solbound.capture.values import LITERAL_LIMIT, Value, is_float
 from solbound.errors import InputError
 
 _UPDATES = ("dynamic-update-slice", "scatter")
@@ -33,6 +35,17 @@ def _buffer(instruction: Instruction, position: tuple[int, ...]) -> _Buffer:
             return instruction, position
 
 
+def _input(walker: Walker, shape: Shape, may_change: bool) -> Value:
+    """What lies on chip already is not loaded. Indices and masks stay inputs, for the hard floor's best case."""
+    dtype, extents = type_of(aval_of(shape))
+    if shape.space == DEVICE_MEMORY or not is_float(dtype) or 0 in extents:
+        return walker.external(shape, "input", "", may_change)
+    # Like a draw, it has unknown values and costs no traffic.
+    return walker.tape.emit(
+        "lax.random", {"name": "on chip", "operands": (), "size": extents, "dtype": dtype}, dtype, extents
+    )
+
+
 def _operands(walker: Walker, instruction: Instruction, may_change: bool) -> list[Tree]:
     """Operands that are one buffer are one input."""
     inputs: dict[tuple[_Buffer, str, int], tuple[Value, Shape]] = {}
@@ -44,7 +57,7 @@ def _operands(walker: Walker, instruction: Instruction, may_change: bool) -> lis
             return constant
         key = (buffer, shape.dtype, shape.size)
         if key not in inputs:
-            inputs[key] = walker.external(shape, "input", "", may_change), shape
+            inputs[key] = _input(walker, shape, may_change), shape
         value, first = inputs[key]
         return value if first == shape else laid_out(walker.tape, value, first, shape)
 

@@ -16,8 +16,8 @@ MOST_INSTRUCTIONS = 300_000
 """In a module, and in a walk through it."""
 MOST_DEPTH = 64
 """Of tuples, and of calls."""
-HOST_MEMORY = 5
-"""The memory space of a layout that is on the host. The device's own memory is 0."""
+DEVICE_MEMORY, HOST_MEMORY = 0, 5
+"""Memory spaces of a layout. The others are on chip, as a TPU's vector memory is."""
 
 
 class Shape(NamedTuple):

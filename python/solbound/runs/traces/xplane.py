@@ -43,6 +43,9 @@ def _add_host_event(builder: TraceBuilder, event: Event, thread: int) -> None:
         builder.count_other(1)
     elif event.name.startswith("$"):
         add(HostKind.FUNCTION, event.name[1:])
+    elif event.name.startswith("ThunkExecutor::"):
+        # A CPU's threads each run a part of a program in one, so its repeats are no steps.
+        add(HostKind.RUNTIME, event.name)
     elif "hlo_op" in event.stats or "is_eager" in event.stats:
         add(HostKind.OPERATOR, event.name)
     else:

@@ -10,6 +10,8 @@ from solbound.runs.traces.xplane_programs import Located
 
 CONTROL_FLOW = ("while", "conditional", "call")
 """Their events are around those of their bodies."""
+_LEAST_SHARE = 0.99
+"""Of the time by a TPU's own clock, that an event has to last."""
 
 
 class Launch(NamedTuple):
@@ -77,6 +79,8 @@ def doubts(executions: Sequence[Execution]) -> Iterator[str]:
         names = {each.name for each in events}
         if times[instruction].most_common(1)[0][0] not in names:
             yield "its longest kernel is missing from the file"
+        elif any(each.duration_ns < _LEAST_SHARE * each.number("device_duration_ps") / 1000 for each in events):
+            yield "the profiler shortened its event to fit the host's clock"
         elif len(names) < len(events) and not is_delimited and per_module[module] == 1:
             yield "the file does not show which of its kernels belong to one call"
         else:

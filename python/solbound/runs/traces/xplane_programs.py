@@ -112,6 +112,9 @@ class Programs:
                 self._arguments[instruction] = self._state(instruction, op_graph_of(*located), "")
             except InputError as error:
                 self._arguments[instruction] = self._state(instruction, "", str(error))
+            except (LookupError, ValueError, AttributeError):
+                # A damaged file can leave any instruction without the operands or the computation that it takes.
+                self._arguments[instruction] = self._state(instruction, "", f"{instruction.name} is malformed")
         return self._arguments[instruction]
 
     def _state(self, instruction: Instruction, op_graph: str, reason: str) -> int:
