@@ -102,6 +102,11 @@ def module(*lines):
     return "HloModule m\nENTRY main {\nx = f32[4] parameter(0)\n" + "\n".join(lines) + "\n}"
 
 
+def test_elements_of_tuples_may_be_written_in_place(analyse):
+    report = analyse(module("pair = (f32[4], f32[4]) tuple(x, x)", "y = f32[4] add(%pair#0, %pair#1)"))
+    assert report["bounds"]["fused"]["bytes"] == 32
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -109,6 +114,7 @@ def module(*lines):
         ("module @jit_f {}", r"\*.mlir"),
         (LAYER[:-80], "line 7: .*cut off"),
         (module("y = f32[4] add(x, z)"), "line 4: z is used before"),
+        (module().replace("ENTRY ", ""), "no computation is marked ENTRY"),
         (module("x = f32[4] negate(x)"), "defined twice"),
         (module("y = f32[5] add(x, x)"), "y: add of .* differ in shape"),
         (module("y = f32[2] slice(x), slice={[3:5]}"), "outside"),
@@ -120,6 +126,8 @@ def module(*lines):
         (module("y = s2[4] convert(x)"), "type s2"),
         (module("y = f32[4] fusion(x), calls=gone"), "gone is not in the file"),
         (module("y = f32[2] constant({1, 2, 3})"), "y: constant"),
+        (module("y = pred[12,12] constant({...})"), "values of y, .* may be a mask"),
+        (module("y = f32[4] negate(x#0)"), "x has no element 0"),
     ],
 )
 def test_mistakes(analyse, text, cause):

@@ -138,7 +138,17 @@ def test_opcodes_that_jax_does_not_give_on_a_cpu():
     assert_instruction("cholesky(...)", [positive], lower.T)
     solve = "triangular-solve(...), left_side=true, lower=true, transpose_a=TRANSPOSE"
     assert_instruction(solve, [lower, x.T], np.linalg.solve(lower.T, x.T))
-    scale, offset, mean, variance = f(3), f(3), f(3), f(3) ** 2
-    normed = ((x.T - mean) / np.sqrt(variance + 0.5) * scale + offset).T
-    norm = "batch-norm-inference(...), epsilon=0.5, feature_index=0"
-    assert_instruction(norm, [x, scale, offset, mean, variance], normed)
+
+
+def test_batch_norm():
+    def normed(x, scale, offset):
+        return (x - x.mean((0, 2), keepdims=True)) / jnp.sqrt(x.var((0, 2), keepdims=True) + 0.5) * scale[
+            :, None
+        ] + offset[:, None]
+
+    x, scale, offset, gradient = f(2, 3, 4), f(3), f(3), f(2, 3, 4)
+    (y, pull_back), statistics = jax.vjp(normed, x, scale, offset), [x.mean((0, 2)), x.var((0, 2))]
+    call = "batch-norm-{}(...), epsilon=0.5, feature_index=1"
+    assert_instruction(call.format("inference"), [x, scale, offset, *statistics], y)
+    assert_instruction(call.format("training"), [x, scale, offset], (y, *statistics))
+    assert_instruction(call.format("grad"), [x, scale, *statistics, gradient], pull_back(gradient))

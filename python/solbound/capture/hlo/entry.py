@@ -11,7 +11,8 @@ from solbound.capture.hlo.module import Instruction, Module, Shape
 from solbound.capture.hlo.walker import Walker, leaves, tree_of
 from solbound.capture.lax.op_graph import donation, write_op_graph
 from solbound.capture.roles import OTHER_WEIGHT_NAMES, PARAMETER_NAMES, STATE_NAMES
-from solbound.capture.values import Value
+from solbound.capture.values import Value, is_float
+from solbound.errors import InputError
 
 _ALL_INPUTS = Assumption(
     "No parameter of the module is named as a weight, so all are inputs, and work on weights alone is charged", True
@@ -33,6 +34,17 @@ def _role(name: str) -> Role:
     return "weight" if mentions((PARAMETER_NAMES - {"param"}) | OTHER_WEIGHT_NAMES) else "input"
 
 
+def _refuse_hidden_masks(elided: Iterable[Instruction]) -> None:
+    """What a constant mask hides may not be charged, so its values are needed. A row of floats is taken for weights."""
+    for constant in elided:
+        for shape in constant.shape.leaves():
+            if not is_float(shape.dtype) or sum(extent > 1 for extent in shape.extents) > 1:
+                raise InputError(
+                    f"the text leaves out the values of {constant.name}, {shape}, which may be a mask; give StableHLO "
+                    "instead, or have XLA dump the module with --xla_dump_large_constants"
+                )
+
+
 def capture(module: Module, trips: int | None = None) -> Captured:
     walker, buffers = Walker(module, CONTROL_RULES, trips), []
 
@@ -48,6 +60,7 @@ def capture(module: Module, trips: int | None = None) -> Captured:
     results = [
         *leaves(walker.call(module.entry, [tree_of(each.shape, partial(argument, each)) for each in parameters]))
     ]
+    _refuse_hidden_masks(walker.elided)
     written = write_op_graph(walker.tape, walker.externals, results, {}, buffers)
     assumptions = [*walker.tape.assumptions, *donation(written.donated)]
     if len(parameters) > 1 and all(each.role != "weight" for each in walker.externals if each.is_argument):

@@ -283,15 +283,6 @@ def _convolution(tape: LoopTape, instruction: Instruction, x: Value, kernel: Val
     return convolved(tape, instruction.shape, x, kernel, stated.get("window", ()), stated["dim_labels"], *groups)
 
 
-@operator("batch-norm-inference")
-def _batch_norm(tape: LoopTape, instruction: Instruction, x: Value, *statistics: Value) -> Any:
-    aval, axis = aval_of(instruction.shape), instruction.attributes.get("feature_index", 0)
-    scale, offset, mean, variance = (converted(tape, aval, each.expanded(x.shape, [axis])) for each in statistics)
-    epsilon = tape.constant(np.array(instruction.attributes.get("epsilon", 0.0), aval.dtype))
-    gain = bind(tape, "mul", aval, scale, bind(tape, "rsqrt", aval, bind(tape, "add", aval, variance, epsilon)))
-    return bind(tape, "add", aval, bind(tape, "mul", aval, bind(tape, "sub", aval, x, mean), gain), offset)
-
-
 @operator("topk")
 def top_k(tape: LoopTape, instruction: Instruction, x: Value) -> Any:
     return tuple(bind(tape, "top_k", instruction.shape, x, is_max_k=instruction.attributes.get("largest", True)))

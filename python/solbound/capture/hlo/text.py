@@ -1,7 +1,7 @@
 """Reads HLO's text. XLA's own parser needs JAX or TensorFlow, and shows Python too little of an instruction."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,7 @@ from solbound.errors import InputError
 _SPACE = re.compile(r"(?:\s+|/\*.*?\*/|//[^\n]*)*+", re.DOTALL)
 _NAME = re.compile(r"%?([A-Za-z_][\w.\-]*)")
 _ARRAY = re.compile(r"([a-z]\w*)\[([\d,<=? ]*)\](?:\{([\d,]*)(?::([^{}]*))?\})?")
+_INDEX = re.compile(r"#(\d{1,9})")
 _KEY = re.compile(r",\s*([\w\-]+)=")
 _WORD = re.compile(rf'(?:{STRING}|[^\s,"(){{}}\[\]]+)*+')
 _INSIDE = re.compile(rf'(?:{STRING}|[^"(){{}}\[\]]+)*+')
@@ -56,6 +57,8 @@ class _Parser:
         self._text = text
         self._at = 0
         self._instructions = 0
+        self._defined: dict[str, Instruction] = {}
+        """So far, in the computation that is being read."""
 
     def module(self) -> Module:
         if not self._takes("HloModule "):
@@ -70,11 +73,11 @@ class _Parser:
             computation = self._computation()
             computations[computation.name] = computation
             entry = computation.name if is_entry else entry
-        if not computations:
-            raise self._error("the module has no computation")
+        if not entry:
+            raise self._error("no computation is marked ENTRY; the file may be cut off")
         donated = _DONATED.findall(stated.get("input_output_alias", "") + stated.get("buffer_donor", ""))
         buffers = frozenset((int(number), whole_numbers(position)) for number, position in donated)
-        return Module(computations, entry or next(reversed(computations)), buffers)
+        return Module(computations, entry, buffers)
 
     def _computation(self) -> Computation:
         name = self._expect(_NAME, "a computation")[1]
@@ -83,11 +86,11 @@ class _Parser:
             self._require("->")
             self._shape()
         self._require("{")
-        found: dict[str, Instruction] = {}
+        found = self._defined = {}
         root = None
         while not self._takes("}"):
             is_root = self._takes("ROOT ")
-            instruction = self.instruction(found)
+            instruction = self.instruction()
             if found.setdefault(instruction.name, instruction) is not instruction:
                 raise self._error(f"{instruction.name} is defined twice")
             root = instruction if is_root else root
@@ -97,8 +100,8 @@ class _Parser:
         instructions = tuple(found.values())
         return Computation(name, instructions, root or instructions[-1])
 
-    def instruction(self, earlier: Mapping[str, Instruction] | None) -> Instruction:
-        """With no `earlier`, it stands alone, and its operands state their shapes."""
+    def instruction(self, is_alone: bool = False) -> Instruction:
+        """If it stands alone, its operands state their shapes."""
         self._instructions += 1
         if self._instructions > MOST_INSTRUCTIONS:
             raise self._error(f"a module may have {MOST_INSTRUCTIONS:,} instructions, and this one has more")
@@ -107,7 +110,7 @@ class _Parser:
         shape, opcode = self._shape(), self._expect(_NAME, "an opcode")[1]
         is_leaf = opcode in ("parameter", "constant")
         inside = self._bracketed()[1:-1] if is_leaf else ""
-        operands = () if is_leaf else tuple(self._operands(earlier))
+        operands = () if is_leaf else tuple(self._operands(is_alone))
         stated = self._attributes()
         key = "number"
         try:
@@ -125,20 +128,34 @@ class _Parser:
             name, opcode, shape, operands, attributes, calls, literal, metadata.get("op_name", ""), source
         )
 
-    def _operands(self, earlier: Mapping[str, Instruction] | None) -> Iterator[Instruction]:
+    def _operands(self, is_alone: bool) -> Iterator[Instruction]:
         self._require("(")
-        own: dict[str, Instruction] = {}
         while not self._takes(")"):
             is_typed = self._text.startswith("(", self._skip()) or _ARRAY.match(self._text, self._at)
             shape = self._shape() if is_typed else None
             name = self._expect(_NAME, "an operand")[1]
-            if earlier is None and shape is not None:
-                yield own.setdefault(name, Instruction(name, "parameter", shape))
-            elif earlier is not None and name in earlier:
-                yield earlier[name]
+            if is_alone and shape is not None:
+                name += "".join(f"#{index}" for index in self._indices())
+                yield self._defined.setdefault(name, Instruction(name, "parameter", shape))
+            elif name in self._defined:
+                yield self._element(self._defined[name])
             else:
                 raise self._error(f"{name} is used before it is defined")
             self._takes(",")
+
+    def _indices(self) -> Iterator[int]:
+        """Newer versions write an element of a tuple as `name#2`."""
+        while index := self._match(_INDEX):
+            yield int(index[1])
+
+    def _element(self, instruction: Instruction) -> Instruction:
+        for index in self._indices():
+            name, parts = f"{instruction.name}#{index}", instruction.shape.parts
+            if index >= len(parts):
+                raise self._error(f"{instruction.name} has no element {index}")
+            element = Instruction(name, "get-tuple-element", parts[index], (instruction,), {"index": index})
+            instruction = self._defined.setdefault(name, element)
+        return instruction
 
     def _shape(self, depth: int = 0) -> Shape:
         if depth > MOST_DEPTH:
@@ -226,4 +243,4 @@ def parse_module(text: str) -> Module:
 
 def parse_instruction(text: str) -> Instruction:
     """One whose operands state their shapes, as a TPU's profile names its events."""
-    return _Parser(text).instruction(None)
+    return _Parser(text).instruction(is_alone=True)

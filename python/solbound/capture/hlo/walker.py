@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from solbound.capture.graph import Role, Site
+from solbound.capture.hlo import batch_norm  # noqa: F401  It adds to the table of operators.
 from solbound.capture.hlo.combining import COMBINING, Callee
 from solbound.capture.hlo.dtypes import aval_of, numpy_type
 from solbound.capture.hlo.library_calls import library_call
@@ -65,6 +66,8 @@ class Walker:
         self.cheapest: dict[Instruction, int | None] = {}
         self.decided_by_data: list[str] = []
         """The loops and conditionals for which a path had to be assumed."""
+        self.elided: list[Instruction] = []
+        """The constants whose values the file leaves out."""
         self._constants: dict[Instruction, Tree] = {}
         self._depth = 0
         self._is_one_kernel = False
@@ -166,8 +169,8 @@ class Walker:
         aval = aval_of(shape)
         flat = instruction.literal() if instruction.literal and not instruction.shape.parts else None
         if flat is None:
+            self.elided.append(instruction)
             # As an input, a mask or a length is at its best case in the hard floor.
-            self.tape.assume("The file leaves out the values of some constants; a mask among them is data", True)
             return self.external(shape, "weight" if is_float(type_of(aval)[0]) else "input", instruction.name)
         array = flat.astype(aval.dtype).reshape(aval.shape)
         if array.size <= LITERAL_LIMIT:
