@@ -46,9 +46,8 @@ def main() -> None:
         print("| Ranks | CPU time | Ratio | Peak memory | Ratio |\n|--:|--:|--:|--:|--:|")
         for count in (1, *arguments.ranks):
             seconds, megabytes = first if count == 1 else measure(files[:count])
-            print(
-                f"| {count} | {seconds:.2f} s | {seconds / first[0]:.1f} | {megabytes:.0f} MB | {megabytes / first[1]:.2f} |"
-            )
+            time = f"{seconds:.2f} s | {seconds / first[0]:.1f}"
+            print(f"| {count} | {time} | {megabytes:.0f} MB | {megabytes / first[1]:.2f} |")
 
 
 if __name__ == "__main__":

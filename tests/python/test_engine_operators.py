@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from kineto import Recording, Tensor, bf16
 
 import solbound
+from kineto import Recording, Tensor, bf16
 from solbound import _core
 from solbound.runs.traces import open_trace
 

@@ -1,9 +1,9 @@
 """Collectives against their links, and several ranks' files as one job."""
 
 import pytest
-from kineto import Recording, bf16
 
 import solbound
+from kineto import Recording, bf16
 
 BYTES, LINK = 2 * 45_000_000, 450e9
 

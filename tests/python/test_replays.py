@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from kineto import Recording, bf16
 
 import solbound
+from kineto import Recording, bf16
 
 CONFIG = {"model_type": "llama", "hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
 CONFIG |= {"num_attention_heads": 4, "num_key_value_heads": 4, "vocab_size": 1000, "dtype": "bfloat16"}

@@ -17,7 +17,7 @@ inline constexpr Blank no_shapes{"operators were recorded without shapes", "Reco
 inline constexpr Blank no_operators{"the trace holds no operators with shapes",
                                     "Record with torch.profiler, CPU activity and record_shapes=True.", true};
 inline constexpr Blank other_profiler{"this profiler records no shapes with types for these kernels",
-                                      "Record PyTorch with torch.profiler.", true};
+                                      "Record PyTorch with torch.profiler, or TensorFlow with jit_compile=True.", true};
 inline constexpr Blank no_definition{"operators have no definition, or their shapes do not settle their work",
                                      "Give a custom operator its loops with --define.", true};
 inline constexpr Blank not_stated{
