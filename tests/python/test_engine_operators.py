@@ -178,7 +178,7 @@ def test_attention_of_unknown_reach_is_counted_apart(tmp_path, options):
     paged(recording := Recording(), **{"step": DECODE} | options)
     window, rows = operators(recording, tmp_path)
     row = rows["vllm::unified_attention_with_output"]
-    assert row["bound_seconds"] < 1e-6
+    assert row["bound_seconds"] < 1e-6 and row["cause"] == "unattributed"
     assert window["best_case_kernel_seconds"] == pytest.approx(row["measured_seconds"])
 
 

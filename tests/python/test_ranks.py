@@ -58,6 +58,18 @@ def test_slow_collectives_are_not_told_to_overlap(tmp_path):
     assert "of the link's rate" in " ".join(said.split()) and "overlapping" not in said
 
 
+def test_a_straggler_is_named_on_cpus_too(tmp_path):
+    files = []
+    for rank, waiting in enumerate([900, 0, 800]):
+        recording = Recording()
+        with recording.operator("aten::relu", bf16(64, 64)):
+            recording.host += 1000 - waiting
+        with recording.annotation("gloo:all_reduce"):
+            recording.host += 100 + waiting
+        files.append(recording.save(tmp_path / f"{rank}.json"))
+    assert solbound.trace(files, "h100-sxm").to_dict()["job"]["straggler"] == 1
+
+
 def test_files_of_different_jobs_are_refused(tmp_path):
     first = rank_file(tmp_path, 0, [0, 0])
     with pytest.raises(solbound.InputError, match="both of rank 0"):

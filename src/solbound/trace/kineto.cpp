@@ -114,7 +114,8 @@ bool KinetoReader::add(const ChromeEvent& event) {
   } else if (category == "python_function") {
     on_host(HostEvent::Kind::Function, name);
   } else if (category == "user_annotation") {
-    on_host(HostEvent::Kind::Annotation, name, name.starts_with("nccl:") ? arguments_of(event) : none);
+    on_host(HostEvent::Kind::Annotation, name,
+            name.starts_with("nccl:") || name.starts_with("gloo:") ? arguments_of(event) : none);
   } else if (category.ends_with("_runtime") || category.ends_with("_driver") || category == "Runtime") {
     if (category != "Runtime" && !category.starts_with("cuda")) other_accelerator_ = category;
     has_launches_ = has_launches_ || name.find("Launch") != std::string_view::npos;

@@ -188,9 +188,10 @@ class Attributor {
     const double weight = call.fraction * weight_;
     const Seconds bound = call.bound() * weight_;
     result_.bounded += call.inside * weight_;
-    if (op.basis == TracedOperator::Basis::BestCase ||
-        (op.basis == TracedOperator::Basis::Likely && call.is_credited()))
+    if (call.is_at_best_case(op)) {
       result_.at_best_case += call.inside * weight_;
+      note(best_case_only, call.causes[Cause::Unattributed] * weight_);
+    }
     result_.gap.bound += bound;
     compute_floor_ += call.bounds->certain.compute_time * weight;
     memory_floor_ += call.bounds->certain.memory_time * weight;

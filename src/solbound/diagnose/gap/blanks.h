@@ -23,6 +23,8 @@ inline constexpr Blank no_definition{"operators have no definition, or their sha
 inline constexpr Blank not_stated{
     "the file does not state the work of some operators, or solbound has no definition of them",
     "Each one's `no_bound` says why.", true};
+inline constexpr Blank best_case_only{"the trace does not state the lengths, masks or routing of some operators",
+                                      "Annotate each step with its lengths.", true};
 inline constexpr Blank no_call{"kernels were launched outside any operator", "Launch them from a PyTorch operator.",
                                true};
 inline constexpr Blank no_launch{"kernels have no recorded launch",

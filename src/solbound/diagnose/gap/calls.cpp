@@ -47,7 +47,9 @@ std::map<int, UsualTime> usual_times(const std::vector<TimedCall>& calls) {
   return usual;
 }
 
-void explain(TimedCall& call, OperatorKind kind, const UsualTime& usual, Seconds dispatch, bool estimates_fusion) {
+void explain(TimedCall& call, const TracedOperator& op, const UsualTime& usual, Seconds dispatch,
+             bool estimates_fusion) {
+  const OperatorKind kind = op.kind;
   Seconds left = std::max(call.share - call.bound(), Seconds{});
   const auto give = [&](Cause cause, Seconds most) {
     const Seconds given = std::clamp(most, Seconds{}, left);
@@ -58,6 +60,9 @@ void explain(TimedCall& call, OperatorKind kind, const UsualTime& usual, Seconds
     give(Cause::Contention, usual.alone ? std::min(call.overlapped, call.share - (*usual.alone * call.fraction))
                                         : left * (call.overlapped / call.share));
   }
+  // The traffic of a best case can be any small part of the real one, so the rest need not be there to win.
+  if (call.is_at_best_case(op) && call.bounds->cache_aware.bottleneck() != Bottleneck::Compute)
+    give(Cause::Unattributed, left);
   give(Cause::Host, usual.is_tiny ? left : dispatch * call.fraction);
   if (kind == OperatorKind::Layout) give(Cause::Layout, left);
   const Bound& cold = call.bounds->cache_aware;
@@ -108,7 +113,7 @@ void explain_calls(std::vector<TimedCall>& calls, const TracedOperators& operato
   }
   for (TimedCall& call : calls) {
     if (call.bounds == nullptr || call.fraction == 0) continue;
-    explain(call, operators.distinct[call.op].kind, usual.at(call.op), dispatch.value_or(Seconds{}), estimates_fusion);
+    explain(call, operators.distinct[call.op], usual.at(call.op), dispatch.value_or(Seconds{}), estimates_fusion);
   }
 }
 

@@ -31,6 +31,9 @@ struct TimedCall {
 
   /// Whether it beat `cache_aware`, as a call can that finds its operands on the chip.
   bool is_credited() const { return duration < bounds->cache_aware.time; }
+  bool is_at_best_case(const TracedOperator& of) const {
+    return of.basis == TracedOperator::Basis::BestCase || (of.basis == TracedOperator::Basis::Likely && is_credited());
+  }
   Seconds bound() const {
     return bounds == nullptr ? Seconds{} : (is_credited() ? bounds->hard_floor : bounds->cache_aware).time * fraction;
   }

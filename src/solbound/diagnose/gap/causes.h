@@ -46,6 +46,7 @@ struct Causes {
   std::array<Seconds, cause_names.size()> times{};
 
   Seconds& operator[](Cause cause) { return times[static_cast<std::size_t>(cause)]; }
+  Seconds operator[](Cause cause) const { return times[static_cast<std::size_t>(cause)]; }
   Seconds total() const;
   void add(const Causes& other, double factor = 1);
   /// Takes up to `amount` away, from `first` in proportion and then from all in proportion.

@@ -40,6 +40,18 @@ double smallest_tensor_bytes(const std::vector<RecordedArgument>& arguments) {
   return least;
 }
 
+/// Without a device, Gloo's ranges are the collectives.
+std::vector<DeviceEvent> on_the_host(const Trace& trace) {
+  std::vector<DeviceEvent> events;
+  for (int k = 0; k < length(trace.host) && trace.device.empty(); ++k) {
+    const HostEvent& event = trace.host[k];
+    if (trace.names[event.name].starts_with("gloo:"))
+      events.push_back({.span = event.span, .name = event.name, .origin = k, .kind = DeviceEvent::Kind::Collective});
+  }
+  std::ranges::stable_sort(events, {}, [](const DeviceEvent& event) { return event.span.start; });
+  return events;
+}
+
 CollectiveCall described(const Trace& trace, const DeviceEvent& kernel) {
   CollectiveCall call{.time = as_seconds(kernel.span.duration())};
   for (int k = kernel.origin; k != none; k = trace.host[k].parent) {
@@ -71,7 +83,8 @@ double CollectiveCall::link_bytes() const {
 std::vector<CollectiveCall> find_collectives(const Trace& trace, int device, const MeasuredWindow& window) {
   std::vector<CollectiveCall> calls;
   int last_origin = none;
-  for (const DeviceEvent& event : trace.device) {
+  const std::vector<DeviceEvent> of_host = on_the_host(trace);
+  for (const DeviceEvent& event : trace.device.empty() ? of_host : trace.device) {
     if (event.device != device || event.kind != DeviceEvent::Kind::Collective || event.is_launched_before_capture)
       continue;
     const auto span = std::ranges::upper_bound(window.spans, event.span.start, {}, &TimeSpan::end);

@@ -102,7 +102,8 @@ void describe(Fields& field, const RankComparison& comparison) {
     field("rank", each.rank, "As the file states it, or else its position");
     field("source", each.source, "Its file");
     field("step_seconds", each.step, "Its mean step");
-    field("kernel_seconds", each.computing, "The time of its kernels, without collectives");
+    field("kernel_seconds", only_if(each.computing > Seconds{}, each.computing),
+          "The time of its kernels, without collectives. Null on a CPU.");
     field("collective_seconds", each.communicating, "The time of its collectives");
     field("waiting_seconds", each.waiting, "The part of that before the last rank joined");
     field("holds_up_seconds", each.holds_up, "How long another rank waited, on average, where this one came last");
