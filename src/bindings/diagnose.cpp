@@ -50,9 +50,9 @@ void make_measurement(Measurement* place, const std::vector<double>& samples, st
 
 std::string headroom_json(const Workload& workload, const Device& device, std::string_view fp32,
                           const Measurement& measurement, const Trace* trace, const std::string& step,
-                          std::optional<int> traced_device, const PowerLog* log) {
-  return to_json(
-      compare_with_run(workload, device, {measurement, trace, {step, traced_device, parse_fp32_policy(fp32)}, log}));
+                          std::optional<int> traced_device, const PowerLog* log, const Workload* least) {
+  return to_json(compare_with_run(workload, device,
+                                  {measurement, trace, {step, traced_device, parse_fp32_policy(fp32)}, log, least}));
 }
 
 void make_advice_options(AdviceOptions* place, std::string_view fp32, std::optional<double> measured,
@@ -128,7 +128,8 @@ void bind_diagnose(nb::module_& module) {
   nb::class_<Measurement::OwnRun>(module, "OwnRun").def(nb::init<std::string, bool, std::string, std::string>());
   nb::class_<Measurement>(module, "Measurement")
       .def("__init__", &make_measurement, given, nullable, given, nullable, nullable, given, given);
-  module.def("headroom_json", &headroom_json, given, given, given, given, nullable, given, nullable, nullable);
+  module.def("headroom_json", &headroom_json, given, given, given, given, nullable, given, nullable, nullable,
+             nullable);
   nb::class_<AdviceOptions>(module, "AdviceOptions")
       .def("__init__", &make_advice_options, given, nullable, nullable, nullable, nullable, nullable);
   module.def("advice_json", &advice_json, given, given, given, nullable, given, given);

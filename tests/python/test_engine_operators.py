@@ -225,6 +225,28 @@ def test_a_layer_that_casts_inside_has_the_rate_of_its_kernels(tmp_path, kernel,
     assert operators(recording, tmp_path)[1]["_Linear"]["bound_seconds"] == pytest.approx(2 * 8192**3 / peak, rel=0.01)
 
 
+F8, SCALE = Tensor("f8", (64, 512)), Tensor("f32", (1,))
+EXPERTS = bf16(64, 512), bf16(8, 256, 512), bf16(8, 512, 128), bf16(64, 2), Tensor("i32", (64, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "macs"),
+    [
+        ("_C::cutlass_scaled_mm", (bf16(64, 96), F8, Tensor("f8", (512, 96)), SCALE, SCALE, None), 64 * 512 * 96),
+        ("_C::marlin_gemm", (bf16(64, 512), None, Tensor("i32", (32, 192)), None, bf16(4, 96)), 64 * 512 * 96),
+        ("_C::cutlass_scaled_fp4_mm", (bf16(64, 96), Tensor("u8", (64, 256)), Tensor("u8", (96, 256))), 64 * 512 * 96),
+        ("_rocm_C::wvSplitK", (bf16(96, 512), bf16(4, 512), None, 304), 4 * 512 * 96),
+        ("sglang::inplace_fused_experts", (*EXPERTS, None, False), 64 * 2 * 512 * (3 * 128 + 1)),
+        ("sglang::inplace_fused_experts", (*EXPERTS, None, True), 0),
+    ],
+)
+def test_calls_as_the_libraries_make_them(tmp_path, name, arguments, macs):
+    recording = Recording()
+    recording.call(name, *arguments)
+    row = operators(recording, tmp_path)[1][name]
+    assert row["no_bound"] is None and row["macs"] == pytest.approx(macs, abs=2 * 64 * 512 * (macs == 0))
+
+
 def test_another_order_of_arguments_has_no_bound(tmp_path):
     recording = Recording()
     recording.call("_C::rms_norm", bf16(4, 8), 0.5, bf16(8))

@@ -70,6 +70,16 @@ def test_a_straggler_is_named_on_cpus_too(tmp_path):
     assert solbound.trace(files, "h100-sxm").to_dict()["job"]["straggler"] == 1
 
 
+def test_collectives_of_other_sizes_are_not_matched(tmp_path):
+    files = []
+    for rank, rows in enumerate([1, 1, 100, 100]):
+        recording = Recording()
+        recording.call("vllm::all_reduce", bf16(rows, 10**6), kernel="cross_device_reduce_1stage", length=20 * rows)
+        files.append(recording.save(tmp_path / f"{rank}.json"))
+    job = solbound.trace(files, "h100-sxm").to_dict()["job"]
+    assert job["straggler"] is None and not any(row["waiting_seconds"] for row in job["ranks"])
+
+
 def test_files_of_different_jobs_are_refused(tmp_path):
     first = rank_file(tmp_path, 0, [0, 0])
     with pytest.raises(solbound.InputError, match="both of rank 0"):

@@ -87,15 +87,46 @@ def test_streams_may_run_in_another_order(tmp_path, is_named, has_nodes):
         ([[layer(32)[k] for k in (0, 1, 0)]], {"is_named": False}, "does not suit"),
         ([layer(32) * 2], {"is_named": True}, "ran 3 kernels, and the capture launched 6"),
         ([layer(32)], {"is_named": False, "is_forked": True}, "several streams"),
-        ([layer(32), layer(64)], {"is_named": False}, "different shapes"),
+        ([layer(32), layer(32, 2048)], {"is_named": False}, "different shapes"),
         ([layer(16)], {"is_named": True, "size": 16}, "the graphs are for fewer"),
-        ([layer(512)], {"is_named": False, "size": 512}, "the nearest graph is for 512"),
+        ([layer(64)], {"is_named": False, "size": 64}, "the nearest graph is for 64"),
+        ([layer(512)], {"is_named": True}, "the nearest graph is for 512"),
     ],
 )
 def test_a_shuffled_or_foreign_capture_is_refused(tmp_path, graphs, options, message):
     trace = replay(tmp_path / "t.json", [layer(32)], "step[DECODE bs=32]")
     with pytest.raises(solbound.InputError, match=message):
         traced(trace, capture(tmp_path / "c.json", graphs, **options))
+
+
+def test_a_graph_without_an_annotation_has_the_size_of_its_rows(tmp_path):
+    captured = capture(tmp_path / "c.json", [layer(64), layer(32), layer(16)], False)
+    assert traced(replay(tmp_path / "t.json", [layer(32)], "step[DECODE bs=30]"), captured)["window"]["macs"] == macs(
+        32
+    )
+    with pytest.raises(solbound.InputError, match="different shapes"):
+        traced(replay(tmp_path / "t.json", [layer(32)] * 3), captured)
+
+
+def test_pieces_pair_beside_whole_graphs_and_other_ranks_captures(tmp_path):
+    pieces = [layer(32, 1024), layer(32, 2048)]
+    files = [
+        capture(tmp_path / f"{k}.json", graphs, True, 32) for k, graphs in enumerate([pieces, pieces, [layer(32) * 2]])
+    ]
+    assert traced(replay(tmp_path / "t.json", pieces), files)["window"]["macs"] == macs(32, 1024) + macs(32, 2048)
+
+
+def test_a_served_step_has_the_sampling_and_scheduling_after_it(tmp_path):
+    recording = Recording()
+    for pause in (200, 200, 5_000_000, 200):
+        with recording.annotation("step[DECODE bs=8]"):
+            recording.call("aten::relu", bf16(8, 64), length=1000)
+            recording.synchronise()
+        recording.call("aten::argmax", bf16(8, 64), length=50)
+        recording.host += pause
+    report = traced(recording.save(tmp_path / "t.json"), None)
+    assert report["window"]["seconds"][:3] == pytest.approx([1200e-6] * 3, rel=0.02)
+    assert {row["name"]: row["calls"] for row in report["operators"]} == {"aten::relu": 1, "aten::argmax": 1}
 
 
 def test_a_file_with_no_capture_is_refused(tmp_path):
@@ -149,6 +180,16 @@ def test_a_model_is_held_against_each_step_at_its_own_sizes(tmp_path):
     assert report.cache_aware.seconds == pytest.approx(sum(each) / 2)
     assert report.efficiency == pytest.approx(sum(each) / 2 / report.seconds)
     assert "<html" in report.to_html()
+
+
+def test_a_mixed_step_has_no_logits_for_its_prompt(tmp_path):
+    report = served(tmp_path, ["execute_context_1(2047)_generation_1(1)"])
+    assert report.cache_aware.seconds == pytest.approx(one_pass(tmp_path, batch=1, prompt=2047))
+
+
+def test_cached_keys_decide_no_verdict(tmp_path):
+    report = served(tmp_path, ["execute_8_context_0(0)_generation_8(sq8sk4000000sqsq8sqsk4000000)"])
+    assert report.cache_aware.seconds > report.seconds and not report.impossible
 
 
 @pytest.mark.parametrize(("step", "options"), [("step[DECODE bs=8]", {}), ("ProfilerStep#1", {"batch": 8})])

@@ -42,7 +42,7 @@ _RANKS = [
 def verdict(job: Fields) -> str:
     if job["straggler"] is None:
         return f"Of {len(job['ranks'])} ranks, none stands out as the one that the others wait for"
-    delay = duration(max(row["holds_up_seconds"] for row in job["ranks"]))
+    delay = duration(next(row["holds_up_seconds"] for row in job["ranks"] if row["rank"] == job["straggler"]))
     return f"Rank {job['straggler']} of these {len(job['ranks'])} is the straggler: others wait {delay} a step for it"
 
 

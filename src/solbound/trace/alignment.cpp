@@ -46,10 +46,11 @@ class Aligner {
       if (kind != LaunchKind::Kernel) {
         if (events_.size() == launches_.size() && is_ordered) pair_in_order();
       } else if (events_.size() != launches_.size()) {
+        found_.has_as_many_kernels = false;
         found_.doubt = text("it ran {} kernels, and the capture launched {}", events_.size(), launches_.size());
       } else if (std::ranges::none_of(launches_, [&](int k) { return graph_.launches[k].kernel == none; })) {
         pair_by_name(is_ordered);
-      } else if (!is_ordered) {
+      } else if (!is_ordered || (!has_nodes && has_several_streams())) {
         found_.doubt = "it has several streams, and the files give neither kernels' names nor node ids";
       } else {
         pair_in_order();
@@ -79,6 +80,10 @@ class Aligner {
     if (nodes.size() < events_.size() || nodes.contains(none)) return false;
     std::ranges::sort(events_, {}, [&](int k) { return event(k).node; });
     return true;
+  }
+
+  bool has_several_streams() const {
+    return std::ranges::any_of(events_, [&](int k) { return event(k).stream != event(events_[0]).stream; });
   }
 
   void pair_in_order() {

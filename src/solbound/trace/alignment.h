@@ -13,6 +13,7 @@ struct Alignment {
   std::vector<int> launches;
   /// Why the replay is not of this graph. Empty if every check has passed.
   std::string doubt;
+  bool has_as_many_kernels = true;
 };
 
 /// `replay` has positions in `Trace::device`, by start. Kernels are matched by name if the capture has names, and else

@@ -31,11 +31,12 @@ class GraphReader {
       const std::string_view name = name_of(event);
       if (begins_capture(name)) {
         begin = event;
-        graph_ = {.size = size_around(event)};
+        graph_ = labelled(event);
         copies_.clear();
         first_wait_ = last_wait_ = none;
       } else if (begin != none && name.find("StreamEndCapture") != std::string_view::npos) {
         for (int k = first_wait_; k < last_wait_; ++k) graph_.launches[k].is_forked = true;
+        if (graph_.size <= 0) graph_.size = commonest_rows();
         graphs.push_back(std::move(graph_));
         begin = none;
       } else if (begin != none) {
@@ -67,15 +68,29 @@ class GraphReader {
     return calls;
   }
 
-  /// From an annotation like "capture_32_FULL".
-  Int size_around(int event) const {
+  /// With the size from an annotation like "capture_32_FULL" around the event.
+  CapturedGraph labelled(int event) const {
     constexpr std::string_view prefix = "capture_";
-    Int size = 0;
-    for (; event != none && size == 0; event = recording_.host[event].parent) {
+    CapturedGraph graph;
+    for (; event != none && graph.size <= 0; event = recording_.host[event].parent) {
       const std::string_view name = name_of(event);
-      if (name.starts_with(prefix)) std::from_chars(name.data() + prefix.size(), name.data() + name.size(), size);
+      if (name.starts_with(prefix)) std::from_chars(name.data() + prefix.size(), name.data() + name.size(), graph.size);
+      if (graph.size > 0) graph.label = name;
     }
-    return size;
+    return graph;
+  }
+
+  /// Of the operators' first matrices.
+  Int commonest_rows() const {
+    std::map<Int, int> counts{{0, 0}};
+    for (const HostEvent& event : graph_.events) {
+      if (event.arguments == none) continue;
+      const std::vector<RecordedArgument>& arguments = into_.argument_lists[event.arguments];
+      const auto matrix = std::ranges::find_if(
+          arguments, [](const RecordedArgument& each) { return each.shapes.size() == 1 && each.shapes[0].size() > 1; });
+      if (matrix != arguments.end()) ++counts[matrix->shapes[0][0]];
+    }
+    return std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; })->first;
   }
 
   void add(int event, Nanoseconds begin) {

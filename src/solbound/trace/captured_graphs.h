@@ -20,8 +20,11 @@ struct CapturedGraph {
   /// The operators, modules and Python calls around the launches, parents first.
   std::vector<HostEvent> events;
   std::vector<Launch> launches;
-  /// The batch or the tokens that it was captured for. Zero if no annotation says.
+  /// The batch or the tokens that it was captured for: by an annotation, or else the commonest number of rows.
   Int size = 0;
+  /// With the size, these are equal for the pieces of one step: the annotation, and which recording it is from.
+  std::string label;
+  int recording = 0;
 };
 
 /// The graphs of a recording, in order. Their names and arguments are added to `into`, which may be the recording.

@@ -166,7 +166,7 @@ void KinetoReader::finish() {
   if (has_operators_ && argument_ids_.empty()) {
     builder_.warn("The operators have no shapes, so none has a bound. Record with record_shapes=True.");
   } else if (has_kernels_ && !has_operators_) {
-    builder_.warn("The file holds no operators, so no kernel has a bound. Record with ProfilerActivity.CPU too.");
+    builder_.warn(std::string(no_operators_warning));
   }
 }
 

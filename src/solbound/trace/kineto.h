@@ -4,6 +4,9 @@
 
 namespace solbound {
 
+inline constexpr std::string_view no_operators_warning =
+    "The file holds no operators, so no kernel has a bound. Record with ProfilerActivity.CPU too.";
+
 /// Reads what PyTorch's profiler writes.
 class KinetoReader {
  public:

@@ -8,10 +8,14 @@
 #include "solbound/support/interrupt.h"
 #include "solbound/support/text.h"
 #include "solbound/trace/alignment.h"
+#include "solbound/trace/kineto.h"
 #include "solbound/trace/serving.h"
 
 namespace solbound {
 namespace {
+
+/// Engines capture a size at least at every doubling, and among small sizes at every 8.
+constexpr Int usual_padding = 8;
 
 /// One launch of a graph.
 struct Replay {
@@ -32,7 +36,7 @@ std::vector<Replay> find_replays(const Trace& trace) {
     if (event.is_from_graph && event.launch != none && event.origin == none)
       by_launch[event.launch].events.push_back(k);
   }
-  std::map<int, std::vector<Replay*>> by_step;
+  std::map<std::pair<int, std::ptrdiff_t>, std::vector<Replay*>> by_step;
   for (auto& [launch, replay] : by_launch) {
     replay.launch = launch;
     int step = none;
@@ -42,8 +46,12 @@ std::vector<Replay> find_replays(const Trace& trace) {
         replay.tokens = found->tokens();
       }
     }
-    replay.position = length(by_step[step]);
-    by_step[step].push_back(&replay);
+    const Nanoseconds ran = trace.device[replay.events[0]].span.start;
+    const auto marked =
+        std::ranges::upper_bound(trace.steps, ran, {}, [](const TracedStep& each) { return each.span.start; });
+    std::vector<Replay*>& siblings = by_step[{step, step == none ? marked - trace.steps.begin() : 0}];
+    replay.position = length(siblings);
+    siblings.push_back(&replay);
   }
   for (const auto& [step, replays] : by_step) {
     for (Replay* each : replays) each->siblings = length(replays);
@@ -80,61 +88,68 @@ class GraphChooser {
 
   GraphChooser(const Trace& trace, const std::vector<CapturedGraph>& graphs) : trace_(trace) {
     for (const CapturedGraph& graph : graphs) {
-      by_size_[graph.size].push_back(&graph);
+      by_size_[graph.size][{graph.recording, graph.label}].push_back(&graph);
       hashes_[&graph] = work_hash(trace, graph);
     }
   }
 
   /// Without a graph, the alignment says why.
   Choice choose(const Replay& replay) const {
-    // An engine pads a batch to the next size that it has captured.
-    std::vector<Choice> fitting;
-    Choice nearest{.alignment = {.doubt = text("its step has {} tokens, and the graphs are for fewer", replay.tokens)}};
-    for (const auto& [size, graphs] : by_size_) {
+    Search search{.nearest = doubted(text("its step has {} tokens, and the graphs are for fewer", replay.tokens))};
+    // An engine pads a batch to the next size at which it has captured such a graph.
+    for (const auto& [size, sets] : by_size_) {
       if (size > 0 && size < replay.tokens) continue;
-      if (replay.tokens > 0 && !fitting.empty()) break;
-      fitting = join(std::move(fitting), fitting_among(graphs, replay, nearest));
+      if (replay.tokens > 0 && search.has_met_its_like) break;
+      look_among(sets, replay, search);
     }
-    if (fitting.empty()) return {.alignment = std::move(nearest.alignment)};
-    const auto is_like_first = [&](const Choice& each) {
-      return hashes_.at(each.graph) == hashes_.at(fitting[0].graph);
-    };
-    if (!std::ranges::all_of(fitting, is_like_first))
-      return {.alignment = {.doubt = "it fits graphs of different shapes, and no annotation tells them apart"}};
-    const CapturedGraph& graph = *fitting[0].graph;
-    const bool has_names = std::ranges::any_of(graph.launches, [](const auto& each) { return each.kernel != none; });
-    if (!has_names && replay.tokens > 0 && graph.size >= 2 * replay.tokens + 8)
-      return {.alignment = {
-                  .doubt = text("its step has {} tokens, and the nearest graph is for {}", replay.tokens, graph.size)}};
-    return std::move(fitting[0]);
+    if (search.fitting.empty()) return doubted(search.nearest.alignment.doubt);
+    const CapturedGraph& graph = *search.fitting[0].graph;
+    const auto is_like_first = [&](const Choice& each) { return hashes_.at(each.graph) == hashes_.at(&graph); };
+    if (!std::ranges::all_of(search.fitting, is_like_first))
+      return doubted("it fits graphs of different shapes, and no annotation tells them apart");
+    if (replay.tokens > 0 && graph.size >= std::max(2 * replay.tokens, replay.tokens + usual_padding))
+      return doubted(text("its step has {} tokens, and the nearest graph is for {}", replay.tokens, graph.size));
+    return std::move(search.fitting[0]);
   }
 
  private:
-  std::vector<Choice> fitting_among(const std::vector<const CapturedGraph*>& graphs, const Replay& replay,
-                                    Choice& nearest) const {
-    const auto distance = [&](const CapturedGraph* graph) {
-      return std::abs(length(graph->launches) - length(replay.events));
-    };
-    // The pieces of a step are replayed in the order of their capture.
-    if (replay.siblings % length(graphs) == 0) {
-      const CapturedGraph* graph = graphs[replay.position % length(graphs)];
-      Choice paired{graph, align(trace_, replay.events, *graph)};
-      if (paired.alignment.doubt.empty() && (replay.tokens > 0 || replay.siblings == length(graphs))) return {paired};
-    }
+  /// Each holds the pieces of one step, in order.
+  using Sets = std::map<std::pair<int, std::string>, std::vector<const CapturedGraph*>>;
+  struct Search {
     std::vector<Choice> fitting;
-    for (const CapturedGraph* graph : graphs) {
-      Choice each{graph, align(trace_, replay.events, *graph)};
-      if (each.alignment.doubt.empty()) {
-        fitting.push_back(std::move(each));
-      } else if (nearest.graph == nullptr || distance(graph) < distance(nearest.graph)) {
-        nearest = std::move(each);
-      }
+    /// Of those that do not fit, the nearest in its number of launches.
+    Choice nearest;
+    bool has_met_its_like = false;
+  };
+
+  static Choice doubted(std::string doubt) { return {.alignment = {.doubt = std::move(doubt)}}; }
+
+  void try_graph(const CapturedGraph* graph, const Replay& replay, Search& search) const {
+    const auto distance = [&](const CapturedGraph* of) {
+      return std::abs(length(of->launches) - length(replay.events));
+    };
+    Choice tried{graph, align(trace_, replay.events, *graph)};
+    search.has_met_its_like |= tried.alignment.has_as_many_kernels;
+    if (tried.alignment.doubt.empty()) {
+      search.fitting.push_back(std::move(tried));
+    } else if (search.nearest.graph == nullptr || distance(graph) < distance(search.nearest.graph)) {
+      search.nearest = std::move(tried);
     }
-    return fitting;
+  }
+
+  void look_among(const Sets& sets, const Replay& replay, Search& search) const {
+    const std::size_t before = search.fitting.size();
+    for (const auto& [key, pieces] : sets) {
+      if (replay.siblings % length(pieces) == 0) try_graph(pieces[replay.position % length(pieces)], replay, search);
+    }
+    if (search.fitting.size() > before) return;
+    for (const auto& [key, pieces] : sets) {
+      for (const CapturedGraph* graph : pieces) try_graph(graph, replay, search);
+    }
   }
 
   const Trace& trace_;
-  std::map<Int, std::vector<const CapturedGraph*>> by_size_;
+  std::map<Int, Sets> by_size_;
   std::map<const CapturedGraph*, std::size_t> hashes_;
 };
 
@@ -171,16 +186,15 @@ int ReplayTier::add_capture(const Trace& recording) {
       fail("it was recorded on a device of {} cores, and the trace on one of {}", theirs.cores, own.cores);
   }
   std::vector<CapturedGraph> graphs = captured_graphs(recording, trace_);
-  const int count = length(graphs);
-  graphs_ = join(std::move(graphs_), std::move(graphs));
-  has_added_ = true;
-  return count;
+  ++added_;
+  for (CapturedGraph& graph : graphs) graphs_.emplace_back(std::move(graph)).recording = added_;
+  return length(graphs);
 }
 
 void ReplayTier::tie() {
   if (graphs_.empty()) return;
   const std::vector<Replay> replays = find_replays(trace_);
-  if (replays.empty() && has_added_)
+  if (replays.empty() && added_ > 0)
     trace_.warnings.emplace_back("The trace replays no graph, so --capture is not used.");
   const GraphChooser chooser(trace_, graphs_);
   int doubtful = 0;
@@ -194,8 +208,9 @@ void ReplayTier::tie() {
       doubt = alignment.doubt;
     }
   }
+  if (doubtful < length(replays)) std::erase(trace_.warnings, no_operators_warning);
   if (doubtful == 0) return;
-  if (doubtful == length(replays) && has_added_)
+  if (doubtful == length(replays) && added_ > 0)
     fail("the capture is not of the graphs that the trace replays. Of the first replay: {}", doubt);
   trace_.warnings.push_back(text("{} of the {} replays fit no captured graph, and have no bound. Of the first: {}.",
                                  doubtful, replays.size(), doubt));

@@ -21,7 +21,7 @@ class ReplayTier {
  private:
   Trace& trace_;
   std::vector<CapturedGraph> graphs_;
-  bool has_added_ = false;
+  int added_ = 0;
 };
 
 }  // namespace solbound

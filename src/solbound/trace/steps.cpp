@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <span>
 #include <tuple>
@@ -25,6 +26,7 @@ constexpr double stub_share = 0.1;
 constexpr double warm_up_factor = 1.3;
 constexpr double warm_up_factor_of_two = 2;
 constexpr std::size_t least_kernel_repeats = 3;
+constexpr Nanoseconds longest_pause = 100e6;
 
 /// For each host event, the outermost event at or around it that `counts`, or `none`.
 template <class Predicate>
@@ -126,6 +128,24 @@ Steps serving_steps(const Trace& trace, const IssuedWork& work) {
     if (outermost[each] == each) group[0].push_back({trace.host[each].span, trace.names[trace.host[each].name]});
   }
   return fullest_group(group, work, 1);
+}
+
+/// An engine samples and schedules between its annotations. A long pause is an idle server's, and counts as a usual
+/// one.
+void add_pauses(Steps& steps, const Trace& trace) {
+  std::vector<Nanoseconds> pauses;
+  for (std::size_t each = 1; each < steps.size(); ++each) {
+    const Nanoseconds pause = steps[each].span.start - steps[each - 1].span.end;
+    if (pause <= longest_pause) pauses.push_back(pause);
+  }
+  const Nanoseconds usual = pauses.empty() ? 0 : lower_median(pauses);
+  Nanoseconds next = 0;
+  for (const HostEvent& event : trace.host) next = std::max(next, event.span.end);
+  for (TracedStep& step : steps | std::views::reverse) {
+    const bool is_open = &step == &steps.back() || next - step.span.end > longest_pause;
+    step.span.end = is_open ? std::min(next, step.span.end + usual) : next;
+    next = step.span.start;
+  }
 }
 
 Steps annotated_steps(const Trace& trace, const IssuedWork& work) {
@@ -247,6 +267,7 @@ void find_steps(Trace& trace) {
   // They differ in their work, so none is a stub or warms up.
   if (Steps served = serving_steps(trace, work); !served.empty()) {
     std::erase_if(served, [&](const TracedStep& step) { return work.within(step.span) <= 0; });
+    add_pauses(served, trace);
     for (TracedStep& step : served) step.span.end = work.end_of(step.span);
     make_disjoint(served);
     trace.steps = std::move(served);

@@ -176,12 +176,13 @@ def headroom(
     chosen_step = "" if step is None else str(step)
     if timeline and trace and timeline.format == "Nsight Compute":
         hardware, notes = _at_profiled_clock(hardware, trace)
+    least = None
     if timeline and workload._core.request:
         names = _core.measured_steps(timeline, device, chosen_step)
         if chosen.generate and any(map(_core.parse_serving_step, names)):
             raise InputError("each step of this trace is one pass of the model, so leave out --generate")
         if not chosen.generate:
-            workload, notes = as_served(workload, timeline, names, hardware, fp32)
+            workload, least, notes = as_served(workload, timeline, names, hardware, fp32)
     check_request(workload, source)
     warnings = mismatch(hardware, traced_on(timeline, device)) if timeline else []
     if run:
@@ -195,6 +196,6 @@ def headroom(
     measurement = _core.Measurement(times, baseline, kind, shown_file, own_run, notes, warnings)
     with progress.stage("comparing the run with its bounds"):
         text = _core.headroom_json(
-            workload._core, hardware._core, fp32, measurement, timeline, chosen_step, device, log
+            workload._core, hardware._core, fp32, measurement, timeline, chosen_step, device, log, least
         )
     return Headroom(text, partial(workload._surroundings, hardware, fp32))

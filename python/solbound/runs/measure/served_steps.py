@@ -24,10 +24,20 @@ def _passes(step: _core.ServingStep, context: int) -> set[_Pass]:
     passes |= {
         _Pass(count, queries, keys - queries if decode.keys else context) for count, queries, keys in decode.groups()
     }
-    if len(passes) > 1:
-        # All their tokens go through the weights, and single tokens attend least.
-        passes.add(_Pass(prefill.queries + decode.queries, 1, 0))
-    return passes
+    return passes | {_least(step)} if len(passes) > 1 else passes
+
+
+def _least(step: _core.ServingStep) -> _Pass:
+    """Cached keys may be shared by the requests or lie outside a window, and equal lengths have the fewest pairs."""
+    phase = max(step.context, step.generation, key=lambda each: each.queries)
+    return _Pass(phase.count, phase.queries // phase.count, 0)
+
+
+class Served(NamedTuple):
+    workload: Workload
+    least: _core.Workload
+    """The same steps at their best case."""
+    notes: list[str]
 
 
 def _from_options(settings: Settings) -> set[_Pass]:
@@ -39,10 +49,8 @@ def _from_options(settings: Settings) -> set[_Pass]:
     return {_Pass(settings.batch, settings.prompt or 1, settings.context or 0)}
 
 
-def as_served(
-    workload: Workload, timeline: _core.Trace, names: list[str], device: Device, fp32: Fp32Policy
-) -> tuple[Workload, list[str]]:
-    """One pass for each of the steps with these names, and notes on what was taken."""
+def as_served(workload: Workload, timeline: _core.Trace, names: list[str], device: Device, fp32: Fp32Policy) -> Served:
+    """One pass for each of the steps with these names."""
     if timeline.has_collectives():
         raise InputError(
             "the trace has collectives, so its device ran only a part of the model; use `solbound trace` with --capture"
@@ -61,11 +69,16 @@ def as_served(
     parts = [(step and _passes(step, settings.context or 0)) or _from_options(settings) for step in steps]
     with progress.stage("bounding each step"):
         chosen = [at(max(sorted(each), key=seconds) if len(each) > 1 else min(each))._core for each in parts]
+        least = [
+            at(_least(step))._core if step and _passes(step, 0) else own
+            for step, own in zip(steps, chosen, strict=True)
+        ]
     notes = [
-        "Each step is one pass of the model. Its requests are taken to share no prefix, and to have their mean length."
+        "Each step is one pass of the model. Its requests are taken to share no prefix, and to have their mean length. "
+        "The hard floor leaves out the cached keys that an annotation states."
     ]
     if any(len(each) > 1 for each in parts):
         notes.append("A step with unlike requests has the bound of its costliest part, which is low.")
     if settings.context is None and any(step and step.generation.count and not step.generation.keys for step in steps):
         notes.append("The steps do not state their keys, so decoding is taken with an empty cache. Give --context.")
-    return Workload(_core.workload_of_steps(chosen)), notes
+    return Served(Workload(_core.workload_of_steps(chosen)), _core.workload_of_steps(least), notes)

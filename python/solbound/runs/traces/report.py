@@ -66,11 +66,11 @@ def check_position(device: int | None) -> None:
         raise InputError(f"--device takes a position from 0, not {device}")
 
 
-def _compared(paths: list[Path], device: int | None, step: str) -> _core.RankComparison:
+def _compared(paths: list[Path], capture: list[Path], device: int | None, step: str) -> _core.RankComparison:
     """One file is in memory at a time."""
     job = _core.Job()
     for path in paths:
-        timeline = open_with_capture(path)
+        timeline = open_with_capture(path, capture)
         try:
             job.add(timeline, _shown(path), device, step)
         except InputError as error:
@@ -110,12 +110,12 @@ def trace(
         raise InputError("--power-column needs --power")
     log = None if power is None else read_power_log(power, power_column)
     hardware = None if hw is None else load_device(hw)
-    paths, chosen_step = as_paths(path), "" if step is None else str(step)
+    paths, captures, chosen_step = as_paths(path), as_paths(capture), "" if step is None else str(step)
     if not paths:
         raise InputError("name at least one trace")
-    job = _compared(paths, device, chosen_step) if len(paths) > 1 else None
+    job = _compared(paths, captures, device, chosen_step) if len(paths) > 1 else None
     file = next(each for each in paths if job is None or _shown(each) == job.shown_source)
-    timeline = open_with_capture(file, capture)
+    timeline = open_with_capture(file, captures)
     trusted = []
     if define:
         from solbound.runs.traces.definitions import define_operators

@@ -73,9 +73,13 @@ HeadroomResult compare_with_run(const Workload& workload, const Device& device, 
   HeadroomResult result{analyze(workload, device, options.gap.policy), options.measurement};
   Caveats& caveats = result.analysis.caveats;
   GapOptions gap = options.gap;
+  const Workload& least = options.least != nullptr ? *options.least : workload;
+  if (options.least != nullptr)
+    result.analysis.bounds.hard_floor = std::ranges::min(
+        result.analysis.bounds.hard_floor, find_bounds(least, device, gap.policy).hard_floor, {}, &Bound::time);
   ModelBounds& model = gap.model.emplace(model_bounds(result.analysis));
   if (workload.is_of_steps()) {
-    for (const Phase& step : workload.phases())
+    for (const Phase& step : least.phases())
       model.step_floors.push_back(find_bounds(step, device, gap.policy).hard_floor.time);
     model.macs /= workload.repeats();
     model.nominal_macs /= workload.repeats();

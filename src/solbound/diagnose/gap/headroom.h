@@ -59,6 +59,8 @@ struct HeadroomOptions {
   const Trace* trace = nullptr;
   GapOptions gap;
   const PowerLog* power = nullptr;
+  /// For a workload of steps: the same steps at the least lengths that they may have, which give the hard floor.
+  const Workload* least = nullptr;
 };
 
 struct HeadroomResult {

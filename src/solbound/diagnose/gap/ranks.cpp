@@ -4,6 +4,7 @@
 
 #include "solbound/diagnose/gap/calls.h"
 #include "solbound/support/text.h"
+#include "solbound/trace/serving.h"
 
 namespace solbound {
 namespace {
@@ -13,10 +14,26 @@ constexpr double least_delay = 0.02;
 constexpr double least_lead = 2;
 
 std::optional<int> find_straggler(const std::vector<RankComparison::Rank>& ranks) {
-  const auto worst = std::ranges::max_element(ranks, {}, &RankComparison::Rank::holds_up);
-  const auto is_near = [&](const auto& other) { return other.holds_up * least_lead > worst->holds_up; };
-  if (worst->holds_up <= worst->step * least_delay || std::ranges::count_if(ranks, is_near) > 1) return {};
+  // A rank that has waited passes that delay on, and is not its cause.
+  const auto own_delay = [](const RankComparison::Rank& rank) { return rank.holds_up - rank.waiting; };
+  const auto worst = std::ranges::max_element(ranks, {}, own_delay);
+  const auto is_near = [&](const auto& other) { return own_delay(other) * least_lead > own_delay(*worst); };
+  if (own_delay(*worst) <= worst->step * least_delay || std::ranges::count_if(ranks, is_near) > 1) return {};
   return static_cast<int>(worst - ranks.begin());
+}
+
+/// By span of the window: its step's name, and which of that name it is in the file. A server's steps go by position.
+std::vector<std::pair<std::string, int>> step_keys(const Trace& trace, const MeasuredWindow& window) {
+  std::vector<std::pair<std::string, int>> keys;
+  std::map<std::string, int> seen;
+  for (const TracedStep& step : trace.steps) {
+    const std::string name = parse_serving_step(step.name) ? "" : step.name;
+    const int occurrence = seen[name]++;
+    if (keys.size() < window.names.size() && step.span.start == window.spans[keys.size()].start)
+      keys.emplace_back(name, occurrence);
+  }
+  keys.resize(window.spans.size());
+  return keys;
 }
 
 }  // namespace
@@ -41,15 +58,14 @@ void Job::add(const Trace& trace, const std::string& source, std::optional<int> 
     if (event.device == chosen && event.kind == DeviceEvent::Kind::Kernel)
       totals.computing += as_seconds(time_within(event.span, window.spans)) / member.spans;
   }
-  std::map<std::string, int> seen;
-  std::vector<std::pair<std::string, int>> steps(window.spans.size());
-  for (int k = 0; k < length(window.names); ++k) steps[k] = {window.names[k], seen[window.names[k]]++};
+  const std::vector<std::pair<std::string, int>> steps = step_keys(trace, window);
   for (int k = 0; k < length(member.calls); ++k) {
     const CollectiveCall& call = member.calls[k];
     totals.communicating += call.time / member.spans;
     // These are between two ranks, which the files do not name.
     if (call.kind == "send_or_receive") continue;
-    series_[{steps[call.span].first, steps[call.span].second, call.group, call.kind}][length(members_)].push_back(k);
+    const double size = call.kind == "all_to_all" ? 0 : call.input_bytes;
+    series_[{steps[call.span], call.group, call.kind, size}][length(members_)].push_back(k);
   }
   members_.push_back(std::move(member));
 }

@@ -46,8 +46,8 @@ class Job {
     std::vector<CollectiveCall> calls;
     int spans = 1;
   };
-  /// A step's name and which of that name it is, a group and a kind.
-  using Series = std::tuple<std::string, int, std::string, std::string>;
+  /// A step's name and which of that name it is, a group, a kind and a size.
+  using Series = std::tuple<std::pair<std::string, int>, std::string, std::string, double>;
 
   std::vector<Member> members_;
   /// By member, the positions of its calls.

@@ -76,6 +76,7 @@ class TimeSharer {
 
  private:
   void busy(Nanoseconds time) {
+    has_run_ = true;
     const Activity::Rank first = std::ranges::min(running_, {}, &Activity::rank)->rank;
     const Nanoseconds part = time / static_cast<double>(std::ranges::count(running_, first, &Activity::rank));
     for (Activity* each : running_) {
@@ -110,10 +111,11 @@ class TimeSharer {
       thread_ = trace_.host[next_->launch].thread;
     }
     if (span.end - held.end > longest_launch && follows_unrecorded_work()) {
-      shared.set_apart.back() += span.duration();
-      return;
-    }
-    if (span.end - held.end > longest_launch) {
+      // Until a recorded kernel has run, the device may have been busy all along.
+      if (!has_run_) held.end = held.start;
+      shared.set_apart.back() += span.end - held.end;
+      span = held;
+    } else if (span.end - held.end > longest_launch) {
       shared.idle.stalled += draw({held.end, span.end}, Cause::Unattributed, span.end - held.end);
       span = held;
     }
@@ -142,6 +144,7 @@ class TimeSharer {
   std::vector<Activity>::iterator end_;
   std::vector<Activity*> running_;
   int thread_ = 0;
+  bool has_run_ = false;
 };
 
 }  // namespace

@@ -75,6 +75,11 @@ void apply_engine_attention(const EngineCall& engine) {
   call.doubts.insert(Doubt::Lengths);
   const bool is_causal = engine.number("causal").value_or(1) != 0;
   for (auto [count, queries, keys] : groups) {
+    if (is_paged && count > 1 && window.value_or(-1) >= 0 && keys > queries) {
+      // One request may have all the cached keys, and the window then hides most of them.
+      keys = queries;
+      call.doubts.insert(Doubt::NoLengths);
+    }
     if (is_causal) queries = std::min(queries, keys);
     const Arguments arguments{
         {"query", engine.input("q", {count, heads.of_queries, queries, heads.key_width})},

@@ -148,7 +148,9 @@ void experts(Engine engine) {
   Shape down{1, rows[1], 1};
   DType dtype = engine.dtype("x");
   // Where experts are spread over devices, this one may get no token.
-  if (engine.has("up") && !engine.has("local")) {
+  const bool is_spread =
+      engine.has("local") || (engine.schema.has_option("may_filter") && engine.call.recorded.back().value == "True");
+  if (engine.has("up") && !is_spread) {
     up = engine.shape("up", 3);
     down = engine.shape("down", 3);
     const Int packing = rows[1] / up[2];

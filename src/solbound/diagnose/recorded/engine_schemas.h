@@ -9,7 +9,7 @@ namespace solbound::recorded {
 
 /// How an operator of a serving engine or a kernel library is bounded.
 struct EngineSchema {
-  /// The name of a function in engine_calls.cpp or engine_attention.cpp.
+  /// The name of a function in engine_recipes.cpp or engine_attention.cpp.
   std::string_view recipe;
   /// What each positional argument is to the recipe.
   std::vector<std::string_view> parameters;

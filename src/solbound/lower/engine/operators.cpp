@@ -1,4 +1,4 @@
-// The fused operators of serving engines. diagnose/recorded/engines maps each library's names onto these.
+// The fused operators of serving engines. diagnose/recorded/engine_schemas.cpp has each library's names for them.
 #include "solbound/lower/table.h"
 
 #include <cmath>
