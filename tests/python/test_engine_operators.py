@@ -286,7 +286,7 @@ def test_a_definition_serves_a_trace(tmp_path, write, result):
     assert window["macs"] == 512 * 2048 * 64
 
 
-@pytest.mark.parametrize(("op", "message"), [("mine::scores", "'k' is bf16"), ("mine::other", "no call of it")])
+@pytest.mark.parametrize(("op", "message"), [("mine::scores", "'k' as bf16"), ("mine::other", "no call of it")])
 def test_a_definition_that_does_not_fit_is_refused(tmp_path, write, op, message):
     recording = Recording()
     recording.call("mine::scores", bf16(512, 64), bf16(2048, 32))

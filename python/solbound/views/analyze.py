@@ -9,7 +9,7 @@ from solbound.views.blocks import Column, Document, Facts, Fields, Table, in_ord
 from solbound.views.charts.treemap import model_treemap
 from solbound.views.page import LIMITS, Page, Tile, section, wide
 from solbound.views.plans import least_resident
-from solbound.views.words import BOUNDS, HOLDS_FOR, limit, opening, source_line
+from solbound.views.words import BOUNDS, HOLDS_FOR, limit, opening, routing, source_line
 
 _TOP_ROWS = 5
 _PART_COLUMNS = [*bounds.bound_columns("unfused", "unfused"), Column("fused", "fused.seconds", duration)]
@@ -144,14 +144,7 @@ def _facts(report: Fields) -> Iterator[tuple[str, str]]:
     if tokens:
         prompt = f"{tokens['batch']:,} x {tokens['prompt_tokens']:,} tokens"
         yield from _token_facts(tokens, prompt, plural(tokens["decode_steps"], "step"))
-    if routing := report["routing"]:
-        rate = tokens and tokens["expected_tokens_per_second"]
-        even = f"{routing['expected_experts']:.1f}: {duration(routing['expected_fused']['seconds'])} fused"
-        even += f", {rate:,.1f} tokens/s" if rate else ""
-        yield (
-            "experts",
-            f"{routing['fewest_experts']} of {routing['experts']} are charged; even routing would use {even}",
-        )
+    yield from routing(report)
     for each in report["translations"]:
         writer = f"translated by {each['model']}" if each["model"] else f"defined in {each['file']}"
         first, *others = each["checked_on"]

@@ -21,6 +21,7 @@ _rate = partial(amount, unit="B/s")
 _COLLECTIVES = [
     Column("collective", "kind"),
     Column("input", "input_bytes", size),
+    Column("ranks", "group_size", str),
     Column("calls", "calls", lambda calls: f"{calls:.3g}"),
     Column("measured", "measured_seconds", duration),
     Column("waiting", lambda row: row["waiting_seconds"] or None, duration),
@@ -40,6 +41,8 @@ _RANKS = [
 
 
 def verdict(job: Fields) -> str:
+    if not any(row["waiting_seconds"] for row in job["ranks"]):
+        return f"These {len(job['ranks'])} files show no rank waiting for another"
     if job["straggler"] is None:
         return f"Of {len(job['ranks'])} ranks, none stands out as the one that the others wait for"
     delay = duration(next(row["holds_up_seconds"] for row in job["ranks"] if row["rank"] == job["straggler"]))

@@ -7,7 +7,7 @@ from solbound.views import bounds, power, trace
 from solbound.views.blocks import Column, Document, Facts, Fields, Notes, Table, named, sheet
 from solbound.views.charts.treemap import model_treemap
 from solbound.views.page import Page, section
-from solbound.views.words import BOUNDS, CAUSES, HOLDS_FOR, assumptions, beside, condition, opening, takes
+from solbound.views.words import BOUNDS, CAUSES, HOLDS_FOR, assumptions, beside, condition, opening, routing, takes
 
 _COLUMNS = [
     Column("bound", "name"),
@@ -55,6 +55,7 @@ def _measurement(report: Fields) -> Iterator[tuple[str, str]]:
     if tokens := report["generation"]:
         prefill = f"a prefill of {tokens['batch']:,} x {tokens['prompt_tokens']:,} tokens"
         yield "request", f"the time is taken for all of it: {prefill} and {tokens['decode_steps']:,} decode steps"
+    yield from routing(report)
     if (latency := report["latency"])["samples"] > 1:
         names = ("median", "p95", "p99", "max", "jitter")
         spread = ", ".join(f"{name} {duration(latency[name + '_seconds'])}" for name in names)

@@ -11,6 +11,7 @@ _WITHOUT_PYTORCH = {
     "fusable_traffic": "fused kernels",
 }
 _SLOW_SHARE_OF_LINK = 0.25
+_SMALL_MESSAGE_BYTES = 1 << 20
 
 
 def _for_copies(kernels: list[Fields]) -> str | None:
@@ -30,7 +31,9 @@ def _for_communication(report: Fields) -> str | None:
     moving = sum(row["measured_seconds"] - row["waiting_seconds"] for row in rated)
     if not 0 < least < _SLOW_SHARE_OF_LINK * moving:
         return None
-    remedy = "larger messages" if "job" in report else "looking for a late rank"
+    remedy = "a faster network" if "job" in report else "looking for a late rank or slow network"
+    if rated[0]["input_bytes"] < _SMALL_MESSAGE_BYTES and "job" in report:
+        remedy = "larger messages"
     return f"{remedy}: they reach {share(least, moving)} of the link's rate"
 
 
@@ -40,6 +43,8 @@ def remedies(report: Fields) -> dict[str, str]:
     found = {name: remedy for name, (_, remedy) in CAUSES.items()}
     if trace["format"] != "kineto":
         found |= _WITHOUT_PYTORCH
+    elif not trace["devices"]:
+        found["launch_and_host"] = "fewer and larger operators, and less Python"
     elif trace.get("replayed_kernels", 0) > trace["kernels"] / 2:
         found["launch_and_host"] = "fusing small kernels; graphs are in use"
     own = {"host_device_copies": _for_copies(report["kernels"]), "exposed_communication": _for_communication(report)}

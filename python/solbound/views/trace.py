@@ -104,7 +104,7 @@ def _facts(report: Fields) -> Iterator[tuple[str, str]]:
     if len(trace["devices"]) > 1:
         line += f", on device {trace['device']} of 0 to {len(trace['devices']) - 1}"
     if window["set_apart_seconds"] > 0:
-        line += f", less {duration(window['set_apart_seconds'])} of work launched before the capture"
+        line += f", less {duration(window['set_apart_seconds'])} of work launched before the recording"
     yield "window", line
     if trace["devices"]:
         yield "file", f"{trace['kernels']:,} kernels; the device is busy for {duration(trace['gpu_busy_seconds'])}"

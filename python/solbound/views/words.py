@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import PurePath
 
@@ -150,3 +151,12 @@ def source_line(row: Fields) -> str:
 
 def place(row: Fields) -> str:
     return " at ".join(filter(None, (row["module"], source_line(row))))
+
+
+def routing(report: Fields) -> Iterator[tuple[str, str]]:
+    """The line on a mixture of experts, if the workload has one."""
+    if found := report["routing"]:
+        rate = report["generation"] and report["generation"]["expected_tokens_per_second"]
+        even = f"{found['expected_experts']:.1f}: {duration(found['expected_fused']['seconds'])} fused"
+        even += f", {rate:,.1f} tokens/s" if rate else ""
+        yield "experts", f"{found['fewest_experts']} of {found['experts']} are charged; even routing would use {even}"

@@ -18,6 +18,7 @@ std::optional<ExpertRouting> find_routing(const Workload& workload, const Roofli
   ExpertRouting routing{*experts};
   for (const auto& [first, last, passes] : workload.phases())
     routing.expected_fused += sum_over_passes(roofline, expected_cost(first), expected_cost(last), passes);
+  if (workload.is_of_steps()) routing.expected_fused.time /= workload.repeats();
   return routing;
 }
 

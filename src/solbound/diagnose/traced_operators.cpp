@@ -100,7 +100,9 @@ class OperatorFinder {
     const recorded::Survey::Facts& facts = events_[event];
     if (facts.evidence.delegates && events_.engine_of(event) == nullptr) return false;
     if (!trace_.device.empty()) return facts.launches_kernels || (facts.evidence.lacks_kernels && !holds_calls_[event]);
-    if (stated_of(event) != nullptr) return true;
+    if (stated_of(event) != nullptr || trace_.format == "xla-json" || mentions(events_.name_of(event), "cpp_fused"))
+      return true;
+    if (events_.name_of(event).starts_with("TorchDynamo")) return false;
     const recorded::OperatorName name(events_.name_of(event));
     if (name.stem.empty())
       return facts.own_time > longest_dispatch && !events_.name_of(event).starts_with("autograd::engine");

@@ -34,7 +34,7 @@ def _fitted(program: _core.Program, tensors: list[_Tensor]) -> str:
     for operand, tensor in pairs:
         own = operand.dtype, tuple(evaluate(extent, stated | sizes) for extent in operand.shape)
         if own != tensor:
-            raise InputError(f"'{operand.name}' is {own[0]}{list(own[1])} here")
+            raise InputError(f"it declares '{operand.name}' as {own[0]}{list(own[1])} at these sizes")
     return program.resize(sizes).tidied().text()
 
 

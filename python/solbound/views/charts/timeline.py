@@ -31,5 +31,6 @@ def timeline(report: Fields) -> Section | None:
         )
         for cause, pieces in lanes.items()
     ]
-    caption = "The last step from left to right. Each stretch is in the lane of what takes most of it."
+    whole = duration(sum(part["seconds"] for part in report.get("timeline", [])))
+    caption = f"The last step, from 0 to {whole}. Each stretch is in the lane of its main cause, so the sums are rough."
     return section("Timeline", caption, Bars(bars), is_wide=True)

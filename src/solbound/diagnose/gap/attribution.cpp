@@ -267,7 +267,8 @@ class Attributor {
     if (result_.is_same_work.value_or(true)) return;
     result_.warnings.push_back(
         text("The trace and the model are not the same work: the trace has {:.4g} MACs {}, and the model {:.4g}. Check "
-             "the sizes and --train, and mark each run as a step (prof.step()).",
+             "the sizes and --train, and mark each run as a step (prof.step()). A language model by name computes only "
+             "its last logits.",
              result_.macs, result_.window.names.empty() ? "in all" : "a step", model.macs));
   }
 
@@ -295,7 +296,10 @@ class Attributor {
   }
 
   /// Only PyTorch's own profiler can be told to record more.
-  Blank by_profiler(const Blank& blank) const { return trace_.format == "kineto" ? blank : other_profiler; }
+  Blank by_profiler(const Blank& blank) const {
+    if (trace_.format == "xla-json") return no_programs;
+    return trace_.format == "kineto" ? blank : other_profiler;
+  }
 
   std::string remedy(const Blank& blank) const {
     if (!blank.is_helped_by_model || options_.model) return std::string(blank.remedy);

@@ -18,13 +18,15 @@ inline constexpr Blank no_operators{"the trace holds no operators with shapes",
                                     "Record with torch.profiler, CPU activity and record_shapes=True.", true};
 inline constexpr Blank other_profiler{"this profiler records no shapes with types for these kernels",
                                       "Record PyTorch with torch.profiler, or TensorFlow with jit_compile=True.", true};
-inline constexpr Blank no_definition{"operators have no definition, or their shapes do not settle their work",
-                                     "Give a custom operator its loops with --define.", true};
+inline constexpr Blank no_definition{
+    "operators have no definition, or their shapes do not settle their work",
+    "A custom operator takes its loops with --define. For compiled code on a CPU, record it uncompiled.", true};
 inline constexpr Blank not_stated{
     "the file does not state the work of some operators, or solbound has no definition of them",
     "Each one's `no_bound` says why.", true};
 inline constexpr Blank best_case_only{"the trace does not state the lengths, masks or routing of some operators",
                                       "Annotate each step with its lengths.", true};
+inline constexpr Blank no_programs{"this file holds no compiled programs", "Give the .xplane.pb file beside it."};
 inline constexpr Blank no_call{"kernels were launched outside any operator", "Launch them from a PyTorch operator.",
                                true};
 inline constexpr Blank no_launch{"kernels have no recorded launch",

@@ -56,7 +56,8 @@ void explain(TimedCall& call, const TracedOperator& op, const UsualTime& usual, 
     call.causes[cause] += given;
     left -= given;
   };
-  if (call.overlapped > Seconds{}) {
+  // A copy that never ran alone is still a copy.
+  if (call.overlapped > Seconds{} && (usual.alone || kind != OperatorKind::Layout)) {
     give(Cause::Contention, usual.alone ? std::min(call.overlapped, call.share - (*usual.alone * call.fraction))
                                         : left * (call.overlapped / call.share));
   }

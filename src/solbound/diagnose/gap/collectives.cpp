@@ -27,17 +27,17 @@ std::string_view collective_kind(std::string name) {
   return found == kinds.end() ? "" : found->second;
 }
 
-/// Of the smallest tensor, since a gather lists its output too.
-double smallest_tensor_bytes(const std::vector<RecordedArgument>& arguments) {
-  double least = 0;
+/// The input is the smallest tensor, since a gather lists its output too.
+void take_input(const std::vector<RecordedArgument>& arguments, CollectiveCall& call) {
   for (const RecordedArgument& given : arguments) {
     const std::optional<DType> dtype = recorded::recorded_type(given.type);
     if (!dtype || given.shapes.size() != 1) continue;
     double bytes = bits(*dtype) / 8.0;
     for (const Int extent : given.shapes[0]) bytes *= static_cast<double>(extent);
-    if (bytes > 0 && (least == 0 || bytes < least)) least = bytes;
+    if (bytes <= 0 || (call.input_bytes > 0 && bytes >= call.input_bytes)) continue;
+    call.input_bytes = bytes;
+    call.element_bits = bits(*dtype);
   }
-  return least;
 }
 
 /// Without a device, Gloo's ranges are the collectives.
@@ -63,7 +63,7 @@ CollectiveCall described(const Trace& trace, const DeviceEvent& kernel) {
     if (is_stated) std::tie(call.group, call.group_size) = std::pair(stated->second.group, stated->second.group_size);
     if (kind.empty() || call.input_bytes > 0) continue;
     call.kind = kind;
-    call.input_bytes = smallest_tensor_bytes(trace.argument_lists[event.arguments]);
+    take_input(trace.argument_lists[event.arguments], call);
   }
   if (call.kind.empty()) call.kind = collective_kind(trace.names[kernel.name]);
   if (call.kind.empty()) call.kind = "other";

@@ -17,6 +17,7 @@ struct CollectiveCall {
   /// Zero where the file does not say.
   Int group_size = 0;
   double input_bytes = 0;
+  int element_bits = 0;
   /// The position among the window's spans of the one in which it starts.
   int span = 0;
   Seconds time{};

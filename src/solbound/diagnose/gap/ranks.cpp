@@ -45,8 +45,8 @@ void Job::add(const Trace& trace, const std::string& source, std::optional<int> 
       {trace.rank.value_or(length(members_)), source}, find_collectives(trace, chosen, window), length(window.spans)};
   for (const Member& other : members_) {
     if (other.totals.rank == member.totals.rank)
-      fail("{} and {} are both of rank {}; give one file for each rank", other.totals.source, source,
-           member.totals.rank);
+      fail("{} and {} are both of rank {}; give one file for each rank, and a graph's capture as --capture",
+           other.totals.source, source, member.totals.rank);
   }
   if (trace.world_size > 0 && world_size_ > 0 && trace.world_size != world_size_)
     fail("{} is of a job of {} ranks, and the files before it of one of {}", source, trace.world_size, world_size_);
@@ -64,7 +64,8 @@ void Job::add(const Trace& trace, const std::string& source, std::optional<int> 
     totals.communicating += call.time / member.spans;
     // These are between two ranks, which the files do not name.
     if (call.kind == "send_or_receive") continue;
-    const double size = call.kind == "all_to_all" ? 0 : call.input_bytes;
+    // The parts of an all-to-all may be uneven, but have one type.
+    const double size = call.kind == "all_to_all" ? call.element_bits : call.input_bytes;
     series_[{steps[call.span], call.group, call.kind, size}][length(members_)].push_back(k);
   }
   members_.push_back(std::move(member));

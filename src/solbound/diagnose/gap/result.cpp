@@ -71,7 +71,7 @@ void describe_window(Fields& field, const Attribution& found) {
   field("kind", word(found.window.kind, kinds), "Several steps, one, or the whole file");
   field("steps", found.window.names, "The names of its steps");
   field("seconds", found.span_times, "The time of each");
-  field("set_apart_seconds", found.set_apart, "Work that was launched before the capture");
+  field("set_apart_seconds", found.set_apart, "Work that was launched before the recording");
   field("launched_kernel_seconds", found.launched, "The time of the kernels that were launched in it");
   field("bounded_kernel_seconds", found.bounded, "The part of that with a bound");
   field.added("best_case_kernel_seconds", found.at_best_case,
