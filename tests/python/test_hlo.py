@@ -59,6 +59,11 @@ def test_parameters_without_names_are_inputs(analyse):
     assert {"net.dense", "net.py:7"} <= set(str(report).split("'"))
 
 
+def test_parameters_in_one_tuple_are_inputs_too(analyse):
+    text = "HloModule m\nENTRY e {\np = (f32[4], f32[4]) parameter(0)\ny = f32[4] add(%p#0, %p#1)\n}"
+    assert "all are inputs" in assumed(analyse(text))
+
+
 def test_work_on_named_weights_is_done_beforehand(analyse):
     assert analyse(hlo_of(lambda params, x: x @ (params @ params), X, X))["work"]["macs"] == 512
     assert analyse(hlo_of(lambda y, x: x @ (y @ y), X, X))["work"]["macs"] == 1024
@@ -140,6 +145,18 @@ def test_mistakes_in_stablehlo(analyse):
         analyse(LAYER, "m.mlir")
     with pytest.raises(InputError, match="elided"):
         analyse("dense_resource<__elided__>", "m.mlir")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "func.func private @main(%a: T) -> T",
+        "func.func @main(%a: T) -> T { %0 = func.call @main(%a) : (T) -> T return %0 : T }",
+    ],
+)
+def test_stablehlo_that_crashes_xla_is_refused(analyse, function):
+    with pytest.raises(InputError, match="no StableHLO"):
+        analyse(f"module {{ {function.replace('T', 'tensor<4xf32>')} }}", "m.mlir")
 
 
 def test_what_does_not_apply(analyse, write):

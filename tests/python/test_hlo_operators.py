@@ -2,18 +2,17 @@
 
 import json
 import re
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jaxlib import _jax
 
 from solbound import _core
 from solbound.capture.hlo.entry import capture
 from solbound.capture.hlo.messages import read_module
-from solbound.capture.hlo.run import read
 from solbound.capture.hlo.text import parse_module
 from solbound.capture.lax.avals import as_pairs
 from test_jax_primitives import ROWS, f
@@ -61,14 +60,16 @@ def assert_computes(module, operands, expected):
 
 
 @pytest.mark.parametrize("name", sorted((ROWS | MORE_ROWS).keys() - LEFT_OUT))
-def test_agrees_with_jax(write, name):
+def test_agrees_with_jax(name):
     function, *operands = (ROWS | MORE_ROWS)[name]
     lowered = jax.jit(function, keep_unused=True).lower(*operands)
     if name in OPAQUE:
         assert f'"hlo::{OPAQUE[name]}"' in capture(parse_module(lowered.as_text("hlo"))).traced.op_graph
         return
     compiled = lowered.compile()
-    modules = [parse_module(lowered.as_text("hlo")), read(Path(write("a.mlir", lowered.as_text())))]
+    # In this process, as a child for each row would be slow.
+    converted = _jax.mlir.mlir_module_to_xla_computation(lowered.as_text(), use_tuple_args=False, return_tuple=False)
+    modules = [parse_module(lowered.as_text("hlo")), read_module(converted.as_serialized_hlo_module_proto())]
     for module in modules + [parse_module(compiled.as_text())] * (name not in NOT_COMPILED):
         assert_computes(module, operands, compiled(*operands))
 

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import pytest
 
 import solbound
-from solbound import _core
+from solbound import InputError, _core
 from solbound.capture.hlo.alone import op_graph_of
 from solbound.capture.hlo.text import parse_module
+from solbound.runs.traces.xplane_events import Plane
+from solbound.runs.traces.xplane_messages import space_class
 from test_trace_formats import PUBLIC, needs_public
 from xplanes import as_message, program_plane, write_xplane
 
@@ -147,6 +149,100 @@ def test_an_operator_on_a_cpu_lasts_until_its_end_is_marked(tmp_path):
     report = solbound.trace(path, CPU).to_dict()
     assert rows(report)["gram"]["measured_seconds"] == pytest.approx(1e-3)
     assert report["window"]["macs"] == 64 * 64 * 1024 + CONV_MACS
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        'custom-call(), custom_call_target="AllocateBuffer"',
+        f'custom-call({IN_MEMORY} %a), custom_call_target="Sharding"',
+        f"opt-barrier({IN_MEMORY} %a)",
+        f"add-dependency({IN_MEMORY} %a, token[] %t)",
+    ],
+)
+def test_allocations_and_annotations_are_not_charged(tmp_path, work):
+    report = tpu_report(tmp_path, f"%it = {IN_MEMORY} {work}", 10**4)
+    assert "no work" in rows(report)["it"]["no_bound"]
+    assert report["gap"]["violations"] == []
+
+
+def test_a_fusion_writes_only_its_part_of_a_new_buffer():
+    allocation = 'custom-call(), custom_call_target="AllocateBuffer"'
+    module = parse_module(PROGRAM.replace("bitcast(cache)", allocation))
+    (fusion,) = (each for each in module.called("main").instructions if each.name == "in_place.1")
+    assert _core.lower(op_graph_of(module, fusion)).fused_cost()[1] == 4 * (2 * 64 + 1)
+
+
+LOOP = """HloModule m
+less {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT c = pred[] compare(a, b), direction=LT
+}
+body {
+  carry = (s32[], f32[64]) parameter(0)
+  k = s32[] get-tuple-element(carry), index=0
+  h = f32[64] get-tuple-element(carry), index=1
+  one = s32[] constant(1)
+  count = s32[] add(k, one)
+  inner = f32[64] sort(h), dimensions={0}, to_apply=less
+  ROOT next = (s32[], f32[64]) tuple(count, inner)
+}
+test {
+  state = (s32[], f32[64]) parameter(0)
+  done = s32[] get-tuple-element(state), index=0
+  steps = s32[] constant(2000)
+  ROOT more = pred[] compare(done, steps), direction=LT
+}
+ENTRY main {
+  x = f32[64] parameter(0)
+  outer = f32[64] sort(x), dimensions={0}, to_apply=less
+  zero = s32[] constant(0)
+  first = (s32[], f32[64]) tuple(zero, outer)
+  ROOT loop = (s32[], f32[64]) while(first), condition=test, body=body
+}
+"""
+
+
+def cpu_rows(tmp_path, *runs):
+    """A run is the names of its events, which take a microsecond each."""
+    stats = [{"hlo_op": name, "program_id": 7, "run_id": k} for k, run in enumerate(runs) for name in run.split()]
+    line = [(each["hlo_op"], k * MICROSECOND, MICROSECOND, each) for k, each in enumerate(stats)]
+    path = write_xplane(tmp_path / "a.pb", {"/host:CPU": ({}, {"a": line})} | program_plane(as_message(LOOP)))
+    return solbound.trace(path, CPU, step="all").to_dict()["operators"]
+
+
+def test_the_events_of_one_execution_on_a_cpu_are_one_call(tmp_path):
+    run = "outer outer loop" + " inner count inner" * 3
+    found = {each["name"]: each for each in cpu_rows(tmp_path, run, run)}
+    assert {name: row["calls"] for name, row in found.items()} == {"outer": 2, "inner": 6, "count": 6}
+    assert found["outer"]["measured_seconds"] == pytest.approx(4e-6)
+    assert "missing" in str([each["no_bound"] for each in cpu_rows(tmp_path, run, "outer")])
+
+
+def test_a_long_loop_in_a_trace_has_no_bound(tmp_path):
+    assert "limit is 10,000" in cpu_rows(tmp_path, "loop")[0]["no_bound"]
+
+
+def test_the_repeats_of_an_event_share_their_statistics(tmp_path):
+    stats = [{"hlo_op": "a", "correlation_id": k, "device_offset_ps": k} for k in (1, 2)]
+    path = write_xplane(tmp_path / "a.pb", {"/device:GPU:0": ({}, {"": [("k", 0, 1, each) for each in stats]})})
+    (message,) = space_class().FromString(path.read_bytes()).planes
+    (line,) = message.lines
+    line.events[1].kind = line.events[0].kind
+    first, second = Plane(message).events(line)
+    assert first.stats is second.stats
+    assert (first.correlation, second.correlation) == (1, 2)
+
+
+@pytest.mark.parametrize("name", ["/device:XPU:0", "/device:NEURON:0", "/device:CUSTOM:0"])
+def test_the_host_is_not_taken_for_an_unknown_device(tmp_path, name):
+    busy = {}, {"Stream #1": [("gemm", 0, MICROSECOND, {})]}
+    planes = {name: busy, "/host:CPU": busy, "/device:GPU:0": ({}, {})}
+    with pytest.raises(InputError, match=name):
+        solbound.trace(write_xplane(tmp_path / "a.pb", planes), CPU)
+    path = write_xplane(tmp_path / "b.pb", planes | {"/device:GPU:0": busy})
+    assert name in str(solbound.trace(path, "h100-sxm").to_dict()["warnings"])
 
 
 def test_a_profile_of_a_cpu_has_the_macs_of_the_model(tmp_path):

@@ -193,6 +193,7 @@ def test_what_is_not_recorded_follows_from_the_shapes(write, device, op, inputs,
     ("op", "inputs", "output", "reason"),
     [
         ("QLinearConv", [{"uint8": [1, 8, 8, 4]}, SCALE, BYTE], {"uint8": [1, 8, 8, 4]}, "disable_prepacking"),
+        ("Dropout", [[8], [], {"bool": []}], [8], "training mode"),
         ("Einsum", [[8, 8], [8, 8]], [8, 8], "does not record"),
         ("Add", [[8, 8], [3]], [8, 8], "does not fit"),
         ("Relu", [], [8], "does not fit"),
@@ -203,6 +204,30 @@ def test_a_node_without_a_bound_says_why(write, device, op, inputs, output, reas
     report = explained(write, device, node(op, inputs, [output]))
     assert reason in report["operators"][0]["no_bound"]
     assert report["gap"]["bound_seconds"] == 0
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "output", "macs", "size"),
+    [
+        ("Attention", [[1, 1, 64], [1, 99, 16], [1, 99, 8]], [1, 1, 32], 99 * 96, 4 * (96 + 99 * 24)),
+        ("Attention", [[1, 1, 64], [1, 99, 16], [1, 99, 16]], [1, 1, 64], 99 * 128, 4 * (128 + 99 * 16)),
+        ("FusedMatMul", [[2, 99], [2, 99]], [2, 2], 4 * 99, 4 * (198 + 4)),
+        ("Gemm", [[2, 99], [2, 99]], [2, 2], 4 * 99, 4 * (198 + 4)),
+        ("Gemm", [[99, 2], [99, 2]], [2, 2], 4 * 99, 4 * (198 + 4)),
+        ("QGemm", [{"uint8": [2, 99]}, SCALE, BYTE, {"uint8": [2, 99]}], [2, 2], 4 * 99, 198 + 16),
+        ("MatMulInteger", [{"uint8": [8, 8]}] * 2, {"int32": [8, 8]}, 512, 5 * 64),
+    ],
+)
+def test_operands_have_their_recorded_sizes_and_equal_ones_are_read_once(write, device, op, inputs, output, macs, size):
+    (row,) = explained(write, device, node(op, inputs, [output]))["operators"]
+    assert (row["macs"], row["bytes"]) == (macs, size)
+
+
+@pytest.mark.parametrize("op", ["Dropout", "Reshape", "Cast"])
+def test_a_kernel_of_a_node_that_needs_none_has_no_bound(write, device, op):
+    kernel = {"cat": "Kernel", "ts": 100, "dur": 20, "name": "k", "args": {"parent_name": "layer_kernel_time"}}
+    (row,) = explained(write, device, node(op, [[8, 64]], [[8, 64]], provider="CUDA"), kernel)["operators"]
+    assert "launched one" in row["no_bound"]
 
 
 def test_padded_channels_are_taken_out_where_a_change_of_layout_shows_them(write, device):

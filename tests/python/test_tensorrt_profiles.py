@@ -90,6 +90,9 @@ ELEMENTS = 32 * 64 * 56 * 56
         (layer("CudaSoftMax", [([32, 1000], FLOAT)], ([32, 1000], FLOAT)), 0, 8 * 32000),
         (layer("Reduce", [([32, 1000], FLOAT)], ([32], FLOAT)), 0, 4 * 32032),
         (layer("gemm", [([4, 8, 16], "Half"), ([4, 32, 16], "Half")], ([4, 8, 32], "Half")), 4 * 8 * 16 * 32, 7168),
+        (layer("Shuffle", [([8, 32], FLOAT)], ([32, 8], FLOAT), FirstTranspose=[1, 0]), 0, 8 * 256),
+        (layer("Shuffle", [([256], FLOAT)], ([32, 8], FLOAT), SecondTranspose=[1, 0]), 0, 8 * 256),
+        (layer("Identity", [(IMAGE, FLOAT)], (IMAGE, HALF)), 0, 6 * ELEMENTS),
         (layer("NoOp", [(IMAGE, HALF)], (IMAGE, HALF)), 0, 0),
     ],
 )
@@ -108,6 +111,8 @@ def test_bytes_are_multiplied_at_their_own_rate(write):
 @pytest.mark.parametrize(
     ("described", "reason"),
     [
+        (layer("Shuffle", [([1, 32], FLOAT)], ([32, 1], FLOAT), FirstTranspose=[1, 0]), "only rename"),
+        (layer("Shuffle", [([8, 32], HALF)], ([32, 8], HALF), FirstTranspose=[1, 0]), "only rename"),
         (layer("Myelin", [(IMAGE, HALF)], (IMAGE, HALF)), "generated code"),
         (layer("Reformat", [([-1, 8], HALF)], ([-1, 8], FLOAT)), "dynamic"),
         (layer("Reformat", [([8], "Unknown format")], ([8], FLOAT)), "'Unknown format'"),

@@ -6,6 +6,7 @@ from functools import partial
 
 from solbound.capture.hlo.control_flow import CONTROL_RULES
 from solbound.capture.hlo.dtypes import aval_of
+from solbound.capture.hlo.library_calls import ALLOCATION, ANNOTATIONS
 from solbound.capture.hlo.module import DEVICE_MEMORY, HOST_MEMORY, Computation, Instruction, Module, Shape
 from solbound.capture.hlo.operators import laid_out
 from solbound.capture.hlo.walker import Tree, Walker, leaves, tree_of
@@ -14,9 +15,14 @@ from solbound.capture.lax.op_graph import write_op_graph
 from solbound.capture.values import LITERAL_LIMIT, Value, is_float
 from solbound.errors import InputError
 
+MOST_UNROLLED = 10_000
+"""Instructions in a loop that runs as one kernel. A profile may have many such loops, and each is walked in full."""
 _UPDATES = ("dynamic-update-slice", "scatter")
-_RECASTS = ("bitcast", "reshape", "convert")
-_VIEWS = ("bitcast", "get-tuple-element", "tuple", "parameter")
+_ALIASES = ("bitcast", "opt-barrier", "add-dependency", "domain", *ANNOTATIONS)
+"""Their result is their first operand's buffer."""
+_RECASTS = (*_ALIASES, "reshape", "convert")
+_UNWRITTEN = ("parameter", ALLOCATION)
+_WORKLESS = (*_ALIASES, *_UNWRITTEN, "get-tuple-element", "tuple", "constant", "after-all")
 _Buffer = tuple[Instruction, tuple[int, ...]]
 """The instruction that fills it, and its position in that one's tuples."""
 
@@ -29,7 +35,7 @@ def _buffer(instruction: Instruction, position: tuple[int, ...]) -> _Buffer:
             instruction, position = operands[0], (instruction.attributes.get("index", 0), *position)
         elif opcode == "tuple":
             instruction, position = operands[position[0]], position[1:]
-        elif opcode == "bitcast" or (opcode == "copy" and operands[0].opcode == "constant"):
+        elif instruction.title in _ALIASES or (opcode == "copy" and operands[0].opcode == "constant"):
             instruction = operands[0]
         else:
             return instruction, position
@@ -75,8 +81,8 @@ def _body(module: Module, instruction: Instruction) -> Computation:
     return Computation(instruction.name, (*parameters, root), root)
 
 
-def _behind(instruction: Instruction, opcodes: tuple[str, ...]) -> Instruction:
-    while instruction.opcode in opcodes:
+def _behind(instruction: Instruction, titles: tuple[str, ...]) -> Instruction:
+    while instruction.title in titles:
         instruction = instruction.operands[0]
     return instruction
 
@@ -86,7 +92,7 @@ def _updates_in_place(result: Instruction) -> Iterator[Instruction]:
     instruction = _behind(result, _RECASTS)
     for each in instruction.operands[1:] if instruction.opcode == "select" else [instruction]:
         update = _behind(each, _RECASTS)
-        if _behind(update, _RECASTS + _UPDATES).opcode == "parameter":
+        if _behind(update, _RECASTS + _UPDATES).title in _UNWRITTEN:
             while update.opcode in _UPDATES and not update.shape.parts:
                 yield update
                 update = _behind(update.operands[0], _RECASTS)
@@ -100,7 +106,7 @@ def _stored(walker: Walker, result: Instruction, values: dict[Instruction, Tree]
             buffer = walker.external(update.shape, "input", "", is_argument=True)
             changed = walker.apply(update, [buffer, *(values[each] for each in update.operands[1:])])
             yield walker.tape.copy(changed) if update.operands[1].shape[:2] == update.shape[:2] else changed
-    elif _behind(result, ("bitcast", "get-tuple-element")).opcode != "parameter":
+    elif _behind(result, (*_ALIASES, "get-tuple-element")).title not in _UNWRITTEN:
         inputs = {each.value.storage for each in walker.externals}
         for value in leaves(values[result]):
             # A transposition or a slice is a view to the rules, but this kernel stores it.
@@ -109,13 +115,16 @@ def _stored(walker: Walker, result: Instruction, values: dict[Instruction, Tree]
 
 def op_graph_of(module: Module, instruction: Instruction) -> str:
     """Raises an `InputError` that says why, if its work is not known."""
-    if instruction.opcode in _VIEWS or instruction.opcode.endswith(("-start", "-update", "-done")):
-        raise InputError(f"{instruction.opcode} only starts, awaits or names other work")
+    if instruction.title in _WORKLESS or instruction.opcode.endswith(("-start", "-update", "-done")):
+        raise InputError(
+            f"{instruction.title} does no work of its own; it only names a buffer, or starts or awaits work"
+        )
     if any(leaf.space == HOST_MEMORY for each in (instruction, *instruction.operands) for leaf in each.shape.leaves()):
         raise InputError("it works on the host's memory")
     walker = Walker(module, CONTROL_RULES)
     with walker.as_one_kernel():
         if instruction.opcode in ("call", "while", "conditional"):
+            walker.most_instructions = MOST_UNROLLED
             results = [*leaves(walker.apply(instruction, _operands(walker, instruction, may_change=True)))]
         else:
             body = _body(module, instruction)

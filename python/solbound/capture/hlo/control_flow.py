@@ -5,7 +5,7 @@ from operator import getitem
 
 from solbound import _core
 from solbound.capture.branches import NO_CHEAPEST, cheapest_branch
-from solbound.capture.hlo.module import MOST_INSTRUCTIONS, Instruction, Shape
+from solbound.capture.hlo.module import Instruction, Shape
 from solbound.capture.hlo.walker import ControlRule, Tree, Walker, leaves, tree_of
 from solbound.capture.lax.loop_tape import new_key
 from solbound.capture.lax.op_graph import write_op_graph
@@ -54,9 +54,9 @@ def _while(walker: Walker, instruction: Instruction, operands: list[Tree]) -> Tr
             break
         # A counter that goes up by one shows after a step that the loop is too long.
         steps = done + gap if gap is not None and last_gap == gap + 1 else trips or done
-        if done and start + (walker.instructions - start) // done * steps > MOST_INSTRUCTIONS:
+        if done and start + (walker.instructions - start) // done * steps > walker.most_instructions:
             raise InputError(
-                f"{steps:,} steps of this loop have to be unrolled, and the limit is {MOST_INSTRUCTIONS:,} "
+                f"{steps:,} steps of this loop have to be unrolled, and the limit is {walker.most_instructions:,} "
                 "instructions; analyse fewer steps, or the JAX function itself"
             )
         carry, done, last_gap = walker.call(body, [carry]), done + 1, gap

@@ -63,6 +63,7 @@ def capture(module: Module, trips: int | None = None) -> Captured:
     _refuse_hidden_masks(walker.elided)
     written = write_op_graph(walker.tape, walker.externals, results, {}, buffers)
     assumptions = [*walker.tape.assumptions, *donation(written.donated)]
-    if len(parameters) > 1 and all(each.role != "weight" for each in walker.externals if each.is_argument):
+    roles = [each.role for each in walker.externals if each.is_argument]
+    if len(roles) > 1 and "weight" not in roles:
         assumptions.append(_ALL_INPUTS)
     return Captured(Traced(written.json, assumptions), walker)

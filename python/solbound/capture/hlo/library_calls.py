@@ -18,7 +18,8 @@ from solbound.capture.values import Value
 from solbound.capture.views import flipped
 
 PRODUCTS = ("__cublas$gemm", "__cublas$lt$matmul", "__cublas$lt$matmul$f8")
-_ANNOTATIONS = ("Sharding", "LayoutConstraint", "annotate_device_placement", "xla.sdy.FuncResultSharding")
+ALLOCATION = "AllocateBuffer"
+ANNOTATIONS = ("Sharding", "LayoutConstraint", "annotate_device_placement", "xla.sdy.FuncResultSharding")
 
 
 class _Epilogue:
@@ -166,8 +167,8 @@ _CALLS: dict[str, Callable[..., Any]] = {
         f"__cudnn$conv{kind}": _convolution
         for kind in ("Forward", "BiasActivationForward", "BackwardInput", "BackwardFilter")
     },
-    **dict.fromkeys(_ANNOTATIONS, lambda tape, instruction, x: x),
-    "AllocateBuffer": lambda tape, instruction: tape.zeros(aval_of(instruction.shape)),
+    **dict.fromkeys(ANNOTATIONS, lambda tape, instruction, x: x),
+    ALLOCATION: lambda tape, instruction: tape.zeros(aval_of(instruction.shape)),
     "TopK": top_k,
 }
 

@@ -1,5 +1,7 @@
 """From a file of HLO or StableHLO text to an op graph."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 from solbound.capture.graph import Traced
@@ -9,24 +11,35 @@ from solbound.errors import InputError, naming, read_text, require
 from solbound.settings import Settings
 
 
+def _converted(text: str) -> bytes:
+    """In a child process, since XLA crashes on some modules that are valid MLIR."""
+    from solbound.capture.hlo import convert_stablehlo
+
+    command = [sys.executable, "-I", convert_stablehlo.__file__, *map(str, sys.path)]
+    child = subprocess.run(command, input=text.encode(errors="replace"), capture_output=True, check=False)
+    if child.returncode == 0:
+        return child.stdout
+    if child.returncode == convert_stablehlo.REFUSED:
+        cause = " ".join(child.stdout.decode(errors="replace").split())[:300]
+    elif child.returncode < 0:
+        cause = "its converter crashed, as it does if a function has no body or calls itself"
+    else:
+        last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InputError(f"jaxlib could not be run to convert it: {last_line[:300]}")
+    raise InputError(f"this is no StableHLO that XLA can convert: {cause}")
+
+
 def _from_stablehlo(text: str) -> Module:
     require("jaxlib", "reading StableHLO", "jax")
     try:
         import google.protobuf  # type: ignore[import-untyped]  # noqa: F401
     except ImportError as error:
         raise InputError("reading StableHLO needs protobuf; install solbound's [xla] extra") from error
-    from jaxlib import _jax
-
     from solbound.capture.hlo.messages import read_module
 
     if "__elided__" in text:
         raise InputError("the values of some constants are elided; print the module with all of them")
-    try:
-        converted = _jax.mlir.mlir_module_to_xla_computation(text, use_tuple_args=False, return_tuple=False)
-    except (RuntimeError, ValueError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"this is no StableHLO that XLA can convert: {cause}") from error
-    return read_module(converted.as_serialized_hlo_module_proto())
+    return read_module(_converted(text))
 
 
 def read(path: Path) -> Module:

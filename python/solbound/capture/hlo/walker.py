@@ -63,6 +63,7 @@ class Walker:
         """The values of the externals that are constants of the module."""
         self.instructions = 0
         """How many have been walked."""
+        self.most_instructions = MOST_INSTRUCTIONS
         self.cheapest: dict[Instruction, int | None] = {}
         self.decided_by_data: list[str] = []
         """The loops and conditionals for which a path had to be assumed."""
@@ -76,6 +77,7 @@ class Walker:
         """One with a tape of its own, which goes on from this one's count towards the limits."""
         other = Walker(self.module, self.control_rules, self.trips)
         other.instructions, other._depth, other.cheapest = self.instructions, self._depth, self.cheapest
+        other.most_instructions = self.most_instructions
         return other
 
     def external(self, shape: Shape, role: Role, name: str, is_argument: bool = False) -> Value:
@@ -90,8 +92,10 @@ class Walker:
         if len(operands) != len(parameters) or not all(map(_fits, operands, (each.shape for each in parameters))):
             raise InputError(f"its operands are not those that {computation.name} takes")
         self.instructions += len(computation.instructions)
-        if self.instructions > MOST_INSTRUCTIONS:
-            raise InputError(f"its calls and loops come to more than {MOST_INSTRUCTIONS:,} instructions, the limit")
+        if self.instructions > self.most_instructions:
+            raise InputError(
+                f"its calls and loops come to more than {self.most_instructions:,} instructions, the limit"
+            )
         if self._depth == MOST_DEPTH:
             raise InputError(f"calls may nest {MOST_DEPTH} deep, and these go deeper")
         values, kernel = dict(zip(parameters, operands, strict=True)), self.tape.kernel

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from solbound._core import DeviceKind, HostKind, Trace, TraceBuilder, copy_kind
 from solbound.capture.hlo.module import HOST_MEMORY
@@ -13,17 +13,21 @@ from solbound.runs.traces.xplane_calls import (
     CONTROL_FLOW,
     Execution,
     Launch,
+    OnCpu,
     doubts,
+    doubts_on_cpu,
+    executions_on_cpu,
     executions_on_gpu,
     launches_in,
     with_true_end,
 )
 from solbound.runs.traces.xplane_events import Event, Plane, as_number
 from solbound.runs.traces.xplane_messages import read_planes
-from solbound.runs.traces.xplane_programs import Programs
+from solbound.runs.traces.xplane_programs import Located, Programs
 from solbound.support.messages import as_text
 
 _DEVICE = re.compile(r"/device:(?:GPU|TPU):(\d{1,9})$")
+_ACCELERATOR = re.compile(r"/device:(?!CPU)")
 _COLLECTIVE = re.compile(r"all-(reduce|gather|to-all)|reduce-scatter|collective-")
 _Lines = Mapping[int, Sequence[Event]]
 """By the number of their thread or stream."""
@@ -59,18 +63,20 @@ def _add_host(builder: TraceBuilder, lines: _Lines, programs: Programs, spare_th
     for thread, line in lines.items():
         for event in line:
             if "hlo_op" in event.stats and event.correlation is None and (located := programs.locate(event)):
-                operators.append((thread, located, *with_true_end(event, ends)))
+                operators.append(OnCpu(thread, located, *with_true_end(event, ends)))
             else:
                 _add_host_event(builder, event, thread)
-    seen = {located.instruction for _, located, _, _ in operators}
+    seen = {each.located.instruction for each in operators}
     # A small loop is compiled into one kernel, and has no events inside.
     enclosing = {
         each
-        for each in {located for _, located, _, _ in operators}
+        for each in {operator.located for operator in operators}
         if each.instruction.opcode in CONTROL_FLOW and not seen.isdisjoint(each.inner())
     }
     handed_over: list[Event] = []
-    for thread, located, event, is_longer in sorted(operators, key=lambda each: (each[2].start_ns, each[2].offset_ns)):
+    executions = executions_on_cpu(operators)
+    builder.count_other(len(operators) - len(executions))
+    for (thread, located, event, is_longer, _), doubt in zip(executions, doubts_on_cpu(executions), strict=True):
         if located in enclosing:
             builder.count_other(1)
             continue
@@ -80,7 +86,7 @@ def _add_host(builder: TraceBuilder, lines: _Lines, programs: Programs, spare_th
             lane = next(free, len(handed_over))
             handed_over[lane : lane + 1], thread = [event], spare_thread + lane
         time = event.start_ns, event.duration_ns
-        arguments = programs.arguments(located)
+        arguments = programs.arguments(located, doubt)
         builder.add_host(HostKind.OPERATOR, located.stem, thread, *time, None, event.offset_ns, arguments)
 
 
@@ -107,35 +113,78 @@ def _bytes_of(event: Event) -> float:
     return 0 if str(event.stats.get("hlo_category")).endswith(("-start", "-done")) else event.number("bytes_accessed")
 
 
+class _Work(NamedTuple):
+    """What an event of a device does. Its repeats share one."""
+
+    kind: DeviceKind
+    located: Located | None
+    bytes: float
+    flops: float
+    is_from_graph: bool
+
+
+def _work_of(events: Sequence[Event], programs: Programs, launches: Mapping[int, Launch]) -> list[_Work]:
+    known: dict[tuple[int, bool, str], _Work] = {}
+    found = []
+    for event in events:
+        launch = launches.get(event.correlation or 0)
+        key = id(event.stats), event.correlation is None, launch.name if launch else ""
+        if key not in known:
+            flops, is_from_graph = event.number("model_flops") or event.number("flops"), event.number("cuda_graph_id")
+            located = programs.locate(event)
+            known[key] = _Work(_kind_of(event, launch), located, _bytes_of(event), flops, bool(is_from_graph))
+        found.append(known[key])
+    return found
+
+
+def _add_calls(
+    builder: TraceBuilder,
+    events: Sequence[Event],
+    work: Sequence[_Work],
+    programs: Programs,
+    launches: Mapping[int, Launch],
+) -> dict[int, int]:
+    """Gives the call of each event that is part of one, by the event's id."""
+    executions: list[Execution] = []
+    launched: list[tuple[Event, Located]] = []
+    kernels: set[int] = set()
+    for event, (kind, located, _, _, _) in zip(events, work, strict=True):
+        if located is None:
+            continue
+        is_kernel = kind is DeviceKind.KERNEL and not _COLLECTIVE.match(located.instruction.opcode)
+        if event.correlation is not None:
+            launched.append((event, located))
+            if is_kernel:
+                kernels.add(id(event))
+        elif is_kernel:
+            # A TPU has one event for each execution, and no launches.
+            executions.append(Execution(located, [event], True))
+    executions += (each for each in executions_on_gpu(launched, launches) if kernels & set(map(id, each.events)))
+    calls: dict[int, int] = {}
+    described: dict[tuple[Located, str], tuple[str, int, str]] = {}
+    for (located, parts, _), doubt in zip(executions, doubts(executions), strict=True):
+        if (located, doubt) not in described:
+            described[located, doubt] = located.stem, programs.arguments(located, doubt), located.instruction.scopes()
+        call = builder.add_call(*described[located, doubt])
+        for event in parts:
+            calls[id(event)] = call
+    return calls
+
+
 def _add_device(
     builder: TraceBuilder, device: int, lines: _Lines, programs: Programs, launches: Mapping[int, Launch]
 ) -> None:
-    def kind(event: Event) -> DeviceKind:
-        return _kind_of(event, launches.get(event.correlation or 0))
-
-    work = [
-        (stream, each)
-        for stream, line in lines.items()
-        for each in line
-        if each.stats.get("hlo_category") not in CONTROL_FLOW
-    ]
-    builder.count_other(sum(map(len, lines.values())) - len(work))
-    known = [(event, located) for _, event in work if (located := programs.locate(event))]
-    # A TPU has one event for each execution, and no launches.
-    executions = [Execution(located, [event], True) for event, located in known if event.correlation is None]
-    executions += executions_on_gpu((each for each in known if each[0].correlation is not None), launches)
-    executions = [
-        each
-        for each in executions
-        if DeviceKind.KERNEL in map(kind, each.events) and not _COLLECTIVE.match(each.located.instruction.opcode)
-    ]
-    calls: dict[int, int] = {}
-    for (located, events, _), doubt in zip(executions, doubts(executions), strict=True):
-        call = builder.add_call(located.stem, programs.arguments(located, doubt), located.instruction.scopes())
-        calls.update((id(each), call) for each in events)
-    for stream, event in work:
+    events: list[Event] = []
+    streams: list[int] = []
+    for stream, line in lines.items():
+        events += (each for each in line if each.stats.get("hlo_category") not in CONTROL_FLOW)
+        streams += [stream] * (len(events) - len(streams))
+    builder.count_other(sum(map(len, lines.values())) - len(events))
+    work = _work_of(events, programs, launches)
+    calls = _add_calls(builder, events, work, programs, launches)
+    for stream, event, each in zip(streams, events, work, strict=True):
         builder.add_device(
-            kind(event),
+            each.kind,
             event.name,
             device,
             stream,
@@ -143,9 +192,9 @@ def _add_device(
             event.duration_ns,
             event.correlation,
             event.offset_ns,
-            bytes=_bytes_of(event),
-            flops=event.number("model_flops") or event.number("flops"),
-            is_from_graph=bool(event.number("cuda_graph_id")),
+            bytes=each.bytes,
+            flops=each.flops,
+            is_from_graph=each.is_from_graph,
             call=calls.get(id(event), -1),
         )
 
@@ -176,11 +225,24 @@ def _add_steps(builder: TraceBuilder, marks: list[tuple[str, Event]]) -> None:
         builder.warn(f"The devices run a step at different times; none takes over {part / 1e6:.3g} ms for its part.")
 
 
+def _check_other_devices(builder: TraceBuilder, planes: Sequence[Plane], path: Path) -> None:
+    """Without its device's events, the host's launches would be taken for the work of a CPU."""
+    busy = [each.name for each in planes if _ACCELERATOR.match(each.name) and any(line.events for line in each.lines)]
+    if not (others := [name for name in busy if not _DEVICE.match(name)]):
+        return
+    named = others[0][:80] + (f" and {len(others) - 1} more" if others[1:] else "")
+    if others == busy:
+        raise InputError(f"{path} is a profile of {named}; solbound reads only those of GPUs, TPUs and CPUs")
+    builder.warn(f"The events of {named} are left out; only the planes of GPUs and of a TPU's main cores are read.")
+
+
 def read(path: Path) -> Trace:
     messages, is_whole = read_planes(path)
     builder, planes = TraceBuilder("xplane"), [Plane(each) for each in messages]
+    _check_other_devices(builder, planes, path)
     host: dict[int, list[Event]] = {}
-    devices: defaultdict[int, dict[int, list[Event]]] = defaultdict(dict)
+    # One device's events are held at a time.
+    devices: defaultdict[int, dict[int, Iterator[Event]]] = defaultdict(dict)
     device_steps: list[tuple[str, Event]] = []
     track = 0
     for plane in planes:
@@ -192,7 +254,7 @@ def read(path: Path) -> Trace:
             if plane.name.startswith("/host:CPU"):
                 host[track] = list(plane.events(line))
             elif device and as_text(line.name).startswith("Stream #" if "GPU" in plane.name else "XLA Ops"):
-                devices[int(device[1])][track] = list(plane.events(line))
+                devices[int(device[1])][track] = plane.events(line)
             else:
                 # Derived from those above, so they repeat their time.
                 builder.count_other(len(line.events))
@@ -202,7 +264,7 @@ def read(path: Path) -> Trace:
     launches = dict(each for line in host.values() for each in launches_in(line)) if devices else {}
     _add_host(builder, host, programs, track + 1)
     for number, lines in devices.items():
-        _add_device(builder, number, lines, programs, launches)
+        _add_device(builder, number, {stream: list(each) for stream, each in lines.items()}, programs, launches)
     marks = (each for line in host.values() for each in line if "step_num" in each.stats)
     # The host runs ahead, so the devices' own marks are the better ones.
     _add_steps(builder, device_steps or [(f"{each.name} {each.stats['step_num']}", each) for each in marks])

@@ -73,10 +73,13 @@ def read_planes(path: Path) -> tuple[list[Any], bool]:
     raise InputError(f"{path} is no xplane file, or is damaged or cut off in its first plane; copy it again, as binary")
 
 
+def value_of(stat: Any, names: dict[int, str]) -> Any:
+    """None if it has none. The fields come in the order of their numbers, so the name is first."""
+    fields = stat.ListFields()
+    if not fields or (kind := fields[-1][0].name) == "name":
+        return None
+    return names.get(fields[-1][1], "") if kind == "reference" else fields[-1][1]
+
+
 def statistics(stats: Any, names: dict[int, str]) -> dict[str, Any]:
-    found = {}
-    for stat in stats:
-        for field, value in stat.ListFields():
-            if field.name != "name":
-                found[names.get(stat.name, "")] = names.get(value, "") if field.name == "reference" else value
-    return found
+    return {names.get(stat.name, ""): value for stat in stats if (value := value_of(stat, names)) is not None}

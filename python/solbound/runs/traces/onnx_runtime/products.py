@@ -19,13 +19,17 @@ def gemms(node: Node) -> Iterator[Reading]:
     """The addend is left out, as its factor may be zero."""
     left, result = node.inputs[0], node.outputs[0]
     rows, columns = result.shape
+    # Equal operands may be one tensor, as in x @ x.T.
+    is_repeated = left in node.inputs[1:] and rows == columns
     left = left.shaped(rows, left.size // rows)
+    weight = _weight("i8" if node.op == "QGemm" else left.dtype, left.shape[1], columns)
+    right = Operation("Transpose", [left]) if is_repeated else weight
     if node.op == "QGemm":
         stored = [None, SCALE, constant(0, result.dtype)] if result.dtype in _BYTES else []
-        inputs = [left, SCALE, None, _weight("i8", left.shape[1], columns), SCALE, None, *stored]
+        inputs = [left, SCALE, None, right, SCALE, None, *stored]
         yield Reading(Operation(node.op, inputs, is_microsoft=True), result.shape)
     else:
-        yield Reading(Operation("Gemm", [left, _weight(left.dtype, left.shape[1], columns)]), result.shape)
+        yield Reading(Operation("Gemm", [left, right]), result.shape)
 
 
 def _packed(node: Node, dtype: str, depth_axis: int = -1) -> Tensor:
@@ -41,7 +45,7 @@ def matmuls(node: Node) -> Iterator[Reading]:
     for values in itertools.product((0, 1), repeat=len(flags)):
         attributes = dict(zip(flags, values, strict=True))
         if len(node.inputs) > 1:
-            right = node.inputs[1]._replace(name="right")
+            right = node.inputs[1]
         else:
             right = _packed(node, left.dtype, -2 if attributes.get("transA") else -1)
         yield Reading(Operation("FusedMatMul", [left, right], attributes, is_microsoft=True), result.shape)
@@ -50,7 +54,8 @@ def matmuls(node: Node) -> Iterator[Reading]:
 def integer_matmuls(node: Node) -> Iterator[Reading]:
     """With one scale for each operand, no zero points and no bias."""
     left, result = node.inputs[0], node.outputs[0]
-    recorded = [each._replace(role="weight") for each in node.inputs[1:] if each.dtype in _BYTES and each.shape[1:]]
+    recorded = [each for each in node.inputs[1:] if each.dtype in _BYTES and each.shape[1:]]
+    recorded = [each if each == left else each._replace(role="weight") for each in recorded]
     for right in [*recorded[:1], _packed(node, "i8")]:
         inputs: dict[str, list[Tensor | None]] = {
             "MatMulInteger": [left, right],
@@ -87,11 +92,13 @@ def _plain_attention(node: Node) -> Reading:
     """A mask may hide any key, so with one each query sees a single key."""
     if len(node.inputs) < 3 or any(len(each.shape) != 3 for each in node.inputs[:3]):
         raise InputError("its queries, keys and values are packed or split into heads")
-    query, result, keys = node.inputs[0], node.outputs[0], 1 if _has_mask(node.inputs[3:]) else node.inputs[1].shape[1]
-    key = Tensor(query.dtype, (query.shape[0], keys, query.shape[2]), name="key")
-    value = Tensor(query.dtype, (query.shape[0], keys, result.shape[2]), name="value")
-    attributes = {"num_heads": 1, "unidirectional": int(keys > 1 and query.shape[1] > 1)}
-    return Reading(Operation("MultiHeadAttention", [query, key, value], attributes, is_microsoft=True), result.shape)
+    query, key, value = node.inputs[:3]
+    if _has_mask(node.inputs[3:]):
+        key, value = (each.shaped(each.shape[0], 1, each.shape[2]) for each in (key, value))
+    # Narrower keys are shared by a group of heads. The fewest heads that fit are one such group.
+    attributes = {"q_num_heads": query.shape[2] // key.shape[2], "kv_num_heads": 1}
+    attributes["is_causal"] = int(key.shape[1] > 1 and query.shape[1] > 1)
+    return Reading(Operation("Attention", [query, key, value], attributes), node.outputs[0].shape)
 
 
 def _projected_attention(node: Node) -> Reading:
@@ -110,6 +117,6 @@ def _projected_attention(node: Node) -> Reading:
 
 
 def attentions(node: Node) -> Iterator[Reading]:
-    """At its cheapest: causal, with one head and no cache. ONNX's own `Attention` takes keys and values."""
+    """At its cheapest: causal, with the fewest heads and no cache. ONNX's own `Attention` takes keys and values."""
     has_values = len(node.inputs) > 2 and all(len(each.shape) > 2 for each in node.inputs[:3])
     yield _plain_attention(node) if has_values or node.op == "MultiHeadAttention" else _projected_attention(node)

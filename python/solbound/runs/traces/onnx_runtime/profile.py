@@ -21,7 +21,8 @@ _ON_THE_CPU = {"", "CPU", "Xnnpack", "Dnnl", "ACL", "ArmNN"}
 _HOST_TIMES = "the profile has only the host's times, and not those of the device's kernels"
 _ASSUMED = (
     "ONNX Runtime records no attributes. Strides and padding are fitted to the shapes, a pool's window has two "
-    "elements, attention is causal, and fused activations are left out."
+    "elements, attention is causal, and fused activations are left out. Dilation is taken as 1 wherever that fits, "
+    "which errs upward. Operands with the same type and extents are taken to be one tensor."
 )
 _PADDED = "Channels that the NCHWc layout pads count as work, unless a change of layout shows their real number."
 _PACKED_BITS = "The packed weights of MatMulNBits are taken to have 4 bits; with 2, its bound is too high."
@@ -85,10 +86,10 @@ class _Profile:
         self.executions.append(_Execution(span, self._nodes[key], provider))
 
 
-def _bounded(layers: StatedLayers, node: Node) -> int:
+def _bounded(layers: StatedLayers, node: Node, has_kernel: bool = False) -> int:
     """Windows and the width of packed weights are not recorded."""
     is_fitted = any(word in node.op for word in ("Conv", "Pool", "NBits"))
-    return layers.bounded(node, node.inputs, partial(readings_of, node), is_fitted)
+    return layers.bounded((node, has_kernel), node.inputs, partial(readings_of, node, has_kernel), is_fitted)
 
 
 def _add_kernel(builder: TraceBuilder, kernel: _Span, launch: int | None = None, call: int = -1) -> None:
@@ -118,7 +119,7 @@ def _add_nodes(builder: TraceBuilder, profile: _Profile) -> None:
         if has_kernels:
             builder.add_host(HostKind.RUNTIME, node.op, thread, start, duration, launch if execution.kernels else None)
             if execution.kernels:
-                call = builder.add_call(node.op, _bounded(layers, node), name)
+                call = builder.add_call(node.op, _bounded(layers, node, has_kernel=True), name)
                 for kernel in execution.kernels:
                     _add_kernel(builder, kernel, launch, call)
             continue

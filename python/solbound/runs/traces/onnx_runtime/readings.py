@@ -25,7 +25,9 @@ def _as_recorded(node: Node) -> Iterator[Reading]:
     yield Reading(Operation(node.op, node.inputs, is_microsoft=node.op in _MICROSOFT), node.outputs[0].shape)
 
 
-def _workless(_: Node) -> Iterator[Reading]:
+def _workless(node: Node) -> Iterator[Reading]:
+    if node.op == "Dropout" and len(node.inputs) > 2:
+        raise InputError("the profile does not record whether it is in training mode")
     yield no_work()
 
 
@@ -139,7 +141,14 @@ _READERS: dict[str, Callable[[Node], Iterable[Reading]]] = {
 }
 
 
-def readings_of(node: Node) -> Iterable[Reading]:
+def readings_of(node: Node, has_kernel: bool = False) -> Iterator[Reading]:
+    for reading in _readings(node):
+        if has_kernel and reading == no_work():
+            raise InputError("it needs no kernel but launched one, and the profile does not record what that moves")
+        yield reading
+
+
+def _readings(node: Node) -> Iterable[Reading]:
     if node.problem:
         raise InputError(node.problem)
     if not any(each.size for each in node.outputs):

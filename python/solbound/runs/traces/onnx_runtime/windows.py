@@ -24,7 +24,11 @@ def _layouts(node: Node) -> list[tuple[Tensor, Tensor]]:
 
 
 def _fitted(extent: int, taps: int, positions: int) -> tuple[int, int, int] | None:
-    """The stride, the dilation, and the padding of both ends together. Wide padding leaves the fewest products."""
+    """The stride, the dilation, and the padding of both ends together.
+
+    Wide padding leaves the fewest products. Dilation is taken as 1 wherever that fits, which errs upward: more of a
+    dilated filter's taps fall on padding.
+    """
     if extent == taps * positions:
         return taps, 1, 0
     if positions > extent:

@@ -26,7 +26,7 @@ _TYPES = {
     "f32": "fp32|float|tf32",
     "i64": "int64",
 }
-_WORKLESS = {"NoOp", "Constant", "Shuffle", "Identity", "TrainStation", "shape_call", "signal", "wait"}
+_WORKLESS = {"NoOp", "Constant", "TrainStation", "shape_call", "signal", "wait"}
 _COPIES = {"Reformat", "Slice", "Padding", "Resize", "Gather", "Cast", "Quantize", "Dequantize"}
 _POINTWISE = {"PointWise", "PointWiseV2", "ElementWise", "Activation", "Unary", "Scale", "ParametricReLU"}
 
@@ -136,6 +136,17 @@ def _pointwise(inputs: Sequence[Tensor], result: Tensor) -> Iterator[Reading]:
     yield Reading(Operation("Max" if len(operands) > 1 else "Abs", operands), result.shape)
 
 
+def _transposes(layer: Layer, source: Tensor, result: Tensor) -> bool:
+    """Whether a shuffle must reorder memory. Another format, or a second transposition, may undo the first."""
+    formats = [text_of(layer[key][0].get("Format/Datatype")) for key in ("Inputs", "Outputs")]
+    first, second = (as_shape(layer.get(key, [])) for key in ("FirstTranspose", "SecondTranspose"))
+    orders = (
+        [axis for axis in first[: len(source.shape)] if source.shape[axis] > 1],
+        [axis for axis, extent in zip(second, result.shape, strict=False) if extent > 1],
+    )
+    return all("linear" in each.lower() for each in formats) and sum(each != sorted(each) for each in orders) == 1
+
+
 def readings_of(layer: Layer) -> Iterable[Reading]:
     kind, parameters = type_of(layer), text_of(layer.get("ParameterType"))
     if kind in _WORKLESS:
@@ -149,6 +160,10 @@ def readings_of(layer: Layer) -> Iterable[Reading]:
             return [Reading(cast(_pooled(layer, source), result.dtype), result.shape)]
         if kind == "gemm" or "MatrixMultiply" in kind:
             return _product(layer, inputs, result)
+        if kind in ("Shuffle", "Identity"):
+            if source.dtype == result.dtype and not _transposes(layer, source, result):
+                raise InputError("it may only rename its input, and the layer file does not show what it moves")
+            return [moved(source, result)]
         if kind in _COPIES:
             if kind == "Reformat" and source.size < result.size:
                 # It fills one part of a concatenation.
