@@ -25,7 +25,8 @@ inline constexpr Blank not_stated{
     "the file does not state the work of some operators, or solbound has no definition of them",
     "Each one's `no_bound` says why.", true};
 inline constexpr Blank best_case_only{"the trace does not state the lengths, masks or routing of some operators",
-                                      "Annotate each step with its lengths.", true};
+                                      "Steps can be annotated with their lengths, but routing is never recorded.",
+                                      true};
 inline constexpr Blank no_programs{"this file holds no compiled programs", "Give the .xplane.pb file beside it."};
 inline constexpr Blank no_call{"kernels were launched outside any operator", "Launch them from a PyTorch operator.",
                                true};
