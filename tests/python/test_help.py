@@ -120,7 +120,7 @@ def complete(run, monkeypatch):
         ("hw show rtx-4", "rtx-4090"),
         ("analyze m.py --weights int", "int8 int4"),
         ("analyze m.py --by ", "kernel module"),
-        ("trace t.json --table c", "causes"),
+        ("trace t.json --table c", "causes collectives"),
         ("schema sw", "sweep"),
         # Here the shell offers files.
         ("analyze ", ""),

@@ -76,13 +76,15 @@ def test_names_stay_text_in_every_output(run, kind):
 @pytest.mark.parametrize(("kind", "table"), [(kind, name) for kind in COMMANDS for name in list(view(kind).SHEETS)[1:]])
 def test_every_further_table(run, kind, table):
     several = ("plain.loop", "--hw", "chip.toml", "--devices", 2, "--parallel", "data", "--interconnect", "1GB/s")
-    arguments = (*several[:-3], "tensor", *several[-2:]) if table == "collectives" else COMMANDS[kind]
+    arguments = (
+        (*several[:-3], "tensor", *several[-2:]) if (kind, table) == ("analyze", "collectives") else COMMANDS[kind]
+    )
     done = run(kind, *arguments, "--csv", "-", "--table", table)
     assert done.returncode == 0, done.stderr
     header, *rows = csv.reader(io.StringIO(done.stdout))
     assert len(set(header)) == len(header) > 1
     assert all(len(row) == len(header) for row in rows)
-    assert rows or table in ("phases", "chains", "collectives")
+    assert rows or table in ("phases", "chains", "collectives", "ranks")
     assert_no_formula(done.stdout)
 
 

@@ -6,7 +6,7 @@ from solbound.support.formats import amount, clipped, duration, size
 from solbound.views.blocks import Column, Document, Fields, Table, sheet
 
 _TOP_ROWS, _TOP_RANKS, _NAME_WIDTH = 5, 8, 40
-SHEETS = {
+TABLES = {
     "collectives": sheet(
         lambda report: report.get("collectives", []),
         "kind input_bytes group_size calls measured_seconds waiting_seconds least_seconds bytes_per_second "

@@ -22,7 +22,7 @@ SHEETS = {
     "kernels": sheet("kernels", f"name {_ROW}"),
     "modules": sheet("modules", f"name {_ROW}"),
     "causes": lambda report: Table(list(report["gap"]["causes"].items()), in_order("cause", "seconds")),
-    **collectives.SHEETS,
+    **collectives.TABLES,
 }
 
 
