@@ -39,7 +39,11 @@ bool shows_sparse_operand(std::string_view name) {
 
 Survey::Survey(const Trace& trace) : trace_(trace), events_(trace.host.size()) {
   engines_.reserve(trace.names.size());
-  for (const std::string& name : trace.names) engines_.push_back(find_engine_schema(name));
+  for (const std::string& name : trace.names) {
+    engines_.push_back(find_engine_schema(name));
+    shows_sparse_.push_back(shows_sparse_operand(name));
+  }
+  has_engines_ = std::ranges::count(engines_, nullptr) < length(engines_);
   const bool has_strides = std::ranges::any_of(trace_.argument_lists, [](const auto& list) {
     return !list.empty() && !list[0].strides.empty() && !list[0].strides[0].empty();
   });
@@ -83,9 +87,9 @@ void Survey::note_operator(int event) {
   const OperatorName around(outer == none ? "" : name_of(outer));
   events_[event].evidence.may_copy_to_itself = name.stem == "copy" && trace_.device.empty() && around.stem.empty();
   note_algorithm(name_of(event), event, algorithm_of_operator);
-  note_for_engines(event);
+  if (has_engines_) note_for_engines(event);
   if (outer == none) return;
-  note_sparse(name_of(event), outer);
+  note_sparse(trace_.host[event].name, outer);
   Facts& facts = events_[outer];
   facts.evidence.delegates |= around.is_for_each && name.stem == around.stem;
   facts.evidence.delegates |=
@@ -129,8 +133,8 @@ void Survey::note_kernel_for_engines(std::string_view kernel, int launcher) {
 }
 
 /// Where a file has strides, their absence shows which operands are sparse.
-void Survey::note_sparse(std::string_view inner, int outer) {
-  if (events_[outer].evidence.file_has_strides || !shows_sparse_operand(inner)) return;
+void Survey::note_sparse(NameId inner, int outer) {
+  if (events_[outer].evidence.file_has_strides || !shows_sparse_[inner]) return;
   for (; outer != none; outer = events_[outer].outer) events_[outer].evidence.has_sparse_operand = true;
 }
 
@@ -145,8 +149,8 @@ void Survey::note_kernel(const DeviceEvent& event, int launcher) {
   const std::string_view kernel = trace_.names[event.name];
   const bool is_kernel = event.kind == DeviceEvent::Kind::Kernel;
   events_[launcher].launches_kernels |= is_kernel;
-  note_sparse(kernel, launcher);
-  note_kernel_for_engines(kernel, launcher);
+  note_sparse(event.name, launcher);
+  if (has_engines_) note_kernel_for_engines(kernel, launcher);
   if (is_kernel) note_algorithm(kernel, launcher, algorithm_of_kernel);
   // PyTorch picks these only for operands that are contiguous.
   const bool is_dense = is_kernel ? kernel.find("vectorized_elementwise_kernel") != std::string_view::npos

@@ -41,7 +41,7 @@ class Survey {
   void note_for_engines(int event);
   bool is_in_engine_call(int event) const;
   void note_kernel_for_engines(std::string_view kernel, int launcher);
-  void note_sparse(std::string_view inner, int outer);
+  void note_sparse(NameId inner, int outer);
   void note_algorithm(std::string_view inner, int outer, Algorithm (*algorithm_of)(std::string_view));
   void note_kernel(const DeviceEvent& event, int launcher);
 
@@ -49,6 +49,8 @@ class Survey {
   std::vector<Facts> events_;
   /// By name.
   std::vector<const EngineSchema*> engines_;
+  std::vector<bool> shows_sparse_;
+  bool has_engines_ = false;
   /// Of the last cache that was written.
   std::optional<DType> cache_type_;
 };
