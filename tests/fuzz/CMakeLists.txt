@@ -18,7 +18,7 @@ target_link_options(sanitized INTERFACE ${sanitizers})
 target_include_directories(sanitized INTERFACE ${sources})
 target_link_libraries(sanitized INTERFACE solbound_header_libraries)
 
-foreach(folder support affine ir lower lower/aten lower/lax lower/onnx trace diagnose/recorded)
+foreach(folder support affine ir lower lower/aten lower/lax lower/onnx lower/engine trace diagnose/recorded)
   cmake_path(GET folder FILENAME name)
   file(GLOB files CONFIGURE_DEPENDS ${sources}/solbound/${folder}/*.cpp)
   add_library(${name} OBJECT ${files})
@@ -26,6 +26,9 @@ foreach(folder support affine ir lower lower/aten lower/lax lower/onnx trace dia
   target_link_libraries(${name} PRIVATE sanitized)
   list(APPEND folders ${name})
 endforeach()
+
+target_sources(recorded PRIVATE ${sources}/solbound/diagnose/gap/collectives.cpp
+               ${sources}/solbound/diagnose/gap/window.cpp)
 
 add_library(mutation OBJECT mutation.cpp)
 target_compile_options(mutation PRIVATE -O2)

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <set>
 #include <span>
 #include <tuple>
@@ -141,8 +140,9 @@ void add_pauses(Steps& steps, const Trace& trace) {
   const Nanoseconds usual = pauses.empty() ? 0 : lower_median(pauses);
   Nanoseconds next = 0;
   for (const HostEvent& event : trace.host) next = std::max(next, event.span.end);
-  for (TracedStep& step : steps | std::views::reverse) {
-    const bool is_open = &step == &steps.back() || next - step.span.end > longest_pause;
+  for (std::size_t each = steps.size(); each-- > 0;) {
+    TracedStep& step = steps[each];
+    const bool is_open = each + 1 == steps.size() || next - step.span.end > longest_pause;
     step.span.end = is_open ? std::min(next, step.span.end + usual) : next;
     next = step.span.start;
   }
