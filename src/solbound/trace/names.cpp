@@ -22,10 +22,6 @@ std::size_t character_length(std::string_view bytes) {
   return code < least[length] || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF) ? 0 : length;
 }
 
-bool mentions_any(std::string_view name, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(words, [&](std::string_view word) { return mentions(name, word); });
-}
-
 }  // namespace
 
 std::string valid_utf8(std::string_view bytes) {
@@ -44,6 +40,10 @@ bool mentions(std::string_view name, std::string_view word) {
     return (letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter) == lower;
   };
   return std::search(name.begin(), name.end(), word.begin(), word.end(), matches) != name.end();
+}
+
+bool mentions_any(std::string_view name, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return mentions(name, word); });
 }
 
 bool is_inductor_kernel(std::string_view name) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,7 @@ namespace solbound {
 std::string valid_utf8(std::string_view bytes);
 /// Whether `name` holds `word`, which is in lower case, in any case.
 bool mentions(std::string_view name, std::string_view word);
+bool mentions_any(std::string_view name, std::initializer_list<std::string_view> words);
 /// Of the Triton kernels that torch.compile writes, which are named after the operators that they stand for.
 bool is_inductor_kernel(std::string_view name);
 bool is_collective_name(std::string_view kernel);

@@ -24,7 +24,7 @@ struct Replay {
   std::vector<int> events;
   /// Of the serving step around it, or zero.
   Int tokens = 0;
-  /// Among the replays of its step. Outside any step, among all such.
+  /// Among the replays of its step, or of the file if it has no steps.
   int position = 0;
   int siblings = 0;
 };

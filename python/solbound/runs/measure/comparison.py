@@ -17,7 +17,7 @@ from solbound.runs.measure.served_steps import as_served
 from solbound.runs.measure.timing import Plan
 from solbound.runs.power_logs import read_power_log
 from solbound.runs.traces import recognise_device
-from solbound.runs.traces.captures import Files, open_with_capture
+from solbound.runs.traces.captures import File, Files, open_with_capture
 from solbound.runs.traces.devices import traced_on
 from solbound.runs.traces.nsight_compute import profiled_clock
 from solbound.runs.traces.report import check_position
@@ -28,7 +28,6 @@ from solbound.workload import Fp32Policy, Workload, load
 
 Time = str | float
 """Seconds, or like "3.2ms"."""
-File = str | os.PathLike[str]
 
 
 class Headroom(Report):

@@ -7,8 +7,6 @@
 
 namespace solbound {
 
-inline Seconds as_seconds(Nanoseconds time) { return Seconds(time / 1e9); }
-
 /// One call of an operator, with the kernels that it ran.
 struct TimedCall {
   /// Positions in `Trace::host` and `TracedOperators::distinct`.

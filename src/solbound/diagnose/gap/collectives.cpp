@@ -5,7 +5,6 @@
 #include <map>
 #include <tuple>
 
-#include "solbound/diagnose/gap/calls.h"
 #include "solbound/diagnose/recorded/call.h"
 #include "solbound/trace/names.h"
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "solbound/diagnose/gap/calls.h"
 #include "solbound/support/text.h"
 #include "solbound/trace/serving.h"
 

@@ -11,8 +11,6 @@ namespace {
 
 constexpr std::string_view operands_meaning = "The shapes and types of its operands, or empty";
 
-Seconds in_seconds(Nanoseconds time) { return Seconds(time / 1e9); }
-
 /// A mean of counts, without the last digits that summing has left.
 double mean_count(double count) { return count < 1e6 ? std::round(count * 1e6) / 1e6 : std::round(count); }
 
@@ -60,7 +58,7 @@ void describe_file(Fields& field, const TracedRun& run) {
   });
   field.list("steps", run.steps, "Its steps", [&](const TracedStep& step) {
     field("name", step.name, "Its name");
-    field("seconds", in_seconds(step.span.duration()), "Its time");
+    field("seconds", as_seconds(step.span.duration()), "Its time");
     field("warm_up", step.is_warm_up, "Whether it is warming up");
   });
 }
@@ -92,10 +90,10 @@ TracedRun explain_run(const Trace& trace, const TracedOperators& operators, cons
                 {},
                 trace.steps,
                 attribute_gap(trace, operators, device, options)};
-  run.busy_time = in_seconds(busy_time(trace, run.attribution.device));
+  run.busy_time = as_seconds(busy_time(trace, run.attribution.device));
   for (int k = 0; k < length(trace.devices); ++k) {
-    run.devices.push_back({trace.devices[k].name, kernel_count(trace, k), in_seconds(kernel_time(trace, k)),
-                           in_seconds(busy_time(trace, k))});
+    run.devices.push_back({trace.devices[k].name, kernel_count(trace, k), as_seconds(kernel_time(trace, k)),
+                           as_seconds(busy_time(trace, k))});
   }
   return run;
 }

@@ -133,7 +133,7 @@ class TimeSharer {
   Nanoseconds draw(TimeSpan span, Cause cause, Nanoseconds time) {
     if (time <= 0) return time;
     Causes causes;
-    causes[cause] = Seconds(time / 1e9);
+    causes[cause] = as_seconds(time);
     shared.timeline.add(span, causes);
     return time;
   }

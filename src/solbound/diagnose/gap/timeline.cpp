@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "solbound/diagnose/gap/calls.h"
+#include "solbound/diagnose/gap/window.h"
 #include "solbound/trace/names.h"
 
 namespace solbound {

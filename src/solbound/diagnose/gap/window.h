@@ -10,6 +10,8 @@
 
 namespace solbound {
 
+inline Seconds as_seconds(Nanoseconds time) { return Seconds(time / 1e9); }
+
 /// The wall time that is measured.
 struct MeasuredWindow {
   enum class Kind : std::uint8_t { Steps, Step, File } kind = Kind::File;

@@ -1,6 +1,5 @@
 // The Triton kernels of torch.compile. Each lists the tensors that it touches, and then its numbers of points.
 #include <algorithm>
-#include <array>
 
 #include "solbound/diagnose/recorded/call.h"
 #include "solbound/support/numbers.h"
@@ -39,10 +38,6 @@ Argument flat_input(CallGraph& graph, DType dtype, Int elements) {
 void add_stores(CallGraph& graph, DType dtype, Int elements) {
   const Argument size{std::vector<Argument>{{elements}}};
   graph.keep(graph.value("ones", {{"size", size}, {"dtype", {std::string(name(dtype))}}}));
-}
-
-bool names_any(std::string_view kernel, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(words, [&](std::string_view word) { return mentions(kernel, word); });
 }
 
 /// A template lists its factors before its result.
@@ -90,7 +85,7 @@ void apply_inductor_kernel(RecordedCall& call) {
   const Int results = is_pointwise ? points : before;
   const Layout stored = std::ranges::min(
       tensors, {}, [&](const Layout& each) { return std::pair(elements(each) < points, bits(each.dtype)); });
-  const bool may_scatter = names_any(kernel, {"index", "scatter", "backward"});
+  const bool may_scatter = mentions_any(kernel, {"index", "scatter", "backward"});
   if (is_pointwise && !may_scatter && elements(stored) >= points) {
     CallGraph least;
     add_stores(least, stored.dtype, last);
@@ -101,7 +96,7 @@ void apply_inductor_kernel(RecordedCall& call) {
     if (exact != tensors.end()) tensors.erase(exact);
   }
   // A larger tensor is touched only in part, and a smaller one may be a table.
-  const bool may_gather = may_scatter || names_any(kernel, {"embedding", "gather", "slice", "select"});
+  const bool may_gather = may_scatter || mentions_any(kernel, {"embedding", "gather", "slice", "select"});
   for (const Layout& tensor : tensors) {
     if (elements(tensor) > points || (may_gather && elements(tensor) != points && elements(tensor) != results))
       continue;
