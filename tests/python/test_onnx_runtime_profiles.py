@@ -294,6 +294,26 @@ def test_padded_channels_are_taken_out_where_a_change_of_layout_shows_them(write
     assert explained(write, device, *events)["window"]["macs"] == 64 * 20 * 10
 
 
+@pytest.mark.parametrize(
+    ("channels", "filter_shape", "least_macs"),
+    [(32, [48, 32, 1, 1], 17 * 33), (24, [8, 24, 1, 1], 17), (3, [32, 3, 3, 3], 3 * 17), (32, [32, 1, 3, 3], 17)],
+)
+def test_blocked_channels_are_bounded_by_the_fewest_that_fill_them(write, channels, filter_shape, least_macs):
+    device = write("slow.toml", DEVICE.replace("20 TFLOP/s", "2 GFLOP/s"))
+    shapes = [[1, channels, 8, 8], filter_shape], [[1, filter_shape[0], 8, 8]]
+    report = explained(write, device, node("Conv", *shapes, name="a_nchwc") | {"dur": 2000})
+    assert report["gap"]["bound_seconds"] == approx(64 * least_macs / 1e9)
+
+
+def test_the_model_gives_a_blocked_convolution_its_real_channels(tmp_path, write):
+    device = write("slow.toml", DEVICE.replace("20 TFLOP/s", "2 GFLOP/s"))
+    nodes = [make("Conv", ["x", "w"], ["y"], "a")]
+    model = save_model(tmp_path / "model.onnx", [1, 20, 8, 8], nodes, {"w": (40, 20, 1, 1)})
+    event = node("Conv", [[1, 32, 8, 8], [48, 32, 1, 1]], [[1, 48, 8, 8]], name="a_nchwc") | {"dur": 2000}
+    recorded = write("profile.json", json.dumps([event, RUN]))
+    assert solbound.trace(recorded, device, capture=model).bound_seconds == approx(64 * 20 * 40 / 1e9)
+
+
 def test_the_nodes_of_a_loop_keep_their_bounds(write, device):
     loop = node("Loop", [[8, 64]], [[8, 32]], 8, "loop") | {"dur": 3000}
     assert explained(write, device, PRODUCT, PRODUCT | {"ts": 1000}, loop)["window"]["macs"] == 2 * 8 * 64 * 32

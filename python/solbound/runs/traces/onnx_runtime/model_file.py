@@ -10,10 +10,9 @@ from solbound.capture.onnx.described import Shape
 from solbound.capture.onnx.files import read_model
 from solbound.errors import InputError
 from solbound.runs.traces.onnx_runtime.nodes import Node, Window
-from solbound.runs.traces.onnx_runtime.padding import unpadded
+from solbound.runs.traces.onnx_runtime.padding import LARGEST_BLOCK, unpadded
 from solbound.runs.traces.onnx_runtime.windows import filter_of, layouts
 
-_LARGEST_BLOCK = 16
 _KEEP_SHAPE = {"Cast", "DequantizeLinear", "Identity", "QuantizeLinear"}
 
 
@@ -31,7 +30,7 @@ class _Convolution(NamedTuple):
             return False
         if self.filter is None:
             return True
-        spare = _LARGEST_BLOCK if node.is_blocked else 1
+        spare = LARGEST_BLOCK if node.is_blocked else 1
         pairs = zip(self.filter[:2], recorded[:2], strict=True)
         return self.filter[2:] == recorded[2:] and all(own <= padded < own + spare for own, padded in pairs)
 

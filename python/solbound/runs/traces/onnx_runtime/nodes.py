@@ -33,6 +33,8 @@ class Node(NamedTuple):
     """Of a convolution, from the model's file."""
     bits: int | None = None
     """The fewest that its packed weights may have, from the model's file."""
+    fewest_channels: tuple[int, int] | None = None
+    """Of the image and the result of a convolution whose channels may still hold padding."""
 
 
 def _tensor(recorded: Any) -> Tensor:

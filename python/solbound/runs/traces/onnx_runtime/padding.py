@@ -1,14 +1,17 @@
 """Takes the padding out of the channels of NCHWc convolutions, where a change of layout shows the real number.
 
-The profile has no edges, so a blocked operand is taken to be the latest blocked tensor of its shape. A wrong match can
-only lower a count. Where nothing shows the real number, the padded one stays: the kernel does that work.
+The profile has no edges, so a blocked operand is taken to be the latest blocked tensor of its shape. That is a guess, so it
+sets only the count. The bound takes the fewest channels that fill the recorded blocks.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import gcd
 
 from solbound.capture.onnx.described import Shape, Tensor
 from solbound.runs.traces.onnx_runtime.nodes import Node
+
+LARGEST_BLOCK = 16
 
 
 @dataclass(eq=False)
@@ -41,6 +44,10 @@ def _real_channels(plain: Tensor, blocked: Tensor) -> _Channels:
 
 def _is_depthwise(node: Node) -> bool:
     return node.inputs[1].shape[:2] == (node.inputs[0].shape[1], 1) and node.inputs[0].shape[1] > 1
+
+
+def _fewest(padded: int) -> int:
+    return padded - gcd(padded, LARGEST_BLOCK) + 1
 
 
 def unpadded(node: Node, channels: int, features: int) -> Node:
@@ -81,5 +88,7 @@ def without_padding(nodes: Sequence[Node]) -> list[Node]:
             latest[result.shape] = taken
     found = list(nodes)
     for position, (taken, made) in convolutions.items():
-        found[position] = unpadded(nodes[position], taken.root().count, made.root().count)
+        node, channels, features = nodes[position], taken.root().count, made.root().count
+        fewest = min(channels, _fewest(node.inputs[0].shape[1])), min(features, _fewest(node.outputs[0].shape[1]))
+        found[position] = unpadded(node, channels, features)._replace(fewest_channels=fewest)
     return found

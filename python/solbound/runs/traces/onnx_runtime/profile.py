@@ -26,10 +26,10 @@ _ASSUMED = (
     "Operands with the same type and extents are taken to be one tensor."
 )
 _BEST_CASES = (
-    "A convolution may be dilated and packed weights may have 2 bits, so such layers are bounded at their best "
-    "case, which may be far too low. For their real bounds, give the model's .onnx file as --capture."
+    "A convolution may be dilated or have padded channels, and packed weights may have 2 bits, so such layers are "
+    "bounded at their best case, which may be far too low. For their real bounds, give the model's .onnx file as "
+    "--capture."
 )
-_PADDED = "A convolution in the NCHWc layout has its padded channels, unless a change of layout shows the real ones."
 
 
 class _Span(NamedTuple):
@@ -125,8 +125,6 @@ def _add_nodes(builder: TraceBuilder, profile: _Profile, model: Path | None) -> 
         )
     elif executions:
         builder.warn(_ASSUMED)
-        if model is None and any(each.node.is_blocked for each in executions):
-            builder.warn(_PADDED)
     nodes = _completed(executions, model)
     for launch, (execution, node) in enumerate(zip(executions, nodes, strict=True)):
         name, thread, start, duration = execution.span

@@ -16,6 +16,7 @@ from solbound.capture.onnx.described import (
 from solbound.errors import InputError
 from solbound.runs.traces.onnx_runtime import products, windows
 from solbound.runs.traces.onnx_runtime.nodes import Node
+from solbound.runs.traces.onnx_runtime.padding import unpadded
 from solbound.runs.traces.onnx_runtime.windows import SCALE
 
 _MICROSOFT = {"BiasGelu", "FastGelu", "QuickGelu", "EmbedLayerNormalization"}
@@ -152,7 +153,11 @@ def best_case_of(node: Node) -> Iterable[Reading]:
     """None, if the usual reading is also the cheapest."""
     if node.op == "MatMulNBits":
         return products.least_block_matmuls(node)
-    return windows.convolutions(node, at_best_case=True) if _READERS.get(node.op) is windows.convolutions else []
+    if _READERS.get(node.op) is not windows.convolutions:
+        return []
+    narrowest = unpadded(node, *node.fewest_channels) if node.fewest_channels else node
+    with_one_tap = list(windows.convolutions(narrowest, at_best_case=True))
+    return with_one_tap if with_one_tap or narrowest == node else windows.convolutions(narrowest)
 
 
 def _readings(node: Node) -> Iterable[Reading]:
