@@ -132,6 +132,50 @@ def test_each_instruction_of_a_scan_waits_for_the_one_before(write):
     assert solbound.analyze(write("scan.loop", scan), hw=hw).estimate.tuned.seconds == approx(5e5 * 2e-9, rel=0.01)
 
 
+def on_a_gpu(function, *shapes, latency="2 ns"):
+    figures = {"latency": {"operation": latency}, "on_chip": {"shared": "1 MiB"}, "peak": {"vector": {"fp32": 2e13}}}
+    inputs = tuple(torch.empty(shape, device="meta") for shape in shapes)
+    return solbound.analyze(function, inputs, hw=solbound.Device(PLAIN | {"estimate": TERMS} | figures)).estimate
+
+
+def test_an_unrolled_loop_waits_as_a_rolled_one_does_and_independent_steps_do_not():
+    def chained(x):
+        state = x[0]
+        for row in x[1:]:
+            state = torch.tanh(state + row)
+        return state
+
+    # The sum has two loads, an operation and a store, and the tangent has one load fewer.
+    assert on_a_gpu(chained, (501, 8), latency="20 ns").tuned.seconds == approx(500 * 7 * 20e-9, rel=0.03)
+    assert on_a_gpu(lambda x: [torch.tanh(row) for row in x], (500, 8), latency="20 ns").tuned.seconds < 2e-6
+
+
+@pytest.mark.parametrize(("shape", "axis", "loads"), [((2**16, 2), 0, 2**16), ((2, 2**20), 1, 3 * 2**10)])
+def test_an_eager_cumulative_sum_of_few_rows_waits_for_its_loads(shape, axis, loads):
+    found = on_a_gpu(lambda x: x.cumsum(axis), shape)
+    assert found.eager.seconds == approx(loads * 200e-9, rel=0.02)
+    assert found.tuned.seconds < found.eager.seconds / 10
+
+
+def test_an_eager_cumulative_sum_of_one_row_is_a_pass_over_memory():
+    assert on_a_gpu(lambda x: x.cumsum(0), (2**26,)).eager.seconds == approx(2**29 / 0.25e12, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("function", "cubes", "loads"),
+    [
+        (lambda a, _: torch.linalg.cholesky_ex(a).L, 1 / 6, 2),
+        (lambda a, b: torch.linalg.solve_triangular(a, b, upper=True), 1 / 2, 2),
+        (lambda a, b: torch.linalg.solve_ex(a, b).result, 4 / 3, 10),
+    ],
+)
+def test_a_factorisation_takes_its_arithmetic_or_else_its_columns(function, cubes, loads):
+    large, small = (on_a_gpu(function, (order, order), (order, order)) for order in (2**15, 2**8))
+    for software in ("eager", "tuned"):
+        assert getattr(large, software).seconds == approx(cubes * 2**45 / 0.5e13, rel=0.03)
+        assert getattr(small, software).seconds == approx(loads * 2**8 * 200e-9, rel=0.06)
+
+
 def test_a_layer_of_which_few_rows_are_needed_is_a_product_of_those_rows():
     layer = nn.Linear(4096, 4096, bias=False, device="meta", dtype=torch.float16)
     late, early = (

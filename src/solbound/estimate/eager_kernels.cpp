@@ -31,6 +31,7 @@ KernelWork arithmetic_of(const Program& program, const std::vector<Source>& sour
     work.launches = steps_of(nest, length(program.loop_path(kernel.loop)));
     has_steps |= statement.loop != kernel.loop;
     if (statement.loop != kernel.loop) work.serial_ops += serial_operations(nest);
+    work.serial_loads += work.launches * scan_loads(nest);
     if (nest.combine != Combine::Assign) work.kind = Kind::Reduction;
     if (const auto product =
             macs > 0 ? matrix_product(program, sources, nest, statement.tensors, nest.box()) : std::nullopt) {

@@ -29,6 +29,8 @@ constexpr double least_matrix_side = 4;
 constexpr double least_matrix_lead = 1.5;
 /// Together the cores can always draw this multiple of the memory's bandwidth.
 constexpr double least_cache_lead = 1.5;
+/// A GPU's thread waits some 400 cycles for a load. A processor fetches ahead.
+constexpr double gpu_load_operations = 100;
 /// A launch is between half and twice as dear from one host and one operator to another.
 constexpr double launch_spread = 2;
 
@@ -66,6 +68,7 @@ KernelModel::KernelModel(const Device& device, Fp32Policy policy)
       roofline_(without_fp16_sums(device), policy),
       cores_(device.value_or("cores", 1)),
       operation_latency_(Latencies(device).operation.count()),
+      load_latency_(operation_latency_ * (device.find("on_chip.shared") != nullptr ? gpu_load_operations : 1)),
       is_calibrated_(device.is_calibrated) {
   for (const Figure& figure : device.figures) {
     if (figure.key.starts_with("on_chip.") && figure.key != "on_chip.registers")
@@ -178,9 +181,10 @@ Forecast KernelModel::time_of(const KernelWork& work, Software software) const {
   if (work.launches == 0) return {};
   if (work.experts.table_bytes > 0) return time_of(routed_evenly(work), software);
   const bool is_eager = software == Software::Eager;
-  double arithmetic = work.products.empty() ? std::max(work.vector_ops / vector_rate(work.vector_type),
-                                                       work.serial_ops * operation_latency_)
-                                            : 0;
+  double arithmetic = work.products.empty()
+                          ? std::max(work.vector_ops / vector_rate(work.vector_type),
+                                     (work.serial_ops * operation_latency_) + (work.serial_loads * load_latency_))
+                          : 0;
   double starts = work.products.empty() ? work.launches * terms_.kernel_time : 0;
   double passes = 1;
   for (const MatrixProduct& product : work.products) {

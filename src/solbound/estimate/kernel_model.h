@@ -54,6 +54,7 @@ class KernelModel {
   Roofline roofline_;
   double cores_;
   double operation_latency_;
+  double load_latency_;
   bool is_calibrated_;
   /// Of the largest cache. Zero if none is stated.
   double capacity_ = 0;

@@ -17,6 +17,12 @@ constexpr double steps_in_chunk = 64;
 constexpr double longest_row_on_core = 4096;
 /// For each byte of a key: to extract it, count it, rank it and place it.
 constexpr double radix_operations = 4;
+/// PyTorch scans a row in pieces of this length, and each takes about this many round trips to memory.
+constexpr double scanned_piece = 1024;
+constexpr double loads_for_piece = 3;
+/// Round trips for each column of a matrix: to pass it on, and in LU also to find its pivot and swap the rows.
+constexpr double loads_for_column = 2;
+constexpr double loads_for_pivot = 8;
 
 double extent_of(const Box& box, VariableMask axes) {
   double points = 1;
@@ -49,6 +55,19 @@ VariableMask taps_of(const Scalar& element, VariableMask reduced, const Box& box
   return taps;
 }
 
+/// A blocked algorithm: the columns follow each other, and the updates reach half of the vector peak.
+void add_factorisation(KernelWork& work, const Call& call, const TensorType& result, double share) {
+  const Shape shape = result.shape();
+  const auto order = static_cast<double>(shape.rbegin()[1]);
+  const double elements = share * static_cast<double>(volume(shape));
+  const double matrices = share * static_cast<double>(volume(part(shape, 0, length(shape) - 2)));
+  const bool pivots = call.builtin == Builtin::Solve && call.label != triangular_label;
+  double macs = elements * order / (call.builtin == Builtin::Cholesky ? 6 : 2);
+  if (pivots) macs = (2 * macs) + (matrices * order * order * order / 3);
+  work.vector_ops += 2 * macs;
+  work.serial_loads += work.launches * order * (loads_for_column + (pivots ? loads_for_pivot : 0));
+}
+
 }  // namespace
 
 void ExpertTables::add(const TensorType& table) {
@@ -76,7 +95,7 @@ KernelWork between(const KernelWork& first, const KernelWork& last, double share
   KernelWork work = last;
   for (const auto each :
        {&KernelWork::vector_ops, &KernelWork::weight_bytes, &KernelWork::external_bytes, &KernelWork::passed_bytes,
-        &KernelWork::biased_bytes, &KernelWork::launches, &KernelWork::serial_ops})
+        &KernelWork::biased_bytes, &KernelWork::launches, &KernelWork::serial_ops, &KernelWork::serial_loads})
     work.*each = std::lerp(first.*each, last.*each, share);
   work.experts.tokens = std::lerp(first.experts.tokens, last.experts.tokens, share);
   for (std::size_t k = 0; k < work.products.size(); ++k) {
@@ -178,8 +197,12 @@ void take_types(KernelWork& work, const Work& counted) {
 
 void add_builtin(KernelWork& work, const Program& program, const Statement& statement, double share) {
   const Builtin builtin = statement.call->builtin;
-  if (builtin != Builtin::Argsort && builtin != Builtin::Fft) return;
+  if (builtin < Builtin::Argsort || builtin == Builtin::Nonzero) return;
   const TensorType& result = program.type(statement.tensors[0]);
+  if (builtin == Builtin::Cholesky || builtin == Builtin::Solve) {
+    add_factorisation(work, *statement.call, result, share);
+    return;
+  }
   const TensorType& operand = program.type(statement.tensors[1]);
   const Shape shape = operand.shape();
   const auto elements = share * static_cast<double>(volume(shape));
@@ -204,9 +227,24 @@ void add_builtin(KernelWork& work, const Program& program, const Statement& stat
 }
 
 double serial_operations(const Nest& nest) {
+  return extent_of(nest.box(), nest.axes_of(AxisKind::Sequential)) * step_operations(nest);
+}
+
+double step_operations(const Nest& nest) {
   const auto is_issued = [](const Scalar& node) { return node.op() != Op::IndexValue && !node.operands().empty(); };
   const auto issued = static_cast<double>(std::ranges::count_if(nest.body.nodes(), is_issued));
-  return extent_of(nest.box(), nest.axes_of(AxisKind::Sequential)) * (issued + 1);
+  const double terms = extent_of(nest.box(), nest.reduction_axes() | nest.axes_of(AxisKind::Scan));
+  return issued + 1 + (2 * std::log2(std::max(terms, 1.0)));
+}
+
+double scan_loads(const Nest& nest) {
+  const VariableMask scanned = nest.axes_of(AxisKind::Scan);
+  const VariableMask rows = nest.axes_of(AxisKind::Parallel);
+  // One row is spread over all the cores. Along any axis but the last, a thread walks each row alone.
+  if (scanned == 0 || extent_of(nest.box(), rows) <= 1) return 0;
+  const bool is_last = extent_of(nest.box(), rows & ~(scanned - 1)) <= 1;
+  const double row = extent_of(nest.box(), scanned);
+  return is_last ? loads_for_piece * std::ceil(row / scanned_piece) : row;
 }
 
 bool has_exponential(const Nest& nest) {

@@ -58,8 +58,10 @@ struct KernelWork {
   DType product_type = DType::F32;
   double vector_ops = 0;
   DType vector_type = DType::F32;
-  /// Of a loop inside the kernel, the instructions that each thread runs one after the other.
+  /// The instructions that a thread runs one after the other, as in a loop inside the kernel.
   double serial_ops = 0;
+  /// The loads from memory that it waits for, one after the other.
+  double serial_loads = 0;
   /// With the fewest experts.
   double weight_bytes = 0;
   ExpertTables experts;
@@ -98,10 +100,15 @@ void scale_products(KernelWork& work, double macs);
 /// Sets the types from those of most of the work, and adds its vector operations.
 void take_types(KernelWork& work, const Work& counted);
 
-/// Adds what a library's sort or transform does beyond one pass over its operands, for a share of its rows.
+/// Adds what a library's sort, transform or factorisation does beyond one pass over its operands, for a share of its
+/// rows.
 void add_builtin(KernelWork& work, const Program& program, const Statement& statement, double share = 1);
 /// Of one thread over all the steps of a nest's loops: its loads, its arithmetic and its store.
 double serial_operations(const Nest& nest);
+/// The same for one step, with the tree of a reduction.
+double step_operations(const Nest& nest);
+/// Of an eager cumulative sum or product. Zero for any other nest.
+double scan_loads(const Nest& nest);
 
 bool has_exponential(const Nest& nest);
 /// Whether a reduction has too many terms for one core to keep, so that a later use has to read them again.

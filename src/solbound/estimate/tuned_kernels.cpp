@@ -22,6 +22,8 @@ struct Group {
   double first_macs = 0;
   TensorId rows = none;
   bool exponentiates = false;
+  /// The most instructions outside its own loops that depend on each other, as in an unrolled loop.
+  double longest_chain = 0;
   /// It has become part of another.
   int merged_into = none;
 };
@@ -32,7 +34,8 @@ class Fuser {
       : program_(*pass.lifted().program),
         graph_(pass.graph()),
         sources_(find_sources(program_)),
-        maker_(program_.tensors.size(), none) {
+        maker_(program_.tensors.size(), none),
+        depth_(program_.tensors.size()) {
     for (const Einsum& einsum : graph_.einsums) {
       if (einsum.macs.value > 0) multiplying_loops_.insert(program_.outermost_loop(kernel_of(einsum).loop));
     }
@@ -46,6 +49,7 @@ class Fuser {
       const int group = is_free ? none : place({first, end});
       group_of_.insert(group_of_.end(), end - first, group);
       for (const Einsum& einsum : Nodes(first, end)) {
+        if (!is_free) extend_chain(einsum, group);
         for (int slot = 0; slot < program_.statements[einsum.statement].outputs(); ++slot)
           maker_[einsum.tensors[slot]] = group;
         if (!is_free) add(einsum, group);
@@ -57,6 +61,7 @@ class Fuser {
     for (Group& group : groups_) {
       if (group.merged_into != none || group.work.bytes() == 0) continue;
       take_types(group.work, group.counted);
+      group.work.serial_ops += group.work.launches * group.longest_chain;
       kernels.push_back(std::move(group.work));
     }
     return kernels;
@@ -66,6 +71,7 @@ class Fuser {
   struct Shapes {
     bool exponentiates = false;
     bool is_long_reduction = false;
+    double operations = 0;
   };
 
   const Kernel& kernel_of(const Einsum& einsum) const {
@@ -78,7 +84,8 @@ class Fuser {
   const Shapes& shapes_of(const Einsum& einsum) {
     return shapes_.get(Key() << einsum.form, [&] {
       const Nest* nest = einsum.form->nest();
-      return nest == nullptr ? Shapes{} : Shapes{has_exponential(*nest), is_long_reduction(*nest)};
+      return nest == nullptr ? Shapes{}
+                             : Shapes{has_exponential(*nest), is_long_reduction(*nest), step_operations(*nest)};
     });
   }
 
@@ -202,6 +209,16 @@ class Fuser {
     return open_;
   }
 
+  void extend_chain(const Einsum& einsum, int group) {
+    double depth = 0;
+    for (const int slot : einsum.form->operands()) {
+      if (maker_[einsum.tensors[slot]] == group) depth = std::max(depth, depth_[einsum.tensors[slot]]);
+    }
+    if (program_.statements[einsum.statement].loop == groups_[group].loop) depth += shapes_of(einsum).operations;
+    depth_[einsum.tensors[0]] = depth;
+    groups_[group].longest_chain = std::max(groups_[group].longest_chain, depth);
+  }
+
   void add(const Einsum& einsum, int group) {
     einsum.add_to(groups_[group].counted);
     if (std::exchange(last_statement_, einsum.statement) == einsum.statement) return;
@@ -215,6 +232,7 @@ class Fuser {
                 static_cast<double>(size(graph_.demand[result])) /
                     static_cast<double>(std::max<Int>(volume(program_.type(result).shape()), 1)));
     work.vector_ops += further.vector_ops;
+    work.serial_loads += further.serial_loads * work.launches;
     further.vector_ops = 0;
     further.launches = (further.launches - 1) * work.launches;
     if (further.launches > 0) groups_.push_back({std::move(further)});
@@ -278,6 +296,8 @@ class Fuser {
   /// By node, and by tensor the group that writes it last.
   std::vector<int> group_of_;
   std::vector<int> maker_;
+  /// By tensor, the dependent instructions of its group that lead to it.
+  std::vector<double> depth_;
   /// The group without products that nothing has read yet, which can still grow.
   int open_ = none;
   int last_product_ = none;

@@ -16,11 +16,14 @@ enum class Builtin : std::uint8_t { Opaque, Random, Empty, Argsort, Nonzero, Fft
 struct Call {
   Builtin builtin;
   int outputs = 1;
-  /// An opaque operator's name or a random draw's distribution.
+  /// An opaque operator's name, a random draw's distribution, or `triangular_label`.
   std::string label;
 
   bool operator==(const Call&) const = default;
 };
+
+/// Of a `solve` whose matrix needs no factorisation. Only estimates use it.
+inline constexpr const char* triangular_label = "triangular";
 
 std::string_view name(Builtin builtin);
 std::optional<Builtin> find_builtin(std::string_view name);

@@ -92,7 +92,8 @@ View solved(Call call, const View& matrix, const View& right) {
       {{.shape = part(matrix.shape, 0, matrix.rank() - 2)}, {.shape = part(right.shape, 0, right.rank() - 2)}});
   View solution = call.out.declare(join(batch, part(right.shape, right.rank() - 2)), matrix.dtype);
   call.out.call(Builtin::Solve, {solution},
-                {matrix.expanded(join(batch, part(matrix.shape, matrix.rank() - 2))), right.expanded(solution.shape)});
+                {matrix.expanded(join(batch, part(matrix.shape, matrix.rank() - 2))), right.expanded(solution.shape)},
+                call.signature().op == "linalg_solve_triangular" ? triangular_label : "");
   return solution;
 }
 
