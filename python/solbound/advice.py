@@ -11,7 +11,7 @@ from solbound.runs.measure.running import mismatch
 from solbound.runs.traces import recognise_device
 from solbound.runs.traces.captures import Files, open_with_capture
 from solbound.runs.traces.devices import traced_on
-from solbound.settings import SettingArguments
+from solbound.sharing import PlanArguments, split_arguments
 from solbound.support import progress
 from solbound.targets.kinds import Model, onnx_file
 from solbound.workload import Fp32Policy, load
@@ -62,7 +62,7 @@ def advise(
     least: Share | None = None,
     fp32: Fp32Policy = "tf32",
     on_chip: Capacity | None = None,
-    **settings: Unpack[SettingArguments],
+    **settings: Unpack[PlanArguments],
 ) -> Advice:
     """What would make `model(*args)` faster, and by how much. The other arguments are those of `analyze`.
 
@@ -94,10 +94,13 @@ def advise(
     )
     timeline = None if trace is None else open_with_capture(trace, capture, model=onnx_file(model))
     device = (recognise_device(timeline) if hw is None and timeline else load_device(hw or "")).with_on_chip(on_chip)
-    workload = load(model, args, **settings)
+    sharing, chosen = split_arguments(settings)
+    sharing.check(device._core)
+    workload = load(model, args, **chosen)
     chosen_step = "" if step is None else str(step)
     if measured is not None:
         check_request(workload, "measured")
     warnings = mismatch(device, traced_on(timeline)) if timeline else []
     with progress.stage("looking for savings"):
-        return Advice(_core.advice_json(workload._core, device._core, options, timeline, chosen_step, warnings))
+        text = _core.advice_json(workload._core, device._core, options, timeline, chosen_step, warnings, sharing)
+    return Advice(text)

@@ -77,6 +77,7 @@ def _batch_summary(report: Schema, trace: Schema) -> Schema:
         "tuned_estimate_seconds": _field("number", "The likely time if fused and launched as a graph", True),
         "eager_estimate_seconds": _field("number", "That with one library kernel for each operator", True),
         "even_routing_seconds": _field("number", "cache_aware if tokens pick their experts evenly", True),
+        "devices": _field("integer", "Those that share a model. With several, the floors are the layout's.", True),
     }
     counts = {"workloads": "All", "models": "Models analysed", "traces": "Traces explained", "failed": "Failures"}
     gap = _record(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, TypedDict, cast
 
 from solbound import _core
@@ -75,6 +76,15 @@ def layout_options(given: Mapping[str, Any]) -> _core.LayoutOptions:
 def split_arguments(arguments: PlanArguments) -> tuple[_core.LayoutOptions, SettingArguments]:
     settings = {name: value for name, value in arguments.items() if name not in SharingArguments.__annotations__}
     return layout_options(arguments), cast(SettingArguments, settings)
+
+
+def check_most_devices(most: object, arguments: Mapping[str, Any]) -> None:
+    if most is None:
+        return
+    if not (isinstance(most, Integral) and 1 <= int(most) < 2**31):
+        raise InputError(f"--max-devices takes a whole number from 1, not {most!r}")
+    if arguments.get("devices") is not None or arguments.get("parallel"):
+        raise InputError("--max-devices limits a search over counts, so it does not go with --devices or --parallel")
 
 
 def given_sharing(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,11 +11,13 @@ from solbound.hardware import Device, load_device
 from solbound.result import Result
 from solbound.runs.measure.samples import Samples, read_samples
 from solbound.settings import SettingArguments
+from solbound.sharing import SharingArguments, layout_options
 from solbound.support import progress
 from solbound.support.structured import read_toml
 from solbound.workload import load
 
 _SETTINGS = list(SettingArguments.__annotations__)
+_LAYOUT = [name for name in SharingArguments.__annotations__ if name != "devices"]
 Table = dict[str, Any]
 
 
@@ -115,7 +117,7 @@ def system(path: str | os.PathLike[str], *, endpoint: str | None = None) -> Syst
     written, source = read_toml(file), str(file).encode(errors="replace").decode()
     with naming(file):
         tables: dict[str, Any] = {"name": Path(source).stem} | written
-        builder = _core.SystemBuilder(json.dumps(tables, default=str), _SETTINGS)
+        builder = _core.SystemBuilder(json.dumps(tables, default=str), _SETTINGS + _LAYOUT)
         for name, processor in tables.get("processors", {}).items():
             with naming(f"processors.{name}.device"):
                 builder.set_device(name, _device(file.parent, name, processor, tables.get("memories", {}))._core)
@@ -131,6 +133,6 @@ def system(path: str | os.PathLike[str], *, endpoint: str | None = None) -> Syst
                 with naming(f"stages.{name}"):
                     settings = _settings(file.parent, stage, endpoint)
                     workload = load(_target(file.parent, stage["model"]), **settings)
-                    builder.set_model(name, workload._core)
+                    builder.set_model(name, workload._core, layout_options(stage))
         with progress.stage("placing the stages"):
             return System(builder.json(source))

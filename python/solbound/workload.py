@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
@@ -17,6 +15,7 @@ from solbound.report import Curve, Report
 from solbound.settings import SettingArguments, Settings
 from solbound.sharing import PlanArguments, SharingArguments, layout_options, split_arguments
 from solbound.support import progress
+from solbound.support.counts import read_count
 from solbound.support.files import check_destination, write_whole
 from solbound.support.machine import processors
 from solbound.targets.captured import Captured, Piece
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 Fp32Policy = Literal["tf32", "torch", "ieee"]
-_MULTIPLES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
 
 
 class Sweep(NamedTuple):
@@ -47,9 +45,8 @@ class Sweep(NamedTuple):
 
 def _run_length(tokens: float | str | None, price: float | str | None) -> tuple[float | None, float | None]:
     """The tokens, and the dollars for an hour of one device."""
-    if isinstance(tokens, str) and (found := re.fullmatch(r"\s*([0-9][0-9_.e+]*)\s*([kmbgt]?)\s*", tokens.lower())):
-        with suppress(ValueError):
-            tokens = float(found[1]) * _MULTIPLES[found[2]]
+    if isinstance(tokens, str):
+        tokens = read_count(tokens) or tokens
     if tokens is not None and (isinstance(tokens, str) or not 1 <= tokens <= 1e24):
         raise InputError(f"--tokens takes a number from 1 to 1e24, like 300B or 15T, not '{tokens}'")
     if price is None:
@@ -140,11 +137,19 @@ class Workload:
         comparison = _core.comparison_json(self._core, devices, fp32, "cache_aware", no_prices, layout_options({}))
         return {"curve": self.curve(device).to_dict(), "comparison": json.loads(comparison)}
 
-    def curve(self, hw: Hardware | None = None, *, on_chip: Sequence[Capacity] = ()) -> Curve:
+    def curve(
+        self,
+        hw: Hardware | None = None,
+        *,
+        on_chip: Sequence[Capacity] = (),
+        devices: int | None = None,
+        parallel: str | None = None,
+    ) -> Curve:
         """Traffic against on-chip capacity, also at the device's and those given. Of a language model, the prefill."""
+        sharing = layout_options({"devices": devices, "parallel": parallel})
         device = None if hw is None else load_device(hw)._core
         with progress.stage("searching for schedules"):
-            return Curve(_core.curve_json(self._core, device, list(map(written_capacity, on_chip))))
+            return Curve(_core.curve_json(self._core, device, list(map(written_capacity, on_chip)), sharing))
 
     def sweep(
         self,

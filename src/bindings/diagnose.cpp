@@ -72,8 +72,9 @@ void make_advice_options(AdviceOptions* place, std::string_view fp32, std::optio
 }
 
 std::string advice_json(const Workload& workload, const Device& device, const AdviceOptions& options,
-                        const Trace* trace, const std::string& step, const Sentences& warnings) {
-  return to_json(advise(workload, device, options, trace, step, warnings));
+                        const Trace* trace, const std::string& step, const Sentences& warnings,
+                        const LayoutOptions& sharing) {
+  return to_json(advise(workload, device, options, trace, step, warnings, sharing));
 }
 
 void bind_power(nb::module_& module) {
@@ -143,7 +144,7 @@ void bind_diagnose(nb::module_& module) {
   });
   nb::class_<AdviceOptions>(module, "AdviceOptions")
       .def("__init__", &make_advice_options, given, nullable, nullable, nullable, nullable, nullable);
-  module.def("advice_json", &advice_json, given, given, given, nullable, given, given);
+  module.def("advice_json", &advice_json, given, given, given, nullable, given, given, given);
 }
 
 }  // namespace solbound::bindings

@@ -20,11 +20,12 @@ std::string analysis_json(const Workload& workload, const Device& device, std::s
       analyze(workload, device, parse_fp32_policy(fp32), read_parallel_layout(sharing, device), {tokens, price}));
 }
 
-std::string curve_json(const Workload& workload, const Device* device, const std::vector<std::string>& capacities) {
+std::string curve_json(const Workload& workload, const Device* device, const std::vector<std::string>& capacities,
+                       const LayoutOptions& sharing) {
   std::vector<Bytes> further;
   further.reserve(capacities.size());
   for (const std::string& written : capacities) further.push_back({std::llround(parse_capacity(written))});
-  return to_json(find_curve(workload, device, further));
+  return to_json(find_curve(workload, device, further, sharing));
 }
 
 std::string provision_json(const Workload& workload, double seconds, std::optional<double> efficiency,
@@ -95,7 +96,7 @@ void bind_plan(nb::module_& module) {
       .def("layout_devices", [](const LayoutOptions& options) { return read_schemes(options).devices(); })
       .def("check", [](const LayoutOptions& options, const Device& device) { read_parallel_layout(options, device); });
   module.def("analysis_json", &analysis_json, given, given, given, given, nullable, nullable);
-  module.def("curve_json", &curve_json, given, nullable, given);
+  module.def("curve_json", &curve_json, given, nullable, given, given);
   module.def("provision_json", &provision_json, given, given, nullable, nullable, given, given, given, given);
   nb::class_<PriceList>(module, "PriceList")
       .def(nb::init<bool, std::vector<std::optional<double>>, std::vector<std::string>, std::vector<std::string>>());

@@ -8,7 +8,8 @@ namespace {
 
 void make_serving_options(ServingOptions* place, std::vector<Int> concurrency, std::optional<double> first_token,
                           std::optional<double> per_token, LayoutOptions sharing, std::optional<LayoutOptions> prompts,
-                          Int most_devices, std::vector<std::optional<double>> prices, std::string_view fp32) {
+                          std::optional<Int> most_devices, std::vector<std::optional<double>> prices,
+                          std::string_view fp32) {
   new (place) ServingOptions{std::move(concurrency),
                              std::optional<Seconds>(first_token),
                              std::optional<Seconds>(per_token),
@@ -40,7 +41,7 @@ void bind_serving(nb::module_& module) {
       .def_ro("draft", &RequestMix::draft);
   nb::class_<PassAtTwoBatches>(module, "PassAtTwoBatches").def(nb::init<Workload, Workload, double>());
   nb::class_<ServingOptions>(module, "ServingOptions")
-      .def("__init__", &make_serving_options, given, nullable, nullable, given, nullable, given, given, given);
+      .def("__init__", &make_serving_options, given, nullable, nullable, given, nullable, nullable, given, given);
   module.attr("STEP_OVERHEAD") = step_overhead.count();
   module.def("serving_json", &serving_json, given, given, given, nullable, given, given, given);
 }

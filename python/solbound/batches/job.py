@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from solbound.batches.inputs import Inputs, Recording
 from solbound.batches.outcomes import Failure, Outcome
@@ -40,6 +40,7 @@ class Job:
     fp32: Fp32Policy
     step: str | None
     settings: SettingArguments
+    sharing: dict[str, Any] = field(default_factory=dict)
     salt: str = field(default_factory=secrets.token_hex)
 
     def takes_as_trace(self, target: str) -> bool:
@@ -49,7 +50,10 @@ class Job:
     @cached_property
     def _setup(self) -> str:
         device = self.device and self.device.to_dict()
-        return json.dumps([build(), device, self.fp32, self.step, Settings.of(self.settings).given()], sort_keys=True)
+        return json.dumps([build(), device, self.fp32, self.step, self._given()], sort_keys=True)
+
+    def _given(self) -> dict[str, Any]:
+        return Settings.of(self.settings).given() | self.sharing
 
     def key(self, target: str) -> str:
         """Stands for all that decides a result, apart from the content of its inputs."""
@@ -57,7 +61,7 @@ class Job:
         return hashlib.sha256(json.dumps([self._setup, target, places]).encode()).hexdigest()[:32]
 
     def _trace(self, target: str) -> TraceReport:
-        for name in Settings.of(self.settings).given():
+        for name in self._given():
             raise InputError(f"{flag(name)} does not apply to a trace")
         report = trace(target, self.device, step=self.step, fp32=self.fp32)
         if self.device is None and report.to_dict()["hardware"] is None:
@@ -79,7 +83,8 @@ class Job:
                 if files and files[0].lower().endswith(".py"):
                     recording.unload_sibling_modules(Path(files[0]).resolve().parent)
                 # The results file is a batch's cache, and must learn of every file that a workload reads.
-                outcome = load(target, **self.settings | {"cache": False}).analyze(self.device, fp32=self.fp32)
+                workload = load(target, **self.settings | {"cache": False})
+                outcome = workload.analyze(self.device, fp32=self.fp32, **self.sharing)
         except Exception as error:
             outcome = Failure.of(target, error)
         return Finished(outcome, recording.inputs(with_packages=not needs_only_core, salt=self.salt))

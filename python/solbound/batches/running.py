@@ -22,7 +22,8 @@ from solbound.batches.store import Entry, Store, database_files
 from solbound.batches.targets import find_targets, own_files
 from solbound.errors import InputError, naming, require
 from solbound.hardware import Capacity, Hardware, load_device, written_capacity
-from solbound.settings import SettingArguments, Settings
+from solbound.settings import Settings
+from solbound.sharing import PlanArguments, given_sharing, split_arguments
 from solbound.support.installation import package_versions
 from solbound.support.reads import declare_read, unheard
 from solbound.workload import Fp32Policy
@@ -185,7 +186,7 @@ def batch(
     retry: bool = False,
     cluster: str | None = None,
     cluster_wait: float = 30,
-    **settings: Unpack[SettingArguments],
+    **settings: Unpack[PlanArguments],
 ) -> Batch:
     """Analyses many models and traces, each in a process of its own. docs/batch.md describes it.
 
@@ -208,10 +209,13 @@ def batch(
         raise InputError("--retry needs --results FILE, which holds the failures")
     if hw is None and on_chip is not None:
         raise InputError("--on-chip needs --hw")
-    Settings.of(settings)
+    sharing, chosen = split_arguments(settings)
+    Settings.of(chosen)
     limits = Limits(timeout, _memory_bytes(memory))
     device = None if hw is None else load_device(hw).with_on_chip(on_chip)
-    job = Job(device, fp32, None if step is None else str(step), settings)
+    if device:
+        sharing.check(device._core)
+    job = Job(device, fp32, None if step is None else str(step), chosen, given_sharing(settings))
     file = None if results is None else Path(results)
     # A shell's `*` names the results file too, from the second run on.
     own = {os.path.realpath(each) for each in database_files(file)} if file else set()

@@ -15,11 +15,17 @@ _OF_CACHE_AWARE = ("bottleneck", "macs", "bytes", "flops_per_byte")
 
 
 def _model_cells(report: Fields) -> Fields:
-    bounds, estimate = report["bounds"], report.get("estimate")
+    bounds, even = report["bounds"], report.get("even_routing_seconds")
+    if shared := report["parallel"]:
+        floor = shared["floor"] | {"macs": bounds["cache_aware"]["macs"]}
+        bounds = {"cache_aware": floor, "hard_floor": shared["hard_floor"]}
+        even = even and shared["routing"]["expected"]["seconds"]
+    estimate = (shared or report).get("estimate")
     return (
         {f"{name}_seconds": bound["seconds"] for name, bound in bounds.items()}
-        | {key: bounds["cache_aware"][key] for key in _OF_CACHE_AWARE}
-        | {"opaque": len(report["coverage"]["opaque"]), "even_routing_seconds": report.get("even_routing_seconds")}
+        | {key: bounds["cache_aware"].get(key) for key in _OF_CACHE_AWARE}
+        | {"opaque": len(report["coverage"]["opaque"]), "even_routing_seconds": even}
+        | {"devices": shared["devices"] if shared else 1}
         | {f"{name}_estimate_seconds": estimate[name]["seconds"] for name in SOFTWARE if estimate}
     )
 

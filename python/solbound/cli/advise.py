@@ -8,12 +8,15 @@ import typer
 import solbound
 from solbound.cli.options import Capture, Fp32, Fp32Option, OnChip, Step, Target, device_option, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
+from solbound.cli.sharing import with_sharing
 from solbound.cli.streams import output_to_stderr
 from solbound.settings import SettingArguments
+from solbound.sharing import SharingArguments
 from solbound.views.advise import in_detail
 
 
 @with_settings
+@with_sharing
 @with_outputs("advise")
 def advise(
     target: Target,
@@ -34,6 +37,7 @@ def advise(
     on_chip: OnChip = None,
     *,
     outputs: Outputs,
+    sharing: SharingArguments,
     settings: SettingArguments,
 ) -> None:
     """What to optimise, ranked by the time that it would save."""
@@ -51,6 +55,7 @@ def advise(
             least=least,
             fp32=fp32.value,
             on_chip=on_chip,
+            **sharing,
             **settings,
         )
     outputs.deliver(found, None if top is None else in_detail(found.to_dict(), top))

@@ -12,9 +12,11 @@ import typer
 import solbound
 from solbound.cli.options import Fp32, Fp32Option, OnChip, device_option, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
+from solbound.cli.sharing import with_sharing
 from solbound.cli.streams import tell
 from solbound.errors import InputError
 from solbound.settings import SettingArguments
+from solbound.sharing import SharingArguments
 from solbound.support import progress
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ def _running(meaning: str, *names: str, metavar: str | None = None) -> Any:
 
 @with_outputs("batch")
 @with_settings
+@with_sharing
 def batch(
     paths: Annotated[
         list[str], typer.Argument(help="Targets, traces, and folders of them. Analysing a Python file runs it.")
@@ -46,6 +49,7 @@ def batch(
     cluster: Annotated[str | None, _running("Run on the workers of this Dask scheduler.", metavar="ADDRESS")] = None,
     cluster_wait: Annotated[float, _running("How long to wait for it, or for a worker.", metavar="SECONDS")] = 30,
     *,
+    sharing: SharingArguments,
     settings: SettingArguments,
     outputs: Outputs,
 ) -> None:
@@ -65,6 +69,7 @@ def batch(
         retry=retry,
         cluster=cluster,
         cluster_wait=cluster_wait,
+        **sharing,
         **settings,
     )
     raise typer.Exit(1 if deliver_batch(run, outputs) else 0)

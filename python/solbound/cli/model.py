@@ -10,7 +10,7 @@ import solbound
 from solbound.cli.batch import deliver_batch
 from solbound.cli.options import Fp32, Fp32Option, Hw, OnChip, Target, device_option, named_inputs, with_settings
 from solbound.cli.outputs import Outputs, with_outputs
-from solbound.cli.sharing import several, with_sharing
+from solbound.cli.sharing import Count, Parallel, several, with_sharing
 from solbound.cli.streams import output_to_stderr, print_program, tell
 from solbound.errors import InputError
 from solbound.settings import SettingArguments
@@ -54,10 +54,10 @@ def analyze(
 
     device = solbound.load_device(hw).with_on_chip(on_chip)
     if is_problem(Path(target)):
-        if sharing or (by, outputs.table, tokens, price) != (None,) * 4:
-            option = "--by" if by else "--table" if outputs.table else "--devices"
+        if (by, outputs.table, tokens, price) != (None,) * 4:
+            option = "--by" if by else "--table" if outputs.table else "--tokens"
             raise InputError(f"{option} needs one workload of the problem, as in {target}#LABEL")
-        failures = deliver_batch(solbound.batch(target, device, fp32=fp32.value, **settings), outputs)
+        failures = deliver_batch(solbound.batch(target, device, fp32=fp32.value, **sharing, **settings), outputs)
         raise typer.Exit(2 if failures else 0)
     with output_to_stderr():
         report = solbound.analyze(
@@ -82,6 +82,8 @@ def curve(
     on_chip: Annotated[
         list[str] | None, typer.Option(metavar="SIZE", help="A further capacity, like 3MiB. Repeatable.")
     ] = None,
+    devices: Count = None,
+    parallel: Parallel = None,
     *,
     outputs: Outputs,
     settings: SettingArguments,
@@ -89,7 +91,9 @@ def curve(
     """Proven and attainable memory traffic against on-chip capacity, with the knees."""
     device = None if hw is None else solbound.load_device(hw)
     with output_to_stderr():
-        found = solbound.load(target, **settings).curve(device, on_chip=on_chip or ())
+        found = solbound.load(target, **settings).curve(
+            device, on_chip=on_chip or (), devices=devices, parallel=parallel
+        )
     outputs.deliver(found)
 
 

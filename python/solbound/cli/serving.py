@@ -34,15 +34,13 @@ def serving(
         list[str] | None, typer.Option(metavar="NAME=PRICE", help="Dollars an hour, like h200=3.50/h. Repeatable.")
     ] = None,
     prices: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of devices and hourly prices.")] = None,
-    spread: Annotated[
-        str | None, _of_requests("SHARE", "Lengths lie within this share of their means, like 20%.")
-    ] = None,
-    prefix: Annotated[int | None, _of_requests("N", "Tokens that all prompts start with, which are cached.")] = None,
+    spread: Annotated[str, _of_requests("SHARE", "Lengths lie within this share of their means.")] = "0%",
+    prefix: Annotated[int, _of_requests("N", "Tokens that all prompts start with, which are cached.")] = 0,
     chunk: Annotated[int | None, _of_requests("N", "The most tokens of prompts in one step; else 8192.")] = None,
-    draft: Annotated[int | None, _of_requests("N", "Tokens that speculative decoding drafts in a step.")] = None,
+    draft: Annotated[int, _of_requests("N", "Tokens that speculative decoding drafts in a step.")] = 0,
     acceptance: Annotated[str | None, _of_requests("SHARE", "The chance that each is accepted, like 70%.")] = None,
     draft_cost: Annotated[str | None, _of_requests("SHARE", "What drafting one adds to a step; else 5%.")] = None,
-    images: Annotated[int | None, _of_requests("N", "Images in each request.")] = None,
+    images: Annotated[int, _of_requests("N", "Images in each request.")] = 0,
     image_tokens: Annotated[int | None, _of_requests("N", "What each adds to the prompt; else as configured.")] = None,
     encoder: Annotated[str | None, _of_requests("TARGET", "A model by name that encodes one; else its own.")] = None,
     devices: Count = None,
@@ -59,9 +57,6 @@ def serving(
     settings: SettingArguments,
 ) -> None:
     """A language model under continuous batching: latency, throughput, cost, and the devices and layout to use."""
-    given = {name: value for name, value in locals().items() if value is not None}
-    for name in ("target", "hw", "price", "prices", "fp32", "outputs", "settings"):
-        given.pop(name, None)
     with output_to_stderr():
         found = solbound.serving(
             target,
@@ -69,7 +64,26 @@ def serving(
             prices=pairs(price, "--price", "h200=3.50/h"),
             price_file=prices,
             fp32=fp32.value,
-            **given,
+            concurrency=concurrency,
+            first_token=first_token,
+            per_token=per_token,
+            spread=spread,
+            prefix=prefix,
+            chunk=chunk,
+            draft=draft,
+            acceptance=acceptance,
+            draft_cost=draft_cost,
+            images=images,
+            image_tokens=image_tokens,
+            encoder=encoder,
+            devices=devices,
+            parallel=parallel,
+            interconnect=interconnect,
+            node=node,
+            network=network,
+            prefill_devices=prefill_devices,
+            prefill_parallel=prefill_parallel,
+            max_devices=max_devices,
             **settings,
         )
     outputs.deliver(found)

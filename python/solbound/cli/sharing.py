@@ -37,7 +37,7 @@ def _sharing(
     microbatches: Annotated[int | None, several("M", "For a pipeline. By default, the best number.")] = None,
     accumulate: Annotated[int | None, several("N", "The parts of each replica's batch in a training step.")] = None,
     checkpoint: Annotated[
-        str | None, choice(["full", "selective"], "Compute each layer again, or all but its products.", SEVERAL)
+        str | None, choice(["full", "selective", "none"], "Compute each layer again, or all but its products.", SEVERAL)
     ] = None,
     schedule: Annotated[
         str | None, several("NAME", "Of a pipeline in training: 1f1b, gpipe, interleaved=V or zero-bubble.")

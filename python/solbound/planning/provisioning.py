@@ -3,11 +3,11 @@
 from typing import Any, Unpack
 
 from solbound import _core
-from solbound.errors import InputError, naming
+from solbound.errors import naming
 from solbound.hardware import Capacity, written_capacity
 from solbound.planning.common import Devices, Per, as_workload, load_devices
 from solbound.result import Result
-from solbound.sharing import PlanArguments, split_arguments
+from solbound.sharing import PlanArguments, check_most_devices, split_arguments
 from solbound.support import progress
 from solbound.targets.kinds import Model
 from solbound.workload import Fp32Policy, Workload
@@ -51,8 +51,7 @@ def provision(
     with naming("--efficiency"):
         share = _core.parse_share(efficiency) if isinstance(efficiency, str) else efficiency
     devices = [each._core for each in load_devices(hw)]
-    if max_devices is not None and not (isinstance(max_devices, int) and 1 <= max_devices < 2**31):
-        raise InputError(f"--max-devices takes a whole number from 1, not {max_devices!r}")
+    check_most_devices(max_devices, settings)
     sharing, chosen = split_arguments(settings)
     workload = as_workload(model, args, chosen)
     most = max_devices or _MOST_DEVICES[bool(workload._settings.train)]

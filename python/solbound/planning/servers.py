@@ -13,7 +13,7 @@ from solbound.planning.common import Devices, as_workload, load_devices
 from solbound.prices import Prices, match_prices, parse_price, read_prices
 from solbound.result import Result
 from solbound.settings import SettingArguments, flag
-from solbound.sharing import PlanArguments, given_sharing, layout_options, split_arguments
+from solbound.sharing import PlanArguments, check_most_devices, given_sharing, layout_options, split_arguments
 from solbound.support import progress
 from solbound.targets.kinds import Model
 from solbound.targets.sizing import Sizing
@@ -22,7 +22,7 @@ from solbound.workload import Fp32Policy, Workload, load
 _BATCHES = (3, 7)
 """Costs are linear in the batch, so two give all others. A batch of one runs other kernels."""
 _MOST_POINTS, _MOST_NUMBER, _MOST_PIECES = 1000, 2**31 - 1, 64
-DEFAULT_CHUNK, DEFAULT_MOST_DEVICES, DEFAULT_DRAFT_COST = 8192, 64, 0.05
+DEFAULT_CHUNK, DEFAULT_DRAFT_COST = 8192, 0.05
 
 
 class Serving(Result):
@@ -128,16 +128,16 @@ def serving(
     per_token: str | float | None = None,
     spread: str | float = 0.0,
     prefix: int = 0,
-    chunk: int = DEFAULT_CHUNK,
+    chunk: int | None = None,
     draft: int = 0,
     acceptance: str | float | None = None,
-    draft_cost: str | float = DEFAULT_DRAFT_COST,
+    draft_cost: str | float | None = None,
     images: int = 0,
     image_tokens: int | None = None,
     encoder: Model | None = None,
     prefill_devices: int | None = None,
     prefill_parallel: str | None = None,
-    max_devices: int = DEFAULT_MOST_DEVICES,
+    max_devices: int | None = None,
     prices: Mapping[str, str | float] | None = None,
     price_file: str | os.PathLike[str] | None = None,
     fp32: Fp32Policy = "tf32",
@@ -145,7 +145,7 @@ def serving(
 ) -> Serving:
     """The floor and the estimate of a server's first token, time for each token and throughput.
 
-    With several devices, or with a target or `devices` but no `parallel`, it searches the usual layouts.
+    With several devices, or with a target, `max_devices` or `devices` but no `parallel`, it searches the usual layouts.
 
     Args:
         model: A language model's configuration, or a workload that was loaded from one.
@@ -154,19 +154,21 @@ def serving(
         per_token: That for each further token.
         spread: Lengths lie evenly within this share of their means, like "20%".
         prefix: Tokens at the start of every prompt that are the same, and cached.
-        chunk: The most tokens of prompts in one step.
+        chunk: The most tokens of prompts in one step, 8,192 by default.
         draft: Tokens that speculative decoding drafts in each step.
         acceptance: The chance that each is accepted, like "70%".
-        draft_cost: The share of a step that drafting one takes. Only the estimate has it.
+        draft_cost: The share of a step that drafting one takes, 5% by default. Only the estimate has it.
         images: In each request, beside the `prompt` tokens of text.
         image_tokens: What each image adds to the prompt. By default, from the configuration.
         encoder: A model by name that encodes one image. By default, the configuration's own.
         prefill_devices: With `prefill_parallel`, a pool that takes the prompts alone.
+        max_devices: The most that a search tries, 64 by default.
         prices: Dollars an hour by device, like "2.50/h". They override the file's.
         settings: The mean `prompt` and `generate`, which are needed, the what-ifs, and the layout as for `analyze`.
     """
     sharing, chosen = split_arguments(settings)
     sharing.check_training(False)
+    check_most_devices(max_devices, settings)
     if chosen.get("prompt") is None or chosen.get("generate") is None:
         raise InputError("give the mean lengths of a request with --prompt and --generate")
     text, generate = _whole("prompt", chosen.pop("prompt"), 1), _whole("generate", chosen.pop("generate"), 1)
@@ -174,7 +176,7 @@ def serving(
         raise InputError(f"--prefix is a part of --prompt, so it must be below {text:,}")
     if (_whole("draft", draft, 0) > 0) != (acceptance is not None):
         raise InputError("speculative decoding needs both --draft and --acceptance, as in --draft 3 --acceptance 70%")
-    if not draft and draft_cost != DEFAULT_DRAFT_COST:
+    if not draft and draft_cost is not None:
         raise InputError("--draft-cost needs --draft and --acceptance")
     if generate == 1 and per_token is not None:
         raise InputError("with --generate 1 no token follows the first, so --per-token does not apply")
@@ -195,10 +197,12 @@ def serving(
         _seconds("per_token", per_token),
         sharing,
         prompts,
-        _whole("max_devices", max_devices, 1),
+        max_devices,
         [known[each.name].dollars if each.name in known else None for each in devices],
         fp32,
     )
+    chunk = DEFAULT_CHUNK if chunk is None else chunk
+    draft_cost = DEFAULT_DRAFT_COST if draft_cost is None else draft_cost
     shares = _share("spread", spread), _share("acceptance", acceptance or 0.0), _share("draft_cost", draft_cost)
 
     seen = None

@@ -8,6 +8,7 @@ from solbound.support.formats import clipped, duration, share
 from solbound.views import estimates
 from solbound.views.blocks import Column, Document, Fields, Notes, Table, sheet
 from solbound.views.page import Bar, Bars, Page, Tile, Tone, section, wide
+from solbound.views.plans import on_devices
 from solbound.views.words import assumptions, beside, condition, explained, opening, takes
 
 SHEETS = {
@@ -31,18 +32,23 @@ def _is_exact(item: Fields) -> bool:
 
 
 def _basis(report: Fields) -> str:
-    return "measured" if report["is_measured"] else "as written" + ", by estimate" * bool(report.get("is_estimated"))
+    if report["is_measured"]:
+        return "measured"
+    if report.get("parallel"):
+        return "by the tuned estimate" if report["is_estimated"] else "at its floor"
+    return "as written" + ", by estimate" * bool(report.get("is_estimated"))
 
 
 def _answer(report: Fields) -> str:
-    subject = f"{report['workload']['source']} on {report['hardware']['name']}"
+    subject = f"{report['workload']['source']} on {on_devices(report, report['hardware']['name'])}"
     time = f"{duration(report['seconds'])} {_basis(report)}"
     stop = report["stop_tuning"] and report["stop_tuning"] + takes(report, "which")
     # A larger batch is another workload, so it is no answer to how this one could be faster.
     passed_over = ("results", "kernels") if stop else ("results",)
     items = (each for each in report["opportunities"] if each["alters"] not in passed_over and each["kind"] != "batch")
     if (best := next(items, None)) and best["saved_seconds"] > 0:
-        sentence = f"{subject} could save {duration(best['saved_seconds'])} of {time}. {best['change']}."
+        change = best["change"] + (_scope(best) if report.get("parallel") else "")
+        sentence = f"{subject} could save {duration(best['saved_seconds'])} of {time}. {change}."
         if stop:
             return f"{sentence} Stop tuning the kernels: {stop}."
         is_largest = best is report["opportunities"][0]
@@ -107,12 +113,17 @@ def _notes(report: Fields) -> list[str]:
     notes = [f"cache_aware is {duration(limit)}{condition(report)}{beside(floor)}."]
     if not all(map(_is_change_in_bound, report["opportunities"][:_LEADING])):
         modelled = "launches and the kernels' estimates" if report.get("is_estimated") else "launches"
+        modelled = "the estimates" if report.get("parallel") else modelled
         counted = "what was measured" if report["is_measured"] else modelled
         notes.append(f"A saving takes account of {counted}, so it can differ from the change in its bound.")
     if even := report.get("even_routing_seconds"):
         notes[0] += f" With even routing of experts it is {duration(even)}."
     notes += report["notes"]
-    if report["is_measured"] and report["traced_device"] is None and not report["stop_tuning"]:
+    if (
+        report["is_measured"]
+        and report["traced_device"] is None
+        and not (report["stop_tuning"] or report.get("parallel"))
+    ):
         notes.append("To rank by measured time, give a profiler's trace as --trace FILE.")
     return notes
 

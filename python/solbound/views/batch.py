@@ -10,12 +10,13 @@ from solbound.views.words import BOUNDS, CAUSES, MAINLY, explained, subject_line
 COLUMNS = (
     "source kind hardware unfused_seconds fused_seconds cache_aware_seconds hard_floor_seconds bottleneck macs bytes "
     "flops_per_byte opaque measured_seconds bound_seconds efficiency violations warnings cause error "
-    "tuned_estimate_seconds eager_estimate_seconds even_routing_seconds"
+    "tuned_estimate_seconds eager_estimate_seconds even_routing_seconds devices"
 )
 SHEETS = {"workloads": sheet("workloads", COLUMNS)}
 _LONGEST = 10
 _MODELS = [
     Column("model", "source"),
+    Column("devices", lambda row: row["devices"] if (row.get("devices") or 1) > 1 else None, "{:,}".format),
     *(Column(name, f"{name}_seconds", duration) for name in BOUNDS),
     Column("limit", lambda row: row["bottleneck"] if row["cache_aware_seconds"] else None),
     estimates.EVEN_ROUTING,

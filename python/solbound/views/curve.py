@@ -38,8 +38,9 @@ def document(curve: Fields) -> Document:
         return ", ".join([f"{end} knee" for end in point["knees"]] + device)
 
     opaque = f", leaving out {curve['opaque_operators']} opaque" if curve["opaque_operators"] else ""
+    shared = f" on each of {curve['devices']:,} devices ({curve['layout']})" if curve.get("layout") else ""
     return {
-        **opening(curve, f"{curve['workload']['source']} moves at least {size(fused)}{opaque}"),
+        **opening(curve, f"{curve['workload']['source']} moves at least {size(fused)}{shared}{opaque}"),
         "points": Table(curve["points"], [*_COLUMNS, Column("log scale", bar), Column("", marks)]),
     }
 

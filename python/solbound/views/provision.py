@@ -62,10 +62,10 @@ def _with_several(plan: Fields) -> list[Fields]:
 
 
 def _how_many(plan: Fields) -> list[str]:
-    most = plan["target"].get("most_devices")
     for each in _with_several(plan)[:1]:
         least, likely = each["several"]["least_devices"], each["several"]["likely_devices"]
         if least is None:
+            most = each["several"]["most_devices"]
             return [f"Every usual layout that was tried, on up to {most:,} devices, is ruled out."]
         guess = f"the estimate meets the target on {likely:,}" if likely else "no estimate meets the target"
         return [f"Of {each['name']}, the fewest tried that are not ruled out are {least:,}, and {guess}."]
@@ -84,14 +84,13 @@ def _layouts(plan: Fields) -> Table:
         Column("device", "name"),
         Column("count", "devices", "{:,}".format),
         Column("layout", "parallel"),
-        Column("turns", lambda row: row["microbatches"] if row["microbatches"] > 1 else None, "{:,}".format),
+        Column("microbatches", lambda row: row["microbatches"] if row["microbatches"] > 1 else None, "{:,}".format),
         Column("floor", "floor.seconds", duration),
         estimates.TUNED,
         Column("holds", "held_memory.total_bytes", size),
         Column("likely", lambda row: "too much" * (row["held_memory"]["likely_fits"] is False)),
     ]
     footer = "Ranked by the estimate, on the fewest devices on which it meets the target, or else on the most tried."
-    footer += " Turns are microbatches." * any(row["microbatches"] > 1 for row in rows)
     return Table(rows, columns, footer, is_sortable=True)
 
 

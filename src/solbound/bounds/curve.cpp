@@ -22,8 +22,9 @@ constexpr int bisections = 3;
 
 class Tracer {
  public:
-  Tracer(const Pass& pass, Int least)
+  Tracer(const Pass& pass, Int least, const CurveSharing& sharing)
       : fused_(pass.graph().cost.bytes()),
+        sharing_(sharing),
         flow_(*pass.lifted().program, pass.graph()),
         proof_(flow_, static_cast<double>(least)),
         search_(flow_) {}
@@ -53,6 +54,12 @@ class Tracer {
   CurvePoint& at(Int capacity) {
     const auto [entry, is_new] = points_.try_emplace(capacity);
     if (!is_new) return entry->second;
+    if (sharing_.devices > 1) {
+      // All the devices as one can do whatever they can.
+      const double pooled = static_cast<double>(capacity) * static_cast<double>(sharing_.devices);
+      const Bytes all = std::max(fused_ + total(proof_.forced(pooled)), sharing_.fused);
+      return entry->second = {{{capacity}, {all.value / sharing_.devices}}};
+    }
     const std::optional<Schedule> schedule = search_.find(static_cast<double>(capacity));
     return entry->second = {{{capacity},
                              fused_ + total(proof_.forced(static_cast<double>(capacity))),
@@ -90,6 +97,7 @@ class Tracer {
   }
 
   Bytes fused_;
+  CurveSharing sharing_;
   Dataflow flow_;
   TrafficProof proof_;
   ScheduleSearch search_;
@@ -98,19 +106,22 @@ class Tracer {
 
 }  // namespace
 
-std::vector<CurvePoint> traffic_curve(const Pass& pass, const std::vector<Bytes>& further) {
-  return Tracer(pass, std::ranges::min(join(further, {Bytes{least_capacity}})).value).run(further);
+std::vector<CurvePoint> traffic_curve(const Pass& pass, const std::vector<Bytes>& further,
+                                      const CurveSharing& sharing) {
+  return Tracer(pass, std::ranges::min(join(further, {Bytes{least_capacity}})).value, sharing).run(further);
 }
 
-Curve find_curve(const Workload& workload, const Device* device, const std::vector<Bytes>& further) {
+Curve find_curve(const Workload& workload, const Device* device, const std::vector<Bytes>& further,
+                 const CurveSharing& sharing) {
   const Pass& pass = workload.first_pass();
   const Bytes own{device != nullptr ? std::llround(device->on_chip_bytes()) : 0};
   return {summarise(workload),
           device != nullptr ? std::optional(Curve::Marked{device->name, own}) : std::nullopt,
-          pass.graph().cost.bytes(),
+          {std::max(pass.graph().cost.bytes(), sharing.fused).value / sharing.devices},
           length(pass.opaque()),
-          traffic_curve(pass, own.value > 0 ? join({own}, further) : further),
-          workload.provenance.translations};
+          traffic_curve(pass, own.value > 0 ? join({own}, further) : further, sharing),
+          workload.provenance.translations,
+          sharing};
 }
 
 void describe(Fields& field, const Curve& curve) {
@@ -121,6 +132,9 @@ void describe(Fields& field, const Curve& curve) {
     field("name", device.name, "Its name, as --hw takes it");
     field("on_chip_bytes", device.capacity, "Its on-chip capacity");
   });
+  field.added("devices", curve.sharing.devices,
+              "With several, all bytes are the mean for each, and none is attainable");
+  field.added("layout", unless_empty(curve.sharing.layout), "As --parallel takes it. Null for one device.");
   field("fused_bytes", curve.fused, "The traffic with endless on-chip storage");
   field("opaque_operators", curve.opaque_operators, "How many operators have no definition");
   field.list("points", curve.points, "By rising capacity", [&](const CurvePoint& point) {

@@ -14,9 +14,19 @@ struct CurvePoint : TrafficBracket {
   bool is_attainable_knee = false;
 };
 
+/// Several devices that share a pass. The curve is then that of one, in the mean, and has no attainable end.
+struct CurveSharing {
+  Int devices = 1;
+  /// As `--parallel` takes it.
+  std::string layout;
+  /// What all of them move together with endless storage.
+  Bytes fused;
+};
+
 /// At each power of two from 1 KiB up to 1 GiB, and on until both ends are the fused bytes; at the `further`
 /// capacities; and at the knees.
-std::vector<CurvePoint> traffic_curve(const Pass& pass, const std::vector<Bytes>& further = {});
+std::vector<CurvePoint> traffic_curve(const Pass& pass, const std::vector<Bytes>& further = {},
+                                      const CurveSharing& sharing = {});
 
 /// Of a workload's first pass.
 struct Curve {
@@ -30,10 +40,12 @@ struct Curve {
   Int opaque_operators = 0;
   std::vector<CurvePoint> points;
   std::vector<Translation> translations;
+  CurveSharing sharing;
 };
 
 /// With the device's own capacity among the points. `device` may be null.
-Curve find_curve(const Workload& workload, const Device* device, const std::vector<Bytes>& further);
+Curve find_curve(const Workload& workload, const Device* device, const std::vector<Bytes>& further,
+                 const CurveSharing& sharing = {});
 void describe(Fields& field, const Curve& curve);
 
 }  // namespace solbound

@@ -46,6 +46,10 @@ Workload Workload::changed(const SizeValues& sizes, const TypeChanges& types) co
     const bool is_sized = !pass.source().sizes.empty();
     return Pass(retype(resize(pass.source(), sizes), types), is_sized ? std::vector<Assumption>{} : pass.assumptions());
   };
+  return with_passes(change);
+}
+
+Workload Workload::with_passes(const std::function<Pass(const Pass&)>& change) const {
   Workload made = *this;
   for (auto& [first, last, passes] : made.phases_) {
     first = change(first);

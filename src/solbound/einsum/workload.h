@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -58,6 +59,8 @@ class Workload {
   Workload timed_per(std::string_view per) const;
   /// The same program with other sizes and types, without capturing it again.
   Workload changed(const SizeValues& sizes, const TypeChanges& types) const;
+
+  Workload with_passes(const std::function<Pass(const Pass&)>& change) const;
 
   const std::vector<Phase>& phases() const { return phases_; }
   /// The only one, or the prefill.

@@ -32,7 +32,8 @@ KernelWork arithmetic_of(const Program& program, const std::vector<Source>& sour
     has_steps |= statement.loop != kernel.loop;
     if (statement.loop != kernel.loop) work.serial_ops += serial_operations(nest);
     work.serial_loads += work.launches * scan_loads(nest);
-    if (nest.combine != Combine::Assign) work.kind = Kind::Reduction;
+    if (nest.combine != Combine::Assign && work.kind != Kind::Scan)
+      work.kind = nest.axes_of(AxisKind::Scan) != 0 ? Kind::Scan : Kind::Reduction;
     if (const auto product =
             macs > 0 ? matrix_product(program, sources, nest, statement.tensors, nest.box()) : std::nullopt) {
       work.products.push_back(*product);

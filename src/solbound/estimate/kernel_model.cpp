@@ -31,6 +31,8 @@ constexpr double least_matrix_lead = 1.5;
 constexpr double least_cache_lead = 1.5;
 /// A GPU's thread waits some 400 cycles for a load. A processor fetches ahead.
 constexpr double gpu_load_operations = 100;
+/// No table has kernels that wait for their loads.
+constexpr double serial_spread = 3;
 /// A launch is between half and twice as dear from one host and one operator to another.
 constexpr double launch_spread = 2;
 
@@ -182,7 +184,8 @@ Forecast KernelModel::time_of(const KernelWork& work, Software software) const {
   if (work.experts.table_bytes > 0) return time_of(routed_evenly(work), software);
   const bool is_eager = software == Software::Eager;
   double arithmetic = work.products.empty()
-                          ? std::max(work.vector_ops / vector_rate(work.vector_type),
+                          ? std::max((work.vector_ops + (work.factorisation_macs / terms_.factorisation_share)) /
+                                         vector_rate(work.vector_type),
                                      (work.serial_ops * operation_latency_) + (work.serial_loads * load_latency_))
                           : 0;
   double starts = work.products.empty() ? work.launches * terms_.kernel_time : 0;
@@ -207,14 +210,16 @@ Forecast KernelModel::time_of(const KernelWork& work, Software software) const {
     if (is_eager && work.kind == Kind::Convolution && (has_matrix_unit(work) || is_calibrated_))
       passes = terms_.layout_passes;
   }
-  const double slower = is_eager && work.kind == Kind::Reduction ? 1 / terms_.reduction_share : 1;
+  double slower = is_eager && work.kind == Kind::Reduction ? 1 / terms_.reduction_share : 1;
+  if (work.kind == Kind::Scan) slower = 1 / (terms_.reduction_share * terms_.scan_share);
   const double memory = memory_time(work, 1) * slower;
   const double transposing =
       memory_time(work, passes) - memory_time(work, 1) + ((passes - 1) * work.launches * terms_.kernel_time);
   // Arithmetic and traffic overlap well unless they are about equal.
   const Seconds time(starts + std::hypot(arithmetic, memory) + transposing);
   const bool is_in_tables = work.kind == Kind::Product || work.kind == Kind::Attention;
-  Forecast found = Forecast::around(time, is_in_tables ? terms_.spread : terms_.other_spread);
+  const double spread = is_in_tables ? terms_.spread : terms_.other_spread;
+  Forecast found = Forecast::around(time, work.serial_loads > 0 ? std::max(spread, serial_spread) : spread);
   if (work.biased_bytes > 0)
     found += time_of({.passed_bytes = 2 * work.biased_bytes, .launches = work.launches}, software);
   return found;

@@ -55,7 +55,7 @@ VariableMask taps_of(const Scalar& element, VariableMask reduced, const Box& box
   return taps;
 }
 
-/// A blocked algorithm: the columns follow each other, and the updates reach half of the vector peak.
+/// A blocked algorithm, whose columns follow each other.
 void add_factorisation(KernelWork& work, const Call& call, const TensorType& result, double share) {
   const Shape shape = result.shape();
   const auto order = static_cast<double>(shape.rbegin()[1]);
@@ -64,7 +64,7 @@ void add_factorisation(KernelWork& work, const Call& call, const TensorType& res
   const bool pivots = call.builtin == Builtin::Solve && call.label != triangular_label;
   double macs = elements * order / (call.builtin == Builtin::Cholesky ? 6 : 2);
   if (pivots) macs = (2 * macs) + (matrices * order * order * order / 3);
-  work.vector_ops += 2 * macs;
+  work.factorisation_macs += macs;
   work.serial_loads += work.launches * order * (loads_for_column + (pivots ? loads_for_pivot : 0));
 }
 
@@ -93,9 +93,9 @@ KernelWork routed_evenly(KernelWork work) {
 KernelWork between(const KernelWork& first, const KernelWork& last, double share) {
   using Product = MatrixProduct;
   KernelWork work = last;
-  for (const auto each :
-       {&KernelWork::vector_ops, &KernelWork::weight_bytes, &KernelWork::external_bytes, &KernelWork::passed_bytes,
-        &KernelWork::biased_bytes, &KernelWork::launches, &KernelWork::serial_ops, &KernelWork::serial_loads})
+  for (const auto each : {&KernelWork::vector_ops, &KernelWork::weight_bytes, &KernelWork::external_bytes,
+                          &KernelWork::passed_bytes, &KernelWork::biased_bytes, &KernelWork::launches,
+                          &KernelWork::serial_ops, &KernelWork::serial_loads, &KernelWork::factorisation_macs})
     work.*each = std::lerp(first.*each, last.*each, share);
   work.experts.tokens = std::lerp(first.experts.tokens, last.experts.tokens, share);
   for (std::size_t k = 0; k < work.products.size(); ++k) {

@@ -50,7 +50,7 @@ struct ExpertTables {
 
 /// What decides the time of one library kernel on any device. Counts are for all its launches together.
 struct KernelWork {
-  enum class Kind : std::uint8_t { Pointwise, Reduction, Product, Convolution, Attention, Recurrent };
+  enum class Kind : std::uint8_t { Pointwise, Reduction, Scan, Product, Convolution, Attention, Recurrent };
   Kind kind = Kind::Pointwise;
   /// Attention has one: its rows are the queries, its depth the keys, and its columns the products for each pair.
   std::vector<MatrixProduct> products;
@@ -58,6 +58,7 @@ struct KernelWork {
   DType product_type = DType::F32;
   double vector_ops = 0;
   DType vector_type = DType::F32;
+  double factorisation_macs = 0;
   /// The instructions that a thread runs one after the other, as in a loop inside the kernel.
   double serial_ops = 0;
   /// The loads from memory that it waits for, one after the other.

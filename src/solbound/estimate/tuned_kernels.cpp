@@ -232,6 +232,7 @@ class Fuser {
                 static_cast<double>(size(graph_.demand[result])) /
                     static_cast<double>(std::max<Int>(volume(program_.type(result).shape()), 1)));
     work.vector_ops += further.vector_ops;
+    work.factorisation_macs += further.factorisation_macs;
     work.serial_loads += further.serial_loads * work.launches;
     further.vector_ops = 0;
     further.launches = (further.launches - 1) * work.launches;

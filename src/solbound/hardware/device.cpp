@@ -41,7 +41,7 @@ const std::map<std::string, Dimension>& figure_keys() {
          {"peak.matrix", "peak.matrix_fp16_accumulate", "peak.vector", "peak.auxiliary", "measured"}) {
       for (const std::string_view format : format_names) known[text("{}.{}", table, format)] = Dimension::Rate;
     }
-    for (const auto& [term, member, kind] : estimate_term_list)
+    for (const auto& [term, member, kind, is_optional] : estimate_term_list)
       known[text("estimate.{}", term)] = kind == EstimateTerm::Kind::Time ? Dimension::Time : Dimension::Count;
     return known;
   }();
@@ -224,8 +224,9 @@ bool has_estimate_terms(const Device& device) {
 
 EstimateTerms estimate_terms(const Device& device) {
   EstimateTerms terms{.borrowed_from = device.estimate_like};
-  for (const auto& [name, member, kind] : estimate_term_list) {
+  for (const auto& [name, member, kind, is_optional] : estimate_term_list) {
     const Figure* figure = device.find(text("estimate.{}", name));
+    if (figure == nullptr && is_optional) continue;
     if (figure == nullptr)
       fail("estimate.{} is missing; estimate.like = \"DEVICE\" takes the terms that a file lacks from the catalog",
            name);

@@ -3,7 +3,7 @@
 namespace solbound {
 
 using Kind = EstimateTerm::Kind;
-const std::array<EstimateTerm, 19> estimate_term_list{{
+const std::array<EstimateTerm, 21> estimate_term_list{{
     {"kernel_time", &EstimateTerms::kernel_time, Kind::Time},
     {"launch_time", &EstimateTerms::launch_time, Kind::Time},
     {"bandwidth_share", &EstimateTerms::bandwidth_share, Kind::Share},
@@ -23,6 +23,8 @@ const std::array<EstimateTerm, 19> estimate_term_list{{
     {"link_share", &EstimateTerms::link_share, Kind::Share},
     {"collective_time", &EstimateTerms::collective_time, Kind::Time},
     {"fused_collective_time", &EstimateTerms::fused_collective_time, Kind::Time},
+    {"scan_share", &EstimateTerms::scan_share, Kind::Share, true},
+    {"factorisation_share", &EstimateTerms::factorisation_share, Kind::Share, true},
 }};
 
 }  // namespace solbound

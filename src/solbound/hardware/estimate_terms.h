@@ -30,6 +30,9 @@ struct EstimateTerms {
   double link_share = 0;
   double collective_time = 0;
   double fused_collective_time = 0;
+  /// A file may leave these out.
+  double scan_share = 1;
+  double factorisation_share = 0.5;
   std::optional<std::string> borrowed_from;
 };
 
@@ -38,7 +41,8 @@ struct EstimateTerm {
   std::string_view name;
   double EstimateTerms::* member;
   Kind kind;
+  bool is_optional = false;
 };
-extern const std::array<EstimateTerm, 19> estimate_term_list;
+extern const std::array<EstimateTerm, 21> estimate_term_list;
 
 }  // namespace solbound

@@ -104,6 +104,25 @@ ParallelAnalysis analyze(const Workload& workload, const Device& device, Fp32Pol
   return found;
 }
 
+void ParallelAnalysis::take_shared_bounds(const Workload& workload, const Device& device, Fp32Policy policy) {
+  if (!parallel) return;
+  KeptProofs proofs;
+  one.bounds = shared_bounds(workload, parallel->job, device, policy, {.finds_credits = true}, proofs);
+  if (one.even_routing) one.even_routing = parallel->all.expected.time;
+  estimate = parallel->estimate;
+}
+
+Curve find_curve(const Workload& workload, const Device* device, const std::vector<Bytes>& further,
+                 const LayoutOptions& sharing) {
+  const ParallelLayout layout = read_schemes(sharing);
+  if (layout.devices() == 1) return find_curve(workload, device, further);
+  if (device == nullptr) fail("--devices and --parallel need --hw");
+  ShareablePass pass(workload.first_pass());
+  check_batch(pass.samples(), {.tokens = workload.request().value_or(Request{}).prompt_tokens}, layout);
+  const Cost cost = pass.share(layout, PooledDevices(*device, layout.devices(), Fp32Policy::Tf32).rated).load.cost;
+  return find_curve(workload, device, further, CurveSharing{layout.devices(), layout.written(), cost.bytes()});
+}
+
 void describe(Fields& field, const CollectiveRow& row) {
   field("scheme", word(row.scheme, scheme_names()), "The scheme that needs them");
   field("kind", word(row.pattern, pattern_names), "Such as all-reduce");

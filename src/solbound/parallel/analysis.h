@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "solbound/bounds/analysis.h"
+#include "solbound/bounds/curve.h"
 #include "solbound/parallel/training_run.h"
 
 namespace solbound {
@@ -33,10 +34,17 @@ struct ParallelAnalysis {
   /// On one device.
   std::optional<WholeEstimate> estimate;
   std::optional<TrainingRun> training;
+
+  /// On several devices, puts their bounds and their estimate in the place of one's.
+  void take_shared_bounds(const Workload& workload, const Device& device, Fp32Policy policy);
 };
 
 ParallelAnalysis analyze(const Workload& workload, const Device& device, Fp32Policy policy,
                          const ParallelLayout& layout, const RunLength& length = {});
 void describe(Fields& field, const ParallelAnalysis& analysis);
+
+/// The curve of each device in a layout. `device` may be null if there is no layout.
+Curve find_curve(const Workload& workload, const Device* device, const std::vector<Bytes>& further,
+                 const LayoutOptions& sharing);
 
 }  // namespace solbound

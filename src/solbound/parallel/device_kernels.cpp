@@ -29,7 +29,9 @@ double busiest(double mean, double variance, double devices) {
 }
 
 void divide_samples_work(KernelWork& work, double ways) {
-  for (double* each : {&work.vector_ops, &work.external_bytes, &work.passed_bytes, &work.biased_bytes}) *each /= ways;
+  for (double* each :
+       {&work.vector_ops, &work.factorisation_macs, &work.external_bytes, &work.passed_bytes, &work.biased_bytes})
+    *each /= ways;
 }
 
 }  // namespace

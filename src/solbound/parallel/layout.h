@@ -10,6 +10,8 @@
 
 namespace solbound {
 
+inline constexpr Int most_devices_in_layout = 1 << 20;
+
 /// What a training step computes again in place of saving it.
 enum class Checkpoint : std::uint8_t { None, Selective, Full };
 inline constexpr std::array<std::string_view, 3> checkpoint_names{"none", "selective", "full"};
@@ -101,6 +103,8 @@ struct LayoutOptions {
   std::string schedule;
 
   bool names_layout() const { return !split.empty() || devices == 1; }
+  /// The most of such devices that its figures and these options say how to join.
+  Int most_linked(const Device& device) const;
   /// Throws an InputError if the workload is no training step and an option needs one.
   void check_training(bool is_training) const;
 };

@@ -10,8 +10,6 @@
 namespace solbound {
 namespace {
 
-constexpr Int most_devices = 1 << 20;
-
 struct Assignment {
   std::string_view name;
   std::optional<std::string_view> value;
@@ -67,8 +65,9 @@ void read_ways(ParallelLayout& layout, std::optional<Int> devices, std::string_v
     }
     Int& ways = layout[scheme];
     ways = whole_text_as<Int>(*value).value_or(0);
-    if (ways < 1 || ways > most_devices || layout.devices() > most_devices * (devices ? layout[Scheme::Expert] : 1))
-      fail("{}={} is not a whole number from 1, or makes more than {} devices", name, *value, most_devices);
+    if (ways < 1 || ways > most_devices_in_layout ||
+        layout.devices() > most_devices_in_layout * (devices ? layout[Scheme::Expert] : 1))
+      fail("{}={} is not a whole number from 1, or makes more than {} devices", name, *value, most_devices_in_layout);
   }
   if (!devices) return;
   if (split.empty() && *devices > 1) {
@@ -104,19 +103,20 @@ void read_step(ParallelLayout& layout, const LayoutOptions& options) {
   const bool interleaves = layout.schedule == PipelineSchedule::Interleaved;
   const auto& runs = given[0].value;
   layout.chunks = runs ? whole_text_as<Int>(*runs).value_or(0) : (interleaves ? 2 : 1);
-  if (layout.chunks < 1 || layout.chunks > most_devices || (runs && !interleaves))
+  if (layout.chunks < 1 || layout.chunks > most_devices_in_layout || (runs && !interleaves))
     fail("only an interleaved schedule takes a number, its runs of layers for each stage, as in interleaved=4");
 }
 
-std::optional<NodeSize> read_node(const LayoutOptions& options, const Device& device) {
+std::optional<NodeSize> read_node(const LayoutOptions& options, const Device& device, Int devices) {
   NodeSize node{options.node_devices.value_or(static_cast<Int>(device.value_or("node.devices", 0))),
                 options.network.empty() ? device.value_or("node.network", 0)
                                         : parse_figure(options.network, Dimension::Bandwidth),
                 options.node_devices || !options.network.empty()};
-  if (options.node_devices && (node.devices < 1 || node.devices > most_devices))
-    fail("a node has from 1 to {} devices, not {}", most_devices, node.devices);
+  if (options.node_devices && (node.devices < 1 || node.devices > most_devices_in_layout))
+    fail("a node has from 1 to {} devices, not {}", most_devices_in_layout, node.devices);
   // Whoever gives --interconnect has described the network with it.
   if (!node.is_stated) return only_if(node.devices > 0 && node.bandwidth > 0 && options.interconnect.empty(), node);
+  if (devices <= std::max<Int>(node.devices, 1) && (node.devices == 0 || node.bandwidth == 0)) return std::nullopt;
   if (node.devices == 0) fail("{} states no usual node; give its number of devices with --node", device.name);
   if (node.bandwidth == 0)
     fail("{} states no usual network; give what one device can send with --network", device.name);
@@ -125,6 +125,14 @@ std::optional<NodeSize> read_node(const LayoutOptions& options, const Device& de
 
 }  // namespace
 
+Int LayoutOptions::most_linked(const Device& device) const {
+  const auto has = [&](const char* key) { return device.find(key) != nullptr; };
+  if (interconnect.empty() && !has("interconnect.bandwidth")) return 1;
+  if (!network.empty() && !node_devices && !has("node.devices")) return 1;
+  return node_devices && network.empty() && !has("node.network") ? std::max<Int>(*node_devices, 1)
+                                                                 : most_devices_in_layout;
+}
+
 void LayoutOptions::check_training(bool is_training) const {
   if (is_training || (!accumulate && checkpoint.empty() && schedule.empty())) return;
   fail("{} needs a training step; add --train",
@@ -132,8 +140,8 @@ void LayoutOptions::check_training(bool is_training) const {
 }
 
 ParallelLayout read_schemes(const LayoutOptions& options) {
-  if (options.devices && (*options.devices < 1 || *options.devices > most_devices))
-    fail("--devices must be from 1 to {}, not {}", most_devices, *options.devices);
+  if (options.devices && (*options.devices < 1 || *options.devices > most_devices_in_layout))
+    fail("--devices must be from 1 to {}, not {}", most_devices_in_layout, *options.devices);
   ParallelLayout layout;
   read_ways(layout, options.devices, options.split);
   read_step(layout, options);
@@ -155,7 +163,7 @@ ParallelLayout connected(ParallelLayout layout, const LayoutOptions& options, co
   if (layout.bandwidth == 0 && layout.devices() > 1)
     fail("{} states no interconnect.bandwidth; give what one device can send, as in --interconnect \"50 GB/s\"",
          device.name);
-  layout.node = read_node(options, device);
+  layout.node = read_node(options, device, layout.devices());
   layout.outward_bandwidth = layout.node ? layout.node->bandwidth : layout.bandwidth;
   if (layout.node && layout.devices() <= layout.node->devices) layout.node.reset();
   return layout;

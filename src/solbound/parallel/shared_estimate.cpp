@@ -26,7 +26,12 @@ LinkBytes operator*(LinkBytes bytes, double times) { return {bytes.all * times, 
 Forecast SharedEstimator::exchanging(Scheme scheme, DeviceGroup group, double calls, LinkBytes sent, bool may_fuse,
                                      Software software) const {
   if (group.members == 1) return {};
-  const double own = layout_->scheme_bandwidth[static_cast<std::size_t>(scheme)];
+  double own = layout_->scheme_bandwidth[static_cast<std::size_t>(scheme)];
+  // Where nearer groups share out the same weights, a scheme's own links carry only its part.
+  if (const auto ways = static_cast<double>(layout_->own_ways(scheme));
+      schemes()[static_cast<std::size_t>(scheme)].splits_batch && scheme != Scheme::Expert && ways > 1 &&
+      group.members > ways)
+    own *= (group.members - 1) / (ways - 1);
   const double bandwidth = own > 0 ? std::min(own, layout_->bandwidth) : layout_->bandwidth;
   return exchange_time(model_->terms(),
                        {.members = group.members,

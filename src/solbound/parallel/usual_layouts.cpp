@@ -1,5 +1,7 @@
 #include "solbound/parallel/usual_layouts.h"
 
+#include <algorithm>
+
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -43,6 +45,16 @@ std::vector<ParallelLayout> usual_layouts(Int devices, JobTraits job, const Para
     }
   }
   return found;
+}
+
+void choose_microbatches(ParallelLayout& layout, ShareablePass& pass, const Device& device) {
+  if (layout.microbatches || !pass.pass().is_training()) return;
+  const Int most = std::max<Int>(pass.samples() / layout.replicas(), 1);
+  const double capacity = device.value_or("memory.capacity", infinity);
+  Int count = layout[Scheme::Pipeline] > 1 ? most : 1;
+  while (count < most && memory_as_held(pass.memory(), layout, count).total() > capacity)
+    count = std::min(2 * count, most);
+  if (count > 1) layout.microbatches = count;
 }
 
 std::vector<Int> device_counts(const LayoutOptions& options, Int most) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "solbound/parallel/layout.h"
+#include "solbound/parallel/share.h"
 
 namespace solbound {
 
@@ -16,6 +16,8 @@ struct JobTraits {
 
 /// The layouts that people use on so many devices. Each has the checkpoint and the schedule of `step`.
 std::vector<ParallelLayout> usual_layouts(Int devices, JobTraits job, const ParallelLayout& step);
+/// A trainer accumulates as little as its memory allows, and fills a pipeline with as many microbatches as it can.
+void choose_microbatches(ParallelLayout& layout, ShareablePass& pass, const Device& device);
 /// Those of `--devices`, or else the powers of two up to `most`.
 std::vector<Int> device_counts(const LayoutOptions& options, Int most);
 /// The options' checkpoint, accumulation and schedule, on one device.

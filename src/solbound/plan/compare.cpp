@@ -42,16 +42,15 @@ std::vector<std::size_t> linked_devices(const std::vector<Device>& devices, cons
                                         Caveats& caveats) {
   std::vector<std::size_t> found;
   std::vector<std::string> others;
-  const bool needs_links = read_schemes(sharing).devices() > 1 && sharing.interconnect.empty();
-  for (std::size_t k = 0; k < devices.size(); ++k) {
-    needs_links&& devices[k].find("interconnect.bandwidth") == nullptr ? others.push_back(devices[k].name)
-                                                                       : found.push_back(k);
-  }
+  const Int count = read_schemes(sharing).devices();
+  for (std::size_t k = 0; k < devices.size(); ++k)
+    count > sharing.most_linked(devices[k]) ? others.push_back(devices[k].name) : found.push_back(k);
   // The first then gives the error.
   if (found.empty() && !devices.empty()) return {0};
   if (!others.empty())
     caveats.warn(
-        {text("These state no links to other devices, and are left out: {}. See --interconnect.", joined(others))});
+        {text("These state no links to so many others, and are left out: {}. See --interconnect and --network.",
+              joined(others))});
   return found;
 }
 

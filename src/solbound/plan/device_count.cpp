@@ -10,19 +10,6 @@ namespace {
 
 constexpr int most_ranked = 5;
 
-/// A trainer accumulates as little as its memory allows, and fills a pipeline with as many microbatches as it can.
-/// Returns whether that changes the layout.
-bool choose_microbatches(ParallelLayout& layout, ShareablePass& pass, const Device& device) {
-  if (layout.microbatches || !pass.pass().is_training()) return false;
-  const Int most = std::max<Int>(pass.samples() / layout.replicas(), 1);
-  const double capacity = device.value_or("memory.capacity", infinity);
-  Int count = layout[Scheme::Pipeline] > 1 ? most : 1;
-  while (count < most && memory_as_held(pass.memory(), layout, count).total() > capacity)
-    count = std::min(2 * count, most);
-  if (count > 1) layout.microbatches = count;
-  return count > 1;
-}
-
 bool fits(const SharedJob& job) { return job.memory.least.real() <= job.memory.capacity.value_or(infinity); }
 
 Seconds likely_time(const RankedLayout& each) {
@@ -35,8 +22,8 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
                           const LayoutOptions& options, Int most) {
   const Pass& pass = workload.first_pass().pass();
   const ParallelLayout step = step_of(options);
-  const std::vector<Int> counts = device_counts(options, most);
-  DeviceCount found;
+  const std::vector<Int> counts = device_counts(options, std::min(most, options.most_linked(device)));
+  DeviceCount found{.most = counts.back()};
   for (const Int count : counts) {
     check_interrupt();
     found.layouts.clear();
@@ -48,14 +35,14 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
         job = workload.share(device, policy, layout, {.estimates = false});
         if (!found.least && fits(*job) && job->timed(workload.workload()).floors.hard_floor.time <= target)
           found.least = count;
-        if (choose_microbatches(layout, workload.first_pass(), device))
+        choose_microbatches(layout, workload.first_pass(), device);
+        if (layout.microbatches != usual.microbatches)
           job = workload.share(device, policy, layout, {.estimates = false});
       } catch (const InputError&) {
         // The layout does not apply to this model or batch.
         continue;
       }
       const SharedFloors floors = job->timed(workload.workload()).floors;
-      if (!found.least && fits(*job) && floors.hard_floor.time <= target) found.least = count;
       if (!fits(*job) || (count != counts.back() && floors.expected.time > target)) continue;
       job = workload.share(device, policy, layout);
       found.layouts.push_back({layout, job->timed(workload.workload()), job->held, job->microbatches});
@@ -74,6 +61,7 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
 void describe(Fields& field, const DeviceCount& count) {
   field("least_devices", count.least,
         "The fewest on which a usual layout is not ruled out. Null if all that were tried are.");
+  field("most_devices", count.most, "The most that the search would try");
   field("likely_devices", count.likely, "The fewest on which one likely fits and its tuned estimate meets the target");
   field.list("layouts", count.layouts, "The best on that many, or else on the most that were tried",
              [&](const RankedLayout& each) {

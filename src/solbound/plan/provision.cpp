@@ -119,7 +119,7 @@ ScreenedDevice screen_device(const Workload& workload, KeptAnalysis& proofs, con
 
 bool wants_more(const ScreenedDevice& one, const Device& device, const Workload& workload,
                 const ProvisionTarget& target) {
-  if (device.find("interconnect.bandwidth") == nullptr && target.sharing.interconnect.empty()) return false;
+  if (target.sharing.most_linked(device) < target.sharing.devices.value_or(2)) return false;
   if (target.sharing.devices || target.most_devices == 1) return target.sharing.devices.has_value();
   const bool is_slow = one.result.estimate && one.result.estimate->tuned.time > target.time;
   return one.is_ruled_out || is_slow || workload.memory().peak.real() > device.value_or("memory.capacity", infinity);

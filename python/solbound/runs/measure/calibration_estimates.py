@@ -18,7 +18,7 @@ _LENDER = "a100-80gb"
 """Each search starts from its terms, and those that are not measured stay as they are."""
 _STEPS = (4, 2, 1.4, 1.2, 1.1, 1.05)
 _ROUNDS = 2
-_SPREADS = {"spread": 1.3, "other_spread": 1.5}
+_STARTS = {"spread": 1.3, "other_spread": 1.5, "scan_share": 1, "factorisation_share": 0.5}
 
 
 class _Probe(NamedTuple):
@@ -52,6 +52,8 @@ def _probes(is_processor: bool) -> Iterator[_Probe]:
     yield _Probe(("reduction_share",), partial(functional.layer_norm, normalized_shape=(512,)), [rows])
     yield _Probe(("reduction_share",), partial(torch.softmax, dim=-1), [rows])
     yield _Probe(("reduction_share",), partial(torch.mean, dim=(2, 3)), [images[0]])
+    yield from (_Probe(("scan_share",), partial(torch.cumsum, dim=axis), [rows]) for axis in (0, 1))
+    yield _Probe(("factorisation_share",), lambda matrix: torch.linalg.inv_ex(matrix).inverse, [(640 * side,) * 2])
     for m, n, k in ((512, 512, 512), (800, 1536, 384), (200, 256, 1024)):
         yield _Probe(("vector_share",), functional.linear, [(m * side, k * side), (n * side, k * side)])
     yield _Probe(("product_share",), functional.linear, [(256 * side**2, 512 * side), (512 * side,) * 2], True)
@@ -128,7 +130,7 @@ def fit_estimates(found: Findings, roofs: dict[str, Any], device: str, seconds: 
     terms = {
         key.removeprefix("estimate."): each["value"] for key, each in lender.items() if key.startswith("estimate.")
     }
-    terms |= _SPREADS
+    terms |= _STARTS
     if device == "cpu":
         # A processor launches nothing, and has no tiles to wait for.
         terms |= {"launch_time": 1e-9, "attention_tile_time": 1e-9, "tile_intensity": 2}

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from solbound import _core
 from solbound.errors import InputError
+from solbound.support.counts import read_count
 
 _RATE = re.compile(
-    r"(?P<number>(\d{1,3}(,\d{3})+|\d+)(\.\d*)?(e[-+]?\d+)?) ?(?P<multiple>[km]?) ?"
-    r"(?P<unit>tok(en)?|sample|image|img)s? ?(/|per) ?s(ec(ond)?)?(?P<each> ?(/|per) ?(gpu|device|chip))?"
+    r"(?P<count>.{1,40}?)(?P<unit>tok(en)?|sample|image|img)s? ?(/|per) ?s(ec(ond)?)?"
+    r"(?P<each> ?(/|per) ?(gpu|device|chip))?"
 )
-_MULTIPLES = {"": 1, "k": 1e3, "m": 1e6}
 
 
 class Rate(NamedTuple):
@@ -38,7 +38,9 @@ class Rate(NamedTuple):
 def read_rate(measured: object) -> Rate | None:
     if not isinstance(measured, str) or not (found := _RATE.fullmatch(measured.strip().lower())):
         return None
-    per_second = float(found["number"].replace(",", "")) * _MULTIPLES[found["multiple"]]
+    per_second = read_count(found["count"])
+    if per_second is None:
+        return None
     if not 0 < per_second < 1e18:
         raise InputError(f"a rate must be above zero and below 1e18, not '{measured}'")
     return Rate(per_second, found["unit"].startswith("tok"), bool(found["each"]))

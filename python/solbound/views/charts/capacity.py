@@ -51,7 +51,8 @@ def curve_section(curve: Fields, remark: str = "") -> Section | None:
         showlegend=True,
         **marks,
     )
-    caption = f"No implementation moves less than is proven. The best schedule found moves what is attainable.{remark}"
+    other = "All is for each device." if curve.get("layout") else "The best schedule found moves what is attainable."
+    caption = f"No implementation moves less than is proven. {other}{remark}"
     return Section("Traffic", caption, [figure])
 
 

@@ -10,22 +10,9 @@
 namespace solbound {
 namespace {
 
-void check_options(const AdviceOptions& options) {
-  if (!is_within(options.prune, 0, 1) || options.prune == 1) fail("--prune takes a share from 0 to below 100%");
-  if (!is_within(options.near, 0, 1)) fail("--near takes a share from 0 to 100%");
-  if (!is_within(options.least, 0, 1)) fail("--least takes a share from 0 to 100%");
-  if (!is_within(options.launch.value_or(Seconds{}).count(), 0, 1)) fail("--launch takes a time from 0 to 1s");
-}
-
 std::string why_stop(const Advice& advice, Seconds limit, const std::optional<Estimate>& estimate,
                      const AdviceOptions& options) {
-  if (advice.is_measured && advice.time < limit) return "the measured time is below cache_aware";
-  if (advice.time <= limit * (1 + options.near)) {
-    return text("{} is within {:g}% of cache_aware",
-                advice.is_measured ? "the measured time"
-                                   : (advice.is_estimated ? "the estimate as written" : "the bound as written"),
-                100 * options.near);
-  }
+  if (std::string near = why_near_limit(advice, limit, options); !near.empty()) return near;
   Seconds all{};
   for (const Opportunity& each : advice.opportunities) all += each.alters == Alters::Kernels ? each.saving : Seconds{};
   // A measured time that is far from the limit has a cause, even if none is known.
@@ -53,12 +40,8 @@ void add_reading_notes(Advice& advice, bool is_fused) {
 /// `run` is a trace of the workload, or null.
 Advice find_advice(const Workload& workload, const Bounds& bounds, const Device& device, const AdviceOptions& options,
                    const std::optional<Estimate>& estimate, const Attribution* run) {
-  check_options(options);
   const std::optional<Seconds> measured = run != nullptr ? run->gap.measured : options.measured;
-  if (measured && !(*measured >= bounds.hard_floor.time && *measured > Seconds{})) {
-    fail("a time of {} is impossible on {}, where the hard floor is {}. `solbound headroom` lists the likely reasons",
-         duration_text(measured->count()), device.name, duration_text(bounds.hard_floor.time.count()));
-  }
+  check_advice_options(options, measured, bounds, device);
   const Seconds limit = bounds.cache_aware.time;
   // Such a run is not one kernel for each operator, so `unfused` says little about it.
   const bool is_fused = measured && *measured < bounds.unfused.time;
@@ -113,14 +96,7 @@ Advice find_advice(const Workload& workload, const Bounds& bounds, const Device&
   if (!measured && !advice.stop.empty())
     advice.notes.push_back(text("That holds if each kernel runs at its {}; --measured or --trace shows if they do.",
                                 advice.is_estimated ? "estimate" : "roofline"));
-  const Seconds least = measured.value_or(bounds.unfused.time) * options.least;
-  if (const auto small =
-          std::erase_if(advice.opportunities, [&](const Opportunity& each) { return worth(each) < least; })) {
-    advice.notes.push_back(
-        text("Savings below {:g}% are left out, {} in all; --least 0 lists them.", 100 * options.least, small));
-  }
-  std::ranges::stable_sort(advice.opportunities, std::greater{},
-                           [&](const Opportunity& each) { return std::pair(each.saving, worth(each)); });
+  drop_small_savings(advice, measured.value_or(bounds.unfused.time), options, worth);
   add_reading_notes(advice, is_fused);
   if (const Seconds launch = launch_time(device, options); run == nullptr && launch > Seconds{})
     advice.notes.push_back(text("A launch is taken to cost {:g} us; --launch sets it.", launch.count() * 1e6));
@@ -129,8 +105,52 @@ Advice find_advice(const Workload& workload, const Bounds& bounds, const Device&
 
 }  // namespace
 
+void check_advice_options(const AdviceOptions& options, std::optional<Seconds> measured, const Bounds& bounds,
+                          const Device& device) {
+  if (!is_within(options.prune, 0, 1) || options.prune == 1) fail("--prune takes a share from 0 to below 100%");
+  if (!is_within(options.near, 0, 1)) fail("--near takes a share from 0 to 100%");
+  if (!is_within(options.least, 0, 1)) fail("--least takes a share from 0 to 100%");
+  if (!is_within(options.launch.value_or(Seconds{}).count(), 0, 1)) fail("--launch takes a time from 0 to 1s");
+  if (measured && !(*measured >= bounds.hard_floor.time && *measured > Seconds{})) {
+    fail("a time of {} is impossible on {}, where the hard floor is {}. `solbound headroom` lists the likely reasons",
+         duration_text(measured->count()), device.name, duration_text(bounds.hard_floor.time.count()));
+  }
+}
+
+std::string why_near_limit(const Advice& advice, Seconds limit, const AdviceOptions& options) {
+  if (advice.is_measured && advice.time < limit) return "the measured time is below cache_aware";
+  if (advice.time <= limit * (1 + options.near)) {
+    return text("{} is within {:g}% of cache_aware",
+                advice.is_measured ? "the measured time"
+                                   : (advice.is_estimated ? "the estimate as written" : "the bound as written"),
+                100 * options.near);
+  }
+  return "";
+}
+
+void drop_small_savings(Advice& advice, Seconds whole, const AdviceOptions& options,
+                        const std::function<Seconds(const Opportunity&)>& worth) {
+  const Seconds least = whole * options.least;
+  if (const auto small =
+          std::erase_if(advice.opportunities, [&](const Opportunity& each) { return worth(each) < least; })) {
+    advice.notes.push_back(
+        text("Savings below {:g}% are left out, {} in all; --least 0 lists them.", 100 * options.least, small));
+  }
+  std::ranges::stable_sort(advice.opportunities, std::greater{},
+                           [&](const Opportunity& each) { return std::pair(each.saving, worth(each)); });
+}
+
 AdviceResult advise(const Workload& workload, const Device& device, const AdviceOptions& options, const Trace* trace,
-                    const std::string& step, const std::vector<std::string>& warnings) {
+                    const std::string& step, const std::vector<std::string>& warnings, const LayoutOptions& sharing) {
+  sharing.check_training(workload.first_pass().is_training());
+  const ParallelLayout layout = read_parallel_layout(sharing, device);
+  if (layout.devices() > 1 && trace != nullptr)
+    fail("a trace has the kernels of one device; give the job's time as --measured, or its ranks to `solbound trace`");
+  if (layout.devices() > 1) return advise_layout(workload, device, options, sharing);
+  if (layout.changes_step())
+    fail(
+        "on one device, advice is for the kernels as written; give one microbatch as --batch, and no --accumulate or "
+        "--checkpoint");
   if (trace != nullptr && workload.request()) {
     fail(
         "a language model's bounds are for a whole request, which is not what a trace's step holds. Give the "
@@ -157,10 +177,13 @@ void describe(Fields& field, const AdviceResult& result) {
   const Advice& advice = result.advice;
   describe_answer(field, result.analysis);
   describe(field, result.analysis.caveats);
-  field("seconds", advice.time, "The measured time, or else that of the kernels as written with their launches");
+  field("seconds", advice.time,
+        "The measured time, or else that of the kernels as written with their launches. On several devices, the tuned "
+        "estimate.");
   field.added("is_estimated", advice.is_estimated,
               "Whether the savings rest on estimates of the kernels, and not on their bounds");
   describe_estimate(field, result.estimate);
+  field.added("parallel", result.parallel, "Null for one device. With it, `bounds` are those of all the devices.");
   field("is_measured", advice.is_measured, "Whether that time was measured");
   describe_needs(field, advice.needed);
   field("traced_device", result.traced_device, "What the trace ran on. Null without one.");

@@ -1,7 +1,7 @@
+#include "solbound/diagnose/advice/what_ifs.h"
+
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
 
 #include "solbound/diagnose/advice/findings.h"
 #include "solbound/einsum/retype.h"
@@ -40,94 +40,84 @@ Program pruned(Program program, double share) {
   return program;
 }
 
-class WhatIfs {
- public:
-  WhatIfs(const std::vector<TimedPhase>& phases, bool is_fused, Findings& findings)
-      : phases_(phases), device_(*phases[0].device), is_fused_(is_fused), findings_(findings) {}
+bool has_units(const Device& device, DType dtype) {
+  return find_rate(device, Work::Kind::Product, dtype, Fp32Policy::Tf32).fit == Rate::Fit::Native;
+}
 
-  void run() {
-    const AdviceOptions& options = *phases_[0].options;
-    const bool has_bf16 = has_units(DType::BF16) || !has_units(DType::F16);
-    const DType half = has_bf16 ? DType::BF16 : DType::F16;
-    if (has_wide_floats()) {
-      retyped("precision", "Hold and compute in 16 bits", has_bf16 ? "--dtype bf16" : "--dtype fp16", {.floats = half});
-      if (options.policy != Fp32Policy::Tf32) {
-        add(
-            {.kind = "precision", .change = "Allow TF32 in fp32 contractions", .option = "--fp32 tf32"},
-            [](const Pass& end) { return end.program(); }, Fp32Policy::Tf32);
-      }
-    }
-    // The rest cannot be trained as they are.
-    if (phases_[0].pass().is_training()) return;
-    if (has_units(DType::F8E4M3))
-      retyped("precision", "Hold and compute in fp8", "--dtype fp8", {.floats = DType::F8E4M3});
-    retyped("precision", "Quantise the weights to int8", "--weights int8", {.weights = DType::I8});
-    retyped("precision", "Quantise the weights to int4", "--weights int4", {.weights = DType::I4});
-    retyped("precision", "Hold the KV cache in fp8", "--kv-dtype fp8", {.cache = DType::F8E4M3});
-    if (const Figure* speedup = device_.find("sparsity.speedup"); speedup != nullptr && speedup->value >= 2)
-      retyped("sparsity", "Prune the weights to 2:4 sparsity", "--sparsity 2:4", {.sparse_weights = true});
-    add(
-        {.kind = "pruning", .change = text("Prune {:g}% of each weight's input channels", 100 * options.prune)},
-        [&](const Pass& end) { return pruned(end.program(), options.prune); }, options.policy);
+Program retyped(const Pass& end, const TypeChanges& changes) {
+  try {
+    return retype(end.program(), changes);
+  } catch (const InputError&) {
+    // It found no weights or no cache, so nothing changes.
+    return end.program();
   }
+}
 
- private:
-  bool has_units(DType dtype) const {
-    return find_rate(device_, Work::Kind::Product, dtype, Fp32Policy::Tf32).fit == Rate::Fit::Native;
+Opportunity tried_on(const TimedPhase& timed, const WhatIf& what_if) {
+  const Phase changed = changed_phase(timed.phase, what_if.change);
+  const std::vector<Seconds> times = kernel_times(changed, Roofline(*timed.device, what_if.policy));
+  std::vector<int> kernels;
+  Seconds after{};
+  Seconds saving{};
+  for (int k = 0; k < length(times); ++k) {
+    if (times[k] == timed.times[k]) continue;
+    kernels.push_back(k);
+    after += times[k];
+    saving += timed.with_saving({}, {k}, times[k]).saving;
   }
-
-  bool has_wide_floats() const {
-    return std::ranges::any_of(phases_[0].program().tensors,
-                               [](const Tensor& tensor) { return tensor.type->dtype >= DType::F32; });
-  }
-
-  void retyped(const char* kind, const char* change, const char* option, const TypeChanges& changes) {
-    const auto apply = [&](const Pass& end) {
-      try {
-        return retype(end.program(), changes);
-      } catch (const InputError&) {
-        // It found no weights or no cache, so nothing changes.
-        return end.program();
-      }
-    };
-    add({.kind = kind, .change = change, .option = option}, apply, phases_[0].options->policy);
-  }
-
-  /// For a change that keeps the kernels.
-  void add(Opportunity whole, const std::function<Program(const Pass&)>& change, Fp32Policy policy) {
-    whole.alters = Alters::Results;
-    for (const TimedPhase& timed : phases_) {
-      const Phase changed = changed_phase(timed.phase, change);
-      const std::vector<Seconds> times = kernel_times(changed, Roofline(device_, policy));
-      std::vector<int> kernels;
-      Seconds after{};
-      Seconds saving{};
-      for (int k = 0; k < length(times); ++k) {
-        if (times[k] == timed.times[k]) continue;
-        kernels.push_back(k);
-        after += times[k];
-        saving += timed.with_saving({}, {k}, times[k]).saving;
-      }
-      std::ranges::stable_sort(kernels, {}, [&](int k) { return times[k] - timed.times[k]; });
-      Opportunity found = timed.with_saving(whole, kernels, after);
-      found.saving = saving;
-      found.launched_gain = timed.launched - timed.order.time(likely_times(changed, device_, policy), timed.launch());
-      found.pass.clear();
-      found.limit_gain = timed.limit - find_bounds(changed, device_, policy).cache_aware.time;
-      findings_.add(is_fused_ ? timed.against_limit(found) : found);
-    }
-  }
-
-  const std::vector<TimedPhase>& phases_;
-  const Device& device_;
-  bool is_fused_;
-  Findings& findings_;
-};
+  std::ranges::stable_sort(kernels, {}, [&](int k) { return times[k] - timed.times[k]; });
+  Opportunity found = timed.with_saving(what_if.described, kernels, after);
+  found.saving = saving;
+  found.launched_gain =
+      timed.launched - timed.order.time(likely_times(changed, *timed.device, what_if.policy), timed.launch());
+  found.pass.clear();
+  found.limit_gain = timed.limit - find_bounds(changed, *timed.device, what_if.policy).cache_aware.time;
+  return found;
+}
 
 }  // namespace
 
+std::vector<WhatIf> what_ifs_for(const Pass& pass, const Device& device, const AdviceOptions& options) {
+  std::vector<WhatIf> found;
+  const auto add = [&](const char* kind, const char* change, const char* option, const TypeChanges& changes) {
+    found.push_back({{.kind = kind, .alters = Alters::Results, .change = change, .option = option},
+                     [changes](const Pass& end) { return retyped(end, changes); },
+                     options.policy});
+  };
+  const auto is_wide = [](const Tensor& tensor) { return tensor.type->dtype >= DType::F32; };
+  if (std::ranges::any_of(pass.program().tensors, is_wide)) {
+    const bool has_bf16 = has_units(device, DType::BF16) || !has_units(device, DType::F16);
+    add("precision", "Hold and compute in 16 bits", has_bf16 ? "--dtype bf16" : "--dtype fp16",
+        {.floats = has_bf16 ? DType::BF16 : DType::F16});
+    if (options.policy != Fp32Policy::Tf32) {
+      found.push_back({{"precision", Alters::Results, "Allow TF32 in fp32 contractions"},
+                       [](const Pass& end) { return end.program(); }});
+      found.back().described.option = "--fp32 tf32";
+    }
+  }
+  // The rest cannot be trained as they are.
+  if (pass.is_training()) return found;
+  if (has_units(device, DType::F8E4M3))
+    add("precision", "Hold and compute in fp8", "--dtype fp8", {.floats = DType::F8E4M3});
+  add("precision", "Quantise the weights to int8", "--weights int8", {.weights = DType::I8});
+  add("precision", "Quantise the weights to int4", "--weights int4", {.weights = DType::I4});
+  add("precision", "Hold the KV cache in fp8", "--kv-dtype fp8", {.cache = DType::F8E4M3});
+  if (device.value_or("sparsity.speedup", 1) >= 2)
+    add("sparsity", "Prune the weights to 2:4 sparsity", "--sparsity 2:4", {.sparse_weights = true});
+  found.push_back(
+      {{"pruning", Alters::Results, text("Prune {:g}% of each weight's input channels", 100 * options.prune)},
+       [share = options.prune](const Pass& end) { return pruned(end.program(), share); },
+       options.policy});
+  return found;
+}
+
 void find_what_ifs(const std::vector<TimedPhase>& phases, bool is_fused, Findings& findings) {
-  WhatIfs(phases, is_fused, findings).run();
+  for (const WhatIf& each : what_ifs_for(phases[0].pass(), *phases[0].device, *phases[0].options)) {
+    for (const TimedPhase& timed : phases) {
+      const Opportunity found = tried_on(timed, each);
+      findings.add(is_fused ? timed.against_limit(found) : found);
+    }
+  }
 }
 
 }  // namespace solbound

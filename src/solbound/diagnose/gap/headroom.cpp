@@ -72,17 +72,11 @@ Headroom find_headroom(const Bounds& bounds, const Device& device, Fp32Policy po
 
 HeadroomResult compare_with_run(const Workload& workload, const Device& device, const HeadroomOptions& options) {
   ParallelAnalysis analysis = analyze(workload, device, options.gap.policy, options.layout);
+  analysis.take_shared_bounds(workload, device, options.gap.policy);
   HeadroomResult result{.analysis = std::move(analysis.one),
                         .measurement = options.measurement,
                         .parallel = std::move(analysis.parallel)};
   if (analysis.training) result.training = analysis.training->yield;
-  if (result.parallel) {
-    KeptProofs proofs;
-    result.analysis.bounds =
-        shared_bounds(workload, result.parallel->job, device, options.gap.policy, {.finds_credits = true}, proofs);
-    if (result.analysis.even_routing) result.analysis.even_routing = result.parallel->all.expected.time;
-    analysis.estimate = result.parallel->estimate;
-  }
   Caveats& caveats = result.analysis.caveats;
   GapOptions gap = options.gap;
   std::vector<Seconds> step_floors;

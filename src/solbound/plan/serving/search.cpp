@@ -55,10 +55,10 @@ std::vector<ParallelLayout> layouts_to_try(const ServedModel& model, const Devic
   } else {
     const JobTraits job{.has_experts = model.prefill.small.pass().experts().has_value(),
                         .wants_copies = sharing.devices || !options.concurrency.empty()};
-    for (const Int count : device_counts(sharing, options.most_devices))
+    for (const Int count : device_counts(sharing, std::min(options.most_searched(), sharing.most_linked(device))))
       found = join(std::move(found), usual_layouts(count, job, {}));
   }
-  std::erase_if(found, [&](const ParallelLayout& each) { return each.devices() > 1 && !options.has_links(device); });
+  std::erase_if(found, [&](const ParallelLayout& each) { return each.devices() > sharing.most_linked(device); });
   for (ParallelLayout& each : found) each = connected(std::move(each), sharing, device);
   return found;
 }

@@ -75,10 +75,6 @@ auto rank(const ServingChoice& choice) {
 
 }  // namespace
 
-bool ServingOptions::has_links(const Device& device) const {
-  return device.find("interconnect.bandwidth") != nullptr || !sharing.interconnect.empty();
-}
-
 bool ServingOptions::is_met_by(const Pace& pace) const {
   return pace.first_token <= first_token_target.value_or(pace.first_token) &&
          pace.per_token <= per_token_target.value_or(pace.per_token);
@@ -110,7 +106,8 @@ ServingPlan plan_serving(ServedModel& model, const std::vector<Device>& devices,
   ServingPlan plan{model.summary, model.mix, options, model.prefill.small.pass().experts().has_value()};
   plan.caveats = model.caveats;
   const bool searches =
-      devices.size() > 1 || (!options.sharing.names_layout() && (options.sharing.devices || options.has_targets()));
+      devices.size() > 1 ||
+      (!options.sharing.names_layout() && (options.sharing.devices || options.most_devices || options.has_targets()));
   if (searches && options.prompts) fail("a search has no separate pool for prompts; give one device and --parallel");
   if (!searches) {
     plan.deployment =
@@ -123,11 +120,14 @@ ServingPlan plan_serving(ServedModel& model, const std::vector<Device>& devices,
   for (std::size_t k = 0; k < devices.size(); ++k)
     choices.emplace_back(search_layouts(model, devices[k], options)).price = options.prices.at(k);
   std::ranges::stable_sort(choices, {}, rank);
-  const auto is_alone = [&](const Device& each) { return !options.has_links(each); };
-  if (const auto alone = std::ranges::count_if(devices, is_alone); alone > 0 && options.most_devices > 1) {
+  const auto is_held_back = [&](const Device& each) {
+    return options.sharing.most_linked(each) < options.most_searched();
+  };
+  if (const auto held_back = std::ranges::count_if(devices, is_held_back); held_back > 0) {
     plan.caveats.assumptions.push_back(
-        {text("Devices that state no interconnect ({} here) are tried only singly; give --interconnect for several.",
-              alone)});
+        {text("Devices that state no interconnect are tried only singly, and beside --node those with no network only "
+              "within one ({} here); give --interconnect or --network for more.",
+              held_back)});
   }
   const ServingChoice& first = choices[0];
   if (first.frontier.empty()) return plan;

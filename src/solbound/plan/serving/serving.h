@@ -16,13 +16,14 @@ struct ServingOptions {
   LayoutOptions sharing;
   /// Of a pool that takes the prompts alone.
   std::optional<LayoutOptions> prompts;
-  Int most_devices = 1;
+  /// Giving it asks for a search.
+  std::optional<Int> most_devices;
   /// By device, dollars for an hour of one.
   std::vector<std::optional<double>> prices;
   Fp32Policy policy = Fp32Policy::Tf32;
 
   bool has_targets() const { return first_token_target || per_token_target; }
-  bool has_links(const Device& device) const;
+  Int most_searched() const { return most_devices.value_or(64); }
   bool is_met_by(const Pace& pace) const;
 };
 

@@ -218,6 +218,7 @@ class SystemEvaluator {
     };
     return {each.name,
             each.device.name,
+            each.devices,
             each.scheduling,
             spec_.clock_share(position),
             std::ranges::any_of(verdict_.checks, fails_here),

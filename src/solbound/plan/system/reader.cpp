@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "solbound/parallel/layout.h"
 #include "solbound/plan/system/spec.h"
 #include "solbound/support/text.h"
 #include "solbound/support/units.h"
@@ -160,9 +161,15 @@ class SystemReader {
 
  private:
   void read_processor(const std::string& name, const Section& table) {
-    table.allow({"device", "memory", "scheduling", "power"}).need("device", "\"jetson-agx-orin\"");
+    table.allow({"device", "devices", "memory", "scheduling", "power"}).need("device", "\"jetson-agx-orin\"");
     if (std::ranges::count(memories_, name) > 0) table.refuse("a memory has the same name; rename one");
     SystemProcessor made{name, {}, table.choice("memory", memories_, "memory")};
+    const double devices = table.figure("devices", Dimension::Count, 1);
+    if (devices != std::floor(devices) || devices > most_devices_in_layout)
+      table.refuse(text("devices must be a whole number from 1 to {}", most_devices_in_layout));
+    made.devices = static_cast<Int>(devices);
+    if (made.devices > 1 && made.memory >= 0)
+      table.refuse("several devices each have their own memory; leave out memory");
     if (made.memory < 0) {
       made.memory = length(spec_.memories);
       spec_.memories.push_back({name + " memory"});

@@ -100,6 +100,7 @@ void describe(Fields& field, const SystemResult::Resource& resource) {
 void describe(Fields& field, const SystemResult::Processor& processor) {
   field("name", processor.name, name_in_file);
   field("device", processor.device, "The device's name, as --hw takes it");
+  field.added("devices", processor.devices, "How many of those it has");
   field("scheduling", word(processor.scheduling, scheduling_names), "How stages share it");
   field("clock_share", processor.clock_share, "The highest share of its clock that the power budget allows");
   field.record("edf", "The demand test of earliest-deadline-first scheduling", [&] {

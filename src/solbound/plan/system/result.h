@@ -75,6 +75,7 @@ struct SystemResult {
   struct Processor {
     std::string name;
     std::string device;
+    Int devices = 1;
     Scheduling scheduling = Scheduling::Preemptive;
     double clock_share = 1;
     bool is_impossible = false;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "solbound/parallel/floor.h"
+
 namespace solbound {
 namespace {
 
@@ -50,7 +52,7 @@ StageCost stated_cost(const SystemStage& stage, const Device& device, const Roof
 
 }  // namespace
 
-bool SystemProcessor::may_overlap() const { return !states_scheduling && cores_of(device) > 1; }
+bool SystemProcessor::may_overlap() const { return !states_scheduling && (cores_of(device) > 1 || devices > 1); }
 
 double SystemSpec::idle_watts() const {
   double watts = power.base_watts;
@@ -64,10 +66,12 @@ double SystemSpec::clock_share(int processor) const {
   return own.dynamic_watts <= spare ? 1 : std::pow(spare / own.dynamic_watts, 1 / own.exponent);
 }
 
-void SystemSpec::set_device(int processor, const Device& device) {
+void SystemSpec::set_device(int processor, const Device& one) {
   SystemProcessor& own = processors[processor];
-  own.device = device;
-  if (const Figure* capacity = device.find("memory.capacity")) own.capacity = capacity->value;
+  own.each_device = one;
+  own.device = PooledDevices(one, own.devices, Fp32Policy::Tf32).all;
+  const Device& device = own.device;
+  own.capacity = one.value_or("memory.capacity", never) * static_cast<double>(own.devices);
   // A fixed time holds one core of a CPU. The cores of an accelerator can each hold several kernels at once.
   own.fixed_share = is_cpu(device) && cores_of(device) > 0 ? 1 / cores_of(device) : 0;
   if (double& bandwidth = memories[own.memory].bandwidth; bandwidth == 0)

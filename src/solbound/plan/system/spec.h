@@ -27,6 +27,7 @@ struct SystemMemory {
 
 struct SystemProcessor {
   std::string name;
+  /// All of its devices as one.
   Device device;
   int memory = -1;
   /// Of the device's memory, in bytes.
@@ -38,8 +39,10 @@ struct SystemProcessor {
   bool states_scheduling = false;
   /// How much of it a fixed time holds while it is concurrent.
   double fixed_share = 0;
+  Int devices = 1;
+  Device each_device;
 
-  /// Whether it has several cores, and the file does not say that stages take turns on them.
+  /// Whether it has several cores or devices, and the file does not say that stages take turns on them.
   bool may_overlap() const;
 };
 
@@ -138,7 +141,7 @@ struct SystemSpec {
   /// The highest clock that the budget leaves a processor, as a share of its own highest.
   double clock_share(int processor) const;
   /// Also times the stated work that may run there.
-  void set_device(int processor, const Device& device);
+  void set_device(int processor, const Device& one);
 };
 
 /// Reads a system file, given as JSON with the same keys. Devices, models and samples are left to the caller, and so

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "solbound/bounds/analysis.h"
+#include "solbound/parallel/analysis.h"
 #include "solbound/plan/system/evaluate.h"
 #include "solbound/plan/system/search.h"
 #include "solbound/support/text.h"
@@ -24,6 +24,20 @@ double result_bytes(const Workload& workload) {
   for (const Tensor& each : workload.first_pass().program().tensors)
     bytes += each.role == Role::Output && each.updates == none ? each.type->bytes().real() : 0;
   return std::min(bytes, workload.first_pass().graph().cost.written.real());
+}
+
+ParallelLayout layout_on(const SystemProcessor& processor, LayoutOptions sharing) {
+  if (processor.devices == 1) return read_schemes({.accumulate = sharing.accumulate, .checkpoint = sharing.checkpoint});
+  if (sharing.split.empty())
+    fail("say how the {} devices of '{}' share the model, as in parallel = \"tensor\"", processor.devices,
+         processor.name);
+  sharing.devices = processor.devices;
+  return read_parallel_layout(sharing, processor.each_device);
+}
+
+void take_time(StageCost& cost, const Bound& bound) {
+  cost.time = bound.time.count();
+  cost.bottleneck = only_if(bound.time > Seconds{}, bound.bottleneck());
 }
 
 }  // namespace
@@ -50,7 +64,7 @@ void SystemBuilder::set_device(const std::string& processor, const Device& devic
   }
 }
 
-void SystemBuilder::set_model(const std::string& stage, const Workload& workload) {
+void SystemBuilder::set_model(const std::string& stage, const Workload& workload, const LayoutOptions& sharing) {
   SystemStage& own = spec_.stages[position_named(spec_.stages, stage)];
   if (!own.output_bytes) own.output_bytes = result_bytes(workload);
   own.resident_bytes = held_memory(workload).least.real();
@@ -58,11 +72,23 @@ void SystemBuilder::set_model(const std::string& stage, const Workload& workload
   caveats_.translations = join(std::move(caveats_.translations), workload.provenance.translations);
   std::vector<const Pass*> forms;
   for (const Phase& each : workload.phases()) forms.push_back(&each.last);
+  sharing.check_training(workload.first_pass().is_training());
+  const auto has_several = [&](const StageOption& each) { return spec_.processors[each.processor].devices > 1; };
+  if (!sharing.split.empty() && std::ranges::none_of(own.options, has_several))
+    fail("parallel needs a processor of several devices; give it devices = N");
   for (StageOption& option : own.options) {
-    const Device& device = spec_.processors[option.processor].device;
-    const Analysis analysis = analyze(workload, device, own.policy);
-    option = model_option(option.processor, device, own.policy, analysis.bounds, forms);
-    option.estimate = find_estimate(workload, device, own.policy, analysis.routed_limit());
+    const SystemProcessor& processor = spec_.processors[option.processor];
+    ParallelAnalysis found = analyze(workload, processor.each_device, own.policy, layout_on(processor, sharing));
+    found.take_shared_bounds(workload, processor.each_device, own.policy);
+    const Analysis& analysis = found.one;
+    // Another item may use what a layout leaves idle, so only the latency has the layout's floors.
+    option =
+        model_option(option.processor, processor.device, own.policy,
+                     found.parallel ? find_bounds(workload, processor.device, own.policy) : analysis.bounds, forms);
+    take_time(option.hard_floor, analysis.bounds.hard_floor);
+    take_time(option.cache_aware, analysis.bounds.cache_aware);
+    option.credits = analysis.bounds.credits;
+    if (found.estimate) option.estimate = found.estimate->whole;
     option.even_routing = analysis.even_routing;
     caveats_.assume(analysis.caveats.assumptions);
     for (const std::string& each : analysis.caveats.warnings) caveats_.warn({text("stage '{}': {}", stage, each)});

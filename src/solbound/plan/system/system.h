@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "solbound/parallel/layout.h"
 #include "solbound/plan/system/result.h"
 
 namespace solbound {
@@ -14,8 +15,8 @@ class SystemBuilder {
   SystemBuilder(std::string_view json_text, const std::vector<std::string>& settings);
 
   void set_device(const std::string& processor, const Device& device);
-  /// A run of a language model is the whole request.
-  void set_model(const std::string& stage, const Workload& workload);
+  /// A run of a language model is the whole request. `sharing` is for the processors that have several devices.
+  void set_model(const std::string& stage, const Workload& workload, const LayoutOptions& sharing = {});
   /// `notes` say how they were read.
   void set_samples(const std::string& name, bool is_chain, const std::vector<double>& seconds,
                    const std::vector<std::string>& notes);

@@ -1,7 +1,7 @@
 """Takes the padding out of the channels of NCHWc convolutions, where a change of layout shows the real number.
 
-The profile has no edges, so a blocked operand is taken to be the latest blocked tensor of its shape. That is a guess, so it
-sets only the count. The bound takes the fewest channels that fill the recorded blocks.
+The profile has no edges, so a blocked operand is taken to be the latest blocked tensor of its shape. That is a guess,
+so it sets only the count. The bound takes the fewest channels that fill the recorded blocks.
 """
 
 from collections.abc import Sequence
