@@ -52,6 +52,9 @@ START: Terms = {
     "link_share": 0.7,
     "collective_time": 1e-5,
     "fused_collective_time": 5e-6,
+    "expert_time": 2e-6,
+    "expert_share": 0.8,
+    "unpack_share": 0.6,
 }
 OF_PRODUCTS = ("kernel_time", "bandwidth_share", "product_share", "tile_intensity")
 OF_ATTENTION = ("attention_share", "attention_time", "attention_tile_time")
@@ -226,11 +229,24 @@ def fit_shared(catalog: Catalog, tables: Tables, collectives: list[dict[str, Any
         catalog.set(device, fit_links(collectives, linked), AICONFIGURATOR, f"To the collectives of {linked}.")
 
 
+def fit_experts(catalog: Catalog, tables: Tables, device: str) -> None:
+    own = {label: rows for (label, each), rows in tables.items() if each == device and label.startswith("experts")}
+    if own:
+        names = ["expert_time", "expert_share", *["unpack_share"] * ("experts, int4_wo" in own)]
+        terms = fit_tables(list(own.values()), catalog.terms, names)
+        catalog.set(device, terms, AICONFIGURATOR, "To vLLM's layers of experts.")
+
+
 def fit_catalog(tables: Tables, collectives: list[dict[str, Any]]) -> Catalog:
     catalog = Catalog()
     fit_main(catalog, tables)
     reached = float(np.mean([catalog.terms[each]["product_share"] / (best_share(each) or 1) for each in NEAREST]))
     fit_shared(catalog, tables, collectives, reached)
+    for device in ("a100-80gb", "h100-sxm"):
+        fit_experts(catalog, tables, device)
+    for device, names in (("a100-80gb", ["unpack_share"]), ("l40s", ["expert_time", "expert_share", "unpack_share"])):
+        terms = {name: catalog.terms["h100-sxm"][name] for name in names}
+        catalog.set(device, terms, AICONFIGURATOR, "To vLLM's layers of experts on h100-sxm.")
     for lender, devices in RELATIVES.items():
         for device in devices.split():
             if device == "v100-32gb":
@@ -240,6 +256,7 @@ def fit_catalog(tables: Tables, collectives: list[dict[str, Any]]) -> Catalog:
                 latent = [tables[label, device] for label in ("latent prefill", "latent decode")]
                 terms = fit_tables(latent, catalog.terms, ["attention_share", "bandwidth_share"])
                 catalog.set(device, terms, AICONFIGURATOR, "To TensorRT-LLM's latent attention.")
+            fit_experts(catalog, tables, device)
             if ("convolution, fp32", device) in tables:
                 terms = fit_tables([tables["convolution, fp32", device]], catalog.terms, ["vector_share"])
                 catalog.set(device, terms, DEEPBENCH, "To cuDNN's convolutions.")

@@ -4,7 +4,7 @@ import csv
 import gzip
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,14 @@ TABLES = {
     "convolution": ("convolution", "fp16", floors.CONVOLUTION.format("f16")),
     "convolution, fp32": ("convolution", "fp32", floors.CONVOLUTION.format("f32")),
 }
+# The checkpoints that people serve in fp8 have scales for blocks.
+_EXPERT_TYPES = {
+    "bfloat16": "bf16",
+    "fp8_block": "fp8",
+    "nvfp4": "nvfp4",
+    "int4_wo": "int4_wo",
+    "w4a16_mxfp4": "w4a16_mxfp4",
+}
 _COLLECTIVE_DEVICES = floors.DEVICES | {"b300_sxm": "b300", "rtx_pro_6000_server": "rtx-pro-6000"}
 
 
@@ -100,6 +108,29 @@ def _quickest_of_each_shape(table: Table, is_among: NDArray[np.bool_]) -> NDArra
     return np.isin(np.arange(len(is_among)), rows[np.unique(shapes, axis=0, return_index=True)[1]])
 
 
+def _expert_rows(folder: Path, most: int) -> Iterator[tuple[str, Rows]]:
+    """Whole layers, with the tokens spread evenly or nearly so."""
+    kind, draws = floors.KINDS["experts"], np.random.default_rng(0)
+    table = floors.read_tables(folder, kind)
+    is_whole = (table["moe_ep_size"] == "1") & (table["distribution"] != "power_law_1.2")
+    for dtype, name in _EXPERT_TYPES.items():
+        # Each statement is a kernel, as in a model, and passes its result on in 16 bits.
+        program = re.sub(r"kernel experts \{|^\}", "", kind.programs[name], flags=re.MULTILINE)
+        program = re.sub(r"(temp \w+): f32", r"\1: bf16", program)
+        is_wanted = is_whole & (table["moe_dtype"] == dtype)
+        if dtype == "w4a16_mxfp4":
+            # Blackwell has a quicker kernel for the same checkpoint.
+            is_wanted = is_wanted & (table["device"] == "h100-sxm") | is_whole & (
+                table["moe_dtype"] == "w4a8_mxfp4_mxfp8"
+            )
+        for device in map(str, np.unique(table["device"][is_wanted])):
+            part = floors.rows_of(
+                table, draws.permutation(np.flatnonzero(is_wanted & (table["device"] == device)))[:most]
+            )
+            sizes = kind.sizes(part) | {"T": part["num_tokens"].astype(int), "K": part["topk"].astype(int)}
+            yield f"experts, {name}", _rows(device, program, part, sizes, is_eager=False)
+
+
 def kernel_rows(folder: Path, most: int) -> dict[tuple[str, str], Rows]:
     """By label and device, up to `most` rows that are drawn at random."""
     found, draws = {}, np.random.default_rng(0)
@@ -125,7 +156,7 @@ def kernel_rows(folder: Path, most: int) -> dict[tuple[str, str], Rows]:
         ]
         table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         found[label, "h200"] = _rows("h200", cudnn.RMS_NORM, table, cudnn.sizes_of(table), is_eager)
-    return found
+    return found | {(label, rows.device): rows for label, rows in _expert_rows(folder, most)}
 
 
 def collective_rows(folder: Path) -> list[dict[str, Any]]:

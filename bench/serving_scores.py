@@ -57,9 +57,8 @@ def layout(row: Row, prefix: str = "", workers: int = 1) -> tuple[int, str]:
 
 def served(folder: Path, rows: list[Row], title: str, **options: Any) -> Scores:
     first = rows[0]
-    # InferenceX draws each length from 80% to 100% of the stated one. All its requests start at once and run for few
-    # rounds, so they stay in waves as equal ones do.
-    scale = 1 if first["origin"] == "lab" else 0.9
+    # InferenceX draws each length from 80% to 100% of the stated one. Its clients start at once, and send ten each.
+    scale, requests = (1, {}) if first["origin"] == "lab" else (0.9, {"spread": 1 / 9, "rounds": 10})
     try:
         plan = solbound.serving(
             model(folder / "configs" / first["config"], first["precision"]),
@@ -67,11 +66,13 @@ def served(folder: Path, rows: list[Row], title: str, **options: Any) -> Scores:
             prompt=round(int(first["input_len"]) * scale),
             generate=round(int(first["output_len"]) * scale),
             concurrency=[int(row["concurrency"]) for row in rows],
-            **options,
+            **requests | options,
         ).to_dict()
     except solbound.InputError as error:
         yield LeftOut(str(error)[-90:], len(rows))
         return
+    # Such rows give all the devices of several workers as their tensor ways.
+    can_have_run = not any("do not divide" in each for each in plan["warnings"])
     points = {each["concurrency"]: each for each in plan["points"]}
     for row in rows:
         point = points[int(row["concurrency"])]
@@ -90,6 +91,7 @@ def served(folder: Path, rows: list[Row], title: str, **options: Any) -> Scores:
                     f"{title}, {what}, {kind}",
                     *[f"{title}, {what}, up to 8 devices"] * (options["devices"] <= 8 and title == "Online"),
                 )
+                groups += (f"{title}, {what}, whole heads",) * (can_have_run and title == "Online")
                 estimate = point["estimate"] and point["estimate"][key]
                 yield Scored(
                     groups,

@@ -35,7 +35,8 @@ void bind_serving(nb::module_& module) {
   const nb::arg given;
   const auto nullable = nb::arg().none();
   nb::class_<RequestMix>(module, "RequestMix")
-      .def(nb::init<Int, Int, Int, double, Int, Int, double, double, Int, bool>())
+      .def(nb::init<Int, Int, Int, double, Int, Int, double, double, Int, bool, std::optional<Int>>(), given, given,
+           given, given, given, given, given, given, given, given, nullable)
       .def_ro("prompt", &RequestMix::prompt)
       .def_ro("generate", &RequestMix::generate)
       .def_ro("draft", &RequestMix::draft);

@@ -176,6 +176,28 @@ def test_a_factorisation_takes_its_arithmetic_or_else_its_columns(function, cube
         assert getattr(small, software).seconds == approx(loads * 2**8 * 200e-9, rel=0.06)
 
 
+def test_calibrated_shares_slow_scans_and_factorisations():
+    def seconds(function, shape, **terms):
+        hw = solbound.Device(PLAIN | {"peak": {"vector": {"fp32": 2e13}}, "estimate": TERMS | terms})
+        return solbound.analyze(function, (torch.empty(shape, device="meta"),), hw=hw).estimate.eager.seconds
+
+    scan, factor = (lambda x: x.cumsum(1), (2**13, 2**13)), (lambda x: torch.linalg.cholesky_ex(x).L, (2**15, 2**15))
+    assert seconds(*scan, scan_share=0.25) == approx(4 * seconds(*scan), rel=0.01)
+    assert seconds(*factor, factorisation_share=0.25) == approx(2 * seconds(*factor), rel=0.01)
+
+
+def test_experts_have_terms_of_their_own(mixtral):
+    def seconds(weights=None, **terms):
+        found = solbound.analyze(mixtral, hw=device(**terms), weights=weights, **STEP)
+        return found.estimate.tuned.seconds
+
+    # Each of the two layers has two products of experts, and they take most of the time.
+    assert seconds(expert_time="1 ms") == approx(seconds() + 4e-3)
+    assert seconds(unpack_share=0.5) == seconds()
+    assert 1.75 < seconds("int4", unpack_share=0.5) / seconds("int4") < 2
+    assert seconds(expert_share=0.01) > 2 * seconds()
+
+
 def test_a_layer_of_which_few_rows_are_needed_is_a_product_of_those_rows():
     layer = nn.Linear(4096, 4096, bias=False, device="meta", dtype=torch.float16)
     late, early = (

@@ -106,6 +106,27 @@ def test_replicas_are_servers_of_their_own(llama):
         assert four[key]["tokens_per_second"] == approx(4 * one[key]["tokens_per_second"])
 
 
+def test_a_benchmark_s_first_requests_wait_for_each_other(llama):
+    def estimate(concurrency, **options):
+        return point(llama, concurrency, chunk=100, spread=0.1, **options)["estimate"]
+
+    one_prompt, steady = estimate(1)["first_token_seconds"], estimate(19)
+    assert estimate(19, rounds=1)["first_token_seconds"] == approx(10 * one_prompt, rel=0.05)
+    assert estimate(19, rounds=4)["first_token_seconds"] == approx(
+        (estimate(19, rounds=1)["first_token_seconds"] + 3 * steady["first_token_seconds"]) / 4
+    )
+    assert estimate(19, rounds=4)["seconds_per_token"] == steady["seconds_per_token"]
+
+
+def test_only_steps_with_prompts_wait_for_launches(llama):
+    quick, slow, slower = (
+        point(llama, 1, hw=solbound.Device(ROUND | {"estimate": ROUND["estimate"] | {"launch_time": time}}))["estimate"]
+        for time in ("1 ns", "1 ms", "2 ms")
+    )
+    assert slower["first_token_seconds"] == approx(2 * slow["first_token_seconds"], rel=0.01)
+    assert slower["seconds_per_token"] == quick["seconds_per_token"]
+
+
 def test_a_prefix_is_neither_computed_nor_held_again(llama):
     plain, shared = serve(llama, concurrency=8), serve(llama, concurrency=8, prefix=80)
     assert shared["likely_sequences"] > 2 * plain["likely_sequences"]

@@ -127,6 +127,7 @@ def serving(
     first_token: str | float | None = None,
     per_token: str | float | None = None,
     spread: str | float = 0.0,
+    rounds: int | None = None,
     prefix: int = 0,
     chunk: int | None = None,
     draft: int = 0,
@@ -153,6 +154,7 @@ def serving(
         first_token: The target for the mean time to the first token, like "500ms", or seconds.
         per_token: That for each further token.
         spread: Lengths lie evenly within this share of their means, like "20%".
+        rounds: For a benchmark whose clients all start at once, the requests that each sends.
         prefix: Tokens at the start of every prompt that are the same, and cached.
         chunk: The most tokens of prompts in one step, 8,192 by default.
         draft: Tokens that speculative decoding drafts in each step.
@@ -201,7 +203,8 @@ def serving(
         [known[each.name].dollars if each.name in known else None for each in devices],
         fp32,
     )
-    chunk = DEFAULT_CHUNK if chunk is None else chunk
+    chunk = DEFAULT_CHUNK if chunk is None else _whole("chunk", chunk, 1)
+    rounds = None if rounds is None else _whole("rounds", rounds, 1)
     draft_cost = DEFAULT_DRAFT_COST if draft_cost is None else draft_cost
     shares = _share("spread", spread), _share("acceptance", acceptance or 0.0), _share("draft_cost", draft_cost)
 
@@ -215,9 +218,7 @@ def serving(
     sizing = _sizing(workload)
     _check_spread(sizing, text, generate, shares[0])
     has_window = bool(sizing.windows or sizing.chunks)
-    mix = _core.RequestMix(
-        text, generate, prefix, shares[0], _whole("chunk", chunk, 1), draft, *shares[1:], images, has_window
-    )
+    mix = _core.RequestMix(text, generate, prefix, shares[0], chunk, draft, *shares[1:], images, has_window, rounds)
     prefill = _at_two_batches(workload, prompt=text - prefix, context=prefix, generate=0)
     steps = _decode_steps(workload, sizing, mix)
     with progress.stage("planning the server"):

@@ -91,6 +91,7 @@ def _facts(plan: Fields) -> Iterator[tuple[str, str]]:
     mix, deployment = plan["requests"], plan["deployment"]
     further = [
         f"within {mix['spread']:.0%} of that" * bool(mix["spread"]),
+        mix["rounds"] and f"{mix['rounds']:,} from each client",
         f"{mix['prefix_tokens']:,} of them cached" * bool(mix["prefix_tokens"]),
         f"with {plural(mix['images'], 'image')}" * bool(mix["images"]),
         f"{mix['tokens_per_step']:.2f} tokens a step by speculation" * bool(mix["draft_tokens"]),

@@ -160,6 +160,12 @@ Forecast PhaseKernels::time_of(const KernelModel& model, Software software, cons
   return software == Software::Eager ? longer_of(device, model.launching(launches)) : device;
 }
 
+double PhaseKernels::launches(Software software) const {
+  double sum = 0;
+  for (const Equals& each : kernels_[static_cast<std::size_t>(software)]) sum += each.count * each.last.launches;
+  return sum;
+}
+
 Estimate PhaseKernels::estimate(const KernelModel& model) const {
   return {time_of(model, Software::Eager), time_of(model, Software::Tuned), model.terms().borrowed_from};
 }

@@ -39,6 +39,8 @@ class PhaseKernels {
   bool has_like_ends() const { return has_like_ends_; }
   /// What the first and the last pass read with even routing, beyond the fewest experts.
   std::pair<double, double> further_expert_bytes() const;
+  /// The kernels that a host launches in one pass.
+  double launches(Software software) const;
   /// Of all the passes. It may be below the bounds.
   Estimate estimate(const KernelModel& model) const;
   /// Changes a kernel, as several devices do that share it, and returns how often it then runs.

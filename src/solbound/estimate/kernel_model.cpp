@@ -71,7 +71,8 @@ KernelModel::KernelModel(const Device& device, Fp32Policy policy)
       cores_(device.value_or("cores", 1)),
       operation_latency_(Latencies(device).operation.count()),
       load_latency_(operation_latency_ * (device.find("on_chip.shared") != nullptr ? gpu_load_operations : 1)),
-      is_calibrated_(device.is_calibrated) {
+      is_calibrated_(device.is_calibrated),
+      has_fp4_(device.find("peak.matrix.fp4") != nullptr) {
   for (const Figure& figure : device.figures) {
     if (figure.key.starts_with("on_chip.") && figure.key != "on_chip.registers")
       capacity_ = std::max(capacity_, figure.value);
@@ -89,6 +90,12 @@ bool KernelModel::has_matrix_unit(const KernelWork& work) const {
 bool KernelModel::is_narrow(const KernelWork& work) const {
   const auto peak = [&](DType dtype) { return roofline_.operations_per_second(work.product_kind, dtype); };
   return bits(work.product_type) <= 8 && peak(work.product_type) > peak(DType::F16);
+}
+
+/// Where there are units for fp4, engines narrow the activations instead.
+bool KernelModel::unpacks(const KernelWork& work, const MatrixProduct& product) const {
+  return product.is_routed && bits(product.column_type) < 8 && bits(work.product_type) > 8 &&
+         !(has_fp4_ && product.column_type == DType::F4);
 }
 
 double KernelModel::product_rate(const KernelWork& work) const {
@@ -190,6 +197,7 @@ Forecast KernelModel::time_of(const KernelWork& work, Software software) const {
                           : 0;
   double starts = work.products.empty() ? work.launches * terms_.kernel_time : 0;
   double passes = 1;
+  double unpacking = 1;
   for (const MatrixProduct& product : work.products) {
     if (work.kind == Kind::Attention) {
       arithmetic += product.steps * attention_time(product, product_rate(work));
@@ -201,7 +209,9 @@ Forecast KernelModel::time_of(const KernelWork& work, Software software) const {
       arithmetic += product.macs() / (vector_rate(work.product_type) * terms_.depthwise_share);
       continue;
     }
-    arithmetic += product.steps * tiled_time(product, work);
+    arithmetic += product.steps * tiled_time(product, work) / (product.is_routed ? terms_.expert_share : 1);
+    if (product.is_routed) starts += product.steps * terms_.expert_time;
+    if (unpacks(work, product)) unpacking = 1 / terms_.unpack_share;
     // Each step of a recurrent layer has a second kernel for its gates.
     if (is_eager && work.kind == Kind::Recurrent && product.steps > work.launches)
       starts += product.steps * terms_.kernel_time;
@@ -216,7 +226,7 @@ Forecast KernelModel::time_of(const KernelWork& work, Software software) const {
   const double transposing =
       memory_time(work, passes) - memory_time(work, 1) + ((passes - 1) * work.launches * terms_.kernel_time);
   // Arithmetic and traffic overlap well unless they are about equal.
-  const Seconds time(starts + std::hypot(arithmetic, memory) + transposing);
+  const Seconds time(starts + (std::hypot(arithmetic, memory) * unpacking) + transposing);
   const bool is_in_tables = work.kind == Kind::Product || work.kind == Kind::Attention;
   const double spread = is_in_tables ? terms_.spread : terms_.other_spread;
   Forecast found = Forecast::around(time, work.serial_loads > 0 ? std::max(spread, serial_spread) : spread);

@@ -42,6 +42,7 @@ class KernelModel {
  private:
   bool has_matrix_unit(const KernelWork& work) const;
   bool is_narrow(const KernelWork& work) const;
+  bool unpacks(const KernelWork& work, const MatrixProduct& product) const;
   double product_rate(const KernelWork& work) const;
   double vector_rate(DType dtype) const;
   bool is_direct(const KernelWork& work, const MatrixProduct& product) const;
@@ -56,6 +57,7 @@ class KernelModel {
   double operation_latency_;
   double load_latency_;
   bool is_calibrated_;
+  bool has_fp4_;
   /// Of the largest cache. Zero if none is stated.
   double capacity_ = 0;
   /// Bytes a second from that cache to one core.

@@ -139,7 +139,8 @@ std::optional<MatrixProduct> matrix_product(const Program& program, const std::v
                         .taps = extent_of(box, taps_of(loads[0], reduced, box) & ~taps_of(loads[1], reduced, box)),
                         .steps = extent_of(box, steps),
                         .has_weights = is_weight(loads[1]),
-                        .is_routed = right.routing && picks != 0};
+                        .is_routed = right.routing && picks != 0,
+                        .column_type = right.dtype};
   double regrouped = 1;
   for (const Index& axis : variables_in(shared)) regrouped *= repeats_along(loads[1], axis.as_variable());
   product.rows *= regrouped;

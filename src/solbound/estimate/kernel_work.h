@@ -26,6 +26,7 @@ struct MatrixProduct {
   /// The factor with the columns is a weight, or a table of experts.
   bool has_weights = false;
   bool is_routed = false;
+  DType column_type = DType::F32;
 
   double macs() const { return batch * rows * columns * depth * steps; }
   auto operator<=>(const MatrixProduct&) const = default;

@@ -3,7 +3,7 @@
 namespace solbound {
 
 using Kind = EstimateTerm::Kind;
-const std::array<EstimateTerm, 21> estimate_term_list{{
+const std::array<EstimateTerm, 24> estimate_term_list{{
     {"kernel_time", &EstimateTerms::kernel_time, Kind::Time},
     {"launch_time", &EstimateTerms::launch_time, Kind::Time},
     {"bandwidth_share", &EstimateTerms::bandwidth_share, Kind::Share},
@@ -25,6 +25,9 @@ const std::array<EstimateTerm, 21> estimate_term_list{{
     {"fused_collective_time", &EstimateTerms::fused_collective_time, Kind::Time},
     {"scan_share", &EstimateTerms::scan_share, Kind::Share, true},
     {"factorisation_share", &EstimateTerms::factorisation_share, Kind::Share, true},
+    {"expert_time", &EstimateTerms::expert_time, Kind::Time, true},
+    {"expert_share", &EstimateTerms::expert_share, Kind::Share, true},
+    {"unpack_share", &EstimateTerms::unpack_share, Kind::Share, true},
 }};
 
 }  // namespace solbound

@@ -33,6 +33,9 @@ struct EstimateTerms {
   /// A file may leave these out.
   double scan_share = 1;
   double factorisation_share = 0.5;
+  double expert_time = 0;
+  double expert_share = 1;
+  double unpack_share = 1;
   std::optional<std::string> borrowed_from;
 };
 
@@ -43,6 +46,6 @@ struct EstimateTerm {
   Kind kind;
   bool is_optional = false;
 };
-extern const std::array<EstimateTerm, 21> estimate_term_list;
+extern const std::array<EstimateTerm, 24> estimate_term_list;
 
 }  // namespace solbound

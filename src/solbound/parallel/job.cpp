@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "solbound/parallel/shared_estimate.h"
+#include "solbound/parallel/usual_layouts.h"
 #include "solbound/support/text.h"
 #include "solbound/support/units.h"
 
@@ -27,6 +28,23 @@ void add_rows(std::vector<CollectiveRow>& rows, const Collectives& collectives, 
     row->least = {row->least.all + each.least.all, row->least.network + each.least.network};
     row->expected.all += each.expected.all;
   }
+}
+
+std::vector<std::string> memory_warnings(const SharedJob& job, const Device& device) {
+  const MemoryFit& each = job.memory;
+  const ParallelLayout& layout = job.layout;
+  std::optional<std::string> warning = fit_warning(each, device, layout.devices());
+  const bool is_resident = each.use.resident.real() > each.capacity;
+  // Microbatches are not all live at once.
+  if (warning && (is_resident || layout[Scheme::Pipeline] == 1)) {
+    if (is_resident && weight_copies(layout).dense > 1)
+      *warning += " That is with a copy of the weights for each replica, not with FSDP.";
+    return {*warning};
+  }
+  if (job.held.fits()) return {};
+  return {text(
+      "As engines lay it out, the job likely does not fit: the fullest device would hold {}, and has {} of memory.",
+      size_text(job.held.total()), size_text(each.capacity.value_or(0)))};
 }
 
 }  // namespace
@@ -67,7 +85,7 @@ SharedJob ShareableWorkload::share(const Device& device, Fp32Policy policy, cons
   const PooledDevices pooled(device, layout.devices(), policy);
   std::optional<KernelModel> model;
   if (options.estimates && has_estimate_terms(device)) model.emplace(device, policy);
-  SharedJob job{layout};
+  SharedJob job{.layout = layout, .heads = first_pass().memory().heads};
   HeldMemory least;
   auto pass = passes_.begin();
   for (const Phase& phase : workload_->phases()) {
@@ -132,20 +150,7 @@ Bounds shared_bounds(const Workload& workload, const SharedJob& job, const Devic
 }
 
 std::vector<std::string> fit_warnings(const SharedJob& job, const Device& device) {
-  const MemoryFit& each = job.memory;
-  const ParallelLayout& layout = job.layout;
-  std::optional<std::string> warning = fit_warning(each, device, layout.devices());
-  const bool is_resident = each.use.resident.real() > each.capacity;
-  // Microbatches are not all live at once.
-  if (warning && (is_resident || layout[Scheme::Pipeline] == 1)) {
-    if (is_resident && weight_copies(layout).dense > 1)
-      *warning += " That is with a copy of the weights for each replica, not with FSDP.";
-    return {*warning};
-  }
-  if (job.held.fits()) return {};
-  return {text(
-      "As engines lay it out, the job likely does not fit: the fullest device would hold {}, and has {} of memory.",
-      size_text(job.held.total()), size_text(each.capacity.value_or(0)))};
+  return join(memory_warnings(job, device), head_warnings(job.heads, job.layout));
 }
 
 }  // namespace solbound

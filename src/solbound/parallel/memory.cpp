@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "solbound/einsum/layers.h"
 #include "solbound/einsum/sources.h"
@@ -75,6 +76,20 @@ void add_saved(const Pass& pass, MemoryKinds& kinds) {
   full = std::min(full, selective);
 }
 
+Int common_heads(const Program& program) {
+  Int heads = 0;
+  int last = none;
+  for (const Statement& statement : program.statements) {
+    const Kernel& kernel = program.kernels[statement.kernel];
+    if (!statement.nest || statement.nest->axes_of(AxisKind::Contract) == 0 || !kernel.name.ends_with("attention") ||
+        kernel.phase() != TrainingPhase::Forward || std::exchange(last, statement.kernel) == statement.kernel)
+      continue;
+    if (const Shape scores = program.type(statement.tensors[0]).shape(); scores.size() == 4)
+      heads = std::gcd(heads, scores[1]);
+  }
+  return heads;
+}
+
 /// The microbatches whose activations the first stage holds at once, each for its share of the layers.
 double in_flight(const ParallelLayout& layout, double microbatches) {
   const auto stages = static_cast<double>(layout[Scheme::Pipeline]);
@@ -85,7 +100,8 @@ double in_flight(const ParallelLayout& layout, double microbatches) {
 
 }  // namespace
 
-MemoryKinds::MemoryKinds(const Pass& pass) : used_share(used_shares(pass.program())) {
+MemoryKinds::MemoryKinds(const Pass& pass)
+    : used_share(used_shares(pass.program())), heads(common_heads(pass.program())) {
   const Program& program = pass.program();
   const std::vector<TensorId> storages = program.storages();
   std::vector<bool> is_updated(storages.size());

@@ -34,6 +34,8 @@ struct MemoryKinds {
   TrainingMemory training;
   /// By the number of heads, the bytes of a language model's keys, values and states.
   std::map<Int, double> caches;
+  /// What divides the query heads of every attention. Zero without any.
+  Int heads = 0;
   /// The other inputs and results.
   double others = 0;
   /// What is live at the peak beyond all else here.

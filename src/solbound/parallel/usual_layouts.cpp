@@ -34,7 +34,7 @@ std::vector<ParallelLayout> usual_layouts(Int devices, JobTraits job, const Para
   std::vector<ParallelLayout> found;
   for (Int stages = 1; stages <= (job.is_training ? most_stages : most_inference_stages); ++stages) {
     for (Int tensor = 1; tensor <= most_tensor_ways; ++tensor) {
-      if (devices % (stages * tensor) != 0) continue;
+      if (devices % (stages * tensor) != 0 || job.heads % tensor != 0) continue;
       const Int replicas = devices / (stages * tensor);
       // Engines put replicas around a pipeline, and not inside its stages.
       if (!job.is_training && stages > 1 && replicas > 1) continue;
@@ -55,6 +55,13 @@ void choose_microbatches(ParallelLayout& layout, ShareablePass& pass, const Devi
   while (count < most && memory_as_held(pass.memory(), layout, count).total() > capacity)
     count = std::min(2 * count, most);
   if (count > 1) layout.microbatches = count;
+}
+
+std::vector<std::string> head_warnings(Int heads, const ParallelLayout& layout) {
+  if (heads % layout[Scheme::Tensor] == 0) return {};
+  return {
+      text("{} heads of attention do not divide among tensor={}, so the usual engines and trainers refuse this layout.",
+           heads, layout[Scheme::Tensor])};
 }
 
 std::vector<Int> device_counts(const LayoutOptions& options, Int most) {

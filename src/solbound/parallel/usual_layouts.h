@@ -8,8 +8,14 @@ namespace solbound {
 
 /// What a job is, as far as that decides which layouts are worth trying.
 struct JobTraits {
-  bool has_experts = false;
-  bool is_training = false;
+  explicit JobTraits(const ShareablePass& pass)
+      : has_experts(pass.pass().experts().has_value()),
+        is_training(pass.pass().is_training()),
+        heads(pass.memory().heads) {}
+
+  bool has_experts;
+  bool is_training;
+  Int heads;
   /// If not, replicas that exchange nothing are left out, since each would be the same smaller layout.
   bool wants_copies = true;
 };
@@ -18,6 +24,8 @@ struct JobTraits {
 std::vector<ParallelLayout> usual_layouts(Int devices, JobTraits job, const ParallelLayout& step);
 /// A trainer accumulates as little as its memory allows, and fills a pipeline with as many microbatches as it can.
 void choose_microbatches(ParallelLayout& layout, ShareablePass& pass, const Device& device);
+/// Engines give each device of a tensor-parallel group equally many heads.
+std::vector<std::string> head_warnings(Int heads, const ParallelLayout& layout);
 /// Those of `--devices`, or else the powers of two up to `most`.
 std::vector<Int> device_counts(const LayoutOptions& options, Int most);
 /// The options' checkpoint, accumulation and schedule, on one device.

@@ -20,14 +20,13 @@ Seconds likely_time(const RankedLayout& each) {
 
 DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp32Policy policy, Seconds target,
                           const LayoutOptions& options, Int most) {
-  const Pass& pass = workload.first_pass().pass();
   const ParallelLayout step = step_of(options);
   const std::vector<Int> counts = device_counts(options, std::min(most, options.most_linked(device)));
   DeviceCount found{.most = counts.back()};
   for (const Int count : counts) {
     check_interrupt();
     found.layouts.clear();
-    for (const ParallelLayout& usual : usual_layouts(count, {pass.experts().has_value(), pass.is_training()}, step)) {
+    for (const ParallelLayout& usual : usual_layouts(count, JobTraits(workload.first_pass()), step)) {
       ParallelLayout layout = connected(usual, options, device);
       std::optional<SharedJob> job;
       try {

@@ -95,7 +95,7 @@ class LayoutAdviser {
 
   void add_layouts(const LayoutOptions& sharing) {
     ShareablePass& first = shareable_.first_pass();
-    const JobTraits job{first.pass().experts().has_value(), first.pass().is_training()};
+    const JobTraits job(first);
     const ParallelLayout step{.checkpoint = layout_.checkpoint, .schedule = layout_.schedule, .chunks = layout_.chunks};
     std::vector<Opportunity> earlier = std::exchange(advice_.opportunities, {});
     for (const ParallelLayout& usual : usual_layouts(layout_.devices(), job, step)) {

@@ -114,6 +114,11 @@ Forecast DevicePool::prefill_time(double prompts) const {
   return found;
 }
 
+Forecast DevicePool::launching_time() const {
+  if (!model_) return {};
+  return model_->launching(prefill_.pass->kernels.launches(Software::Eager));
+}
+
 Forecast DevicePool::decode_time(double sequences) const {
   Forecast sum;
   for (const Laid& each : decode_) sum += time_of(each, sequences, true, engine_) * each.pass->weight;

@@ -33,6 +33,8 @@ class DevicePool {
   const std::optional<std::string>& borrowed_from() const;
   /// Less than one prompt is a chunk of it.
   Forecast prefill_time(double prompts) const;
+  /// Engines replay only their decode steps as whole graphs, so a step with prompts also waits for the host.
+  Forecast launching_time() const;
   Forecast decode_time(double sequences) const;
   /// What sequences that decode add to a step with prompts, beside their rows in its products.
   Forecast attention_time(double sequences) const;

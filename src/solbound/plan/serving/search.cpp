@@ -53,8 +53,8 @@ std::vector<ParallelLayout> layouts_to_try(const ServedModel& model, const Devic
   if (sharing.names_layout()) {
     found = {read_schemes(sharing)};
   } else {
-    const JobTraits job{.has_experts = model.prefill.small.pass().experts().has_value(),
-                        .wants_copies = sharing.devices || !options.concurrency.empty()};
+    JobTraits job(model.prefill.small);
+    job.wants_copies = sharing.devices || !options.concurrency.empty();
     for (const Int count : device_counts(sharing, std::min(options.most_searched(), sharing.most_linked(device))))
       found = join(std::move(found), usual_layouts(count, job, {}));
   }

@@ -25,6 +25,7 @@ void describe(Fields& field, const RequestMix& mix) {
   field("chunk_tokens", mix.chunk, "The most tokens of prompts that a replica takes in one step");
   field("draft_tokens", mix.draft, "Those that are drafted in each step");
   field("tokens_per_step", mix.tokens_per_step(), "What a sequence gains in a step, in the mean");
+  field("rounds", mix.rounds, "The requests that each client of a benchmark sends. Null for the steady state.");
   field("images", mix.images, "In each request");
 }
 

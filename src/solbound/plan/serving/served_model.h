@@ -27,6 +27,8 @@ struct RequestMix {
   Int images = 0;
   /// Whether some layers see only part of a long context.
   bool has_window = false;
+  /// Of a benchmark whose clients all start at once, the requests that each sends.
+  std::optional<Int> rounds;
 
   /// Of one sequence, in the mean.
   double tokens_per_step() const;

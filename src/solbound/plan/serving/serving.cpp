@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "solbound/parallel/usual_layouts.h"
 #include "solbound/support/text.h"
 #include "solbound/support/units.h"
 
@@ -42,11 +43,13 @@ Deployment deploy(ServedModel& model, const Device& device, const ParallelLayout
   return found;
 }
 
-void add_caveats(ServingPlan& plan, const Device& device) {
+void add_caveats(ServingPlan& plan, const ServedModel& model, const Device& device) {
   if (!plan.deployment) return;
   const Deployment& found = *plan.deployment;
   if (found.layout.devices() > 1)
     plan.caveats.assumptions = join(layout_assumptions(found.layout, device), plan.caveats.assumptions);
+  for (const ParallelLayout& each : {found.layout, found.prompts.value_or(found.layout)})
+    plan.caveats.warn(head_warnings(model.prefill.small.memory().heads, each));
   const DeviceMemory& held = found.points.front().memory;
   if (found.most_sequences == 0) {
     plan.caveats.warn({text("The model cannot fit {} x {} in this layout, even with one sequence.",
@@ -113,7 +116,7 @@ ServingPlan plan_serving(ServedModel& model, const std::vector<Device>& devices,
     plan.deployment =
         deploy(model, devices[0], read_parallel_layout(options.sharing, devices[0]), options, std::nullopt);
     plan.deployment->price = options.prices.at(0);
-    add_caveats(plan, devices[0]);
+    add_caveats(plan, model, devices[0]);
     return plan;
   }
   std::vector<ServingChoice>& choices = plan.search.emplace();
@@ -135,7 +138,7 @@ ServingPlan plan_serving(ServedModel& model, const std::vector<Device>& devices,
   const OperatingPoint point = first.best.value_or(first.frontier[0]);
   plan.deployment = deploy(model, device, point.layout, options, point.concurrency);
   plan.deployment->price = first.price;
-  add_caveats(plan, device);
+  add_caveats(plan, model, device);
   return plan;
 }
 

@@ -7,9 +7,20 @@ namespace solbound {
 namespace {
 
 constexpr double overhead_spread = 2;
+/// How an engine admits and orders requests can delay a first token far more than its kernels' spread does.
+constexpr double first_token_spread = 4;
 constexpr int halvings = 12;
 
 Forecast with_overhead(Forecast step) { return step += Forecast::around(step_overhead, overhead_spread); }
+
+Forecast prompt_step(const DevicePool& pool, const Forecast& kernels) {
+  return with_overhead(longer_of(kernels, pool.launching_time()));
+}
+
+/// The whole prompts that an engine takes in a step, and at least one for each replica.
+double room_for_prompts(const DevicePool& pool, const RequestMix& mix) {
+  return pool.replicas() * static_cast<double>(std::max<Int>(mix.chunk / (mix.prompt - mix.prefix), 1));
+}
 
 /// The mean wait of a job, in times of its own service, at a server that is busy for that share of the time. With only
 /// so many others, it cannot wait for more than half of them.
@@ -54,7 +65,7 @@ SteadyState::Cycle SteadyState::together(double sequences) const {
   const auto fresh = static_cast<double>(mix_.prompt - mix_.prefix);
   const double decoding = mix_.decode_steps();
   const double chunks = std::ceil(fresh / static_cast<double>(mix_.chunk));
-  const double room = pool_->replicas() * std::max(std::floor(static_cast<double>(mix_.chunk) / fresh), 1.0);
+  const double room = room_for_prompts(*pool_, mix_);
   // Requests of equal lengths end together, and so their successors come together.
   const double arriving = mix_.spread == 0 ? sequences : 1 + (sequences * chunks / (decoding + chunks));
   const double at_once = std::min({arriving, room, sequences});
@@ -66,10 +77,9 @@ SteadyState::Cycle SteadyState::together(double sequences) const {
   // The sequences' rows join the prompts' in each product.
   Forecast with_prompts =
       pool_->prefill_time((at_once / chunks) + (beside * static_cast<double>(mix_.draft + 1) / fresh));
-  if (beside > 0)
-    with_prompts = longer_of(with_overhead(with_prompts += pool_->attention_time(beside)), plain);
-  else
-    with_prompts = with_overhead(with_prompts);
+  if (beside > 0) with_prompts += pool_->attention_time(beside);
+  with_prompts = prompt_step(*pool_, with_prompts);
+  if (beside > 0) with_prompts = longer_of(with_prompts, plain);
   const double share = steps > chunks ? (mixed - chunks) / (steps - chunks) : 0;
   const Forecast per_step = with_prompts* share += plain * (1 - share);
   const double busy = quotient((with_prompts.time * share).count(), per_step.time.count()).value_or(0);
@@ -83,12 +93,11 @@ SteadyState::Cycle SteadyState::together(double sequences) const {
 
 /// The more sequences decode, the faster they come back as prompts, until the other pool has a queue.
 SteadyState::Cycle SteadyState::apart(double sequences) const {
-  const auto fresh = static_cast<double>(mix_.prompt - mix_.prefix);
-  const double room = prompts_->replicas() * std::max(std::floor(static_cast<double>(mix_.chunk) / fresh), 1.0);
+  const double room = room_for_prompts(*prompts_, mix_);
   const double for_each = pool_->engines() / prompts_->engines();
   const double at_once = std::clamp(sequences * for_each, 1.0, room);
-  const Forecast one = with_overhead(prompts_->prefill_time(1));
-  const Forecast full = with_overhead(prompts_->prefill_time(at_once));
+  const Forecast one = prompt_step(*prompts_, prompts_->prefill_time(1));
+  const Forecast full = prompt_step(*prompts_, prompts_->prefill_time(at_once));
   const Forecast handing = prompts_->transfer_time(*pool_);
   const auto cycle_at = [&](double batch) {
     const Forecast per_step = with_overhead(pool_->decode_time(std::max(batch, 1.0)));
@@ -109,6 +118,13 @@ SteadyState::Cycle SteadyState::apart(double sequences) const {
   return found;
 }
 
+Forecast SteadyState::burst(double sequences) const {
+  const DevicePool& pool = prompts_ != nullptr ? *prompts_ : *pool_;
+  const double prompts = std::max(sequences * pool_->engines() / pool.engines(), 1.0);
+  const double at_once = std::min(prompts, room_for_prompts(pool, mix_));
+  return prompt_step(pool, pool.prefill_time(at_once)) * ((1 + (prompts / at_once)) / 2);
+}
+
 std::optional<EstimatedPace> SteadyState::estimate(double concurrency) const {
   const double engines = std::min(pool_->engines(), concurrency);
   const double sequences = concurrency / engines;
@@ -116,15 +132,21 @@ std::optional<EstimatedPace> SteadyState::estimate(double concurrency) const {
   if (!pool_->has_estimates() || admitted < 1 || (prompts_ != nullptr && prompts_->likely_sequences() == 0))
     return std::nullopt;
   const Cycle cycle = prompts_ != nullptr ? apart(sequences) : together(admitted);
+  const Forecast at_start = mix_.rounds ? burst(admitted) : Forecast{};
   const auto pace = [&](Seconds Forecast::* end) {
     const Seconds decoding = cycle.per_step.*end * mix_.decode_steps();
     // Those for whom there is no room wait for others to end.
-    const double rounds = prompts_ != nullptr ? 1 : sequences / admitted;
-    const Seconds life = (cycle.first_token.*end + decoding) * rounds;
-    return Pace{life - decoding, cycle.per_step.*end / mix_.tokens_per_step(),
+    const double turns = prompts_ != nullptr ? 1 : sequences / admitted;
+    const Seconds life = (cycle.first_token.*end + decoding) * turns;
+    // The first requests wait for each other's prompts, in place of being held up by them later.
+    const Seconds start =
+        std::max(at_start.*end - cycle.first_token.*end, Seconds{}) / static_cast<double>(mix_.rounds.value_or(1));
+    return Pace{life - decoding + start, cycle.per_step.*end / mix_.tokens_per_step(),
                 concurrency * static_cast<double>(mix_.generate) / life.count()};
   };
-  return EstimatedPace{pace(&Forecast::time), pace(&Forecast::low), pace(&Forecast::high), cycle.batch * engines};
+  EstimatedPace found{pace(&Forecast::time), pace(&Forecast::low), pace(&Forecast::high), cycle.batch * engines};
+  found.slow.first_token = std::max(found.slow.first_token, found.likely.first_token * first_token_spread);
+  return found;
 }
 
 }  // namespace solbound

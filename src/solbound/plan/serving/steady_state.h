@@ -53,6 +53,8 @@ class SteadyState {
   };
   Cycle together(double sequences) const;
   Cycle apart(double sequences) const;
+  /// The mean first token of requests that all come at once.
+  Forecast burst(double sequences) const;
 
   RequestMix mix_;
   const DevicePool* pool_;
