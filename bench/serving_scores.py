@@ -58,7 +58,8 @@ def layout(row: Row, prefix: str = "", workers: int = 1) -> tuple[int, str]:
 def served(folder: Path, rows: list[Row], title: str, **options: Any) -> Scores:
     first = rows[0]
     # InferenceX draws each length from 80% to 100% of the stated one. Its clients start at once, and send ten each.
-    scale, requests = (1, {}) if first["origin"] == "lab" else (0.9, {"spread": 1 / 9, "rounds": 10})
+    scale = 1 if first["origin"] == "lab" else 0.9
+    options |= {} if first["origin"] == "lab" else {"spread": 1 / 9, "rounds": 10}
     try:
         plan = solbound.serving(
             model(folder / "configs" / first["config"], first["precision"]),
@@ -66,7 +67,7 @@ def served(folder: Path, rows: list[Row], title: str, **options: Any) -> Scores:
             prompt=round(int(first["input_len"]) * scale),
             generate=round(int(first["output_len"]) * scale),
             concurrency=[int(row["concurrency"]) for row in rows],
-            **requests | options,
+            **options,
         ).to_dict()
     except solbound.InputError as error:
         yield LeftOut(str(error)[-90:], len(rows))

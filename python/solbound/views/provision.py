@@ -83,8 +83,10 @@ def _layouts(plan: Fields) -> Table:
     columns = [
         Column("device", "name"),
         Column("count", "devices", "{:,}".format),
-        Column("layout", "parallel"),
-        Column("microbatches", lambda row: row["microbatches"] if row["microbatches"] > 1 else None, "{:,}".format),
+        Column(
+            "layout",
+            lambda row: row["parallel"] + f" in {row['microbatches']:,} microbatches" * (row["microbatches"] > 1),
+        ),
         Column("floor", "floor.seconds", duration),
         estimates.TUNED,
         Column("holds", "held_memory.total_bytes", size),
