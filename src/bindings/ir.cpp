@@ -63,7 +63,7 @@ void bind_ir(nb::module_& module) {
       .def("fused_cost",
            [](const Program& program) {
              const Cost cost = Pass(program).graph().cost;
-             return std::tuple(cost.work.macs().value, cost.bytes().value, cost.work.vector_ops().value);
+             return std::tuple(narrow(cost.work.macs().value), cost.bytes().value, cost.work.vector_ops().value);
            })
       .def("execution_cost", [](const Program& program) {
         const ExecutionCost cost = execution_cost(program);

@@ -8,7 +8,7 @@ from pytest import approx
 import solbound
 from solbound import InputError
 from test_estimate import flat
-from test_layouts import DEVICE, LLAMA, ROUND
+from test_layouts import DEVICE, LLAMA, MIXTRAL, ROUND
 from test_parallel import MLP
 
 SIZES = {"batch": 8, "prompt": 128}
@@ -131,9 +131,75 @@ def test_a_device_with_no_network_is_searched_within_one_node(llama):
     found = solbound.provision(llama, hw=DEVICE, target="1us", node=2, batch=8).to_dict()["devices"][0]["several"]
     assert (found["most_devices"], found["least_devices"]) == (2, None)
     plan = solbound.serving(llama, [DEVICE, "h100-sxm"], prompt=64, generate=8, node=2, max_devices=8).to_dict()
-    assert len(plan["search"]) == 2
+    counts = {each["name"]: {point["devices"] for point in each["frontier"]} for each in plan["search"]}
+    assert max(counts["round"]) == 2
 
 
 def test_a_limit_on_a_search_does_not_go_with_a_layout(llama):
     with pytest.raises(InputError, match="limits a search"):
         solbound.serving(llama, DEVICE, prompt=64, generate=8, devices=2, max_devices=4)
+
+
+@pytest.mark.parametrize(
+    ("fields", "job"),
+    [
+        (MIXTRAL, {"parallel": "pipeline=4", "generate": 4, "prompt": 4}),
+        (LLAMA, {"parallel": "tensor=4", "accumulate": 4, "train": True, "master": "fp32"}),
+    ],
+)
+def test_each_advised_option_gives_its_saving(write, fields, job):
+    model, job = write("config.json", json.dumps(fields)), SIZES | job
+    items = solbound.advise(model, hw=DEVICE, least=0, **job).opportunities
+    assert "layout" in [each["kind"] for each in items]
+    for item in (each for each in items if each["option"]):
+        words = [int(word) if word.isdecimal() else word for word in item["option"].split()]
+        changed = job | {name[2:].replace("-", "_"): value for name, value in zip(words[::2], words[1::2], strict=True)}
+        assert shared(model, **changed)["devices"] == 4
+        assert tuned(model, **job) - tuned(model, **changed) == approx(item["saved_seconds"], rel=0.02)
+
+
+def test_a_search_that_can_try_nothing_gives_no_verdict(llama):
+    job = {"prompt": 64, "generate": 8}
+    with pytest.raises(InputError, match="rtx-4090 states no interconnect"):
+        solbound.serving(llama, "rtx-4090", devices=4, **job)
+    with pytest.raises(InputError, match="rtx-4090 states no interconnect"):
+        solbound.provision(llama, hw="rtx-4090", target="1s", devices=4, **job)
+    with pytest.raises(InputError, match="none of the usual layouts of 5 devices applies. For data=5: a batch of 1"):
+        solbound.provision(llama, hw=DEVICE, target="1s", devices=5, **job)
+
+
+def test_a_stage_is_held_to_its_layout_s_memory_and_links(write, llama):
+    def system(capacity, stage):
+        hw = f'memory = {{ bandwidth = "1 TB/s", capacity = "{capacity}" }}, peak.matrix.bf16 = "1 PFLOP/s"'
+        stated = f'[processors.p]\ndevice = {{ {hw}, interconnect.bandwidth = "1 GB/s" }}\ndevices = 4\n'
+        model = '[stages.s]\nmodel = "config.json"\non = "p"\nbatch = 4\nprompt = 16\ngenerate = 0\n'
+        found = solbound.system(write("s.toml", stated + model + stage))
+        return found.limit if found.impossible else None
+
+    # The weights take 4.6 MB, and the all-reduces of six halves of layers 0.2 MB.
+    assert system("2 MB", 'parallel = "data"\nrate = "1 Hz"') == "memory"
+    assert system("2 MB", 'parallel = "tensor"\nrate = "1 kHz"') is None
+    assert system("2 MB", 'parallel = "tensor"\nrate = "10 kHz"') == "io"
+
+
+def test_an_option_of_a_layout_needs_one(write, llama):
+    with pytest.raises(InputError, match="need --devices and --parallel"):
+        solbound.sweep(llama, hw=DEVICE, vary={"batch": [2, 4]}, node=2)
+    with pytest.raises(InputError, match="need --devices and --parallel"):
+        on_several(write, "", 'interconnect = "1 GB/s"')
+
+
+def test_adapters_add_nothing_to_the_exchanges_of_tensor_parallelism(llama):
+    job = SIZES | {"train": True, "parallel": "tensor=4"}
+    assert len({shared(llama, lora=rank, **job)["interconnect"]["bytes_per_device"] for rank in (4, 64)}) == 1
+
+
+def test_a_step_may_have_more_macs_than_64_bits_hold(write):
+    wide = {"hidden_size": 2**14, "intermediate_size": 2**16, "num_attention_heads": 128, "num_hidden_layers": 8}
+    model = write("config.json", json.dumps(LLAMA | wide))
+    small, large = (
+        solbound.analyze(model, hw="h100-sxm", train=True, batch=batch, prompt=1024, parallel="fsdp=64").to_dict()
+        for batch in (2**10, 2**18)
+    )
+    assert large["work"]["macs"] == approx(2**8 * small["work"]["macs"]) and large["work"]["macs"] > 2**63
+    assert large["parallel"]["floor"]["seconds"] == approx(2**8 * small["parallel"]["floor"]["seconds"])

@@ -21,6 +21,13 @@ def test_the_built_in_step(kind, optimizer, tables):
     assert 2 * tables * ROWS_BYTES <= found["bounds"]["fused"]["bytes"] < (2 * tables + 1) * ROWS_BYTES
 
 
+@pytest.mark.parametrize(("optimizer", "is_sparse", "wide"), [("sgd", False, 1), ("sgd", True, 1), ("adamw", True, 3)])
+def test_master_weights_are_updated_by_rows_too(optimizer, is_sparse, wide):
+    table = nn.Embedding(10_000, 8, sparse=is_sparse, dtype=torch.bfloat16)
+    found = report(table, IDS, train=optimizer, master="fp32")
+    assert (2 * wide + 1) * ROWS_BYTES <= found["bounds"]["fused"]["bytes"] < (2 * wide + 2) * ROWS_BYTES
+
+
 @pytest.mark.parametrize(("kind", "tables"), [("SGD", 1), ("Adagrad", 2), ("SparseAdam", 3)])
 @pytest.mark.parametrize("has_run", [False, True])
 def test_a_step_of_the_users(kind, tables, has_run):

@@ -41,12 +41,13 @@ def _per_dollar(plan: Fields) -> str:
 
 
 def document(plan: Fields) -> Document:
+    each = " each" * bool(plan.get("parallel"))
     columns = [
         Column("device", marked_name),
         *standing(plan),
-        Column("watts", "watts", figure),
+        Column(f"watts{each}", "watts", figure),
         Column(f"{counted(plan)}/s/W", "per_second_per_watt", figure),
-        Column("$/h" if plan["prices"] == "hourly" else "$ to buy", "price", "{:,.2f}".format),
+        Column(("$/h" if plan["prices"] == "hourly" else "$ to buy") + each, "price", "{:,.2f}".format),
         Column(_per_dollar(plan), "per_dollar", figure),
     ]
     notes = [

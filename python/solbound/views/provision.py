@@ -52,6 +52,7 @@ def screening(plan: Fields) -> str:
         return f"Devices that are not ruled out{several}: {left} of {len(devices)}{but}.{least}"
     nearest = min(devices, key=lambda each: max(each["factor"], each["memory_share"] or 0))
     target = f"{duration(plan['target']['seconds'])}{timed(plan)}"
+    several = several or " by itself" * bool(_with_several(plan))
     return f"No device here could meet {target}{several}. The nearest is {nearest['name']}, {verdict(nearest)}."
 
 
@@ -66,7 +67,8 @@ def _how_many(plan: Fields) -> list[str]:
         least, likely = each["several"]["least_devices"], each["several"]["likely_devices"]
         if least is None:
             most = each["several"]["most_devices"]
-            return [f"Every usual layout that was tried, on up to {most:,} devices, is ruled out."]
+            up_to = "up to " * (each["several"]["fewest_tried"] < most)
+            return [f"Every usual layout that was tried, on {up_to}{most:,} devices, is ruled out."]
         guess = f"the estimate meets the target on {likely:,}" if likely else "no estimate meets the target"
         return [f"Of {each['name']}, the fewest tried that are not ruled out are {least:,}, and {guess}."]
     return []

@@ -61,7 +61,7 @@ class CreditedPass {
     cost.read += forced;
     for (const auto& [kind, dtype, count] : (allowed.has(CreditKind::NarrowerTypes) ? fastest_ : usual_.work).items()) {
       if (kind != Work::Kind::Vector)
-        cost.work.add({kind, dtype, share == 1 ? count : static_cast<Int>(static_cast<double>(count) * share)});
+        cost.work.add({kind, dtype, share == 1 ? count : static_cast<Wide>(to_double(count) * share)});
     }
     for (const Work::Item& item : usual_.work.items()) {
       if (item.kind == Work::Kind::Vector && !allowed.has(CreditKind::FreeVectorWork)) cost.work.add(item);

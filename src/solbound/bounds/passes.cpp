@@ -11,8 +11,10 @@ Bound series(const Bound& first, const Bound& last, Int terms) {
   ends += last;
   const auto whole = [&](Int both) { return narrow(Wide{both} * terms / 2); };
   const double times = static_cast<double>(terms) / 2;
-  Bound sum{
-      {whole(ends.macs.value)}, {whole(ends.vector_ops.value)}, {whole(ends.read.value)}, {whole(ends.written.value)}};
+  Bound sum{{checked_mul<Wide>(ends.macs.value, terms) / 2},
+            {whole(ends.vector_ops.value)},
+            {whole(ends.read.value)},
+            {whole(ends.written.value)}};
   for (Seconds Bound::* each : bound_times) sum.*each = ends.*each * times;
   return sum;
 }

@@ -124,7 +124,7 @@ BusyTimes Roofline::busy_times(const Cost& cost) const {
   for (const auto& [kind, dtype, count] : cost.work.items()) {
     const auto [unit, rate, share] = speeds_[position(kind, dtype)];
     if (rate == 0) continue;
-    busy[static_cast<std::size_t>(unit)] += static_cast<double>(count) * (kind == Work::Kind::Vector ? 1 : 2) / rate;
+    busy[static_cast<std::size_t>(unit)] += to_double(count) * (kind == Work::Kind::Vector ? 1 : 2) / rate;
     auxiliary_share = std::max(auxiliary_share, share);
   }
   if (auxiliary_share > 0) busy = {busy[0] / (1 + auxiliary_share), busy[1] / (1 + auxiliary_share)};

@@ -61,11 +61,12 @@ WorkTotals total_work(const Workload& workload) {
   WorkTotals totals;
   std::map<std::pair<Work::Kind, DType>, Wide> doubled;
   for (const auto& [first, last, passes] : workload.timed()) {
-    totals.nominal += Macs{narrow(Wide{(first.graph().nominal_macs + last.graph().nominal_macs).value} * passes / 2)};
+    totals.nominal +=
+        Macs{checked_mul<Wide>((first.graph().nominal_macs + last.graph().nominal_macs).value, passes) / 2};
     for (const Work::Item& item : join(first.graph().cost.work.items(), last.graph().cost.work.items()))
-      doubled[{item.kind, item.dtype}] += Wide{item.count} * passes;
+      doubled[{item.kind, item.dtype}] += checked_mul<Wide>(item.count, passes);
   }
-  for (const auto& [key, count] : doubled) totals.work.add({key.first, key.second, narrow(count / 2)});
+  for (const auto& [key, count] : doubled) totals.work.add({key.first, key.second, count / 2});
   return totals;
 }
 

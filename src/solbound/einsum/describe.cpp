@@ -24,7 +24,7 @@ std::string iterations_text(const Printer& printer, const Set& iterations) {
 
 std::string work_text(const Einsum& einsum) {
   std::vector<std::string> parts;
-  if (const Int macs = einsum.macs.value; macs > 0)
+  if (const Int macs = narrow(einsum.macs.value); macs > 0)
     parts.push_back(text("{} MACs in {}", macs, name(einsum.product_type)));
   if (const Int operations = einsum.vector_ops.value; operations > 0)
     parts.push_back(text("{} vector ops", operations));

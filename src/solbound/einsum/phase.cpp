@@ -9,10 +9,14 @@ namespace {
 /// Sizes below a byte and shared scales are rounded up, by this many bytes at most in all.
 constexpr Int rounding_bytes = 8;
 
-Int count_of(const Work& work, const Work::Item& like) {
+Wide count_of(const Work& work, const Work::Item& like) {
   const auto found = std::ranges::find_if(
       work.items(), [&](const Work::Item& item) { return item.kind == like.kind && item.dtype == like.dtype; });
   return found == work.items().end() ? 0 : found->count;
+}
+
+Wide wide_between(Wide first, Wide last, Int position, Int passes) {
+  return first + floor_div<Wide>(checked_mul<Wide>(last - first, position), std::max<Int>(passes - 1, 1));
 }
 
 }  // namespace
@@ -26,12 +30,13 @@ bool agree(const Cost& a, const Cost& b) {
 }
 
 Int count_between(Int first, Int last, Int position, Int passes) {
-  return narrow(first + floor_div<Wide>(Wide{last - first} * position, std::max<Int>(passes - 1, 1)));
+  return narrow(wide_between(first, last, position, passes));
 }
 
 Cost cost_between(const Cost& first, const Cost& last, Int position, Int passes) {
-  const auto share = [&](Int from, Int to) { return count_between(from, to, position, passes); };
-  Cost cost{{}, {share(first.read.value, last.read.value)}, {share(first.written.value, last.written.value)}};
+  const auto share = [&](Wide from, Wide to) { return wide_between(from, to, position, passes); };
+  Cost cost{
+      {}, {narrow(share(first.read.value, last.read.value))}, {narrow(share(first.written.value, last.written.value))}};
   for (const Work::Item& item : first.work.items())
     cost.work.add({item.kind, item.dtype, share(item.count, count_of(last.work, item))});
   for (const Work::Item& item : last.work.items()) {

@@ -20,7 +20,7 @@ Macs Work::macs() const {
 
 VectorOps Work::vector_ops() const {
   VectorOps total;
-  for (const Item& item : items_) total += VectorOps{item.kind == Kind::Vector ? item.count : 0};
+  for (const Item& item : items_) total += VectorOps{item.kind == Kind::Vector ? narrow(item.count) : 0};
   return total;
 }
 

@@ -19,7 +19,7 @@ class Work {
   struct Item {
     Kind kind;
     DType dtype;
-    Int count;
+    Wide count;
   };
 
   void add(Item item);

@@ -184,8 +184,8 @@ void scale_products(KernelWork& work, double macs) {
 }
 
 void take_types(KernelWork& work, const Work& counted) {
-  Int most_products = 0;
-  Int most_operations = 0;
+  Wide most_products = 0;
+  Wide most_operations = 0;
   for (const auto& [kind, dtype, count] : counted.items()) {
     if (kind == Work::Kind::Vector) {
       work.vector_ops += static_cast<double>(count);

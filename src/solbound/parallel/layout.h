@@ -105,6 +105,8 @@ struct LayoutOptions {
   bool names_layout() const { return !split.empty() || devices == 1; }
   /// The most of such devices that its figures and these options say how to join.
   Int most_linked(const Device& device) const;
+  /// Throws an InputError for an option that needs a layout, if there is none.
+  void check_alone() const;
   /// Throws an InputError if the workload is no training step and an option needs one.
   void check_training(bool is_training) const;
 };

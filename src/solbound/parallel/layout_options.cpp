@@ -133,6 +133,13 @@ Int LayoutOptions::most_linked(const Device& device) const {
                                                                  : most_devices_in_layout;
 }
 
+void LayoutOptions::check_alone() const {
+  if (devices || !split.empty()) return;
+  if (!interconnect.empty() || microbatches) fail("--interconnect and --microbatches need --devices and --parallel");
+  if (node_devices || !network.empty() || !schedule.empty())
+    fail("--node, --network and --schedule need --devices and --parallel");
+}
+
 void LayoutOptions::check_training(bool is_training) const {
   if (is_training || (!accumulate && checkpoint.empty() && schedule.empty())) return;
   fail("{} needs a training step; add --train",
@@ -170,12 +177,7 @@ ParallelLayout connected(ParallelLayout layout, const LayoutOptions& options, co
 }
 
 ParallelLayout read_parallel_layout(const LayoutOptions& options, const Device& device) {
-  if (!options.devices && options.split.empty()) {
-    if (!options.interconnect.empty() || options.microbatches)
-      fail("--interconnect and --microbatches need --devices and --parallel");
-    if (options.node_devices || !options.network.empty() || !options.schedule.empty())
-      fail("--node, --network and --schedule need --devices and --parallel");
-  }
+  options.check_alone();
   return connected(read_schemes(options), options, device);
 }
 

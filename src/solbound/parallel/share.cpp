@@ -36,7 +36,8 @@ Work work_between(const Work& first, const Work& last, double share) {
     double before = 0;
     for (const Work::Item& other : first.items())
       before += other.kind == item.kind && other.dtype == item.dtype ? static_cast<double>(other.count) : 0;
-    found.add({item.kind, item.dtype, bytes_below(std::lerp(before, static_cast<double>(item.count), share)).value});
+    found.add(
+        {item.kind, item.dtype, static_cast<Wide>(std::max(std::lerp(before, to_double(item.count), share), 0.0))});
   }
   return found;
 }

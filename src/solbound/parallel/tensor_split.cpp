@@ -29,6 +29,20 @@ bool has_experts(const Dataflow& flow, const Einsum& einsum) {
                              [&](int slot) { return flow.program.type(einsum.tensors[slot]).routing.has_value(); });
 }
 
+/// By tensor, whether it is a low-rank adapter or a cast of one. Trainers keep those whole, so they need no exchange.
+std::vector<bool> find_adapters(const Dataflow& flow, const std::vector<Source>& sources) {
+  std::vector<bool> found;
+  for (const Tensor& tensor : flow.program.tensors)
+    found.push_back(tensor.role == Role::Weight && tensor.name.find("lora_") != std::string::npos);
+  for (const Einsum& einsum : flow.graph.einsums) {
+    const auto is_adapter = [&](int slot) -> bool { return found[einsum.tensors[slot]]; };
+    if (sources[einsum.tensors[0]] == Source::Weights && !einsum.form->operands().empty() &&
+        std::ranges::all_of(einsum.form->operands(), is_adapter))
+      found[einsum.tensors[0]] = true;
+  }
+  return found;
+}
+
 /// A sum that is scattered and then gathered is one all-reduce.
 Transfers paired(Transfers halves) {
   std::ranges::stable_sort(halves, {}, &Transfer::einsum);
@@ -49,6 +63,7 @@ Transfers least_transfers(Dataflow& flow, bool splits_experts, double least_widt
     return static_cast<double>(size(region)) * std::max(flow.width(tensor), least_width);
   };
   const std::vector<Source> sources = find_sources(flow.program);
+  const std::vector<bool> adapters = find_adapters(flow, sources);
   const int tensors = length(sources);
   // Each tensor is two arcs: one that reducing it cuts, and one that gathering it cuts. Each product is a node.
   const auto summed = [](TensorId tensor) { return 2 + (4 * tensor); };
@@ -76,7 +91,8 @@ Transfers least_transfers(Dataflow& flow, bool splits_experts, double least_widt
       return size(region) < size(flow.graph.demand[tensor]) ? sent(tensor, region) : uncuttable;
     };
     const bool has_matrix = nest->target.is_direct() && is_weight_product(flow, sources, einsum);
-    const bool is_product = has_matrix && (splits_experts || !has_experts(flow, einsum));
+    const bool is_product = has_matrix && (splits_experts || !has_experts(flow, einsum)) &&
+                            std::ranges::none_of(einsum.tensors, [&](TensorId id) -> bool { return adapters[id]; });
     has_products |= has_matrix;
     const int product = summed(tensors) + k;
     if (is_product) {

@@ -64,6 +64,26 @@ std::vector<std::string> head_warnings(Int heads, const ParallelLayout& layout) 
            heads, layout[Scheme::Tensor])};
 }
 
+std::vector<std::size_t> linked_devices(const std::vector<Device>& devices, const LayoutOptions& sharing,
+                                        Caveats& caveats) {
+  std::vector<std::size_t> found;
+  std::vector<std::string> others;
+  const Int count = sharing.split.empty() ? sharing.devices.value_or(1) : read_schemes(sharing).devices();
+  for (std::size_t k = 0; k < devices.size(); ++k)
+    count > sharing.most_linked(devices[k]) ? others.push_back(devices[k].name) : found.push_back(k);
+  if (found.empty() && !devices.empty()) {
+    // The first gives the reason.
+    ParallelLayout any;
+    any[Scheme::Data] = count;
+    connected(any, sharing, devices[0]);
+  }
+  if (!others.empty())
+    caveats.warn(
+        {text("These state no links to so many others, and are left out: {}. See --interconnect and --network.",
+              joined(others))});
+  return found;
+}
+
 std::vector<Int> device_counts(const LayoutOptions& options, Int most) {
   const Int largest = options.devices.value_or(most);
   if (largest < 1 || largest > most_searched)

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "solbound/bounds/summary.h"
 #include "solbound/parallel/share.h"
 
 namespace solbound {
@@ -26,6 +27,9 @@ std::vector<ParallelLayout> usual_layouts(Int devices, JobTraits job, const Para
 void choose_microbatches(ParallelLayout& layout, ShareablePass& pass, const Device& device);
 /// Engines give each device of a tensor-parallel group equally many heads.
 std::vector<std::string> head_warnings(Int heads, const ParallelLayout& layout);
+/// Those that have the links which the layout needs. A warning names the others. Throws an InputError if none has.
+std::vector<std::size_t> linked_devices(const std::vector<Device>& devices, const LayoutOptions& sharing,
+                                        Caveats& caveats);
 /// Those of `--devices`, or else the powers of two up to `most`.
 std::vector<Int> device_counts(const LayoutOptions& options, Int most);
 /// The options' checkpoint, accumulation and schedule, on one device.

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "solbound/parallel/usual_layouts.h"
 #include "solbound/support/text.h"
 
 namespace solbound {
@@ -36,22 +37,6 @@ PlanSummary summarise_plan(const Workload& workload, Fp32Policy policy, const La
           held_memory(workload),
           find_caveats(workload),
           only_if(layout.devices() > 1, layout)};
-}
-
-std::vector<std::size_t> linked_devices(const std::vector<Device>& devices, const LayoutOptions& sharing,
-                                        Caveats& caveats) {
-  std::vector<std::size_t> found;
-  std::vector<std::string> others;
-  const Int count = read_schemes(sharing).devices();
-  for (std::size_t k = 0; k < devices.size(); ++k)
-    count > sharing.most_linked(devices[k]) ? others.push_back(devices[k].name) : found.push_back(k);
-  // The first then gives the error.
-  if (found.empty() && !devices.empty()) return {0};
-  if (!others.empty())
-    caveats.warn(
-        {text("These state no links to so many others, and are left out: {}. See --interconnect and --network.",
-              joined(others))});
-  return found;
 }
 
 void describe_plan(Fields& field, const PlanSummary& plan, bool varies) {

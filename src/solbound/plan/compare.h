@@ -22,9 +22,6 @@ struct PlanSummary {
   std::optional<ParallelLayout> layout;
 };
 PlanSummary summarise_plan(const Workload& workload, Fp32Policy policy, const LayoutOptions& sharing = {});
-/// Those that have the links which the layout needs. If some do, a warning names the others.
-std::vector<std::size_t> linked_devices(const std::vector<Device>& devices, const LayoutOptions& sharing,
-                                        Caveats& caveats);
 /// If the workload `varies` from point to point, its batch, work and memory are left out.
 void describe_plan(Fields& field, const PlanSummary& plan, bool varies = false);
 

@@ -4,6 +4,7 @@
 
 #include "solbound/parallel/usual_layouts.h"
 #include "solbound/support/interrupt.h"
+#include "solbound/support/text.h"
 
 namespace solbound {
 namespace {
@@ -22,7 +23,9 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
                           const LayoutOptions& options, Int most) {
   const ParallelLayout step = step_of(options);
   const std::vector<Int> counts = device_counts(options, std::min(most, options.most_linked(device)));
-  DeviceCount found{.most = counts.back()};
+  DeviceCount found{.fewest = counts.front(), .most = counts.back()};
+  bool has_tried = false;
+  std::string refusal;
   for (const Int count : counts) {
     check_interrupt();
     found.layouts.clear();
@@ -37,10 +40,12 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
         choose_microbatches(layout, workload.first_pass(), device);
         if (layout.microbatches != usual.microbatches)
           job = workload.share(device, policy, layout, {.estimates = false});
-      } catch (const InputError&) {
+      } catch (const InputError& error) {
         // The layout does not apply to this model or batch.
+        if (refusal.empty()) refusal = text("{}: {}", layout.written(), error.what());
         continue;
       }
+      has_tried = true;
       const SharedFloors floors = job->timed(workload.workload()).floors;
       if (!fits(*job) || (count != counts.back() && floors.expected.time > target)) continue;
       job = workload.share(device, policy, layout);
@@ -53,6 +58,7 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
     found.likely = only_if(has_estimate_terms(device), count);
     break;
   }
+  if (!has_tried) fail("none of the usual layouts of {} devices applies. For {}", found.most, refusal);
   found.layouts.resize(std::min(length(found.layouts), most_ranked));
   return found;
 }
@@ -60,6 +66,7 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
 void describe(Fields& field, const DeviceCount& count) {
   field("least_devices", count.least,
         "The fewest on which a usual layout is not ruled out. Null if all that were tried are.");
+  field("fewest_tried", count.fewest, "The fewest that the search tried");
   field("most_devices", count.most, "The most that the search would try");
   field("likely_devices", count.likely, "The fewest on which one likely fits and its tuned estimate meets the target");
   field.list("layouts", count.layouts, "The best on that many, or else on the most that were tried",

@@ -16,6 +16,7 @@ struct RankedLayout {
 
 /// How many of one kind of device a target takes, in the usual layouts.
 struct DeviceCount {
+  Int fewest = 1;
   Int most = 1;
   /// The fewest on which some layout is ruled out neither by its hard floor nor by its memory.
   std::optional<Int> least;

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "solbound/parallel/usual_layouts.h"
 #include "solbound/support/numbers.h"
 #include "solbound/support/text.h"
 
@@ -155,7 +156,7 @@ Provision find_provision(const Workload& workload, const ProvisionTarget& target
     if (has_capacity) required.latency = longest_latency(workload, proofs, budget, bound == &Bounds::hard_floor);
   }
   found.trade = capacity_trade(workload, proofs, budget);
-  for (const std::size_t k : linked_devices(devices, judged, found.plan.caveats)) {
+  for (const std::size_t k : linked_devices(devices, target.sharing, found.plan.caveats)) {
     ScreenedDevice& own = found.devices.emplace_back(screen_device(workload, proofs, target, devices[k], policy));
     if (searches && wants_more(own, devices[k], workload, target))
       own.several = count_devices(proofs.shareable(workload), devices[k], policy, target.time, target.sharing,

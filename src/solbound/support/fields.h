@@ -138,7 +138,10 @@ class Fields {
   void visit(const std::string& value) { visit(std::string_view(value)); }
   void visit(Seconds value) { leaf({value.count(), "seconds"}); }
   void visit(Bytes value) { leaf({value.value, "bytes"}); }
-  void visit(Macs value) { leaf({value.value, "multiply-accumulates"}); }
+  void visit(Macs value) {
+    fits_int(value.value) ? leaf({narrow(value.value), "multiply-accumulates"})
+                          : leaf({value.real(), "multiply-accumulates"});
+  }
   void visit(VectorOps value) { leaf({value.value, "operations"}); }
 
  protected:

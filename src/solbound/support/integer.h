@@ -10,7 +10,7 @@
 namespace solbound {
 
 using Int = std::int64_t;
-/// For intermediate counts. Whatever is reported goes through `narrow`.
+/// For intermediate counts, and sums of MACs. Any other count that is reported goes through `narrow`.
 __extension__ using Wide = __int128;
 using Shape = std::vector<Int>;
 
@@ -34,8 +34,17 @@ T checked_mul(T a, T b) {
   return product;
 }
 
+inline bool fits_int(Wide value) {
+  return value <= std::numeric_limits<Int>::max() && value >= -std::numeric_limits<Int>::max();
+}
+
+/// Converting 128 bits is a call into the runtime, and sweeps do it for each point.
+inline double to_double(Wide value) {
+  return fits_int(value) ? static_cast<double>(static_cast<Int>(value)) : static_cast<double>(value);
+}
+
 inline Int narrow(Wide value) {
-  if (value > std::numeric_limits<Int>::max() || value < -std::numeric_limits<Int>::max()) throw_overflow();
+  if (!fits_int(value)) throw_overflow();
   return static_cast<Int>(value);
 }
 

@@ -41,13 +41,16 @@ class _Step(torch.optim.Optimizer):
         ):
             if gradient is None:
                 continue
+            tables = [weight] if master is weight else [weight, master]
             if moments is None:
-                master.add_(gradient.to(master.dtype), alpha=-_RATE)
-            else:
-                with rows_to_update(gradient.to(master.dtype), master, *moments) as rows:
-                    _adamw(*rows)
-            if master is not weight:
-                weight.copy_(master)
+                # A copy of the master would write the rows that have no gradient too.
+                for table in tables:
+                    table.add_(gradient.to(table.dtype), alpha=-_RATE)
+                continue
+            with rows_to_update(gradient.to(master.dtype), *tables, *moments) as (rows, *held, mean, square):
+                _adamw(rows, held[-1], mean, square)
+                if master is not weight:
+                    held[0].copy_(held[-1])
 
 
 def _adamw(gradient: torch.Tensor, weight: torch.Tensor, mean: torch.Tensor, square: torch.Tensor) -> None:

@@ -16,6 +16,7 @@ from solbound.workload import load
 
 _LENDER = "a100-80gb"
 """Each search starts from its terms, and those that are not measured stay as they are."""
+_OF_EXPERT_KERNELS = ("expert_time", "expert_share", "unpack_share")
 _STEPS = (4, 2, 1.4, 1.2, 1.1, 1.05)
 _ROUNDS = 2
 _STARTS = {"spread": 1.3, "other_spread": 1.5, "scan_share": 1, "factorisation_share": 0.5}
@@ -132,6 +133,7 @@ def fit_estimates(found: Findings, roofs: dict[str, Any], device: str, seconds: 
     }
     terms |= _STARTS
     if device == "cpu":
+        terms = {name: value for name, value in terms.items() if name not in _OF_EXPERT_KERNELS}
         # A processor launches nothing, and has no tiles to wait for.
         terms |= {"launch_time": 1e-9, "attention_tile_time": 1e-9, "tile_intensity": 2}
     fitted = _fitted(roofs, terms, _timed(device, seconds))

@@ -128,7 +128,7 @@ void Findings::add(const TimedPhase& timed, const std::vector<int>& kernels, con
     // An optimiser's kernels have no source line, and are the same code for every weight.
     key += kernel.site && (!kernel.site->source.empty() || kernel.phase() == TrainingPhase::Optimizer)
                ? text("\n{} {}", kernel.name, kernel.site->source)
-               : text("\n{} {} {}", cost.work.macs().value, cost.work.vector_ops().value, cost.bytes().value);
+               : text("\n{} {} {}", cost.work.macs().real(), cost.work.vector_ops().value, cost.bytes().value);
   }
   Opportunity& sum = merge(key, found);
   std::vector<Edit>& edits = edits_[{positions_.at(key), &timed}];

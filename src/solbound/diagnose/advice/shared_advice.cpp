@@ -20,6 +20,17 @@ struct TimedJob {
   Int microbatches;
 };
 
+/// With all that has to change in the user's options.
+Opportunity in_place_of(const LayoutOptions& given, const ParallelLayout& layout, Int accumulated) {
+  Opportunity found{"layout", Alters::Algorithm, text("Lay the same {} devices out otherwise", layout.devices())};
+  if (given.microbatches) found.change += ", with no --microbatches";
+  if (!given.schedule.empty() && layout[Scheme::Pipeline] == 1) found.change += ", with no --schedule";
+  found.option = "--parallel " + layout.written();
+  if (layout.folded > 1) found.option += text(" --devices {}", layout.devices());
+  if (accumulated > 1 || given.accumulate) found.option += text(" --accumulate {}", accumulated);
+  return found;
+}
+
 class LayoutAdviser {
  public:
   LayoutAdviser(const Workload& workload, const Device& device, const AdviceOptions& options,
@@ -105,13 +116,7 @@ class LayoutAdviser {
       choose_microbatches(layout, first, device_);
       if (layout.ways == layout_.ways && layout.microbatches == layout_.microbatches) continue;
       const std::optional<TimedJob> changed = time_in(shareable_, layout, options_.policy);
-      const bool accumulates = job.is_training && changed && changed->microbatches > 1;
-      add({.kind = "layout",
-           .alters = Alters::Algorithm,
-           .change = text("Lay the same {} devices out otherwise", layout.devices()),
-           .option =
-               "--parallel " + layout.written() + (accumulates ? text(" --accumulate {}", changed->microbatches) : "")},
-          changed);
+      if (changed) add(in_place_of(sharing, layout, job.is_training ? changed->microbatches : 1), changed);
     }
     std::ranges::stable_sort(advice_.opportunities, std::greater{}, &Opportunity::saving);
     advice_.opportunities.resize(std::min(length(advice_.opportunities), most_layouts));

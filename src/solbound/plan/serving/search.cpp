@@ -58,7 +58,6 @@ std::vector<ParallelLayout> layouts_to_try(const ServedModel& model, const Devic
     for (const Int count : device_counts(sharing, std::min(options.most_searched(), sharing.most_linked(device))))
       found = join(std::move(found), usual_layouts(count, job, {}));
   }
-  std::erase_if(found, [&](const ParallelLayout& each) { return each.devices() > sharing.most_linked(device); });
   for (ParallelLayout& each : found) each = connected(std::move(each), sharing, device);
   return found;
 }

@@ -120,13 +120,14 @@ ServingPlan plan_serving(ServedModel& model, const std::vector<Device>& devices,
     return plan;
   }
   std::vector<ServingChoice>& choices = plan.search.emplace();
-  for (std::size_t k = 0; k < devices.size(); ++k)
+  for (const std::size_t k : linked_devices(devices, options.sharing, plan.caveats))
     choices.emplace_back(search_layouts(model, devices[k], options)).price = options.prices.at(k);
   std::ranges::stable_sort(choices, {}, rank);
   const auto is_held_back = [&](const Device& each) {
     return options.sharing.most_linked(each) < options.most_searched();
   };
-  if (const auto held_back = std::ranges::count_if(devices, is_held_back); held_back > 0) {
+  if (const auto held_back = std::ranges::count_if(devices, is_held_back);
+      held_back > 0 && !options.sharing.devices && !options.sharing.names_layout()) {
     plan.caveats.assumptions.push_back(
         {text("Devices that state no interconnect are tried only singly, and beside --node those with no network only "
               "within one ({} here); give --interconnect or --network for more.",

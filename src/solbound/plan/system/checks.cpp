@@ -110,11 +110,12 @@ std::vector<SystemCheck> load_checks(const SystemSpec& spec, const SystemJobs& j
     const SystemStage& stage = spec.stages[k];
     const SystemJob& job = jobs.all[jobs.position[k]];
     const SystemLimit on_processor = job.is_memory_bound ? Memory : Compute;
-    const SystemLimit own = job.processor < 0 ? Io : (job.is_latency_bound ? Latency : on_processor);
+    const SystemLimit own =
+        job.processor < 0 || job.is_link_bound ? Io : (job.is_latency_bound ? Latency : on_processor);
     checks.push_back({SystemTest::Rate, k, own, job.interval / stage.period, stage.period});
     // Room to spare makes nothing faster, so a capacity counts only once it is exceeded.
     const double capacity = job.processor < 0 ? never : spec.processors[job.processor].capacity;
-    const double held = stage.resident_bytes / capacity;
+    const double held = job.resident_bytes / capacity;
     checks.push_back({SystemTest::Capacity, k, Memory, held > 1 ? held : 0, capacity});
     if (stage.deadline < never)
       checks.push_back({SystemTest::Deadline, k, Latency, job.time / stage.deadline, stage.deadline});

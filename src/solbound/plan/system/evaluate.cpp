@@ -97,9 +97,9 @@ class SystemEvaluator {
     double capacity = 0;
     for (const SystemJob& job : jobs_.all) {
       const SystemStage& stage = spec_.stages[job.stage];
-      if (job.processor < 0 || spec_.processors[job.processor].memory != memory || stage.resident_bytes == 0) continue;
+      if (job.processor < 0 || spec_.processors[job.processor].memory != memory || job.resident_bytes == 0) continue;
       names.push_back(stage.name);
-      held += stage.resident_bytes;
+      held += job.resident_bytes;
       capacity = std::max(capacity, spec_.processors[job.processor].capacity);
     }
     if (names.size() < 2 || held <= capacity) return;

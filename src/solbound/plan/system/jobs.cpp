@@ -44,6 +44,9 @@ SystemJob stage_job(const SystemSpec& spec, int position, const StageOption& opt
     job.uses.emplace_back(option.processor, is_shared ? std::max(cost.exclusive / share, held) : job.time);
   }
   job.is_latency_bound = cost.bottleneck == Bottleneck::Latency && job.time == cost.time;
+  job.is_link_bound = cost.links > job.interval;
+  job.resident_bytes = option.resident_bytes;
+  job.interval = std::max(job.interval, cost.links);
   job.interval = std::max(job.interval, job.time / most_in_flight(spec, stage, option.processor));
   return job;
 }

@@ -26,6 +26,9 @@ struct SystemJob {
   bool is_memory_bound = false;
   /// Its dependent steps decide its time.
   bool is_latency_bound = false;
+  /// The links between its processor's devices decide its interval.
+  bool is_link_bound = false;
+  double resident_bytes = 0;
   /// How long it keeps each of some resources. They are numbered: processors, memories, then two for each link.
   std::vector<std::pair<int, double>> uses;
 

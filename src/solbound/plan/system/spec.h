@@ -67,6 +67,8 @@ struct StageCost {
   double memory = 0;
   /// What limits `time`, of a model.
   std::optional<Bottleneck> bottleneck;
+  /// For which the links between a processor's devices are busy.
+  double links = 0;
 };
 
 struct StageOption {
@@ -80,6 +82,8 @@ struct StageOption {
   /// Of a model, running alone.
   std::optional<Estimate> estimate;
   std::optional<Seconds> even_routing;
+  /// The least that a model holds in memory while it runs.
+  double resident_bytes = 0;
 };
 
 struct SystemStage {
@@ -97,8 +101,6 @@ struct SystemStage {
   /// For a stage with no processor.
   int memory = -1;
   std::optional<double> output_bytes;
-  /// The least that its model holds in memory while it runs.
-  double resident_bytes = 0;
   /// Stated work.
   double operations = 0;
   double bytes = 0;

@@ -67,15 +67,16 @@ void SystemBuilder::set_device(const std::string& processor, const Device& devic
 void SystemBuilder::set_model(const std::string& stage, const Workload& workload, const LayoutOptions& sharing) {
   SystemStage& own = spec_.stages[position_named(spec_.stages, stage)];
   if (!own.output_bytes) own.output_bytes = result_bytes(workload);
-  own.resident_bytes = held_memory(workload).least.real();
   models_[stage] = summarise(workload);
   caveats_.translations = join(std::move(caveats_.translations), workload.provenance.translations);
   std::vector<const Pass*> forms;
   for (const Phase& each : workload.phases()) forms.push_back(&each.last);
   sharing.check_training(workload.first_pass().is_training());
   const auto has_several = [&](const StageOption& each) { return spec_.processors[each.processor].devices > 1; };
-  if (!sharing.split.empty() && std::ranges::none_of(own.options, has_several))
-    fail("parallel needs a processor of several devices; give it devices = N");
+  if (std::ranges::none_of(own.options, has_several)) {
+    if (!sharing.split.empty()) fail("parallel needs a processor of several devices; give it devices = N");
+    sharing.check_alone();
+  }
   for (StageOption& option : own.options) {
     const SystemProcessor& processor = spec_.processors[option.processor];
     ParallelAnalysis found = analyze(workload, processor.each_device, own.policy, layout_on(processor, sharing));
@@ -87,6 +88,12 @@ void SystemBuilder::set_model(const std::string& stage, const Workload& workload
                      found.parallel ? find_bounds(workload, processor.device, own.policy) : analysis.bounds, forms);
     take_time(option.hard_floor, analysis.bounds.hard_floor);
     take_time(option.cache_aware, analysis.bounds.cache_aware);
+    option.resident_bytes = held_memory(workload).least.real();
+    if (const auto& shared = found.parallel) {
+      option.resident_bytes = shared->job.memory.least.real() * static_cast<double>(processor.devices);
+      option.hard_floor.links = shared->all.hard_floor.interconnect_time.count();
+      option.cache_aware.links = shared->all.floor.interconnect_time.count();
+    }
     option.credits = analysis.bounds.credits;
     if (found.estimate) option.estimate = found.estimate->whole;
     option.even_routing = analysis.even_routing;
