@@ -130,8 +130,10 @@ class Settings:
             object.__setattr__(self, name, word)
         if self.group is not None and self.weights not in _QUANTISED:
             raise InputError("--group sets the scales of quantised weights, so it needs --weights")
-        if self.train and (self.weights or self.sparsity):
-            raise InputError("--weights and --sparsity describe weights for inference, so they do not go with --train")
+        if self.train and not self.lora and (self.weights or self.sparsity):
+            raise InputError(
+                "--weights and --sparsity describe frozen weights, so they go with --train only beside --lora"
+            )
         for name in ("master", "lora") if not self.train else ():
             if getattr(self, name) is not None:
                 raise InputError(f"{flag(name)} needs --train")

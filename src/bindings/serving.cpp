@@ -21,10 +21,10 @@ void make_serving_options(ServingOptions* place, std::vector<Int> concurrency, s
 }
 
 std::string serving_json(const RequestMix& mix, const PassAtTwoBatches& prompt,
-                         const std::vector<PassAtTwoBatches>& steps, const std::optional<PassAtTwoBatches>& images,
-                         const std::vector<Device>& devices, const ServingOptions& options,
-                         const std::vector<std::string>& warnings) {
-  ServedModel model(mix, prompt, steps, images);
+                         const std::vector<PassAtTwoBatches>& steps, const std::vector<PassAtTwoBatches>& own,
+                         const std::optional<PassAtTwoBatches>& images, const std::vector<Device>& devices,
+                         const ServingOptions& options, const std::vector<std::string>& warnings) {
+  ServedModel model(mix, prompt, steps, own, images);
   model.caveats.warn(warnings);
   return to_json(plan_serving(model, devices, options));
 }
@@ -36,15 +36,12 @@ void bind_serving(nb::module_& module) {
   const auto nullable = nb::arg().none();
   nb::class_<RequestMix>(module, "RequestMix")
       .def(nb::init<Int, Int, Int, double, Int, Int, double, double, Int, bool, std::optional<Int>>(), given, given,
-           given, given, given, given, given, given, given, given, nullable)
-      .def_ro("prompt", &RequestMix::prompt)
-      .def_ro("generate", &RequestMix::generate)
-      .def_ro("draft", &RequestMix::draft);
+           given, given, given, given, given, given, given, given, nullable);
   nb::class_<PassAtTwoBatches>(module, "PassAtTwoBatches").def(nb::init<Workload, Workload, double>());
   nb::class_<ServingOptions>(module, "ServingOptions")
       .def("__init__", &make_serving_options, given, nullable, nullable, given, nullable, nullable, given, given);
   module.attr("STEP_OVERHEAD") = step_overhead.count();
-  module.def("serving_json", &serving_json, given, given, given, nullable, given, given, given);
+  module.def("serving_json", &serving_json, given, given, given, given, nullable, given, given, given);
 }
 
 }  // namespace solbound::bindings

@@ -77,6 +77,12 @@ def test_no_search_splits_a_head(llama):
         assert any("8 heads of attention do not divide among tensor=6" in each for each in report.to_dict()["warnings"])
 
 
+def test_heads_of_keys_are_split_or_copied_evenly(write):
+    model = write("config.json", json.dumps(LLAMA | {"num_attention_heads": 24, "hidden_size": 384}))
+    reports = (solbound.analyze(model, hw=DEVICE, devices=ways, parallel="tensor", prompt=8) for ways in (3, 6))
+    assert ["2 heads of attention do not divide" in str(each.warnings) for each in reports] == [True, False]
+
+
 def test_a_batch_has_the_layout_s_floors_and_keeps_layouts_apart(write, tmp_path):
     path = write("m.loop", MLP)
     for ways in (2, 4):
@@ -164,7 +170,7 @@ def test_a_search_that_can_try_nothing_gives_no_verdict(llama):
         solbound.serving(llama, "rtx-4090", devices=4, **job)
     with pytest.raises(InputError, match="rtx-4090 states no interconnect"):
         solbound.provision(llama, hw="rtx-4090", target="1s", devices=4, **job)
-    with pytest.raises(InputError, match="none of the usual layouts of 5 devices applies. For data=5: a batch of 1"):
+    with pytest.raises(InputError, match=r"none of the usual layouts of 5 devices applies\. For data=5: a batch of 1"):
         solbound.provision(llama, hw=DEVICE, target="1s", devices=5, **job)
 
 
@@ -189,9 +195,10 @@ def test_an_option_of_a_layout_needs_one(write, llama):
         on_several(write, "", 'interconnect = "1 GB/s"')
 
 
-def test_adapters_add_nothing_to_the_exchanges_of_tensor_parallelism(llama):
+def test_adapters_add_little_to_the_exchanges_of_tensor_parallelism(llama):
     job = SIZES | {"train": True, "parallel": "tensor=4"}
-    assert len({shared(llama, lora=rank, **job)["interconnect"]["bytes_per_device"] for rank in (4, 64)}) == 1
+    narrow, wide = (shared(llama, lora=rank, **job)["interconnect"]["bytes_per_device"] for rank in (4, 64))
+    assert wide == approx(narrow, rel=0.01)
 
 
 def test_a_step_may_have_more_macs_than_64_bits_hold(write):

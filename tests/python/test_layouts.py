@@ -180,13 +180,79 @@ def test_a_schedule_decides_how_many_microbatches_are_held(step, schedule, in_fl
 def test_interleaving_and_filling_shorten_a_pipeline_s_bubble(step):
     quick = solbound.Device(ROUND | {"interconnect": {"bandwidth": "1 TB/s"}})
     times = [
-        step.analyze(quick, devices=4, parallel="pipeline", accumulate=4, schedule=each).parallel["estimate"]["eager"][
+        step.analyze(quick, devices=2, parallel="pipeline", accumulate=4, schedule=each).parallel["estimate"]["eager"][
             "seconds"
         ]
         for each in ("1f1b", "interleaved=2", "zero-bubble")
     ]
-    # Four microbatches, and a bubble of three, of one and a half, or of one.
+    # Four microbatches, and a bubble of one, of a half, or of a third.
     assert (times[0] - times[1]) / (times[0] - times[2]) == approx(1.5 / 2, rel=0.01)
+
+
+def test_the_busiest_replica_has_whole_samples(step):
+    quick = solbound.Device(ROUND | {"interconnect": {"bandwidth": "1 TB/s"}})
+    even, uneven = (step.analyze(quick, devices=count, parallel="data").parallel for count in (8, 12))
+    assert uneven["held_memory"] == even["held_memory"]
+    assert uneven["estimate"]["tuned"]["seconds"] == approx(even["estimate"]["tuned"]["seconds"], rel=0.01)
+    assert uneven["floor"]["compute_seconds"] == approx(even["floor"]["compute_seconds"] * 8 / 12)
+
+
+def test_the_largest_stage_has_whole_layers(step):
+    quick = solbound.Device(ROUND | {"interconnect": {"bandwidth": "1 TB/s"}})
+    two, three = (step.analyze(quick, devices=count, parallel="pipeline", accumulate=16).parallel for count in (2, 3))
+    # Of four layers, some stage has two either way.
+    for pick in (lambda each: each["held_memory"]["weight_bytes"], lambda each: each["estimate"]["tuned"]["seconds"]):
+        assert pick(three) == approx(pick(two), rel=0.08)
+    assert "4 layers cannot fill 8 parts" in str(step.analyze(quick, devices=8, parallel="pipeline").warnings)
+
+
+def test_a_frozen_base_stays_quantised(tmp_path_factory):
+    nf4 = {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}}
+
+    def weight_bytes(fields, **settings):
+        found = by_name(tmp_path_factory, fields, prompt=8, **settings).analyze(DEVICE)
+        return found.to_dict()["memory"]["weight_bytes"]
+
+    adapters = weight_bytes(LLAMA, train=True, lora=4) - weight_bytes(LLAMA)
+    assert weight_bytes(LLAMA | nf4, train=True, lora=4) == weight_bytes(LLAMA | nf4) + adapters
+    assert weight_bytes(LLAMA, train=True, lora=4, weights="int4") == weight_bytes(LLAMA, weights="int4") + adapters
+
+
+def test_gpt2_takes_adapters(tmp_path_factory):
+    fields = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "n_layer": 1, "n_embd": 64, "n_head": 2}
+    found = by_name(tmp_path_factory, fields, prompt=8, train=True, lora=2).analyze(DEVICE).to_dict()
+    assert found["training"]["gradient_bytes"] == 4 * 2 * 64 * (4 + 2 + 5 + 5)
+
+
+def test_a_language_model_s_loss_holds_its_logits_in_fp32(tmp_path_factory):
+    def activations(vocabulary):
+        workload = by_name(tmp_path_factory, LLAMA | {"vocab_size": vocabulary}, prompt=4096, train=True)
+        return workload.analyze(DEVICE).to_dict()["training_run"]["memory"]["activation_bytes"]
+
+    assert 10 <= (activations(2**15) - activations(2**14)) / (4096 * 2**14) <= 14
+
+
+def test_an_optimiser_s_first_step_makes_its_state():
+    layer = nn.Linear(64, 64, bias=False)
+    optimizer = torch.optim.AdamW(layer.parameters())
+
+    def first_step(x):
+        layer(x).square().sum().backward()
+        optimizer.step()
+
+    found = solbound.analyze(first_step, (torch.randn(8, 64),), hw=DEVICE).to_dict()
+    assert found["training"]["optimizer_state_bytes"] == approx(2 * 4 * 64 * 64, abs=8)
+
+
+def test_a_list_says_what_trainers_cannot_hold_and_a_search_adds_checkpoints(step):
+    held = step.analyze(DEVICE, parallel="data=2", accumulate=8).parallel["held_memory"]["total_bytes"]
+    tight = solbound.Device(ROUND | {"memory": {"bandwidth": "1 GB/s", "capacity": f"{held - 1} B"}})
+    compared = solbound.compare(step, hw=tight, parallel="data=2", accumulate=8)
+    (row,) = compared.to_dict()["devices"]
+    assert (row["fits"], row["likely_fits"]) == (True, False) and "unlikely" in str(compared)
+    (row,) = solbound.provision(step, hw=tight, target="100s").to_dict()["devices"]
+    (layout,) = row["several"]["layouts"]
+    assert (layout["devices"], layout["accumulate"], layout["checkpoint"]) == (1, 16, "selective")
 
 
 def test_a_run_is_so_many_steps_at_a_price(step):

@@ -134,6 +134,52 @@ def test_a_prefix_is_neither_computed_nor_held_again(llama):
     assert shared["points"][0]["floor"]["first_token_seconds"] == approx(rest, rel=1e-3)
 
 
+def test_a_window_that_has_passed_the_prefix_shares_nothing(load):
+    windowed = load(LLAMA | {"model_type": "mistral", "sliding_window": 32})
+    alone, shared = (serve(windowed, concurrency=50, prefix=prefix) for prefix in (0, 60))
+    assert shared["most_sequences"] == alone["most_sequences"]
+    assert shared["points"][0]["held_memory"]["cache_bytes"] == alone["points"][0]["held_memory"]["cache_bytes"]
+    # Half of the lengths may be at the short end, where the window is not full.
+    assert 1 < serve(windowed, spread=0.9)["most_sequences"] / alone["most_sequences"] < 2
+
+
+def test_a_prefix_spares_neither_answers_nor_experts(load, llama):
+    whole, own = (serve(llama, prefix=prefix)["most_sequences"] for prefix in (0, 99))
+    assert own / whole == approx((MEAN_CONTEXT + 1) / (MEAN_CONTEXT + 1 - 99), rel=0.05)
+    experts = load(MIXTRAL)
+    alone, shared = (point(experts, 4, prefix=prefix)["even_routing"]["seconds_per_token"] for prefix in (0, 99))
+    assert alone - shared == approx(4 * 99 * CACHE_BYTES / 1e9, rel=0.05)
+
+
+def test_a_slow_network_limits_separate_pools(llama):
+    slow = point(llama, 16, devices=1, prefill_devices=1, node=1, network="100 kB/s")["estimate"]
+    assert 0.5 < slow["tokens_per_second"] / (42 * 100e3 / (100 * CACHE_BYTES)) <= 1
+
+
+def test_a_pipeline_overlaps_only_whole_chunks(llama):
+    quick = solbound.Device(
+        ROUND | {"peak": {"matrix": {"bf16": "1 GFLOP/s"}}, "interconnect": {"bandwidth": "1 TB/s"}}
+    )
+    alone, whole, cut = (
+        point(llama, 1, hw=quick, **options)["estimate"]["first_token_seconds"]
+        for options in ({}, {"parallel": "pipeline=2"}, {"parallel": "pipeline=2", "chunk": 25})
+    )
+    assert whole == approx(alone, rel=0.02) and cut < 0.9 * whole
+
+
+def test_a_cache_may_be_split_by_position(llama):
+    alone, split = (serve(llama, concurrency=4, **options) for options in ({}, {"parallel": "context=2"}))
+    assert split["most_sequences"] == approx(2 * alone["most_sequences"], abs=2)
+
+
+def test_requests_that_are_not_held_meet_no_target(llama):
+    assert [point(llama, count, devices=1, per_token="9s")["likely_meets_targets"] for count in (2, 5000)] == [
+        True,
+        False,
+    ]
+    assert serve(llama, concurrency=5000, per_token="9s", max_devices=1)["search"][0]["best"] is None
+
+
 def test_a_step_of_speculation_gives_the_accepted_tokens_and_one_more(llama):
     plan = serve(llama, concurrency=4, draft=2, acceptance="50%")
     step = llama.resized(batch=4, prompt=3, context=MEAN_CONTEXT).analyze(DEVICE).fused.seconds
@@ -179,6 +225,13 @@ def test_images_add_their_tokens_and_their_encoder(write):
     more = seen["points"][0]["floor"]["first_token_seconds"] - read["points"][0]["floor"]["first_token_seconds"]
     assert more == approx(2 * 65 * 8 * 12 * 512**2 / 0.5e9, rel=0.05)
     assert seen["points"][0]["hard_floor"] == read["points"][0]["hard_floor"]
+    assert len({each["points"][0]["held_memory"]["weight_bytes"] for each in (seen, read)}) == 1
+
+
+def test_a_vision_config_that_names_the_whole_model_is_no_encoder(write):
+    path = write("config.json", json.dumps({"model_type": "llava", "text_config": LLAMA, "vision_config": LLAMA}))
+    with pytest.raises(solbound.InputError, match="give --encoder"):
+        serve(path, images=1, image_tokens=4)
 
 
 def test_a_search_gives_the_cheapest_tokens_within_the_targets(llama):

@@ -153,6 +153,6 @@ def read_sidecars(location: Location, fields: dict[str, Any]) -> list[Any]:
 
 def left_out(error: InputError, settings: Settings) -> str:
     """The warning for a scheme that cannot be applied, if the settings replace its types. Otherwise it is an error."""
-    if not (settings.weights or settings.train):
+    if not (settings.weights or (settings.train and not settings.lora)):
         raise InputError(f"{error}. --weights gives all matrices one type instead") from error
     return f"The checkpoint's quantisation is left out. {error}."

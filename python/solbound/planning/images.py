@@ -19,6 +19,10 @@ def _fields(model: Model | Workload) -> dict[str, Any]:
     return read_fields(source_name(model))
 
 
+def has_tower(model: Model | Workload) -> bool:
+    return isinstance(_fields(model).get("vision_config"), dict)
+
+
 def image_encoder(model: Model | Workload, encoder: Model | None, tokens: int | None) -> tuple[Workload, int]:
     fields = _fields(model) if encoder is None or tokens is None else {}
     if tokens is None:
@@ -36,7 +40,12 @@ def image_encoder(model: Model | Workload, encoder: Model | None, tokens: int | 
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "vision_config.json")).write_text(json.dumps(types | vision))
         try:
-            return load(path, cache=False), tokens
+            found = load(path, cache=False)
         except InputError as error:
             reason = str(error).replace(str(path), "its vision_config")
             raise InputError(f"the model's encoder does not run by itself ({reason}); give --encoder") from error
+    if found._origin and found._origin[0].sizing and found._origin[0].sizing.takes_prompt:
+        raise InputError(
+            "the vision_config names the whole model, so the encoder does not run by itself; give --encoder"
+        )
+    return found, tokens

@@ -68,17 +68,35 @@ def _at_two_batches(workload: Workload, weight: float = 1, **sizes: int) -> _cor
     return _core.PassAtTwoBatches(small, large, weight)
 
 
-def _decode_steps(workload: Workload, sizing: Sizing, mix: _core.RequestMix) -> list[_core.PassAtTwoBatches]:
-    """The middle of each stretch of an answer over which the costs go evenly."""
-    cached = range(mix.prompt, mix.prompt + max(mix.generate - 1, 1))
+def _stretches(sizing: Sizing, prompt: int, generate: int) -> list[tuple[int, float]]:
+    """The middle and the share of each stretch of an answer over which the costs go evenly."""
+    cached = range(prompt, prompt + max(generate - 1, 1))
     ends = sorted({cached.start, cached.stop, *sizing.limits(cached)})
     if len(ends) > _MOST_PIECES:
         raise InputError(f"this model's attention changes over {_MOST_PIECES} times in an answer; lower --generate")
+    return [((start + stop - 1) // 2, (stop - start) / len(cached)) for start, stop in pairwise(ends)]
+
+
+def _own_stretches(sizing: Sizing, prompt: int, generate: int, prefix: int, spread: float) -> list[tuple[int, float]]:
+    """Those of the cache that no two sequences share, never above its mean. Empty if that is the whole cache."""
+    if spread and sizing.windows:
+        # A cache is concave in its length, so its mean is least if all lengths are at the two ends.
+        ends = [(max(int(prompt * scale) - prefix, 0), int(generate * scale)) for scale in (1 - spread, 1 + spread)]
+        return [(context, share / 2) for end in ends for context, share in _stretches(sizing, *end)]
+    if not prefix:
+        return []
+    if not sizing.chunks:
+        return _stretches(sizing, prompt - prefix, generate)
+    # Without the prefix, the chunks would start elsewhere.
+    shortest = min(sizing.chunks)
     return [
-        _at_two_batches(
-            workload, (stop - start) / len(cached), prompt=mix.draft + 1, context=(start + stop - 1) // 2, generate=0
-        )
-        for start, stop in pairwise(ends)
+        (min(context - prefix, context % shortest), share) for context, share in _stretches(sizing, prompt, generate)
+    ]
+
+
+def _decode_steps(workload: Workload, stretches: list[tuple[int, float]], draft: int) -> list[_core.PassAtTwoBatches]:
+    return [
+        _at_two_batches(workload, share, prompt=draft + 1, context=context, generate=0) for context, share in stretches
     ]
 
 
@@ -191,8 +209,8 @@ def serving(
         raise InputError("the cost of tokens needs hourly prices, like h200=3.50/h")
     prompts = None
     if prefill_devices is not None or prefill_parallel is not None:
-        own = {"devices": prefill_devices, "parallel": prefill_parallel, "microbatches": None}
-        prompts = layout_options(given_sharing(settings) | own)
+        pool = {"devices": prefill_devices, "parallel": prefill_parallel, "microbatches": None}
+        prompts = layout_options(given_sharing(settings) | pool)
     options = _core.ServingOptions(
         _concurrencies(concurrency),
         _seconds("first_token", first_token),
@@ -208,19 +226,20 @@ def serving(
     draft_cost = DEFAULT_DRAFT_COST if draft_cost is None else draft_cost
     shares = _share("spread", spread), _share("acceptance", acceptance or 0.0), _share("draft_cost", draft_cost)
 
-    seen = None
+    seen, is_held = None, False
     if images:
-        from solbound.planning.images import image_encoder
+        from solbound.planning.images import has_tower, image_encoder
 
+        is_held = has_tower(model)
         encoding, tokens = image_encoder(model, encoder, image_tokens)
         seen, text = _at_two_batches(encoding), text + images * _whole("image_tokens", tokens, 1)
     workload = _opened(model, chosen, text, prefix)
     sizing = _sizing(workload)
     _check_spread(sizing, text, generate, shares[0])
-    has_window = bool(sizing.windows or sizing.chunks)
-    mix = _core.RequestMix(text, generate, prefix, shares[0], chunk, draft, *shares[1:], images, has_window, rounds)
+    mix = _core.RequestMix(text, generate, prefix, shares[0], chunk, draft, *shares[1:], images, is_held, rounds)
     prefill = _at_two_batches(workload, prompt=text - prefix, context=prefix, generate=0)
-    steps = _decode_steps(workload, sizing, mix)
+    steps = _decode_steps(workload, _stretches(sizing, text, generate), draft)
+    own = _decode_steps(workload, _own_stretches(sizing, text, generate, prefix, shares[0]), draft)
     with progress.stage("planning the server"):
         cores = [each._core for each in devices]
-        return Serving(_core.serving_json(mix, prefill, steps, seen, cores, options, warnings))
+        return Serving(_core.serving_json(mix, prefill, steps, own, seen, cores, options, warnings))

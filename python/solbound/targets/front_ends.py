@@ -53,8 +53,11 @@ def _trace_pytorch(build: Callable[[], Invocation], settings: Settings) -> Trace
         return captured.traced
     types = {each.layout.dtype for each in captured.graph.externals if each.is_parameter}
     held = [" and ".join(name for name, dtype in FLOAT_TYPES.items() if dtype in types)]
-    # A step updates floating weights, however a checkpoint stores them.
-    return _with_recipe(replace(captured.traced, formats={}), settings, *filter(None, held))
+    # A step updates floating weights, however a checkpoint stores them. Beside adapters, the others are frozen.
+    has_adapters = any("lora_" in each.name for each in captured.graph.externals)
+    return _with_recipe(
+        captured.traced if has_adapters else replace(captured.traced, formats={}), settings, *filter(None, held)
+    )
 
 
 def capture_pytorch(build: Callable[[], Invocation], settings: Settings, fill: Fill = unfilled) -> Captured:

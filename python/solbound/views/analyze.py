@@ -90,7 +90,7 @@ def _parallel_facts(parallel: Fields, request: Fields | None) -> Iterator[tuple[
         yield "gain", f"one device's floor is {parallel['speedup']:,.2f} times this one"
     if pipeline := parallel["pipeline"]:
         count, period = plural(pipeline["microbatches"], "microbatch", "es"), duration(pipeline["period_seconds"])
-        yield "stages", f"{count}; jobs that overlap can finish at most every {period}"
+        yield "stages", f"the floor has {count}; jobs that overlap can finish at most every {period}"
     if tokens := parallel["generation"]:
         limits = (f"{tokens[key]['bottleneck']}-bound" if tokens[key] else "" for key in ("prefill", "decode"))
         yield from _token_facts(tokens, *limits)

@@ -41,6 +41,8 @@ def marked_name(device: Fields) -> str:
 
 
 def fit(row: Fields) -> str:
+    if row["fits"] and row.get("likely_fits") is False:
+        return "unlikely"
     if row.get("tight_fit"):
         return "tight"
     return "" if row["fits"] is None else "yes" if row["fits"] else f"no, {factor(row['memory_share'])}"

@@ -25,7 +25,7 @@ SHEETS = {
         lambda plan: [
             row | {"name": each["name"]} for each in _with_several(plan) for row in each["several"]["layouts"]
         ],
-        "name devices parallel microbatches floor.seconds hard_floor_seconds "
+        "name devices parallel accumulate checkpoint floor.seconds hard_floor_seconds "
         f"held_memory.total_bytes held_memory.likely_fits {estimates.CSV}",
     ),
     "trade": sheet("trade", "on_chip_bytes cache_aware_bytes_per_second hard_floor_bytes_per_second"),
@@ -52,7 +52,7 @@ def screening(plan: Fields) -> str:
         return f"Devices that are not ruled out{several}: {left} of {len(devices)}{but}.{least}"
     nearest = min(devices, key=lambda each: max(each["factor"], each["memory_share"] or 0))
     target = f"{duration(plan['target']['seconds'])}{timed(plan)}"
-    several = several or " by itself" * bool(_with_several(plan))
+    several = several or " by itself" * any(each["several"]["least_devices"] for each in _with_several(plan))
     return f"No device here could meet {target}{several}. The nearest is {nearest['name']}, {verdict(nearest)}."
 
 
@@ -74,6 +74,11 @@ def _how_many(plan: Fields) -> list[str]:
     return []
 
 
+def _options(row: Fields) -> str:
+    accumulate = f" --accumulate {row['accumulate']}" * bool(row["accumulate"])
+    return f"{row['parallel']}{accumulate}" + f" --checkpoint {row['checkpoint']}" * (row["checkpoint"] != "none")
+
+
 def _layouts(plan: Fields) -> Table:
     """All the ranked layouts of a few devices, or the best of each of many."""
     devices = _with_several(plan)
@@ -85,10 +90,7 @@ def _layouts(plan: Fields) -> Table:
     columns = [
         Column("device", "name"),
         Column("count", "devices", "{:,}".format),
-        Column(
-            "layout",
-            lambda row: row["parallel"] + f" in {row['microbatches']:,} microbatches" * (row["microbatches"] > 1),
-        ),
+        Column("layout", _options),
         Column("floor", "floor.seconds", duration),
         estimates.TUNED,
         Column("holds", "held_memory.total_bytes", size),

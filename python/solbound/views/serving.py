@@ -81,6 +81,8 @@ def _answer(plan: Fields) -> str:
     if likely:
         said += f"; the estimate is {duration(likely['seconds_per_token'])}"
         said += f" and {figure(likely['tokens_per_second'])} tokens/s"
+        if likely["seconds_per_token"] < floor["seconds_per_token"]:
+            said += f", since only about {figure(likely['batch'])} decode at once while the others wait"
     if (targets := _targets(plan)) and not point["likely_meets_targets"]:
         verdict = "are ruled out" if point["ruled_out"] else "are not ruled out, but no estimate here meets them"
         said += f". The targets, {targets}, {verdict}"

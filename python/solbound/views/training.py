@@ -57,11 +57,11 @@ def facts(report: Fields) -> Iterator[tuple[str, str]]:
     floor, likely = run["floor"], run["estimate"]
     yield (
         "training",
-        f"at most {figure(floor['per_second'])} {floor['unit']}/s"
+        f"{figure(floor['per_second'])} {floor['unit']}/s at the speed of light"
         + (f"; by the tuned estimate {_pace(likely)}" if likely else ""),
     )
     if likely:
         yield "", _CONVENTION
     if run["total"]:
         estimated = f"; by the estimate {_whole_run(likely)}" if likely else ""
-        yield "run", f"{amount(run['total'])} {floor['unit']} take at least {_whole_run(floor)}{estimated}"
+        yield "run", f"{amount(run['total'])} {floor['unit']} take {_whole_run(floor)} at that speed{estimated}"

@@ -81,10 +81,20 @@ TrainingMemory find_training_memory(const Program& program, const std::vector<Us
   }
   std::vector<bool> is_result(storages.size());
   for (const Result& result : program.all_results()) is_result[storages[result.tensor]] = true;
+  // An optimiser's first step fills its state with zeros, and then updates it.
+  std::vector<bool> is_filled(storages.size());
+  std::vector<bool> is_new_state(storages.size());
+  for (const Statement& statement : program.statements) {
+    if (statement.tensors.empty()) continue;
+    const TensorId id = statement.tensors[0];
+    if (id == storages[id] && statement.tensors.size() == 1) is_filled[id] = true;
+    if (id != storages[id] && is_filled[storages[id]]) is_new_state[storages[id]] = true;
+  }
   TrainingMemory memory;
   for (TensorId id = 0; id < length(storages); ++id) {
     const Tensor& tensor = program.tensors[id];
-    if (tensor.is_external() && tensor.role != Role::Weight && used_in[id] == mask(TrainingPhase::Optimizer))
+    if (((tensor.is_external() && tensor.role != Role::Weight) || is_new_state[id]) &&
+        used_in[id] == mask(TrainingPhase::Optimizer))
       memory.optimizer_state += tensor.type->bytes();
     if (id != storages[id] || usage[id].first_writer == none) continue;
     const TrainingPhase made = program.kernels[usage[id].first_writer].phase();

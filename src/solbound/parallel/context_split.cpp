@@ -72,9 +72,11 @@ Transfers attention_transfers(Dataflow& flow) {
       return std::ranges::any_of(axes, [&](const Index& axis) { return box[axis.as_variable()].size() >= tokens; });
     };
     // Under a window or in chunks, only the positions at the edges need travel.
-    if (2 * size(iterations) < whole || !spans_sequence(factors[0], factors[1]) ||
-        !spans_sequence(factors[1], factors[0]))
-      continue;
+    const bool is_whole = 2 * size(iterations) >= whole && spans_sequence(factors[0], factors[1]) &&
+                          spans_sequence(factors[1], factors[0]);
+    // A step of decoding has one query, which any device could work out for itself.
+    const bool is_step = tokens == 1 && flow.program.kernels[flow.kernel(k)].name.ends_with("attention");
+    if (!is_whole && !is_step) continue;
     std::array<double, 2> bytes{};
     double least = infinity;
     for (std::size_t side = 0; side < bytes.size(); ++side) {
@@ -83,8 +85,10 @@ Transfers attention_transfers(Dataflow& flow) {
       least = std::min(least, narrowest_source(flow, sources, tensor, bytes[side]));
     }
     // Libraries pass keys and values round a ring, or in decoding the queries and their results.
-    found.push_back(
-        {.pattern = Pattern::AllGather, .einsum = k, .bytes = least, .usual_bytes = 2 * std::min(bytes[0], bytes[1])});
+    found.push_back({.pattern = Pattern::AllGather,
+                     .einsum = k,
+                     .bytes = is_step ? 0 : least,
+                     .usual_bytes = 2 * std::min(bytes[0], bytes[1])});
   }
   return found;
 }

@@ -45,7 +45,8 @@ bool attends(const KernelWork& work) {
 DeviceKernels::DeviceKernels(const PassShare& pass, const ParallelLayout& layout, double microbatches, bool is_decoding)
     : samples_(pass.samples),
       // A sample stays on one replica, however many are idle.
-      sample_ways_(std::clamp(pass.samples, 1.0, static_cast<double>(layout.replicas())) * microbatches),
+      sample_ways_(std::clamp(pass.samples, 1.0, static_cast<double>(layout.replicas())) * microbatches /
+                   pass.sample_excess),
       context_ways_(static_cast<double>(layout[Scheme::Context])),
       tensor_ways_(static_cast<double>(layout[Scheme::Tensor])),
       microbatches_(microbatches),

@@ -35,8 +35,9 @@ std::vector<std::string> memory_warnings(const SharedJob& job, const Device& dev
   const ParallelLayout& layout = job.layout;
   std::optional<std::string> warning = fit_warning(each, device, layout.devices());
   const bool is_resident = each.use.resident.real() > each.capacity;
-  // Microbatches are not all live at once.
-  if (warning && (is_resident || layout[Scheme::Pipeline] == 1)) {
+  // Microbatches are not all live at once, and no fusion shrinks what a trainer holds of the weights.
+  const bool lacks_room = job.held.total() - job.held.activations > each.capacity;
+  if (warning && (is_resident || (layout[Scheme::Pipeline] == 1 && !lacks_room))) {
     if (is_resident && weight_copies(layout).dense > 1)
       *warning += " That is with a copy of the weights for each replica, not with FSDP.";
     return {*warning};
@@ -85,7 +86,7 @@ SharedJob ShareableWorkload::share(const Device& device, Fp32Policy policy, cons
   const PooledDevices pooled(device, layout.devices(), policy);
   std::optional<KernelModel> model;
   if (options.estimates && has_estimate_terms(device)) model.emplace(device, policy);
-  SharedJob job{.layout = layout, .heads = first_pass().memory().heads};
+  SharedJob job{.layout = layout, .warnings = split_warnings(first_pass().memory(), layout)};
   HeldMemory least;
   auto pass = passes_.begin();
   for (const Phase& phase : workload_->phases()) {
@@ -111,7 +112,8 @@ SharedJob ShareableWorkload::share(const Device& device, Fp32Policy policy, cons
       microbatches = tuned.second;
     }
     if (k == 0) job.microbatches = microbatches;
-    const DeviceMemory held = memory_as_held(*shared.last.kinds, layout, microbatches);
+    const DeviceMemory held =
+        memory_as_held(*shared.last.kinds, layout, microbatches, std::llround(shared.last.samples));
     if (held.total() > job.held.total()) job.held = held;
     least = {most_of(least.use, shared.last.memory.use), std::max(least.least, shared.last.memory.least)};
   }
@@ -150,7 +152,7 @@ Bounds shared_bounds(const Workload& workload, const SharedJob& job, const Devic
 }
 
 std::vector<std::string> fit_warnings(const SharedJob& job, const Device& device) {
-  return join(memory_warnings(job, device), head_warnings(job.heads, job.layout));
+  return join(memory_warnings(job, device), job.warnings);
 }
 
 }  // namespace solbound

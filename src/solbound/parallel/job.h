@@ -39,7 +39,8 @@ struct SharedJob {
   DeviceMemory held;
   /// Those of the first phase that the tuned estimate and `held` are for.
   Int microbatches = 1;
-  Int heads = 0;
+  /// Why the usual engines refuse the layout.
+  std::vector<std::string> warnings;
 
   /// The sum over the phases that the workload times, for one repeat.
   Part timed(const Workload& workload) const;
@@ -72,7 +73,7 @@ class ShareableWorkload {
 Bounds shared_bounds(const Workload& workload, const SharedJob& job, const Device& device, Fp32Policy policy,
                      FloorOptions options, KeptProofs& proofs);
 
-/// What stands between a job and its devices: their memory, and heads that do not divide.
+/// What stands between a job and its devices: their memory, and what does not divide.
 std::vector<std::string> fit_warnings(const SharedJob& job, const Device& device);
 
 }  // namespace solbound

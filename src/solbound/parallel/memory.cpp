@@ -76,18 +76,42 @@ void add_saved(const Pass& pass, MemoryKinds& kinds) {
   full = std::min(full, selective);
 }
 
-Int common_heads(const Program& program) {
-  Int heads = 0;
+AttentionHeads common_heads(const Program& program) {
+  AttentionHeads heads;
   int last = none;
   for (const Statement& statement : program.statements) {
     const Kernel& kernel = program.kernels[statement.kernel];
     if (!statement.nest || statement.nest->axes_of(AxisKind::Contract) == 0 || !kernel.name.ends_with("attention") ||
         kernel.phase() != TrainingPhase::Forward || std::exchange(last, statement.kernel) == statement.kernel)
       continue;
-    if (const Shape scores = program.type(statement.tensors[0]).shape(); scores.size() == 4)
-      heads = std::gcd(heads, scores[1]);
+    if (program.type(statement.tensors[0]).extents.size() != 4) continue;
+    heads.queries = std::gcd(heads.queries, program.type(statement.tensors[0]).shape()[1]);
+    for (const TensorId id : statement.tensors) {
+      if (const Shape shape = program.type(id).shape(); shape.size() == 4 && kernel.name == "attention")
+        heads.keys = std::gcd(heads.keys, shape[1]);
+    }
   }
   return heads;
+}
+
+/// What the usual loss of a model on tokens holds beyond the mean square that `--train` puts in its place: the logits,
+/// their softmax and their gradient in fp32.
+double cross_entropy_bytes(const Pass& pass) {
+  const Program& program = pass.program();
+  const auto is_named = [&](std::string_view word) {
+    return std::ranges::any_of(program.kernels,
+                               [&](const Kernel& each) { return each.name.find(word) != std::string::npos; });
+  };
+  if (!is_named("embedding") || is_named("log_softmax")) return 0;
+  const auto is_head = [&](const Statement& each) {
+    const Kernel& kernel = program.kernels[each.kernel];
+    return kernel.phase() == TrainingPhase::Forward && kernel.site && kernel.site->module.ends_with("lm_head") &&
+           each.nest && each.nest->axes_of(AxisKind::Contract) != 0;
+  };
+  const auto head = std::ranges::find_if(program.statements, is_head);
+  if (head == program.statements.end()) return 0;
+  const TensorType& logits = program.type(head->tensors[0]);
+  return 3 * std::max((4 * static_cast<double>(volume(logits.shape()))) - logits.bytes().real(), 0.0);
 }
 
 /// The microbatches whose activations the first stage holds at once, each for its share of the layers.
@@ -101,7 +125,7 @@ double in_flight(const ParallelLayout& layout, double microbatches) {
 }  // namespace
 
 MemoryKinds::MemoryKinds(const Pass& pass)
-    : used_share(used_shares(pass.program())), heads(common_heads(pass.program())) {
+    : used_share(used_shares(pass.program())), heads(common_heads(pass.program())), units(stage_units(pass)) {
   const Program& program = pass.program();
   const std::vector<TensorId> storages = program.storages();
   std::vector<bool> is_updated(storages.size());
@@ -133,7 +157,7 @@ MemoryKinds::MemoryKinds(const Pass& pass)
   const MemoryUse& use = pass.memory();
   others = std::max(use.resident.real() - weights.all() - cached - training.optimizer_state.real(), 0.0);
   const Bytes counted = use.resident + std::max(training.saved_activations, training.gradients);
-  transient = std::max(use.peak.real() - counted.real(), 0.0);
+  transient = std::max(use.peak.real() - counted.real(), 0.0) + (pass.is_training() ? cross_entropy_bytes(pass) : 0);
 }
 
 DenseAndRouted weight_copies(const ParallelLayout& layout) {
@@ -149,7 +173,7 @@ double share_on_device(const DenseAndRouted& bytes, const ParallelLayout& layout
   return (bytes.all() > 0 ? ((bytes.dense / dense) + (bytes.routed / routed)) / bytes.all() : 1) / parts;
 }
 
-DeviceMemory memory_as_held(const MemoryKinds& kinds, const ParallelLayout& layout, Int microbatches) {
+DeviceMemory memory_as_held(const MemoryKinds& kinds, const ParallelLayout& layout, Int microbatches, Int samples) {
   if (layout.checkpoint != Checkpoint::None && kinds.layers == 0)
     fail(
         "--checkpoint works on numbered modules such as layers.0, and this model has none; use torch.utils.checkpoint "
@@ -166,6 +190,8 @@ DeviceMemory memory_as_held(const MemoryKinds& kinds, const ParallelLayout& layo
                                  share_on_device(kinds.trained_weights, layout, Sharding::Gradients),
                     .optimizer_state = kinds.training.optimizer_state.real() *
                                        share_on_device(kinds.trained_weights, layout, Sharding::OptimizerState)};
+  const double of_stage = stage_excess(kinds.units, &StageUnit::weight_bytes, layout[Scheme::Pipeline]);
+  for (double* each : {&held.weights, &held.gradients, &held.optimizer_state}) *each *= of_stage;
   if (is_sharded) {
     const double whole =
         kinds.used_weights.dense + (kinds.used_weights.routed / static_cast<double>(layout.expert_shares()));
@@ -173,11 +199,16 @@ DeviceMemory memory_as_held(const MemoryKinds& kinds, const ParallelLayout& layo
   }
   for (const auto& [heads, bytes] : kinds.caches)
     held.cache += bytes / (shares * stages * std::min(tensor, static_cast<double>(std::max<Int>(heads, 1))));
+  const auto replicas = static_cast<double>(layout.replicas());
+  const double of_layers = whole_excess(kinds.layers, stages);
+  held.cache *= of_layers * whole_excess(static_cast<double>(samples), replicas);
   const double saved = kinds.saved[static_cast<std::size_t>(layout.checkpoint)];
   const double recomputed =
       layout.checkpoint == Checkpoint::None ? 0 : std::min(kinds.layer_saved, kinds.saved[0] - saved);
-  const double of_microbatch = (saved / stages * in_flight(layout, count)) + recomputed + kinds.transient;
+  const double of_microbatch = (saved / stages * of_layers * in_flight(layout, count)) + recomputed + kinds.transient;
   held.activations = ((of_microbatch / count) + kinds.others) / (shares * tensor);
+  // A prompt may be cut into microbatches, but a sample that is trained on may not.
+  held.activations *= whole_excess(static_cast<double>(samples), replicas * (kinds.saved[0] > 0 ? count : 1));
   return held;
 }
 

@@ -5,12 +5,22 @@
 #include <optional>
 
 #include "solbound/bounds/summary.h"
+#include "solbound/parallel/balance.h"
 #include "solbound/parallel/layout.h"
 
 namespace solbound {
 
 /// The whole bytes in an amount, and none in one below zero.
 inline Bytes bytes_below(double bytes) { return {narrow(static_cast<Wide>(std::max(bytes, 0.0)))}; }
+
+/// What divides the heads of every attention. Zero without any.
+struct AttentionHeads {
+  Int queries = 0;
+  Int keys = 0;
+
+  /// Engines give each device equally many heads of queries, and split or copy those of keys evenly.
+  bool divide_among(Int ways) const { return queries % ways == 0 && (keys % ways == 0 || ways % keys == 0); }
+};
 
 /// Bytes that belong to tables of experts, and the others, since a layout places the two differently.
 struct DenseAndRouted {
@@ -34,8 +44,8 @@ struct MemoryKinds {
   TrainingMemory training;
   /// By the number of heads, the bytes of a language model's keys, values and states.
   std::map<Int, double> caches;
-  /// What divides the query heads of every attention. Zero without any.
-  Int heads = 0;
+  AttentionHeads heads;
+  std::vector<StageUnit> units;
   /// The other inputs and results.
   double others = 0;
   /// What is live at the peak beyond all else here.
@@ -68,7 +78,8 @@ double share_on_device(const DenseAndRouted& bytes, const ParallelLayout& layout
 /// How many devices have each byte of the weights.
 DenseAndRouted weight_copies(const ParallelLayout& layout);
 
-DeviceMemory memory_as_held(const MemoryKinds& kinds, const ParallelLayout& layout, Int microbatches);
+/// With the batch's `samples`, the fullest device holds whole ones. Without, it holds the mean.
+DeviceMemory memory_as_held(const MemoryKinds& kinds, const ParallelLayout& layout, Int microbatches, Int samples = 0);
 /// The mean over the devices, with nothing held twice that the layout does not force.
 HeldMemory least_memory(const Pass& pass, const MemoryKinds& kinds, const ParallelLayout& layout);
 

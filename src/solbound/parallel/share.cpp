@@ -55,6 +55,7 @@ PassShare between(const PassShare& first, const PassShare& last, double share) {
   };
   PassShare found = last;
   found.samples = mixed(first.samples, last.samples);
+  found.sample_excess = 1;
   found.load = load(first.load, last.load);
   found.best_case = load(first.best_case, last.best_case);
   found.memory.least = bytes(first.memory.least, last.memory.least);
@@ -237,6 +238,8 @@ PassShare ShareablePass::share(const ParallelLayout& layout, const Roofline& rat
   found.keeps_exchanges = keeps_exchanges(pass_);
   found.memory = least_memory(pass_, kinds_, layout);
   found.kinds = &kinds_;
+  if (samples_ > layout.replicas())
+    found.sample_excess = whole_excess(found.samples, static_cast<double>(layout.replicas()));
   return found;
 }
 

@@ -36,6 +36,8 @@ struct PassShare {
   bool keeps_exchanges = true;
   HeldMemory memory;
   const MemoryKinds* kinds = nullptr;
+  /// The samples of the busiest replica over the mean.
+  double sample_excess = 1;
 };
 /// At some share of the way between the same pass at two batches, which may lie beyond them.
 PassShare between(const PassShare& first, const PassShare& last, double share);

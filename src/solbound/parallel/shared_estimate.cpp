@@ -95,11 +95,16 @@ Forecast SharedEstimator::updating(const Passes& passes, Software software) cons
 /// How many times one microbatch's way through all the stages a pass takes.
 double SharedEstimator::turns(const Passes& passes, double microbatches) const {
   const auto stages = static_cast<double>((*layout_)[Scheme::Pipeline]);
+  const MemoryKinds& kinds = *passes.share->kinds;
+  // The slowest stage sets the pace of all the microbatches after the first.
+  const double slowest = stage_excess(kinds.units, passes.is_decoding ? &StageUnit::read_bytes : &StageUnit::macs,
+                                      (*layout_)[Scheme::Pipeline]);
   // In decoding, other steps fill the gaps.
-  if (passes.is_decoding) return std::max(stages, microbatches) / stages;
-  const double share =
-      layout_->schedule == PipelineSchedule::ZeroBubble ? zero_bubble_share : 1 / static_cast<double>(layout_->chunks);
-  return std::max((microbatches + ((stages - 1) * share)) / stages, 1.0);
+  if (passes.is_decoding) return std::max(stages, microbatches * slowest) / stages;
+  const double chunks =
+      std::min(static_cast<double>(layout_->chunks), kinds.layers > 0 ? std::ceil(kinds.layers / stages) : infinity);
+  const double share = layout_->schedule == PipelineSchedule::ZeroBubble ? zero_bubble_share : 1 / chunks;
+  return std::max((1 + ((microbatches - 1) * slowest) + ((stages - 1) * share)) / stages, 1.0);
 }
 
 Forecast SharedEstimator::time_of(const Passes& passes, Software software, Int microbatches) const {
@@ -113,7 +118,8 @@ Forecast SharedEstimator::time_of(const Passes& passes, Software software, Int m
   });
   Forecast beside = moving_weights(passes, software, count);
   // With fewer samples than replicas, those that work send more than the mean.
-  const double idle = std::max(static_cast<double>(layout_->replicas()) / std::max(pass.samples, 1.0), 1.0);
+  const double idle =
+      std::max(static_cast<double>(layout_->replicas()) / std::max(pass.samples, 1.0), pass.sample_excess);
   for (const Collective& each : pass.usual) {
     const bool is_forward = each.kernel->phase() == TrainingPhase::Forward;
     double times = layout_->checkpoint == Checkpoint::Full && is_forward && each.scheme != Scheme::Pipeline ? 2 : 1;

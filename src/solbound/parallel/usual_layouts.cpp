@@ -34,7 +34,7 @@ std::vector<ParallelLayout> usual_layouts(Int devices, JobTraits job, const Para
   std::vector<ParallelLayout> found;
   for (Int stages = 1; stages <= (job.is_training ? most_stages : most_inference_stages); ++stages) {
     for (Int tensor = 1; tensor <= most_tensor_ways; ++tensor) {
-      if (devices % (stages * tensor) != 0 || job.heads % tensor != 0) continue;
+      if (devices % (stages * tensor) != 0 || !job.heads.divide_among(tensor)) continue;
       const Int replicas = devices / (stages * tensor);
       // Engines put replicas around a pipeline, and not inside its stages.
       if (!job.is_training && stages > 1 && replicas > 1) continue;
@@ -52,16 +52,24 @@ void choose_microbatches(ParallelLayout& layout, ShareablePass& pass, const Devi
   const Int most = std::max<Int>(pass.samples() / layout.replicas(), 1);
   const double capacity = device.value_or("memory.capacity", infinity);
   Int count = layout[Scheme::Pipeline] > 1 ? most : 1;
-  while (count < most && memory_as_held(pass.memory(), layout, count).total() > capacity)
+  while (count < most && memory_as_held(pass.memory(), layout, count, pass.samples()).total() > capacity)
     count = std::min(2 * count, most);
   if (count > 1) layout.microbatches = count;
 }
 
-std::vector<std::string> head_warnings(Int heads, const ParallelLayout& layout) {
-  if (heads % layout[Scheme::Tensor] == 0) return {};
-  return {
-      text("{} heads of attention do not divide among tensor={}, so the usual engines and trainers refuse this layout.",
-           heads, layout[Scheme::Tensor])};
+std::vector<std::string> split_warnings(const MemoryKinds& kinds, const ParallelLayout& layout) {
+  std::vector<std::string> found;
+  const AttentionHeads& heads = kinds.heads;
+  if (const Int ways = layout[Scheme::Tensor]; !heads.divide_among(ways)) {
+    found.push_back(text(
+        "{} heads of attention do not divide among tensor={}, so the usual engines and trainers refuse this layout.",
+        heads.queries % ways != 0 ? heads.queries : heads.keys, ways));
+  }
+  if (const Int runs = layout[Scheme::Pipeline] * layout.chunks;
+      kinds.layers > 1 && static_cast<double>(runs) > kinds.layers + 2)
+    found.push_back(
+        text("{} layers cannot fill {} parts of a pipeline, so the estimate leaves some empty.", kinds.layers, runs));
+  return found;
 }
 
 std::vector<std::size_t> linked_devices(const std::vector<Device>& devices, const LayoutOptions& sharing,

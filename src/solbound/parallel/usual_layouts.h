@@ -16,7 +16,7 @@ struct JobTraits {
 
   bool has_experts;
   bool is_training;
-  Int heads;
+  AttentionHeads heads;
   /// If not, replicas that exchange nothing are left out, since each would be the same smaller layout.
   bool wants_copies = true;
 };
@@ -25,8 +25,8 @@ struct JobTraits {
 std::vector<ParallelLayout> usual_layouts(Int devices, JobTraits job, const ParallelLayout& step);
 /// A trainer accumulates as little as its memory allows, and fills a pipeline with as many microbatches as it can.
 void choose_microbatches(ParallelLayout& layout, ShareablePass& pass, const Device& device);
-/// Engines give each device of a tensor-parallel group equally many heads.
-std::vector<std::string> head_warnings(Int heads, const ParallelLayout& layout);
+/// Why the usual engines and trainers refuse a layout.
+std::vector<std::string> split_warnings(const MemoryKinds& kinds, const ParallelLayout& layout);
 /// Those that have the links which the layout needs. A warning names the others. Throws an InputError if none has.
 std::vector<std::size_t> linked_devices(const std::vector<Device>& devices, const LayoutOptions& sharing,
                                         Caveats& caveats);

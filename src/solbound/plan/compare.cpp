@@ -91,6 +91,7 @@ DeviceResult find_device_result(const Workload& workload, const Device& device, 
     const SharedJob job = proofs.shareable(workload).share(device, policy, layout, {&proofs});
     const SharedJob::Part timed = job.timed(workload);
     result.estimate = timed.estimate;
+    result.likely_fits = only_if(job.held.capacity.has_value(), job.held.fits());
     if (layout.devices() > 1) {
       result.bounds = shared_bounds(workload, job, device, policy, options, proofs);
       result.even_routing = only_if(workload.timed().back().last.experts().has_value(), timed.floors.expected.time);
@@ -115,6 +116,8 @@ void describe(Fields& field, const DeviceResult& result) {
   describe_estimate(field, result.estimate);
   describe_even_routing(field, result.even_routing);
   field("fits", result.fits(), "Whether the least resident bytes fit its memory. Null if it states none.");
+  field.added("likely_fits", result.likely_fits,
+              "In a layout, whether what engines and trainers hold fits. It is an estimate.");
   field.added("tight_fit", result.is_tight_fit, "Whether they fit, and the resident bytes as written do not");
   field("memory_share", result.memory_share, "The least resident bytes over its memory");
   field("per_second", result.per_second, "The ceiling on throughput. Null if it does not fit.");

@@ -48,6 +48,8 @@ struct DeviceResult {
   std::vector<Assumption> assumptions;
   /// How many share the workload.
   Int count = 1;
+  /// In a layout, whether what engines and trainers hold fits.
+  std::optional<bool> likely_fits;
 
   std::optional<bool> fits() const { return memory_share ? std::optional(*memory_share <= 1) : std::nullopt; }
 };

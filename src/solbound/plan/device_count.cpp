@@ -11,6 +11,25 @@ namespace {
 
 constexpr int most_ranked = 5;
 
+/// A trainer takes checkpoints only if accumulating does not make the step fit.
+ParallelLayout fitted_step(const ParallelLayout& given, const LayoutOptions& options, ShareablePass& pass,
+                           const Device& device) {
+  const auto with = [&](Checkpoint checkpoint) {
+    ParallelLayout layout = given;
+    layout.checkpoint = checkpoint;
+    choose_microbatches(layout, pass, device);
+    return layout;
+  };
+  if (!options.checkpoint.empty() || !pass.pass().is_training() || pass.memory().layers == 0)
+    return with(given.checkpoint);
+  for (const Checkpoint checkpoint : {Checkpoint::None, Checkpoint::Selective, Checkpoint::Full}) {
+    ParallelLayout layout = with(checkpoint);
+    const DeviceMemory held = memory_as_held(pass.memory(), layout, layout.microbatches.value_or(1), pass.samples());
+    if (held.total() <= device.value_or("memory.capacity", infinity)) return layout;
+  }
+  return with(Checkpoint::None);
+}
+
 bool fits(const SharedJob& job) { return job.memory.least.real() <= job.memory.capacity.value_or(infinity); }
 
 Seconds likely_time(const RankedLayout& each) {
@@ -37,8 +56,8 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
         job = workload.share(device, policy, layout, {.estimates = false});
         if (!found.least && fits(*job) && job->timed(workload.workload()).floors.hard_floor.time <= target)
           found.least = count;
-        choose_microbatches(layout, workload.first_pass(), device);
-        if (layout.microbatches != usual.microbatches)
+        layout = fitted_step(layout, options, workload.first_pass(), device);
+        if (layout.microbatches != usual.microbatches || layout.checkpoint != usual.checkpoint)
           job = workload.share(device, policy, layout, {.estimates = false});
       } catch (const InputError& error) {
         // The layout does not apply to this model or batch.
@@ -49,7 +68,7 @@ DeviceCount count_devices(ShareableWorkload& workload, const Device& device, Fp3
       const SharedFloors floors = job->timed(workload.workload()).floors;
       if (!fits(*job) || (count != counts.back() && floors.expected.time > target)) continue;
       job = workload.share(device, policy, layout);
-      found.layouts.push_back({layout, job->timed(workload.workload()), job->held, job->microbatches});
+      found.layouts.push_back({layout, job->timed(workload.workload()), job->held});
     }
     std::ranges::stable_sort(found.layouts, {}, [](const RankedLayout& each) {
       return std::pair(!each.held.fits(), likely_time(each).count());
@@ -73,7 +92,8 @@ void describe(Fields& field, const DeviceCount& count) {
              [&](const RankedLayout& each) {
                field("devices", each.layout.devices(), "Their number");
                field("parallel", each.layout.written(), "As --parallel takes it");
-               field("microbatches", each.microbatches, "Of each replica");
+               field("accumulate", each.layout.microbatches, "In training, as --accumulate takes it. Null for none.");
+               field("checkpoint", word(each.layout.checkpoint, checkpoint_names), "As --checkpoint takes it");
                field("floor", each.times.floors.floor, "From cold chips");
                field("hard_floor_seconds", each.times.floors.hard_floor.time, "For any measurement");
                describe_estimate(field, each.times.estimate);

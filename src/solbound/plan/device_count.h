@@ -11,7 +11,6 @@ struct RankedLayout {
   ParallelLayout layout;
   SharedJob::Part times;
   DeviceMemory held;
-  Int microbatches = 1;
 };
 
 /// How many of one kind of device a target takes, in the usual layouts.

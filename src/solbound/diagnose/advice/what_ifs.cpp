@@ -86,8 +86,9 @@ std::vector<WhatIf> what_ifs_for(const Pass& pass, const Device& device, const A
   };
   const auto is_wide = [](const Tensor& tensor) { return tensor.type->dtype >= DType::F32; };
   const auto has_wide = [&](Role role) {
-    return std::ranges::any_of(pass.program().tensors,
-                               [&](const Tensor& each) { return each.role == role && is_wide(each); });
+    return std::ranges::any_of(pass.program().tensors, [&](const Tensor& each) {
+      return each.role == role && each.type->extents.size() > 1 && is_wide(each);
+    });
   };
   // Master weights are wide on purpose, and `--dtype` leaves them so.
   const bool has_masters = pass.is_training() && has_wide(Role::State) && !has_wide(Role::Weight);

@@ -52,6 +52,8 @@ DevicePool::DevicePool(ServedModel& model, const Device& device, Fp32Policy poli
       prefill_(laid(model.prefill, engine_)) {
   if (has_estimate_terms(device)) model_.emplace(device, policy);
   for (BatchedPass& each : model.decode) decode_.push_back(laid(each, engine_));
+  for (BatchedPass& each : model.own_decode) own_decode_.push_back(laid(each, engine_));
+  if (own_decode_.empty()) own_decode_ = decode_;
   if (model.encoder) encoder_ = laid(*model.encoder, for_images_);
 }
 
@@ -85,8 +87,8 @@ DevicePool::StepFloors DevicePool::prefill_floors(double prompts) const {
 
 DevicePool::StepFloors DevicePool::decode_floors(double sequences) const {
   StepFloors sum;
-  for (const Laid& each : decode_)
-    add_to(sum, floors_of(each, sequences * mix_.own_cache_share(), {.is_decoding = true}, engine_), each.pass->weight);
+  for (const Laid& each : own_decode_)
+    add_to(sum, floors_of(each, sequences, {.is_decoding = true}, engine_), each.pass->weight);
   return sum;
 }
 
@@ -95,21 +97,26 @@ const std::optional<std::string>& DevicePool::borrowed_from() const {
   return model_ ? model_->terms().borrowed_from : nothing;
 }
 
-Forecast DevicePool::time_of(const Laid& laid, double batch, bool is_decoding, const ParallelLayout& layout) const {
+Forecast DevicePool::time_of(const Laid& laid, double batch, Int microbatches, const ParallelLayout& layout) const {
   if (!model_) return {};
   const PassShare pass = laid.at(batch);
   const PhaseKernels kernels = laid.pass->kernels.at(laid.pass->position(batch));
-  const Int stages = layout[Scheme::Pipeline];
-  const Int most = is_decoding ? std::clamp(static_cast<Int>(batch), Int{1}, stages) : (2 * stages) - 1;
-  return SharedEstimator(*device_, *model_, layout)
-      .best_time_of({&kernels, &pass, 1, is_decoding}, Software::Tuned, most)
-      .first;
+  const SharedEstimator estimator(*device_, *model_, layout);
+  if (microbatches > 0) return estimator.time_of({&kernels, &pass, 1, false}, Software::Tuned, microbatches);
+  const Int most = std::clamp(static_cast<Int>(batch), Int{1}, layout[Scheme::Pipeline]);
+  return estimator.best_time_of({&kernels, &pass, 1, true}, Software::Tuned, most).first;
 }
 
 Forecast DevicePool::prefill_time(double prompts) const {
-  Forecast found = time_of(prefill_, prompts, false, engine_);
+  // A pipeline overlaps whole chunks, and cuts none of them up.
+  const double chunks = static_cast<double>(mix_.prompt - mix_.prefix) / static_cast<double>(mix_.chunk);
+  const bool overlaps = engine_[Scheme::Pipeline] > 1;
+  const double parts = overlaps && chunks > 1 ? std::ceil(chunks) : 1;
+  const double filled = std::round(prompts / replicas() * (chunks > 1 ? parts : 1 / std::floor(1 / chunks)));
+  const double microbatches = overlaps ? std::max(filled, 1.0) * parts : 1;
+  Forecast found = time_of(prefill_, prompts * parts, std::llround(microbatches), engine_) * (1 / parts);
   if (encoder_)
-    found += time_of(*encoder_, prompts * static_cast<double>(mix_.images), false, for_images_) *
+    found += time_of(*encoder_, prompts * static_cast<double>(mix_.images), 1, for_images_) *
              (1 / std::clamp(prompts, 1.0, replicas()));
   return found;
 }
@@ -121,7 +128,7 @@ Forecast DevicePool::launching_time() const {
 
 Forecast DevicePool::decode_time(double sequences) const {
   Forecast sum;
-  for (const Laid& each : decode_) sum += time_of(each, sequences, true, engine_) * each.pass->weight;
+  for (const Laid& each : decode_) sum += time_of(each, sequences, 0, engine_) * each.pass->weight;
   return sum * (1 + (static_cast<double>(mix_.draft) * mix_.draft_cost));
 }
 
@@ -137,14 +144,13 @@ Forecast DevicePool::attention_time(double sequences) const {
   return sum;
 }
 
-Forecast DevicePool::transfer_time(const DevicePool& to) const {
+Forecast DevicePool::transfer_time() const {
   if (!model_) return {};
-  const double received =
-      memory_as_held(*prefill_.large.kinds, to.engine_, 1).cache * to.replicas() / prefill_.large.samples;
+  const double bytes = memory_as_held(*prefill_.large.kinds, engine_, 1).cache * replicas() / prefill_.large.samples;
   const double bandwidth = layout_.outward_bandwidth;
   if (bandwidth == 0) return {};
   return exchange_time(model_->terms(),
-                       {.bandwidth = bandwidth, .network_bytes = received, .network_bandwidth = bandwidth},
+                       {.bandwidth = bandwidth, .network_bytes = bytes, .network_bandwidth = bandwidth},
                        Software::Tuned);
 }
 
@@ -153,28 +159,31 @@ std::optional<double> DevicePool::most_sequences() const {
   if (capacity == nullptr) return std::nullopt;
   double fixed = 0;
   double each = 0;
-  for (const Laid& steps : decode_) {
+  for (const Laid& steps : own_decode_) {
     const double more = (steps.large.memory.least.real() - steps.small.memory.least.real()) /
                         (steps.large.samples - steps.small.samples);
     fixed += steps.pass->weight * (steps.small.memory.least.real() - (more * steps.small.samples));
     each += steps.pass->weight * more;
   }
-  const double own = each * mix_.own_cache_share();
-  return std::max(std::floor((capacity->value - fixed) / std::max(own, 1.0)), 0.0);
+  return std::max(std::floor((capacity->value - fixed) / std::max(each, 1.0)), 0.0);
+}
+
+double DevicePool::cache_of(const std::vector<Laid>& steps) const {
+  double bytes = 0;
+  for (const Laid& each : steps)
+    bytes += each.pass->weight * memory_as_held(*each.large.kinds, engine_, 1).cache / each.large.samples;
+  return bytes;
 }
 
 DeviceMemory DevicePool::held(double sequences) const {
   const DeviceMemory prompts = memory_as_held(*prefill_.large.kinds, engine_, 1);
   const double chunks = static_cast<double>(mix_.chunk) / static_cast<double>(mix_.prompt - mix_.prefix) * replicas();
   DeviceMemory found{.weights = prompts.weights, .activations = prompts.activations * chunks / prefill_.large.samples};
-  if (encoder_ && encoder_->large.kinds != nullptr)
-    found.weights += memory_as_held(*encoder_->large.kinds, for_images_, 1).weights;
+  if (encoder_ && !mix_.holds_encoder) found.weights += memory_as_held(*encoder_->large.kinds, for_images_, 1).weights;
   // Each replica holds the prefix once.
-  const double shared =
-      static_cast<double>(mix_.prefix) / (static_cast<double>(mix_.prompt) + (static_cast<double>(mix_.generate) / 2));
-  const double whole = (sequences * (1 - shared)) + (std::min(sequences, replicas()) * shared);
-  for (const Laid& each : decode_)
-    found.cache += each.pass->weight * memory_as_held(*each.large.kinds, engine_, 1).cache * whole / each.large.samples;
+  const double whole = cache_of(decode_);
+  const double own = mix_.prefix > 0 ? std::min(cache_of(own_decode_), whole) : whole;
+  found.cache = (sequences * own) + (std::min(sequences, replicas()) * (whole - own));
   if (const Figure* capacity = device_->find("memory.capacity")) found.capacity = usable_memory * capacity->value;
   return found;
 }

@@ -38,8 +38,8 @@ class DevicePool {
   Forecast decode_time(double sequences) const;
   /// What sequences that decode add to a step with prompts, beside their rows in its products.
   Forecast attention_time(double sequences) const;
-  /// To hand one prompt's cache to another pool.
-  Forecast transfer_time(const DevicePool& to) const;
+  /// For one replica to send a prompt's cache to another pool, or to take one in.
+  Forecast transfer_time() const;
 
   /// Of one engine: how many sequences of the mean length any implementation can hold, and how many engines do.
   /// Nothing if the device states no capacity.
@@ -59,7 +59,10 @@ class DevicePool {
   };
   Laid laid(BatchedPass& pass, const ParallelLayout& layout) const;
   StepFloors floors_of(const Laid& laid, double batch, PassForm form, const ParallelLayout& layout) const;
-  Forecast time_of(const Laid& laid, double batch, bool is_decoding, const ParallelLayout& layout) const;
+  /// With no microbatches, it is a decode step in the best number.
+  Forecast time_of(const Laid& laid, double batch, Int microbatches, const ParallelLayout& layout) const;
+  /// What one sequence adds to the fullest device, in the mean over the replicas.
+  double cache_of(const std::vector<Laid>& steps) const;
 
   const Device* device_;
   RequestMix mix_;
@@ -71,6 +74,7 @@ class DevicePool {
   std::optional<KernelModel> model_;
   Laid prefill_;
   std::vector<Laid> decode_;
+  std::vector<Laid> own_decode_;
   std::optional<Laid> encoder_;
 };
 

@@ -52,9 +52,11 @@ void describe_point(Fields& field, const ServingPoint& point, const ServingPlan&
         only_if(options.has_targets(), !options.is_met_by(point.floors.hard_floor) || deployment.most_sequences == 0 ||
                                            !deployment.holds_prompt),
         "Whether the hard floor misses a target, or the model cannot fit. Null without targets.");
-  field("likely_meets_targets",
-        only_if(options.has_targets(), point.estimate && options.is_met_by(point.estimate->likely)),
-        "Whether the estimate is within the targets. Null without any.");
+  field(
+      "likely_meets_targets",
+      only_if(options.has_targets(), point.estimate && options.is_met_by(point.estimate->likely) &&
+                                         point.concurrency <= deployment.likely_sequences.value_or(point.concurrency)),
+      "Whether engines likely hold them all, and the estimate is within the targets. Null without any.");
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ std::vector<OperatingPoint> points_of(const DevicePool& pool, const SteadyState&
                                       const ServingOptions& options) {
   std::vector<OperatingPoint> points;
   const auto is_met_at = [&](Int count) {
+    if (static_cast<double>(count) > pool.engines() * pool.likely_sequences().value_or(infinity)) return false;
     const std::optional<EstimatedPace> found = server.estimate(static_cast<double>(count));
     if (found) points.push_back({pool.layout(), count, found->likely});
     return found && options.is_met_by(found->likely);

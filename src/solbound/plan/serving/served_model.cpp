@@ -11,12 +11,6 @@ double RequestMix::tokens_per_step() const {
   return acceptance < 1 ? (1 - std::pow(acceptance, most)) / (1 - acceptance) : most;
 }
 
-// What a sequence caches grows with its length, and never faster than at first.
-double RequestMix::own_cache_share() const {
-  const double unshared = 1 - (static_cast<double>(prefix) / static_cast<double>(prompt));
-  return unshared * (has_window ? 1 - spread : 1);
-}
-
 void describe(Fields& field, const RequestMix& mix) {
   field("prompt_tokens", mix.prompt, "The mean prompt, with its prefix and its images");
   field("generated_tokens", mix.generate, "The mean answer");
@@ -47,7 +41,8 @@ double BatchedPass::position(double batch) const {
 }
 
 ServedModel::ServedModel(RequestMix requests, const PassAtTwoBatches& prompt,
-                         const std::vector<PassAtTwoBatches>& steps, const std::optional<PassAtTwoBatches>& images)
+                         const std::vector<PassAtTwoBatches>& steps, const std::vector<PassAtTwoBatches>& own,
+                         const std::optional<PassAtTwoBatches>& images)
     : mix(requests), prefill(prompt), summary(summarise(prompt.small)), caveats(find_caveats(prompt.small)) {
   // The two batches are no part of the answer.
   summary.inputs.clear();
@@ -56,8 +51,13 @@ ServedModel::ServedModel(RequestMix requests, const PassAtTwoBatches& prompt,
     decode.emplace_back(each);
     caveats.assume(find_caveats(each.small).assumptions);
   }
+  for (const PassAtTwoBatches& each : own) own_decode.emplace_back(each);
   if (!images) return;
-  encoder.emplace(*images);
+  try {
+    encoder.emplace(*images);
+  } catch (const InputError&) {
+    fail("the encoder of images runs other kernels from one batch to another; give --encoder a plain one of its size");
+  }
   caveats.opaque = join(std::move(caveats.opaque), find_caveats(images->small).opaque);
 }
 

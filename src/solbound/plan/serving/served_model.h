@@ -25,8 +25,8 @@ struct RequestMix {
   double acceptance = 0;
   double draft_cost = 0;
   Int images = 0;
-  /// Whether some layers see only part of a long context.
-  bool has_window = false;
+  /// Whether the model's weights include those of the encoder of images.
+  bool holds_encoder = false;
   /// Of a benchmark whose clients all start at once, the requests that each sends.
   std::optional<Int> rounds;
 
@@ -34,8 +34,6 @@ struct RequestMix {
   double tokens_per_step() const;
   /// The first token comes from the prompt's last step.
   double decode_steps() const { return static_cast<double>(generate - 1) / tokens_per_step(); }
-  /// The least share of the mean sequence's cache that is each sequence's own.
-  double own_cache_share() const;
 };
 void describe(Fields& field, const RequestMix& mix);
 
@@ -62,13 +60,17 @@ class BatchedPass {
 
 /// A language model as a server runs it, on any device.
 struct ServedModel {
-  /// `steps` cover an answer, each where the costs go evenly. `images` is the encoder of a request's images.
+  /// `steps` cover an answer, each where the costs go evenly. `own` are as `own_decode`, or empty if they are the same.
+  /// `images` is the encoder of a request's images.
   ServedModel(RequestMix requests, const PassAtTwoBatches& prompt, const std::vector<PassAtTwoBatches>& steps,
-              const std::optional<PassAtTwoBatches>& images);
+              const std::vector<PassAtTwoBatches>& own, const std::optional<PassAtTwoBatches>& images);
 
   RequestMix mix;
   BatchedPass prefill;
   std::deque<BatchedPass> decode;
+  /// The steps with no more cache than a sequence surely has to itself, in the mean: without the prefix, and at the
+  /// lengths that leave a window emptiest. Floors rest on these.
+  std::deque<BatchedPass> own_decode;
   std::optional<BatchedPass> encoder;
   WorkloadSummary summary;
   Caveats caveats;

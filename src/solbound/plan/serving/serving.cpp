@@ -49,7 +49,7 @@ void add_caveats(ServingPlan& plan, const ServedModel& model, const Device& devi
   if (found.layout.devices() > 1)
     plan.caveats.assumptions = join(layout_assumptions(found.layout, device), plan.caveats.assumptions);
   for (const ParallelLayout& each : {found.layout, found.prompts.value_or(found.layout)})
-    plan.caveats.warn(head_warnings(model.prefill.small.memory().heads, each));
+    plan.caveats.warn(split_warnings(model.prefill.small.memory(), each));
   const DeviceMemory& held = found.points.front().memory;
   if (found.most_sequences == 0) {
     plan.caveats.warn({text("The model cannot fit {} x {} in this layout, even with one sequence.",
@@ -128,10 +128,13 @@ ServingPlan plan_serving(ServedModel& model, const std::vector<Device>& devices,
   };
   if (const auto held_back = std::ranges::count_if(devices, is_held_back);
       held_back > 0 && !options.sharing.devices && !options.sharing.names_layout()) {
-    plan.caveats.assumptions.push_back(
-        {text("Devices that state no interconnect are tried only singly, and beside --node those with no network only "
+    const bool has_answer = choices[0].best.has_value();
+    plan.caveats.assume(
+        {{.text = text(
+              "Devices that state no interconnect are tried only singly, and beside --node those with no network only "
               "within one ({} here); give --interconnect or --network for more.",
-              held_back)});
+              held_back),
+          .is_warning = !has_answer}});
   }
   const ServingChoice& first = choices[0];
   if (first.frontier.empty()) return plan;

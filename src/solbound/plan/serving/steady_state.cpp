@@ -17,9 +17,10 @@ Forecast prompt_step(const DevicePool& pool, const Forecast& kernels) {
   return with_overhead(longer_of(kernels, pool.launching_time()));
 }
 
-/// The whole prompts that an engine takes in a step, and at least one for each replica.
+/// The whole prompts that an engine takes in a step, and at least one for each replica and stage.
 double room_for_prompts(const DevicePool& pool, const RequestMix& mix) {
-  return pool.replicas() * static_cast<double>(std::max<Int>(mix.chunk / (mix.prompt - mix.prefix), 1));
+  return pool.replicas() *
+         static_cast<double>(pool.layout()[Scheme::Pipeline] * std::max<Int>(mix.chunk / (mix.prompt - mix.prefix), 1));
 }
 
 /// The mean wait of a job, in times of its own service, at a server that is busy for that share of the time. With only
@@ -98,13 +99,20 @@ SteadyState::Cycle SteadyState::apart(double sequences) const {
   const double at_once = std::clamp(sequences * for_each, 1.0, room);
   const Forecast one = prompt_step(*prompts_, prompts_->prefill_time(1));
   const Forecast full = prompt_step(*prompts_, prompts_->prefill_time(at_once));
-  const Forecast handing = prompts_->transfer_time(*pool_);
+  const Forecast sending = prompts_->transfer_time();
+  const Forecast receiving = pool_->transfer_time();
+  const Forecast handing = longer_of(sending, receiving);
+  // For each request of one engine, the time of what is busiest: the other pool's devices, or the links of either.
+  const double service =
+      std::max({for_each * full.time.count() / at_once, for_each * sending.time.count() / prompts_->replicas(),
+                receiving.time.count() / pool_->replicas()});
   const auto cycle_at = [&](double batch) {
     const Forecast per_step = with_overhead(pool_->decode_time(std::max(batch, 1.0)));
     const double rate = batch / (per_step.time.count() * std::max(mix_.decode_steps(), 1e-9));
-    const double busy = rate * for_each * full.time.count() / at_once;
+    const double busy = rate * service;
     const double waiting = busy >= 1 ? infinity : queueing(busy, sequences * for_each - 1);
-    const Forecast first_token = (one* 1 += handing) += (waiting > 0 && busy < 1 ? full * waiting : Forecast{});
+    const Forecast first_token = (Forecast(one) += handing) +=
+        (waiting > 0 && busy < 1 ? longer_of(full, handing) * waiting : Forecast{});
     const double needed = busy >= 1 ? infinity : batch + (rate * first_token.time.count());
     return std::tuple(Cycle{first_token, per_step, batch}, needed, rate);
   };

@@ -48,8 +48,8 @@ class GridWalk {
     options.sharing.check_alone();
     proofs_.sharing = options.sharing;
     const std::vector<Coordinates> points = all_points(grid_.axes);
-    const bool is_plain = read_schemes(options.sharing).devices() == 1 && !options.sharing.accumulate &&
-                          options.sharing.checkpoint.empty();
+    const bool is_plain = options.sharing.split.empty() && options.sharing.devices.value_or(1) == 1 &&
+                          !options.sharing.accumulate && options.sharing.checkpoint.empty();
     if (options.has_all_sizes && is_plain && figure_keys_of(grid_.axes).empty()) {
       interpolate(points);
     } else {

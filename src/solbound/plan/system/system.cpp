@@ -68,6 +68,9 @@ void SystemBuilder::set_model(const std::string& stage, const Workload& workload
   SystemStage& own = spec_.stages[position_named(spec_.stages, stage)];
   if (!own.output_bytes) own.output_bytes = result_bytes(workload);
   models_[stage] = summarise(workload);
+  if (workload.request())
+    caveats_.assume(
+        {{"A language model's requests are not batched across ticks; see `solbound serving` for that.", true}});
   caveats_.translations = join(std::move(caveats_.translations), workload.provenance.translations);
   std::vector<const Pass*> forms;
   for (const Phase& each : workload.phases()) forms.push_back(&each.last);

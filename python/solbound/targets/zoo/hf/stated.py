@@ -48,7 +48,7 @@ class StatedTypes:
         except InputError as error:
             self.warnings.append(left_out(InputError(f"{target}: {error}"), settings))
             self.is_quantised = states_scheme(fields) or not isinstance(error, Unanswered)
-        if self.scheme and settings.train:
+        if self.scheme and settings.train and not settings.lora:
             self._note(f"Training needs floating weights, so the checkpoint's {self.scheme.title} types are left out.")
             self.scheme = None
         elif self.scheme:
