@@ -7,7 +7,7 @@ FOLDER has serving/*.csv and the configs/ that they name. Lines give a row's mea
 
 import json
 import tempfile
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -200,7 +200,44 @@ def static(folder: Path) -> Scores:
             yield Scored(groups, name, float(each["latency_s"]), estimate if found["fits"] else None, floor)
 
 
+def static_fp8(folder: Path) -> Scores:
+    for row in read_rows(folder / "serving" / "static_batch_mi300x_fp8.csv"):
+        steps = int(row["output_len"]) - 1
+        workload = model(folder / "configs" / row["config"], "fp8")
+        sized = workload.resized(batch=int(row["batch"]), prompt=int(row["input_len"]), generate=steps)
+        found = one_batch(sized, "AMD MI300X GPU", int(row["tp"]))
+        estimate, floor = (first + steps * step for first, step in zip(found["prefill"], found["step"], strict=True))
+        name = " ".join(row[key] for key in ("config", "batch", "input_len"))
+        yield Scored(("Whole batches in fp8 on MI300X",), name, float(row["latency_s"]), estimate, floor, found["fits"])
+
+
+def throughput(folder: Path) -> Scores:
+    """The batch is whatever fits. Times are a device's for each token, and the ceiling is that of an endless batch."""
+    for row in read_rows(folder / "serving" / "max_throughput.csv"):
+        count = int(row["gpus"])
+        serve = partial(
+            solbound.serving,
+            model(folder / "configs" / row["config"], row["precision"].lower()),
+            DEVICES.get(row["device"], row["device"].lower()),
+            prompt=int(row["input_len"]),
+            generate=int(row["output_len"]),
+            devices=count,
+            parallel="expert" if row["parallelism"].startswith("DEP") else "tensor",
+        )
+        plan, (endless,) = serve().to_dict(), serve(concurrency=2**20).to_dict()["points"]
+        best = max((each["estimate"]["tokens_per_second"] for each in plan["points"] if each["estimate"]), default=0)
+        yield Scored(
+            ("Most throughput",),
+            " ".join(row[key] for key in ("config", "device", "parallelism", "input_len", "output_len")),
+            1 / float(row["output_tokens_per_s_per_gpu"]),
+            count / best if best else None,
+            count / endless["hard_floor"]["tokens_per_second"],
+            plan["most_sequences"] > 0,
+        )
+
+
 if __name__ == "__main__":
     main(
-        __doc__, {"online": online, "disaggregated": disaggregated, "prefill_decode": prefill_decode, "static": static}
+        __doc__,
+        {each.__name__: each for each in (online, disaggregated, prefill_decode, static, static_fp8, throughput)},
     )

@@ -170,6 +170,24 @@ def nanotron(folder: Path) -> Scores:
             )
 
 
+def torchtitan(folder: Path) -> Scores:
+    """Its H100 has less power than the catalog's, so only the floors are checked. Steps in fp8 are as for `bridge`."""
+    h100 = Path(FOLDER.name, "h100-96gb.toml")
+    h100.write_text('base = "h100-sxm"\nmemory = { bandwidth = "2.4 TB/s", capacity = "96 GiB" }')
+    for row in read_rows(folder / "training" / "torchtitan.csv"):
+        replicas = int(row["fsdp"] or row["gpus"])
+        batch, length = replicas * int(row["local_batch"]), int(row["seq_len"])
+        found = scored(
+            ("torchtitan",),
+            json.loads((folder / "configs" / row["config"]).read_text()),
+            {"batch": batch, "prompt": length} | (MASTER if row["precision"] == "bf16" else {"dtype": "fp8"}),
+            "h200" if row["device"] == "H200" else str(h100),
+            batch * length / (float(row["tokens_per_s_per_gpu"]) * int(row["gpus"])),
+            parallel=ways(tensor=row["tp"], context=row["cp"], fsdp=replicas),
+        )
+        yield found._replace(estimate=None) if isinstance(found, Scored) else found
+
+
 def bridge(folder: Path) -> Scores:
     """A step in fp8 has all its floats in that type, which is right for a floor, and too quick for an estimate."""
     devices = {
@@ -207,4 +225,4 @@ def bridge(folder: Path) -> Scores:
 
 
 if __name__ == "__main__":
-    main(__doc__, {"fsdp": fsdp, "selene": selene, "megatron": megatron, "nanotron": nanotron, "bridge": bridge})
+    main(__doc__, {each.__name__: each for each in (fsdp, selene, megatron, nanotron, torchtitan, bridge)})
