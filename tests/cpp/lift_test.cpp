@@ -95,13 +95,13 @@ TEST(Lift, TemporariesInsideAKernelCostNoTraffic) {
   EXPECT_EQ(lifted(head + statements).kernel_costs()[1]->bytes().value, 80);
 }
 
-TEST(Lift, CountsPastSixtyFourBitsAreRefused) {
+TEST(Lift, OnlySumsOfProductsMayPassSixtyFourBits) {
   const std::string product = R"(
     size N = 2000000
     input a, b: f32[N, N] output c, d: f32[N, N]
     for i < N, j < N, reduce k < N: c[i, j] += a[i, k] * b[k, j]
     for i < N, j < N, reduce k < N: d[i, j] += b[i, k] * a[k, j])";
-  expect_error([&] { lifted(product); }, "64 bits");
+  EXPECT_EQ(lifted(product).graph().cost.work.macs().real(), 1.6e19);
   expect_error([&] { lifted(product, {{"N", 3'000'000}}); }, "64 bits");
   EXPECT_EQ(macs(lifted(product, {{"N", 1'000'000}})), 2'000'000'000'000'000'000);
 }

@@ -206,6 +206,18 @@ def test_the_largest_stage_has_whole_layers(step):
     assert "4 layers cannot fill 8 parts" in str(step.analyze(quick, devices=8, parallel="pipeline").warnings)
 
 
+def test_a_pipeline_cuts_between_nested_blocks():
+    layers = [nn.Linear(256, 256, device="meta") for _ in range(9)]
+    plain, nested = (
+        solbound.analyze(
+            model, (torch.empty(16, 256, device="meta"),), hw=DEVICE, train=True, parallel="pipeline=3"
+        ).parallel
+        for model in (nn.Sequential(*layers), nn.Sequential(nn.Sequential(*layers[:8]), layers[8]))
+    )
+    assert nested["held_memory"] == plain["held_memory"]
+    assert nested["estimate"]["tuned"]["seconds"] == approx(plain["estimate"]["tuned"]["seconds"])
+
+
 def test_a_frozen_base_stays_quantised(tmp_path_factory):
     nf4 = {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}}
 
@@ -242,6 +254,12 @@ def test_an_optimiser_s_first_step_makes_its_state():
 
     found = solbound.analyze(first_step, (torch.randn(8, 64),), hw=DEVICE).to_dict()
     assert found["training"]["optimizer_state_bytes"] == approx(2 * 4 * 64 * 64, abs=8)
+    assert not optimizer.state
+    first_step(torch.randn(8, 64))
+    optimizer.zero_grad()
+    later = solbound.analyze(first_step, (torch.randn(8, 64),), hw=DEVICE).to_dict()
+    first, then = (each["training_run"]["memory"]["total_bytes"] for each in (found, later))
+    assert 4 * 4 * 64 * 64 < first <= then
 
 
 def test_a_list_says_what_trainers_cannot_hold_and_a_search_adds_checkpoints(step):

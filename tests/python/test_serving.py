@@ -151,6 +151,33 @@ def test_a_prefix_spares_neither_answers_nor_experts(load, llama):
     assert alone - shared == approx(4 * 99 * CACHE_BYTES / 1e9, rel=0.05)
 
 
+def test_a_short_prefix_spares_little_of_a_chunked_cache(load):
+    fields = {
+        "model_type": "llama4_text",
+        "attention_chunk_size": 16,
+        "intermediate_size_mlp": 512,
+        "num_local_experts": 2,
+    }
+    chunked = load(LLAMA | fields | {"head_dim": 32})
+    alone, shared = (point(chunked, 50, prefix=prefix)["held_memory"]["cache_bytes"] for prefix in (0, 1))
+    assert shared == approx(alone, rel=0.01)
+
+
+def test_a_pool_for_prompts_fills_its_pipeline_as_a_shared_one_does(llama):
+    shared, apart = (
+        point(llama, 1, chunk=50, interconnect="1 TB/s", **pools)["estimate"]["first_token_seconds"]
+        for pools in ({"parallel": "pipeline=2"}, {"devices": 1, "prefill_parallel": "pipeline=2"})
+    )
+    assert apart == approx(shared, rel=0.05)
+
+
+def test_what_no_search_can_take_is_refused(llama):
+    with pytest.raises(solbound.InputError, match="shorter than the --prefix"):
+        serve(llama, prefix=90, spread=0.5)
+    with pytest.raises(solbound.InputError, match="a search takes from 1 to"):
+        serve(llama, devices=2_000_000)
+
+
 def test_a_slow_network_limits_separate_pools(llama):
     slow = point(llama, 16, devices=1, prefill_devices=1, node=1, network="100 kB/s")["estimate"]
     assert 0.5 < slow["tokens_per_second"] / (42 * 100e3 / (100 * CACHE_BYTES)) <= 1
@@ -177,7 +204,8 @@ def test_requests_that_are_not_held_meet_no_target(llama):
         True,
         False,
     ]
-    assert serve(llama, concurrency=5000, per_token="9s", max_devices=1)["search"][0]["best"] is None
+    plan = serve(llama, concurrency=5000, per_token="9s", max_devices=1)
+    assert plan["search"][0]["best"] is None and "lack the memory" in str(plan["warnings"])
 
 
 def test_a_step_of_speculation_gives_the_accepted_tokens_and_one_more(llama):

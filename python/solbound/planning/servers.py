@@ -226,6 +226,11 @@ def serving(
     draft_cost = DEFAULT_DRAFT_COST if draft_cost is None else draft_cost
     shares = _share("spread", spread), _share("acceptance", acceptance or 0.0), _share("draft_cost", draft_cost)
 
+    if text * (1 - shares[0]) < prefix:
+        raise InputError(
+            f"with this --spread some prompts would be shorter than the --prefix of {prefix:,}; lower either"
+        )
+
     seen, is_held = None, False
     if images:
         from solbound.planning.images import has_tower, image_encoder

@@ -76,7 +76,8 @@ def _how_many(plan: Fields) -> list[str]:
 
 def _options(row: Fields) -> str:
     accumulate = f" --accumulate {row['accumulate']}" * bool(row["accumulate"])
-    return f"{row['parallel']}{accumulate}" + f" --checkpoint {row['checkpoint']}" * (row["checkpoint"] != "none")
+    checkpoint = f" --checkpoint {row['checkpoint']}" * (row["checkpoint"] != "none")
+    return f"{row['parallel']}{accumulate}{checkpoint}"
 
 
 def _layouts(plan: Fields) -> Table:

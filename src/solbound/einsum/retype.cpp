@@ -29,15 +29,10 @@ struct Use {
 class Retyper {
  public:
   explicit Retyper(Program& program)
-      : program_(program),
-        storages_(program.storages()),
-        sources_(find_sources(program)),
-        uses_(storages_.size()),
-        is_trained_(storages_.size()) {
+      : program_(program), storages_(program.storages()), sources_(find_sources(program)), uses_(storages_.size()) {
     for (const Statement& statement : program.statements | std::views::reverse) {
       if (statement.nest) note_uses(statement);
-      if (statement.nest && program.kernels[statement.kernel].phase() == TrainingPhase::Optimizer)
-        is_trained_[storages_[statement.tensors[0]]] = true;
+      is_training_ |= program.kernels[statement.kernel].phase() == TrainingPhase::Backward;
     }
   }
 
@@ -188,7 +183,8 @@ class Retyper {
   }
 
   bool is_weight_matrix(TensorId id) const {
-    return program_.tensors[id].role == Role::Weight && !is_trained_[id] && uses_[id].channel && is_matrix(type(id)) &&
+    return program_.tensors[id].role == Role::Weight && !(is_training_ && program_.tensors[id].is_adapter()) &&
+           uses_[id].channel && is_matrix(type(id)) &&
            (is_float(type(id).dtype) || (type(id).dtype != DType::Bool && bits(type(id).dtype) <= 8));
   }
 
@@ -218,7 +214,7 @@ class Retyper {
   std::vector<TensorId> storages_;
   std::vector<Source> sources_;
   std::vector<Use> uses_;
-  std::vector<bool> is_trained_;
+  bool is_training_ = false;
 };
 
 }  // namespace

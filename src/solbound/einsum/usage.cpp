@@ -94,8 +94,10 @@ TrainingMemory find_training_memory(const Program& program, const std::vector<Us
   for (TensorId id = 0; id < length(storages); ++id) {
     const Tensor& tensor = program.tensors[id];
     if (((tensor.is_external() && tensor.role != Role::Weight) || is_new_state[id]) &&
-        used_in[id] == mask(TrainingPhase::Optimizer))
+        used_in[id] == mask(TrainingPhase::Optimizer)) {
       memory.optimizer_state += tensor.type->bytes();
+      if (!tensor.is_external()) memory.new_state += tensor.type->bytes();
+    }
     if (id != storages[id] || usage[id].first_writer == none) continue;
     const TrainingPhase made = program.kernels[usage[id].first_writer].phase();
     if (made == TrainingPhase::Forward && (used_in[id] & mask(TrainingPhase::Backward)) != 0)

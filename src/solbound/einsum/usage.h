@@ -36,6 +36,8 @@ struct TrainingMemory {
   Bytes gradients;
   /// State that only the optimiser uses.
   Bytes optimizer_state;
+  /// The part of that which this step makes, as a first step does.
+  Bytes new_state;
   /// What the forward pass leaves for the backward pass.
   Bytes saved_activations;
 };

@@ -87,6 +87,8 @@ struct Tensor {
 
   /// Exists before the program runs.
   bool is_external() const { return role <= Role::State; }
+  /// A low-rank adapter, by the name that PEFT gives one.
+  bool is_adapter() const { return role == Role::Weight && name.find("lora_") != std::string::npos; }
 };
 
 /// A sequential loop around a run of statements.

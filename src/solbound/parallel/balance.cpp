@@ -22,11 +22,11 @@ std::vector<StageUnit> stage_units(const Pass& pass) {
   std::string_view last;
   for (int k = 0; k < length(program.kernels); ++k) {
     if (program.kernels[k].phase() != TrainingPhase::Forward) continue;
-    const std::string_view layer = layer_of(program.kernels[k]);
+    const std::string_view layer = block_of(program.kernels[k]);
     const Cost& cost = *pass.kernel_costs()[k];
     const bool starts = layer.empty() ? weights[k] > 0 || cost.work.macs().value > 0 : layer != last;
     if (starts) {
-      units.emplace_back();
+      units.push_back({.is_block = !layer.empty()});
       last = layer;
     }
     units.back().macs += cost.work.macs().real();

@@ -8,11 +8,12 @@
 
 namespace solbound {
 
-/// What a pipeline keeps on one stage: a numbered module, or else a kernel with weights and what follows it.
+/// What a pipeline keeps on one stage: an innermost numbered module, or else a kernel with weights and what follows it.
 struct StageUnit {
   double macs = 0;
   double read_bytes = 0;
   double weight_bytes = 0;
+  bool is_block = false;
 };
 /// Of the forward pass, in their order.
 std::vector<StageUnit> stage_units(const Pass& pass);

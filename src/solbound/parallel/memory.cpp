@@ -146,6 +146,7 @@ MemoryKinds::MemoryKinds(const Pass& pass)
       cached += bytes;
     }
   }
+  for (const StageUnit& each : units) blocks += each.is_block && each.weight_bytes > 0 ? 1 : 0;
   std::map<std::string_view, int> names;
   for (const Kernel& kernel : program.kernels) ++names[layer_of(kernel)];
   layers = static_cast<double>(names.size() - names.count(""));
@@ -155,8 +156,9 @@ MemoryKinds::MemoryKinds(const Pass& pass)
     add_saved(pass, *this);
   }
   const MemoryUse& use = pass.memory();
-  others = std::max(use.resident.real() - weights.all() - cached - training.optimizer_state.real(), 0.0);
-  const Bytes counted = use.resident + std::max(training.saved_activations, training.gradients);
+  others = std::max(
+      use.resident.real() - weights.all() - cached - training.optimizer_state.real() + training.new_state.real(), 0.0);
+  const Bytes counted = use.resident + training.new_state + std::max(training.saved_activations, training.gradients);
   transient = std::max(use.peak.real() - counted.real(), 0.0) + (pass.is_training() ? cross_entropy_bytes(pass) : 0);
 }
 
@@ -200,7 +202,7 @@ DeviceMemory memory_as_held(const MemoryKinds& kinds, const ParallelLayout& layo
   for (const auto& [heads, bytes] : kinds.caches)
     held.cache += bytes / (shares * stages * std::min(tensor, static_cast<double>(std::max<Int>(heads, 1))));
   const auto replicas = static_cast<double>(layout.replicas());
-  const double of_layers = whole_excess(kinds.layers, stages);
+  const double of_layers = whole_excess(kinds.blocks, stages);
   held.cache *= of_layers * whole_excess(static_cast<double>(samples), replicas);
   const double saved = kinds.saved[static_cast<std::size_t>(layout.checkpoint)];
   const double recomputed =

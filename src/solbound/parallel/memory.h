@@ -46,6 +46,8 @@ struct MemoryKinds {
   std::map<Int, double> caches;
   AttentionHeads heads;
   std::vector<StageUnit> units;
+  /// Of those, the numbered modules with weights.
+  double blocks = 0;
   /// The other inputs and results.
   double others = 0;
   /// What is live at the peak beyond all else here.

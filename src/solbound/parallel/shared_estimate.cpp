@@ -102,7 +102,7 @@ double SharedEstimator::turns(const Passes& passes, double microbatches) const {
   // In decoding, other steps fill the gaps.
   if (passes.is_decoding) return std::max(stages, microbatches * slowest) / stages;
   const double chunks =
-      std::min(static_cast<double>(layout_->chunks), kinds.layers > 0 ? std::ceil(kinds.layers / stages) : infinity);
+      std::min(static_cast<double>(layout_->chunks), kinds.blocks > 0 ? std::ceil(kinds.blocks / stages) : infinity);
   const double share = layout_->schedule == PipelineSchedule::ZeroBubble ? zero_bubble_share : 1 / chunks;
   return std::max((1 + ((microbatches - 1) * slowest) + ((stages - 1) * share)) / stages, 1.0);
 }

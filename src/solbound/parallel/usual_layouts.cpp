@@ -66,9 +66,9 @@ std::vector<std::string> split_warnings(const MemoryKinds& kinds, const Parallel
         heads.queries % ways != 0 ? heads.queries : heads.keys, ways));
   }
   if (const Int runs = layout[Scheme::Pipeline] * layout.chunks;
-      kinds.layers > 1 && static_cast<double>(runs) > kinds.layers + 2)
+      kinds.blocks > 1 && static_cast<double>(runs) > kinds.blocks + 2)
     found.push_back(
-        text("{} layers cannot fill {} parts of a pipeline, so the estimate leaves some empty.", kinds.layers, runs));
+        text("{} layers cannot fill {} parts of a pipeline, so the estimate leaves some empty.", kinds.blocks, runs));
   return found;
 }
 
@@ -76,7 +76,7 @@ std::vector<std::size_t> linked_devices(const std::vector<Device>& devices, cons
                                         Caveats& caveats) {
   std::vector<std::size_t> found;
   std::vector<std::string> others;
-  const Int count = sharing.split.empty() ? sharing.devices.value_or(1) : read_schemes(sharing).devices();
+  const Int count = sharing.split.empty() ? device_counts(sharing, 1).back() : read_schemes(sharing).devices();
   for (std::size_t k = 0; k < devices.size(); ++k)
     count > sharing.most_linked(devices[k]) ? others.push_back(devices[k].name) : found.push_back(k);
   if (found.empty() && !devices.empty()) {

@@ -1,5 +1,6 @@
 """One capture, from building the model to the op graph."""
 
+import copy
 import inspect
 import warnings
 from collections import OrderedDict, deque
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from solbound.capture.graph import Assumption, Traced
 from solbound.capture.host_draws import HostDraws
@@ -135,6 +137,7 @@ class Session:
         self._recorder = Recorder(self._sites)
         self._tape = self._recorder.tape
         self._saved: list[tuple[str, _SavedModule]] = []
+        self._optimizer_states: dict[torch.optim.Optimizer, dict[Any, Any]] = {}
         self._declared: list[Storage] = []
         self._sharding = ShardingStates()
         self._host_draws = HostDraws()
@@ -239,6 +242,7 @@ class Session:
             recorder.draws.following(),
             self._recording(is_fake=True),
             self._sites.following(),
+            register_optimizer_step_pre_hook(self._note_optimizer),
             without_launches(lambda: not recorder.is_paused, lambda: recorder.is_in_kernel),
             dtensor_shapes_under(recorder.paused),
             skipping_padding() if packs else nullcontext(),
@@ -327,8 +331,16 @@ class Session:
                     for tensor in tensors_in(value):
                         self._declare(tensor, f"{path}.{name}".lstrip("."))
 
+    def _note_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if optimizer not in self._optimizer_states:
+            self._optimizer_states[optimizer] = {key: copy.copy(each) for key, each in optimizer.state.items()}
+
     def _restore_modules(self) -> None:
-        """Takes out the fake tensors and hooks that the run has stored in the user's modules."""
+        """Takes out the fake tensors and hooks that the run has stored in the user's modules and optimisers."""
+        while self._optimizer_states:
+            optimizer, state = self._optimizer_states.popitem()
+            optimizer.state.clear()
+            optimizer.state.update(state)
         for _, saved in reversed(self._saved):
             saved.restore()
 

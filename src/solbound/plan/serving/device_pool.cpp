@@ -110,15 +110,20 @@ Forecast DevicePool::time_of(const Laid& laid, double batch, Int microbatches, c
 Forecast DevicePool::prefill_time(double prompts) const {
   // A pipeline overlaps whole chunks, and cuts none of them up.
   const double chunks = static_cast<double>(mix_.prompt - mix_.prefix) / static_cast<double>(mix_.chunk);
-  const bool overlaps = engine_[Scheme::Pipeline] > 1;
-  const double parts = overlaps && chunks > 1 ? std::ceil(chunks) : 1;
-  const double filled = std::round(prompts / replicas() * (chunks > 1 ? parts : 1 / std::floor(1 / chunks)));
-  const double microbatches = overlaps ? std::max(filled, 1.0) * parts : 1;
-  Forecast found = time_of(prefill_, prompts * parts, std::llround(microbatches), engine_) * (1 / parts);
+  const double each = prompts / replicas();
+  const double filled = chunks > 1 ? std::max(each, 1.0) * std::ceil(chunks) : each / std::floor(1 / chunks);
+  const Int microbatches = engine_[Scheme::Pipeline] > 1 ? std::max<Int>(std::llround(filled), 1) : 1;
+  Forecast found = time_of(prefill_, prompts, microbatches, engine_);
   if (encoder_)
     found += time_of(*encoder_, prompts * static_cast<double>(mix_.images), 1, for_images_) *
              (1 / std::clamp(prompts, 1.0, replicas()));
   return found;
+}
+
+Forecast DevicePool::chunk_time(double prompts) const {
+  if (engine_[Scheme::Pipeline] == 1) return prefill_time(prompts);
+  const auto chunks = static_cast<double>(ceil_div(mix_.prompt - mix_.prefix, mix_.chunk));
+  return prefill_time(prompts * chunks) * (1 / chunks);
 }
 
 Forecast DevicePool::launching_time() const {
@@ -182,7 +187,9 @@ DeviceMemory DevicePool::held(double sequences) const {
   if (encoder_ && !mix_.holds_encoder) found.weights += memory_as_held(*encoder_->large.kinds, for_images_, 1).weights;
   // Each replica holds the prefix once.
   const double whole = cache_of(decode_);
-  const double own = mix_.prefix > 0 ? std::min(cache_of(own_decode_), whole) : whole;
+  const double shared =
+      static_cast<double>(mix_.prefix) / (static_cast<double>(mix_.prompt) + (static_cast<double>(mix_.generate) / 2));
+  const double own = std::clamp(cache_of(own_decode_), whole * (1 - shared), whole);
   found.cache = (sequences * own) + (std::min(sequences, replicas()) * (whole - own));
   if (const Figure* capacity = device_->find("memory.capacity")) found.capacity = usable_memory * capacity->value;
   return found;

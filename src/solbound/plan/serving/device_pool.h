@@ -31,8 +31,9 @@ class DevicePool {
 
   bool has_estimates() const { return model_.has_value(); }
   const std::optional<std::string>& borrowed_from() const;
-  /// Less than one prompt is a chunk of it.
   Forecast prefill_time(double prompts) const;
+  /// Of the mean step of prompts that go through in chunks, with so many prompts' tokens in each.
+  Forecast chunk_time(double prompts) const;
   /// Engines replay only their decode steps as whole graphs, so a step with prompts also waits for the host.
   Forecast launching_time() const;
   Forecast decode_time(double sequences) const;

@@ -137,8 +137,12 @@ ServingPlan plan_serving(ServedModel& model, const std::vector<Device>& devices,
           .is_warning = !has_answer}});
   }
   const ServingChoice& first = choices[0];
-  if (first.frontier.empty()) return plan;
   const Device& device = *std::ranges::find(devices, first.name, &Device::name);
+  if (first.frontier.empty()) {
+    if (first.least_devices && has_estimate_terms(device))
+      plan.caveats.warn({"In every layout that was tried, engines likely lack the memory for so many requests."});
+    return plan;
+  }
   const OperatingPoint point = first.best.value_or(first.frontier[0]);
   plan.deployment = deploy(model, device, point.layout, options, point.concurrency);
   plan.deployment->price = first.price;

@@ -77,7 +77,7 @@ SteadyState::Cycle SteadyState::together(double sequences) const {
   const Forecast plain = with_overhead(pool_->decode_time(batch));
   // The sequences' rows join the prompts' in each product.
   Forecast with_prompts =
-      pool_->prefill_time((at_once / chunks) + (beside * static_cast<double>(mix_.draft + 1) / fresh));
+      pool_->chunk_time((at_once / chunks) + (beside * static_cast<double>(mix_.draft + 1) / fresh));
   if (beside > 0) with_prompts += pool_->attention_time(beside);
   with_prompts = prompt_step(*pool_, with_prompts);
   if (beside > 0) with_prompts = longer_of(with_prompts, plain);
