@@ -127,7 +127,7 @@ TEST(RandomPrograms, CountsAndFootprintsEqualEnumeration) {
     ASSERT_EQ(print_program(pass.program()), text);
     const Enumeration truth(pass.program());
     const Cost& cost = pass.graph().cost;
-    const Shape ours{cost.work.macs().value, cost.read.value / 4, cost.written.value / 4};
+    const Shape ours{narrow(cost.work.macs().value), cost.read.value / 4, cost.written.value / 4};
     const Shape expected{length(truth.products), length(truth.read), length(truth.written)};
     for (int k = 0; k < 3; ++k) ASSERT_LE(ours[k], expected[k]);
     ASSERT_TRUE(ours == expected || !pass.assumptions().empty())

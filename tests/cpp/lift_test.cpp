@@ -8,7 +8,7 @@ namespace solbound::testing {
 namespace {
 
 Pass lifted(const std::string& text, const SizeValues& sizes = {}) { return Pass(resize(parse_program(text), sizes)); }
-Int macs(const Pass& pass) { return pass.graph().cost.work.macs().value; }
+Int macs(const Pass& pass) { return narrow(pass.graph().cost.work.macs().value); }
 Int bytes(const Pass& pass) { return pass.graph().cost.bytes().value; }
 
 constexpr const char* decoding = R"(

@@ -60,7 +60,7 @@ Cost cost_of(const TracedOperator& call) {
   return call.counts->cost;
 }
 Moved moved(const TracedOperator& call) { return {cost_of(call).read.value, cost_of(call).written.value}; }
-Int macs_of(const TracedOperator& call) { return cost_of(call).work.macs().value; }
+Int macs_of(const TracedOperator& call) { return narrow(cost_of(call).work.macs().value); }
 
 TEST(TracedOperators, ACopyInsideALayerIsACallOfItsOwn) {
   Recording recording;

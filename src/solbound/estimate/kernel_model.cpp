@@ -95,7 +95,7 @@ bool KernelModel::is_narrow(const KernelWork& work) const {
 /// Where there are units for fp4, engines narrow the activations instead.
 bool KernelModel::unpacks(const KernelWork& work, const MatrixProduct& product) const {
   return product.is_routed && bits(product.column_type) < 8 && bits(work.product_type) > 8 &&
-         !(has_fp4_ && product.column_type == DType::F4);
+         (!has_fp4_ || product.column_type != DType::F4);
 }
 
 double KernelModel::product_rate(const KernelWork& work) const {

@@ -32,6 +32,7 @@ bool has_experts(const Dataflow& flow, const Einsum& einsum) {
 /// By tensor, whether it is a low-rank adapter or a cast of one. Trainers keep those whole, so they need no exchange.
 std::vector<bool> find_adapters(const Dataflow& flow, const std::vector<Source>& sources) {
   std::vector<bool> found;
+  found.reserve(sources.size());
   for (const Tensor& tensor : flow.program.tensors) found.push_back(tensor.is_adapter());
   for (const Einsum& einsum : flow.graph.einsums) {
     const auto is_adapter = [&](int slot) -> bool { return found[einsum.tensors[slot]]; };

@@ -161,8 +161,8 @@ AdviceResult advise_layout(const Workload& workload, const Device& device, const
   AdviceResult result{.analysis = std::move(found.one), .parallel = std::move(found.parallel)};
   if (found.estimate) result.estimate = found.estimate->whole;
   check_advice_options(options, options.measured, result.analysis.bounds, device);
-  result.advice =
-      LayoutAdviser(workload, device, options, result.parallel.value()).run(result.analysis.bounds, sharing);
+  if (const auto& shared = result.parallel)
+    result.advice = LayoutAdviser(workload, device, options, *shared).run(result.analysis.bounds, sharing);
   return result;
 }
 
