@@ -70,6 +70,11 @@ def scored(
     )
 
 
+def in_order(folder: Path, table: str, columns: str) -> list[Row]:
+    """Rows of one workload follow each other, so that it is captured once."""
+    return [row for same in grouped(read_rows(folder / "training" / table), columns) for row in same]
+
+
 def sizes(row: Row) -> dict[str, int]:
     return {"batch": int(row["global_batch"]), "prompt": int(row["seq_len"])}
 
@@ -81,26 +86,23 @@ def ways(**counts: str | int) -> str:
 def fsdp(folder: Path) -> Scores:
     """These run eagerly."""
     devices = {"a100_40gb": "a100-40gb", "a100_80gb": "a100-80gb", "h100_80gb": "h100-sxm"}
-    for same in grouped(
-        read_rows(folder / "training" / "fsdp_mpt.csv"), "model seq_len global_batch mixed_precision_mode"
-    ):
-        for row in same:
-            if "fp8" in row["precision"]:
-                yield LeftOut("products in fp8 beside wider types")
-                continue
-            types = {"dtype": "fp32", "autocast": "bf16"} if row["precision"] == "amp_bf16" else MASTER
-            seconds = int(row["global_batch"]) * int(row["seq_len"]) / float(row["tokens_per_s"])
-            yield scored(
-                ("FSDP", "All"),
-                gpt(row),
-                sizes(row) | types,
-                devices[row["device"]],
-                seconds,
-                software="eager",
-                parallel=ways(**{"fsdp" if row["sharding"] == "FULL_SHARD" else "zero2": row["gpus"]}),
-                accumulate=int(row["grad_accum"]),
-                checkpoint="full" if row["activation_checkpointing"] == "True" else None,
-            )
+    for row in in_order(folder, "fsdp_mpt.csv", "model seq_len global_batch mixed_precision_mode"):
+        if "fp8" in row["precision"]:
+            yield LeftOut("products in fp8 beside wider types")
+            continue
+        types = {"dtype": "fp32", "autocast": "bf16"} if row["precision"] == "amp_bf16" else MASTER
+        seconds = int(row["global_batch"]) * int(row["seq_len"]) / float(row["tokens_per_s"])
+        yield scored(
+            ("FSDP", "All"),
+            gpt(row),
+            sizes(row) | types,
+            devices[row["device"]],
+            seconds,
+            software="eager",
+            parallel=ways(**{"fsdp" if row["sharding"] == "FULL_SHARD" else "zero2": row["gpus"]}),
+            accumulate=int(row["grad_accum"]),
+            checkpoint="full" if row["activation_checkpointing"] == "True" else None,
+        )
 
 
 def selene(folder: Path) -> Scores:
@@ -197,31 +199,28 @@ def bridge(folder: Path) -> Scores:
         "DGX-B300": "b300",
         "DGX-B200": "b200",
     }
-    for same in grouped(
-        read_rows(folder / "training" / "megatron_bridge.csv"), "config precision global_batch seq_len"
-    ):
-        for row in same:
-            if "FP4" in row["precision"]:
-                yield LeftOut("training in fp4")
-                continue
-            fields = json.loads((folder / "configs" / row["config"]).read_text())
-            count, is_wide = int(row["gpus"]), row["precision"] == "BF16"
-            replicas = count // (int(row["tp"]) * int(row["pp"]) * int(row["cp"]))
-            sharded = {"fsdp" if int(row["fsdp"] or 0) else "zero1": replicas}
-            seconds = int(row["global_batch"]) * int(row["seq_len"]) / (float(row["tokens_per_s_per_gpu"]) * count)
-            yield scored(
-                (f"Megatron-Bridge, {'bf16' if is_wide else 'fp8'}",),
-                fields,
-                sizes(row) | (MASTER if is_wide else {"dtype": "fp8"}),
-                devices[row["system"]],
-                seconds,
-                devices=count,
-                parallel=ways(tensor=row["tp"], pipeline=row["pp"], context=row["cp"], expert=row["ep"], **sharded),
-                accumulate=max(int(row["global_batch"]) // (replicas * int(row["micro_batch"])), 1),
-                schedule=f"interleaved={row['vp']}"
-                if int(row["pp"]) > 1 and row["vp"].isdecimal() and int(row["vp"]) > 1
-                else None,
-            )
+    for row in in_order(folder, "megatron_bridge.csv", "config precision global_batch seq_len"):
+        if "FP4" in row["precision"]:
+            yield LeftOut("training in fp4")
+            continue
+        fields = json.loads((folder / "configs" / row["config"]).read_text())
+        count, is_wide = int(row["gpus"]), row["precision"] == "BF16"
+        replicas = count // (int(row["tp"]) * int(row["pp"]) * int(row["cp"]))
+        sharded = {"fsdp" if int(row["fsdp"] or 0) else "zero1": replicas}
+        seconds = int(row["global_batch"]) * int(row["seq_len"]) / (float(row["tokens_per_s_per_gpu"]) * count)
+        yield scored(
+            (f"Megatron-Bridge, {'bf16' if is_wide else 'fp8'}",),
+            fields,
+            sizes(row) | (MASTER if is_wide else {"dtype": "fp8"}),
+            devices[row["system"]],
+            seconds,
+            devices=count,
+            parallel=ways(tensor=row["tp"], pipeline=row["pp"], context=row["cp"], expert=row["ep"], **sharded),
+            accumulate=max(int(row["global_batch"]) // (replicas * int(row["micro_batch"])), 1),
+            schedule=f"interleaved={row['vp']}"
+            if int(row["pp"]) > 1 and row["vp"].isdecimal() and int(row["vp"]) > 1
+            else None,
+        )
 
 
 if __name__ == "__main__":

@@ -19,12 +19,10 @@ def _fields(model: Model | Workload) -> dict[str, Any]:
     return read_fields(source_name(model))
 
 
-def has_tower(model: Model | Workload) -> bool:
-    return isinstance(_fields(model).get("vision_config"), dict)
-
-
-def image_encoder(model: Model | Workload, encoder: Model | None, tokens: int | None) -> tuple[Workload, int]:
-    fields = _fields(model) if encoder is None or tokens is None else {}
+def image_encoder(model: Model | Workload, encoder: Model | None, tokens: int | None) -> tuple[Workload, int, bool]:
+    """With the tokens of an image, and whether the model's weights include an encoder's."""
+    fields = _fields(model)
+    vision = fields.get("vision_config")
     if tokens is None:
         tokens = next((fields[name] for name in _TOKEN_FIELDS if isinstance(fields.get(name), int)), None)
     if tokens is None:
@@ -33,8 +31,8 @@ def image_encoder(model: Model | Workload, encoder: Model | None, tokens: int | 
         found = load(encoder)
         if not found._is_by_name:
             raise InputError("--encoder takes a model by name, such as a config.json or timm:NAME")
-        return found, tokens
-    if not isinstance(vision := fields.get("vision_config"), dict):
+        return found, tokens, isinstance(vision, dict)
+    if not isinstance(vision, dict):
         raise InputError("--images needs a configuration with a vision_config, or else --encoder")
     types = {name: fields[name] for name in ("dtype", "torch_dtype") if fields.get(name)}
     with tempfile.TemporaryDirectory() as folder:
@@ -48,4 +46,4 @@ def image_encoder(model: Model | Workload, encoder: Model | None, tokens: int | 
         raise InputError(
             "the vision_config names the whole model, so the encoder does not run by itself; give --encoder"
         )
-    return found, tokens
+    return found, tokens, True

@@ -81,7 +81,7 @@ def _own_stretches(sizing: Sizing, prompt: int, generate: int, prefix: int, spre
     """Those of the cache that no two sequences share, never above its mean. Empty if that is the whole cache."""
     if spread and sizing.windows:
         # A cache is concave in its length, so its mean is least if all lengths are at the two ends.
-        ends = [(max(int(prompt * scale) - prefix, 0), int(generate * scale)) for scale in (1 - spread, 1 + spread)]
+        ends = [(int(prompt * scale) - prefix, int(generate * scale)) for scale in (1 - spread, 1 + spread)]
         return [(context, share / 2) for end in ends for context, share in _stretches(sizing, *end)]
     if not prefix:
         return []
@@ -233,10 +233,9 @@ def serving(
 
     seen, is_held = None, False
     if images:
-        from solbound.planning.images import has_tower, image_encoder
+        from solbound.planning.images import image_encoder
 
-        is_held = has_tower(model)
-        encoding, tokens = image_encoder(model, encoder, image_tokens)
+        encoding, tokens, is_held = image_encoder(model, encoder, image_tokens)
         seen, text = _at_two_batches(encoding), text + images * _whole("image_tokens", tokens, 1)
     workload = _opened(model, chosen, text, prefix)
     sizing = _sizing(workload)

@@ -130,8 +130,9 @@ class LayoutAdviser {
     };
     ParallelLayout other = layout_;
     other.checkpoint = Checkpoint::None;
-    add_step("checkpoint", "Save the activations, and compute nothing again", "--checkpoint none", other);
-    other.checkpoint = std::min(layout_.checkpoint, Checkpoint::Selective);
+    if (layout_.checkpoint != Checkpoint::None)
+      add_step("checkpoint", "Save the activations, and compute nothing again", "--checkpoint none", other);
+    other.checkpoint = Checkpoint::Selective;
     if (layout_.checkpoint == Checkpoint::Full)
       add_step("checkpoint", "Save the results of products and attention", "--checkpoint selective", other);
     if (layout_[Scheme::Pipeline] == 1) return;

@@ -71,7 +71,7 @@ DevicePool::StepFloors DevicePool::floors_of(const Laid& laid, double batch, Pas
 }
 
 DevicePool::StepFloors DevicePool::prefill_floors(double prompts) const {
-  StepFloors found = floors_of(prefill_, prompts, {.tokens = mix_.prompt - mix_.prefix}, engine_);
+  StepFloors found = floors_of(prefill_, prompts, {.tokens = mix_.fresh_tokens()}, engine_);
   if (!encoder_) return found;
   // Any of the devices may encode images, and text before them need not wait. The model may not use all of the
   // encoder's layers, so the hard floor has none.
@@ -109,9 +109,9 @@ Forecast DevicePool::time_of(const Laid& laid, double batch, Int microbatches, c
 
 Forecast DevicePool::prefill_time(double prompts) const {
   // A pipeline overlaps whole chunks, and cuts none of them up.
-  const double chunks = static_cast<double>(mix_.prompt - mix_.prefix) / static_cast<double>(mix_.chunk);
+  const auto chunks = static_cast<double>(mix_.chunks());
   const double each = prompts / replicas();
-  const double filled = chunks > 1 ? std::max(each, 1.0) * std::ceil(chunks) : each / std::floor(1 / chunks);
+  const double filled = chunks > 1 ? std::max(each, 1.0) * chunks : each / static_cast<double>(mix_.prompts_in_chunk());
   const Int microbatches = engine_[Scheme::Pipeline] > 1 ? std::max<Int>(std::llround(filled), 1) : 1;
   Forecast found = time_of(prefill_, prompts, microbatches, engine_);
   if (encoder_)
@@ -122,7 +122,7 @@ Forecast DevicePool::prefill_time(double prompts) const {
 
 Forecast DevicePool::chunk_time(double prompts) const {
   if (engine_[Scheme::Pipeline] == 1) return prefill_time(prompts);
-  const auto chunks = static_cast<double>(ceil_div(mix_.prompt - mix_.prefix, mix_.chunk));
+  const auto chunks = static_cast<double>(mix_.chunks());
   return prefill_time(prompts * chunks) * (1 / chunks);
 }
 
@@ -182,7 +182,7 @@ double DevicePool::cache_of(const std::vector<Laid>& steps) const {
 
 DeviceMemory DevicePool::held(double sequences) const {
   const DeviceMemory prompts = memory_as_held(*prefill_.large.kinds, engine_, 1);
-  const double chunks = static_cast<double>(mix_.chunk) / static_cast<double>(mix_.prompt - mix_.prefix) * replicas();
+  const double chunks = static_cast<double>(mix_.chunk) / static_cast<double>(mix_.fresh_tokens()) * replicas();
   DeviceMemory found{.weights = prompts.weights, .activations = prompts.activations * chunks / prefill_.large.samples};
   if (encoder_ && !mix_.holds_encoder) found.weights += memory_as_held(*encoder_->large.kinds, for_images_, 1).weights;
   // Each replica holds the prefix once.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -30,6 +31,10 @@ struct RequestMix {
   /// Of a benchmark whose clients all start at once, the requests that each sends.
   std::optional<Int> rounds;
 
+  /// The tokens of a prompt that are computed, the chunks that they take, and the prompts that a chunk holds or starts.
+  Int fresh_tokens() const { return prompt - prefix; }
+  Int chunks() const { return ceil_div(fresh_tokens(), chunk); }
+  Int prompts_in_chunk() const { return std::max<Int>(chunk / fresh_tokens(), 1); }
   /// Of one sequence, in the mean.
   double tokens_per_step() const;
   /// The first token comes from the prompt's last step.

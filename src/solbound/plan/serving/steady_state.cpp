@@ -19,8 +19,7 @@ Forecast prompt_step(const DevicePool& pool, const Forecast& kernels) {
 
 /// The whole prompts that an engine takes in a step, and at least one for each replica and stage.
 double room_for_prompts(const DevicePool& pool, const RequestMix& mix) {
-  return pool.replicas() *
-         static_cast<double>(pool.layout()[Scheme::Pipeline] * std::max<Int>(mix.chunk / (mix.prompt - mix.prefix), 1));
+  return pool.replicas() * static_cast<double>(pool.layout()[Scheme::Pipeline] * mix.prompts_in_chunk());
 }
 
 /// The mean wait of a job, in times of its own service, at a server that is busy for that share of the time. With only
@@ -63,9 +62,9 @@ SteadyState::Floors SteadyState::floors(double concurrency) const {
 
 /// Each step decodes all the sequences, and some steps take prompts too.
 SteadyState::Cycle SteadyState::together(double sequences) const {
-  const auto fresh = static_cast<double>(mix_.prompt - mix_.prefix);
+  const auto fresh = static_cast<double>(mix_.fresh_tokens());
   const double decoding = mix_.decode_steps();
-  const double chunks = std::ceil(fresh / static_cast<double>(mix_.chunk));
+  const auto chunks = static_cast<double>(mix_.chunks());
   const double room = room_for_prompts(*pool_, mix_);
   // Requests of equal lengths end together, and so their successors come together.
   const double arriving = mix_.spread == 0 ? sequences : 1 + (sequences * chunks / (decoding + chunks));

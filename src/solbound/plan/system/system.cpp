@@ -35,7 +35,8 @@ ParallelLayout layout_on(const SystemProcessor& processor, LayoutOptions sharing
   return read_parallel_layout(sharing, processor.each_device);
 }
 
-void take_time(StageCost& cost, const Bound& bound) {
+void take_layout(StageCost& cost, const Bound& bound, const SharedBound& shared) {
+  cost.links = shared.interconnect_time.count();
   cost.time = bound.time.count();
   cost.bottleneck = only_if(bound.time > Seconds{}, bound.bottleneck());
 }
@@ -89,15 +90,13 @@ void SystemBuilder::set_model(const std::string& stage, const Workload& workload
     option =
         model_option(option.processor, processor.device, own.policy,
                      found.parallel ? find_bounds(workload, processor.device, own.policy) : analysis.bounds, forms);
-    take_time(option.hard_floor, analysis.bounds.hard_floor);
-    take_time(option.cache_aware, analysis.bounds.cache_aware);
-    option.resident_bytes = held_memory(workload).least.real();
+    option.resident_bytes = analysis.memory.least.real();
     if (const auto& shared = found.parallel) {
       option.resident_bytes = shared->job.memory.least.real() * static_cast<double>(processor.devices);
-      option.hard_floor.links = shared->all.hard_floor.interconnect_time.count();
-      option.cache_aware.links = shared->all.floor.interconnect_time.count();
+      take_layout(option.hard_floor, analysis.bounds.hard_floor, shared->all.hard_floor);
+      take_layout(option.cache_aware, analysis.bounds.cache_aware, shared->all.floor);
+      option.credits = analysis.bounds.credits;
     }
-    option.credits = analysis.bounds.credits;
     if (found.estimate) option.estimate = found.estimate->whole;
     option.even_routing = analysis.even_routing;
     caveats_.assume(analysis.caveats.assumptions);
